@@ -1,0 +1,35 @@
+"""The errors that a user can act on. Each message is one line."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class DBoostError(Exception):
+    """Base of every error that a user can act on."""
+
+
+class ParameterError(DBoostError, ValueError):
+    """A parameter is unknown, out of range, or at odds with another."""
+
+
+class DataError(DBoostError, ValueError):
+    """The data is missing, unreadable, or not what the job needs."""
+
+
+class ModelError(DBoostError, ValueError):
+    """A model file is damaged or too new, or the model cannot do what was asked."""
+
+
+class StorageError(DBoostError):
+    """An output or the cache cannot be written."""
+
+
+class ClusterError(DBoostError):
+    """The cluster cannot run the job."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Return ``" Did you mean 'x'?"`` for the nearest of `known`, or nothing if none is near."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = get_close_matches(name.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: sketches, bins, objectives, metrics and sampling."""

@@ -1,0 +1,1 @@
+"""What a fitted ensemble is: feature encodings, trees and prediction."""

@@ -1,0 +1,1 @@
+"""Runners, which carry training's messages between threads or across a Dask cluster."""

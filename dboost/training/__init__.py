@@ -1,0 +1,1 @@
+"""The algorithm, with no transport and no files."""
