@@ -1,0 +1,1 @@
+"""Benchmarks of dboost: `speed` against its peers, and `memory` as the data grows."""

@@ -1,0 +1,119 @@
+"""The benchmarks' command line. Results go to standard output and progress to standard error."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from benchmarks import options
+from benchmarks.contestants import CONTESTANTS
+from benchmarks.isolation import RunError, has_private_network
+from benchmarks.memory import MEMORY_LIMIT, Footprint, measure_footprint
+from benchmarks.memory_report import format_memory
+from benchmarks.report import describe_machine
+from benchmarks.speed import race
+from benchmarks.speed_report import format_speed
+from benchmarks.synthetic import ensure_dataset
+from benchmarks.workloads import WORKLOADS, Workload
+
+COUNT = click.IntRange(min=1)
+ROWS = click.IntRange(min=100)
+
+data_dir_option = click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    callback=options.prepare_data_dir,
+    help="Keep the generated data here and reuse it. Otherwise it is temporary.",
+)
+
+
+@click.group(context_settings={"show_default": True})
+def main() -> None:
+    """Measure dboost on generated Parquet data."""
+
+
+@main.command()
+@click.option("--workload", "workload_name", type=click.Choice(list(WORKLOADS)), default="tall")
+@click.option("--rows", type=ROWS, help="Replace the workload's number of rows.")
+@click.option("--rounds", type=COUNT, help="Replace the workload's number of rounds.")
+@click.option("--repeats", type=COUNT, default=1, help="Report the median of this many runs.")
+@click.option(
+    "--only",
+    "names",
+    metavar="NAME,...",
+    callback=options.parse_contestants,
+    help=f"Some of: {', '.join(CONTESTANTS)}.",
+)
+@click.option("--open-ports", is_flag=True, help="Run the peers on Dask even without a network namespace.")
+@data_dir_option
+def speed(
+    workload_name: str,
+    rows: int | None,
+    rounds: int | None,
+    repeats: int,
+    names: list[str],
+    open_ports: bool,
+    data_dir: Path,
+) -> None:
+    """Time dboost, XGBoost and LightGBM from Parquet on disk to a model.
+
+    Each runs in a fresh process, after an untimed warm-up fit, with the same settings and no sampling.
+    Peak memory is the summed RSS of its processes during the timed fit.
+
+    On Dask, XGBoost and LightGBM listen on every network interface, so they run in a private network
+    namespace. Where `unshare` and `ip` cannot make one, they are skipped unless --open-ports is given.
+    """
+    workload = WORKLOADS[workload_name]
+    workload = replace(workload, rows=rows or workload.rows, rounds=rounds or workload.rounds)
+    click.echo(f"{workload_name}: {workload}; {repeats} run(s) each\n{describe_machine()}\n")
+    names = names if open_ports else _skip_exposed(names)
+    timings = race(names, workload, repeats, data_dir)
+    click.echo(format_speed(timings))
+    if failed := [name for name in names if name not in timings]:
+        raise click.ClickException(f"These failed and are not compared: {', '.join(failed)}.")
+
+
+def _skip_exposed(names: list[str]) -> list[str]:
+    exposed = [name for name in names if CONTESTANTS[name].opens_ports and not has_private_network()]
+    if exposed:
+        click.echo(f"Skipped for want of a network namespace (see --open-ports): {', '.join(exposed)}\n")
+    return [name for name in names if name not in exposed]
+
+
+@main.command(cls=options.SizesCommand)
+@click.option("--rows", "sizes", type=ROWS, multiple=True, default=[20_000_000, 40_000_000], metavar="N ...")
+@click.option("--rounds", type=COUNT, default=10)
+@click.option(
+    "--set",
+    "keywords",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=options.parse_keywords,
+    help="A keyword for dboost.train, with a JSON or text value. May be repeated.",
+)
+@data_dir_option
+def memory(sizes: tuple[int, ...], rounds: int, keywords: dict[str, object], data_dir: Path) -> None:
+    """Show each process's peak RSS as the data outgrows two small workers.
+
+    Each size gets a fresh client and cluster. So does a small warm-up, which compiles any kernels that
+    are not cached yet, so that compiling cannot hide growth between the sizes.
+    """
+    if sys.platform != "linux":
+        raise click.UsageError("Exact peaks are read from /proc, so this benchmark needs Linux.")
+    keywords = {"n_estimators": rounds} | keywords
+    workloads = [Workload(rows) for rows in sorted(set(sizes))]
+    click.echo(f"{workloads[0].features} float32 features, {MEMORY_LIMIT} a worker, {keywords}")
+    click.echo(f"{describe_machine()}\n")
+    warm_up = _footprint(data_dir, workloads[0], "warm-up", keywords)
+    footprints = {workload.rows: _footprint(data_dir, workload, "train", keywords) for workload in workloads}
+    click.echo(format_memory(warm_up, footprints))
+
+
+def _footprint(data_dir: Path, workload: Workload, split: str, keywords: dict[str, object]) -> Footprint:
+    folder = ensure_dataset(data_dir, workload, split)
+    click.echo(f"Training on {folder.name}", err=True)
+    try:
+        return measure_footprint(folder, keywords)
+    except RunError as error:
+        raise click.ClickException(f"Training on {folder.name} failed:\n{error}") from error

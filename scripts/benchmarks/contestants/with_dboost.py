@@ -1,0 +1,32 @@
+"""dboost, on the cluster if the job has one and else on threads."""
+
+import numpy as np
+
+import dboost
+from benchmarks import workloads
+from benchmarks.contestants import Job, Predict
+from benchmarks.synthetic import TARGET
+
+
+def fit(job: Job) -> Predict:
+    workload = job.workload
+    best_first = {"max_leaves": workload.max_leaves} if workload.max_leaves else {}
+    model = dboost.train(
+        str(job.folder),
+        target=TARGET,
+        objective="binary" if workload.is_binary else "multiclass",
+        n_estimators=workload.rounds,
+        learning_rate=workloads.LEARNING_RATE,
+        max_depth=workload.max_depth,
+        max_bins=workloads.VALUE_BINS + 1,
+        reg_lambda=workloads.REG_LAMBDA,
+        min_child_weight=workloads.MIN_CHILD_WEIGHT,
+        min_samples_leaf=workloads.MIN_SAMPLES_LEAF,
+        subsample=1.0,
+        colsample_bytree=1.0,
+        colsample_bynode=1.0,
+        progress=False,
+        client=job.client,
+        **best_first,
+    )
+    return lambda features: model.predict_proba(features)[:, np.argsort(model.classes)]

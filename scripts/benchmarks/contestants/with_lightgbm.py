@@ -1,0 +1,44 @@
+"""LightGBM in memory, with and without quantised gradients, and on Dask."""
+
+import lightgbm
+
+from benchmarks import workloads
+from benchmarks.contestants import Job, Predict
+from benchmarks.loading import list_files, read_arrays, read_dask_arrays, to_matrix
+from benchmarks.local_cluster import THREADS
+
+
+def fit(job: Job, **extra: object) -> Predict:
+    dataset = lightgbm.Dataset(*read_arrays(list_files(job.folder)))
+    parameters = _parameters(job.workload) | {"num_threads": THREADS} | extra
+    return _predictor(lightgbm.train(parameters, dataset, job.workload.rounds))
+
+
+def fit_quantized(job: Job) -> Predict:
+    return fit(job, use_quantized_grad=True)
+
+
+def fit_on_dask(job: Job) -> Predict:
+    estimator = lightgbm.DaskLGBMClassifier(
+        client=job.client, n_estimators=job.workload.rounds, tree_learner="data", **_parameters(job.workload)
+    )
+    estimator.fit(*read_dask_arrays(list_files(job.folder), job.client))
+    return _predictor(estimator.booster_)
+
+
+def _parameters(workload: workloads.Workload) -> dict[str, object]:
+    multiclass = {"objective": "multiclass", "num_class": workload.classes}
+    return ({"objective": "binary"} if workload.is_binary else multiclass) | {
+        "learning_rate": workloads.LEARNING_RATE,
+        "max_depth": workload.max_depth or -1,
+        "num_leaves": workload.max_leaves or 2**workload.max_depth,
+        "max_bin": workloads.VALUE_BINS,
+        "reg_lambda": workloads.REG_LAMBDA,
+        "min_child_weight": workloads.MIN_CHILD_WEIGHT,
+        "min_child_samples": workloads.MIN_SAMPLES_LEAF,
+        "verbosity": -1,
+    }
+
+
+def _predictor(booster: lightgbm.Booster) -> Predict:
+    return lambda features: booster.predict(to_matrix(features))

@@ -1,0 +1,61 @@
+"""Parquet to the arrays that the peers train on, with as little copying as they allow."""
+
+from operator import getitem
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from distributed import Client, wait
+
+from benchmarks.synthetic import TARGET
+
+TRANSPOSE_ROWS = 4096  # Few enough to turn columns into rows inside the CPU's cache.
+
+
+def list_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.parquet"))
+
+
+def to_matrix(features: pa.Table, out: np.ndarray | None = None) -> np.ndarray:
+    """Return the table as a row-major float32 array of shape (rows, features)."""
+    matrix = np.empty(features.shape, np.float32) if out is None else out
+    start = 0
+    for batch in features.to_batches(TRANSPOSE_ROWS):
+        matrix[start : start + len(batch)] = batch.to_tensor().to_numpy()
+        start += len(batch)
+    return matrix
+
+
+def read_arrays(files: list[Path]) -> tuple[np.ndarray, np.ndarray]:
+    """Return features (rows, features) and labels (rows,), holding one file at a time beside them."""
+    features, labels = np.empty(_shape(files), np.float32), []
+    start = 0
+    for file in files:
+        table = pq.ParquetFile(file).read()
+        to_matrix(table.drop_columns(TARGET), out=features[start : start + len(table)])
+        labels.append(table[TARGET].to_numpy())
+        start += len(table)
+    return features, np.concatenate(labels, dtype=np.float32)
+
+
+def read_dask_arrays(files: list[Path], client: Client) -> tuple[da.Array, da.Array]:
+    """Return features and labels with one equal chunk on each worker, read by that worker."""
+    workers = list(client.nthreads())
+    chunks = [_read_on(worker, files[index :: len(workers)], client) for index, worker in enumerate(workers)]
+    features, labels = client.persist([da.concatenate(arrays) for arrays in zip(*chunks, strict=True)])
+    wait([features, labels])
+    return features, labels
+
+
+def _read_on(worker: str, files: list[Path], client: Client) -> tuple[da.Array, da.Array]:
+    shape = _shape(files)
+    arrays = client.submit(read_arrays, files, workers=[worker])
+    features, labels = (client.submit(getitem, arrays, part, workers=[worker]) for part in (0, 1))
+    return da.from_delayed(features, shape, np.float32), da.from_delayed(labels, shape[:1], np.float32)
+
+
+def _shape(files: list[Path]) -> tuple[int, int]:
+    footers = [pq.read_metadata(file) for file in files]
+    return sum(footer.num_rows for footer in footers), footers[0].num_columns - 1

@@ -1,0 +1,53 @@
+"""Turn the benchmarks' command-line options into values."""
+
+import json
+import tempfile
+from pathlib import Path
+
+import click
+
+from benchmarks.contestants import CONTESTANTS
+
+
+def parse_contestants(context: click.Context, option: click.Parameter, text: str | None) -> list[str]:
+    if text is None:
+        return list(CONTESTANTS)
+    choice = click.Choice(list(CONTESTANTS))
+    return list(dict.fromkeys(choice.convert(name.strip(), option, context) for name in text.split(",")))
+
+
+def parse_keywords(
+    context: click.Context, option: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, object]:
+    keywords = {}
+    for pair in pairs:
+        key, separator, text = pair.partition("=")
+        if not (key and separator):
+            raise click.BadParameter(f"{pair!r} is not of the form KEY=VALUE.")
+        try:
+            keywords[key] = json.loads(text)
+        except json.JSONDecodeError:
+            keywords[key] = text
+    return keywords
+
+
+def prepare_data_dir(context: click.Context, option: click.Parameter, folder: Path | None) -> Path:
+    if folder is None:
+        return Path(context.with_resource(tempfile.TemporaryDirectory(prefix="dboost-benchmark-")))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise click.BadParameter(str(error)) from error
+    return folder.resolve()
+
+
+class SizesCommand(click.Command):
+    """Reads `--rows 1 2` as `--rows 1 --rows 2`, since a click option takes a fixed number of values."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        expanded: list[str] = []
+        for argument in args:
+            if expanded[-2:-1] == ["--rows"] and not argument.startswith("-"):
+                expanded.append("--rows")
+            expanded.append(argument)
+        return super().parse_args(ctx, expanded)

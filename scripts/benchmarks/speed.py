@@ -1,0 +1,78 @@
+"""Time each contestant from Parquet on disk to a model."""
+
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import click
+import numpy as np
+import pyarrow.parquet as pq
+
+from benchmarks.contestants import CONTESTANTS, Contestant, Job, Predict
+from benchmarks.isolation import RunError, has_private_network, run_isolated
+from benchmarks.local_cluster import local_client
+from benchmarks.rss import TreePeak
+from benchmarks.synthetic import TARGET, ensure_dataset
+from benchmarks.workloads import Workload
+
+WARM_UP_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    peak_bytes: int
+    test_loss: float
+
+
+def race(names: list[str], workload: Workload, repeats: int, data_dir: Path) -> dict[str, list[Timing]]:
+    """Return the timings of the contestants that never failed."""
+    folders = {split: ensure_dataset(data_dir, workload, split) for split in ("warm-up", "train", "test")}
+    timings: dict[str, list[Timing]] = {name: [] for name in names}
+    # Taking turns spreads any drift in the machine's speed over all contestants.
+    for name in names * repeats:
+        if name not in timings:
+            continue
+        try:
+            timings[name].append(_run(CONTESTANTS[name], workload, folders))
+            click.echo(f"{name}: {timings[name][-1].seconds:.2f} s", err=True)
+        except RunError as error:
+            click.echo(f"{name} failed:\n{error}", err=True)
+            del timings[name]
+    return timings
+
+
+def _run(contestant: Contestant, workload: Workload, folders: dict[str, Path]) -> Timing:
+    private_network = contestant.opens_ports and has_private_network()
+    return run_isolated(partial(_measure, contestant, workload, folders), private_network=private_network)
+
+
+def _measure(contestant: Contestant, workload: Workload, folders: dict[str, Path]) -> Timing:
+    fit = contestant.load()
+    with local_client() if contestant.on_cluster else nullcontext() as client:
+        fit(Job(folders["warm-up"], replace(workload, rounds=WARM_UP_ROUNDS), client))
+        _fill_file_cache(folders["train"])
+        with TreePeak() as peak:
+            start = time.perf_counter()
+            predict = fit(Job(folders["train"], workload, client))
+            seconds = time.perf_counter() - start
+        return Timing(seconds, peak.bytes, _log_loss(predict, folders["test"]))
+
+
+def _fill_file_cache(folder: Path) -> None:
+    """Read the files once, so that going first costs a contestant nothing."""
+    for path in folder.iterdir():
+        with path.open("rb") as file:
+            while file.read(2**20):
+                pass
+
+
+def _log_loss(predict: Predict, folder: Path) -> float:
+    table = pq.read_table(folder)
+    probabilities = np.asarray(predict(table.drop_columns(TARGET)), np.float64)
+    if probabilities.ndim == 1:
+        probabilities = np.column_stack([1 - probabilities, probabilities])
+    of_true_class = probabilities[np.arange(len(table)), table[TARGET].to_numpy()]
+    return float(-np.log(np.maximum(of_true_class, 1e-15)).mean())
