@@ -1,0 +1,173 @@
+"""Tables that are already in memory: Arrow, pandas, Polars and NumPy."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dboost.errors import DataError
+from dboost.storage.sources.batches import Batches
+from dboost.storage.sources.buffers import arrow_type, from_numpy, matrix_columns
+from dboost.storage.sources.flattening import probe_length
+from dboost.storage.sources.layout import (
+    PANDAS_INDEX,
+    FieldPath,
+    Layout,
+    Leaf,
+    describe_schema,
+    scalar_leaf,
+    unreadable_leaf,
+    with_column,
+)
+from dboost.storage.sources.pieces import ObjectFormat, Part
+from dboost.training.source import ReadLimits
+
+_ARRAY_NAME = "the NumPy array"
+
+
+@dataclass(frozen=True, eq=False)
+class TablePiece:
+    name: str
+    table: pa.Table
+    first_row: int = 0
+
+    def narrow(self, start: int, stop: int) -> "TablePiece":
+        return replace(self, table=self.table.slice(start - self.first_row, stop - start), first_row=start)
+
+    def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
+        table = self.table.select(list(dict.fromkeys(path[0] for path in paths)))
+        batches = table.slice(start - self.first_row, stop - start).to_reader(limits.batch_rows)
+        return (batch for batch in batches if batch.num_rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Arrow pickles a slice with all the buffers that it is a view of.
+        columns = [_compact(column) for column in self.table.columns]
+        return TablePiece, (self.name, pa.Table.from_arrays(columns, self.table.column_names), self.first_row)
+
+
+def _compact(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Copy the rows of a column into buffers of their own."""
+    if column.type in (pa.string_view(), pa.binary_view()):
+        column = column.cast(pa.large_string() if column.type == pa.string_view() else pa.large_binary())
+    return pa.chunked_array([pa.concat_arrays([chunk]) for chunk in column.chunks], column.type)
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixPiece:
+    matrix: NDArray[Any]
+    first_row: int = 0
+    name: str = _ARRAY_NAME
+
+    def narrow(self, start: int, stop: int) -> "MatrixPiece":
+        return MatrixPiece(self.matrix[start - self.first_row : stop - self.first_row], start)
+
+    def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
+        names = [path[0] for path in paths]
+        indices = [int(name.removeprefix("x")) for name in names]
+        matrix = self.narrow(start, stop).matrix
+        for row in range(0, len(matrix), limits.batch_rows):
+            yield pa.RecordBatch.from_arrays(
+                matrix_columns(matrix[row : row + limits.batch_rows], indices), names
+            )
+
+
+def _table_leaves(piece: TablePiece) -> list[Leaf]:
+    return describe_schema(piece.table.schema, partial(probe_length, [(piece, piece.table.num_rows)]))
+
+
+def _open_table(table: pa.Table, name: str) -> Part:
+    piece = TablePiece(name, table)
+    return Part(piece, Layout.of(_table_leaves(piece), name), 0, table.num_rows)
+
+
+def _open_arrow(data: pa.Table | pa.RecordBatch) -> Part:
+    return _open_table(
+        data if isinstance(data, pa.Table) else pa.Table.from_batches([data]), "the Arrow table"
+    )
+
+
+def _open_polars(frame: Any) -> Part:
+    # At the newest level, text is shared as it is held and not copied.
+    return _open_table(
+        frame.to_arrow(compat_level=sys.modules["polars"].CompatLevel.newest()), "the DataFrame"
+    )
+
+
+def _open_pandas(frame: Any) -> Part:
+    columns = [(str(name), series) for name, series in frame.items()]
+    taken = {name for name, _ in columns}
+    levels = {
+        str(name): frame.index.get_level_values(level)
+        for level, name in enumerate(frame.index.names)
+        if name is not None and str(name) not in taken
+    }
+    part = _open_columns([*columns, *levels.items()], len(frame), "the DataFrame")
+    leaves = [
+        with_column(leaf, left_out=PANDAS_INDEX) if leaf.path[0] in levels else leaf
+        for leaf in part.layout.leaves.values()
+    ]
+    return replace(part, layout=Layout.of(leaves, part.piece.name))
+
+
+def _open_numpy(array: NDArray[Any]) -> Part:
+    if array.ndim != 2:
+        raise DataError(
+            f"A NumPy array must have the shape (rows, features), but this one has {array.shape}."
+        )
+    if isinstance(array, np.ma.MaskedArray) or array.dtype.kind == "O":
+        columns = [(f"x{index}", column) for index, column in enumerate(array.T)]
+        return _open_columns(columns, len(array), _ARRAY_NAME)
+    if (stored := arrow_type(array.dtype)) is None:
+        raise DataError(f"A NumPy array of {array.dtype} cannot be read. Pass numbers, times or text.")
+    leaves = [scalar_leaf(f"x{index}", stored) for index in range(array.shape[1])]
+    return Part(MatrixPiece(np.asarray(array)), Layout.of(leaves, _ARRAY_NAME), 0, len(array))
+
+
+def _open_columns(columns: Iterable[tuple[str, Any]], rows: int, name: str) -> Part:
+    """Convert columns one by one, so that one that Arrow refuses stops only a job that uses it."""
+    arrays, names, refused = [], [], {}
+    for column_name, values in columns:
+        names.append(column_name)
+        try:
+            arrays.append(_to_arrow(values))
+        except (pa.ArrowException, OverflowError, TypeError, ValueError):
+            arrays.append(pa.nulls(rows))
+            refused[column_name] = unreadable_leaf((column_name,), _why_refused(values))
+    piece = TablePiece(name, pa.Table.from_arrays(arrays, names))
+    leaves = [refused.get(leaf.path[0], leaf) for leaf in _table_leaves(piece)]
+    return Part(piece, Layout.of(leaves, name), 0, rows)
+
+
+def _to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, np.ma.MaskedArray):
+        return pa.array(values)
+    if _is_instance("pandas", "SparseDtype", values.dtype):
+        values = np.asarray(values)
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iuf":
+        return from_numpy(np.asarray(values))
+    return pa.array(values, from_pandas=True)
+
+
+def _why_refused(values: Any) -> str:
+    kinds = sorted({type(value).__name__ for value in values if value is not None})
+    return (
+        f"it mixes values of the types {', '.join(kinds)}"
+        if len(kinds) > 1
+        else f"it holds {kinds[0]} values"
+    )
+
+
+def _is_instance(module: str, class_name: str, data: object) -> bool:
+    """Test without importing: no object of a package that is not loaded can exist."""
+    return isinstance(data, getattr(sys.modules.get(module), class_name, ()))
+
+
+ARROW = ObjectFormat(lambda data: isinstance(data, pa.Table | pa.RecordBatch), _open_arrow)
+NUMPY = ObjectFormat(lambda data: isinstance(data, np.ndarray), _open_numpy)
+PANDAS = ObjectFormat(partial(_is_instance, "pandas", "DataFrame"), _open_pandas)
+POLARS = ObjectFormat(partial(_is_instance, "polars", "DataFrame"), _open_polars)

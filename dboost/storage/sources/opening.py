@@ -1,0 +1,55 @@
+"""From what a user passes as data to a source. Every format is registered here."""
+
+import os
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any, cast
+
+from dboost.errors import DataError
+from dboost.storage.sources import delta, in_memory, parquet, zarr_store
+from dboost.storage.sources.listing import find_entries
+from dboost.storage.sources.locations import Location
+from dboost.storage.sources.partitions import add_partition_columns
+from dboost.storage.sources.pieces import Part
+from dboost.storage.sources.table import PiecewiseSource
+from dboost.training.source import Source
+
+# The first format that recognises a path reads it. Parquet is last because it takes any file.
+STORED_FORMATS = (delta.FORMAT, delta.ICEBERG, zarr_store.FORMAT, parquet.FORMAT)
+OBJECT_FORMATS = (in_memory.ARROW, in_memory.NUMPY, in_memory.PANDAS, in_memory.POLARS)
+
+_SOURCE_MEMBERS = ("name", "rows", "columns", "slice", "read", "locate")
+
+
+def open_source(data: object, storage_options: Mapping[str, Any] | None = None) -> Source:
+    """Open a path, folder, glob, URL, a list of those, or a table in memory. A source is returned as it is."""
+    for object_format in OBJECT_FORMATS:
+        if object_format.recognises(data):
+            part = object_format.open(data)
+            return PiecewiseSource.of(part.piece.name, [part])
+    if all(hasattr(data, member) for member in _SOURCE_MEMBERS):
+        return cast(Source, data)
+    return _open_stored([Location.parse(path, storage_options) for path in _paths(data)])
+
+
+def _paths(data: object) -> list[str]:
+    items = data if isinstance(data, list | tuple) else [data]
+    if not items:
+        raise DataError("The list of data paths is empty.")
+    for item in items:
+        if not isinstance(item, str | os.PathLike):
+            kind = f"{type(item).__module__}.{type(item).__qualname__}".removeprefix("builtins.")
+            raise DataError(
+                f"Cannot read data from {'a list of ' if items is data else 'an object of type '}{kind}. Pass "
+                "paths or URLs of Parquet or Zarr, a pandas, Polars or Arrow table, or a 2-D NumPy array."
+            )
+    return [os.fsdecode(item) for item in items]
+
+
+def _open_stored(locations: Sequence[Location]) -> Source:
+    found = [match for location in locations for match in find_entries(location, STORED_FORMATS)]
+    parts: list[Part] = []
+    for stored_format, run in groupby(found, key=lambda match: match[0]):
+        parts += stored_format.open([entry for _, entry in run])
+    others = f" and {len(locations) - 1:,} more" if len(locations) > 1 else ""
+    return PiecewiseSource.of(locations[0].name + others, add_partition_columns(parts))

@@ -1,0 +1,133 @@
+"""Parquet files, streamed row group by row group."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dboost.errors import DataError
+from dboost.storage.sources.batches import Batches, trim
+from dboost.storage.sources.flattening import probe_length
+from dboost.storage.sources.layout import FieldPath, Layout, describe_schema, pandas_index_names, spark_labels
+from dboost.storage.sources.locations import Location
+from dboost.storage.sources.parquet_plan import Planner
+from dboost.storage.sources.pieces import Entry, Part, StoredFormat
+from dboost.storage.sources.spooling import read_blocks
+from dboost.training.source import ReadLimits
+
+# Threads wait on an object store, but on a local disk they only contend for the interpreter.
+_LOCAL_THREADS, _REMOTE_THREADS = 2, 16
+_LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 16 * 1024, 1024 * 1024
+
+
+@dataclass(frozen=True)
+class ParquetPiece:
+    location: Location
+    rows: int
+
+    @property
+    def name(self) -> str:
+        return self.location.name
+
+    def narrow(self, start: int, stop: int) -> "ParquetPiece":
+        return self
+
+    def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
+        with self.location.reading("Parquet"), self.location.open() as file:
+            buffer_bytes = _LOCAL_BUFFER_BYTES if self.location.is_local else _REMOTE_BUFFER_BYTES
+            readers = _Readers(file, buffer_bytes)
+            if readers.metadata.num_rows != self.rows:
+                raise DataError(f"{self.name} has changed: it had {self.rows} rows when it was opened.")
+            planner = Planner(readers.get(()), file, paths, buffer_bytes, limits)
+            for group, first, last in _row_groups(readers.metadata, start, stop):
+                plan = planner.plan(group)
+                reader = readers.get(plan.dictionary_columns)
+                blocks = [self._decode(reader, group, columns, plan.batch_rows) for columns in plan.blocks]
+                yield from read_blocks([trim(block, first, last) for block in blocks], limits.scratch)
+
+    def _decode(self, reader: pq.ParquetReader, group: int, columns: list[int], batch_rows: int) -> Batches:
+        with self.location.reading("Parquet"):
+            yield from reader.iter_batches(batch_rows, [group], column_indices=columns, use_threads=False)
+
+
+class _Readers:
+    """Readers of one open file. Which columns come as dictionaries is fixed when a reader is made."""
+
+    def __init__(self, file: Any, buffer_bytes: int) -> None:
+        self._open = partial(_open_reader, file, buffer_size=buffer_bytes)
+        self._plain = self._latest = self._open()
+        self._latest_columns: tuple[int, ...] = ()
+        self.metadata = self._plain.metadata
+
+    def get(self, dictionary_columns: tuple[int, ...]) -> pq.ParquetReader:
+        if not dictionary_columns:
+            return self._plain
+        if dictionary_columns != self._latest_columns:
+            self._latest = self._open(metadata=self.metadata, read_dictionary=dictionary_columns)
+            self._latest_columns = dictionary_columns
+        return self._latest
+
+
+def _open_reader(file: Any, **options: Any) -> pq.ParquetReader:
+    # Unlike `ParquetFile`, this selects by position, so a column "a.b" is never taken for a struct's field.
+    reader = pq.ParquetReader()
+    # In nanoseconds, Spark's 9999-12-31 wraps round to 1816.
+    reader.open(
+        file, pre_buffer=False, coerce_int96_timestamp_unit="us", page_checksum_verification=True, **options
+    )
+    return reader
+
+
+def _row_groups(metadata: pq.FileMetaData, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Yield each row group that has some of these rows, with their range within it."""
+    offset = 0
+    for group in range(metadata.num_row_groups):
+        rows = metadata.row_group(group).num_rows
+        first, last = max(start - offset, 0), min(stop - offset, rows)
+        if first < last:
+            yield group, first, last
+        offset += rows
+
+
+class _Family:
+    """The files that have one schema, and so share a layout."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
+        self.pieces: list[ParquetPiece] = []
+
+    def describe(self) -> Layout:
+        find_length = partial(probe_length, [(piece, piece.rows) for piece in self.pieces])
+        return Layout.of(describe_schema(self.schema, find_length), self.pieces[0].name)
+
+
+def open_files(entries: Sequence[Entry]) -> list[Part]:
+    """Read the footers, and return one part for each file."""
+    families: dict[Hashable, _Family] = {}
+    threads = _LOCAL_THREADS if all(entry.location.is_local for entry in entries) else _REMOTE_THREADS
+    with ThreadPoolExecutor(threads) as pool:
+        footers = list(pool.map(partial(_read_footer, families), (entry.location for entry in entries)))
+    for piece, family in footers:
+        family.pieces.append(piece)
+    layouts = {family: family.describe() for family in families.values()}
+    return [
+        Part(piece, layouts[family], 0, piece.rows, entry=entry)
+        for (piece, family), entry in zip(footers, entries, strict=True)
+    ]
+
+
+def _read_footer(families: dict[Hashable, _Family], location: Location) -> tuple[ParquetPiece, _Family]:
+    with location.reading("Parquet"), location.open() as file:
+        reader = _open_reader(file)
+        schema = reader.schema_arrow
+        fields = schema.remove_metadata().serialize().to_pybytes()
+        key = fields, pandas_index_names(schema), tuple(spark_labels(schema).items())
+        return ParquetPiece(location, reader.metadata.num_rows), families.setdefault(key, _Family(schema))
+
+
+# Hive's files have no extension, and a file that is skipped loses rows unseen, so every file is tried.
+FORMAT = StoredFormat(recognises=lambda location, names: names is None, open=open_files)

@@ -1,0 +1,90 @@
+"""What a format provides."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from dboost.errors import DataError
+from dboost.storage.sources.layout import FieldPath, Layout
+from dboost.storage.sources.locations import Location
+from dboost.training.source import Column, ReadLimits
+
+
+class Piece(Protocol):
+    """One file, store or frame."""
+
+    @property
+    def name(self) -> str: ...
+
+    def read(
+        self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield these rows in their stored types, with at least these fields, within the limits."""
+
+    def narrow(self, start: int, stop: int) -> "Piece":
+        """The same piece, with the same row numbers, free to forget all other rows."""
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A column with one value in all rows of a part."""
+
+    column: Column
+    value: pa.Array
+    """Of length 1."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file or folder that one format reads."""
+
+    location: Location
+    root: str
+    """The path that the user named, at or above the entry."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """The rows of a piece from `start` up to `stop`."""
+
+    piece: Piece
+    layout: Layout
+    start: int
+    stop: int
+    constants: Mapping[str, Constant] = field(default_factory=dict)
+    entry: Entry | None = None
+    """Set until the names of the folders above the piece have become constants."""
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+
+@dataclass(frozen=True)
+class StoredFormat:
+    """A kind of file or folder."""
+
+    recognises: Callable[[Location, frozenset[str] | None], bool]
+    """Given a path and the names in it, which are None for a file."""
+    open: Callable[[Sequence[Entry]], list[Part]]
+
+
+@dataclass(frozen=True)
+class ObjectFormat:
+    """A kind of Python object."""
+
+    recognises: Callable[[object], bool]
+    open: Callable[[Any], Part]
+
+
+def import_extra(module: str, extra: str, reason: str) -> Any:
+    """Import an optional package, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise DataError(
+            f'{reason}, which needs the {module} package. In a clone of dboost, run: pip install ".[{extra}]"'
+        ) from error
