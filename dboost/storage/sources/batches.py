@@ -10,7 +10,7 @@ Batches = Iterator[pa.RecordBatch]
 
 
 def batch_bytes(limits: ReadLimits) -> int:
-    """The size of one batch. Several exist at once: the caller's, the next, and its converted or joined copy."""
+    """The size of one batch. Several exist at once: the caller's, the next, and a converted copy."""
     return limits.memory // 10
 
 

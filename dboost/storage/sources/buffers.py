@@ -22,8 +22,12 @@ def arrow_type(dtype: np.dtype[Any]) -> pa.DataType | None:
 
 def from_numpy(values: NDArray[Any]) -> pa.Array:
     """Wrap a 1-D array, with no copy if it is contiguous and numeric. NaN stays NaN and NaT becomes null."""
-    if values.dtype.kind in "UTOS":
-        return pa.array(values.tolist(), arrow_type(values.dtype), from_pandas=True)
+    if values.dtype.kind == "O" or hasattr(values.dtype, "na_object"):
+        return pa.array(values.tolist(), pa.string(), from_pandas=True)
+    if values.dtype.kind in "UT":
+        return from_texts(values.tolist())
+    if values.dtype.kind == "S":
+        return _from_bytes(values.tolist(), pa.binary())
     values = np.require(values, _arrow_dtype(values.dtype), ["C", "A"])
     validity = _bits(~np.isnat(values)) if values.dtype.kind in "Mm" else None
     data = _bits(values) if values.dtype.kind == "b" else pa.py_buffer(values.view(np.uint8))
@@ -31,10 +35,7 @@ def from_numpy(values: NDArray[Any]) -> pa.Array:
 
 
 def from_texts(texts: Sequence[str]) -> pa.Array:
-    encoded = [text.encode(errors="replace") for text in texts]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+    return _from_bytes([text.encode("utf-8", "replace") for text in texts], pa.string())
 
 
 def to_numpy(array: pa.Array) -> NDArray[Any]:
@@ -59,6 +60,12 @@ def matrix_columns(matrix: NDArray[Any], indices: Sequence[int]) -> list[pa.Arra
     for start in range(0, len(matrix), tile_rows):
         columns[:, start : start + tile_rows] = matrix[start : start + tile_rows, chosen].T
     return [from_numpy(column) for column in columns]
+
+
+def _from_bytes(values: Sequence[bytes], text_type: pa.DataType) -> pa.Array:
+    offsets = np.cumsum([0, *map(len, values)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
+    return pa.Array.from_buffers(text_type, len(values), buffers)
 
 
 def _bits(flags: NDArray[Any]) -> pa.Buffer:

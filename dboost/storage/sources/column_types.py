@@ -110,7 +110,7 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
 
 
 def _decimals_as_floats(array: pa.Array) -> pa.Array:
-    """Divide the digits by a power of ten, which gives the nearest float where Arrow's cast is one step off."""
+    """Divide the digits by a power of ten. That gives the nearest float, and Arrow's cast may not."""
     decimal = {32: pa.decimal32, 64: pa.decimal64, 128: pa.decimal128, 256: pa.decimal256}[
         array.type.bit_width
     ]

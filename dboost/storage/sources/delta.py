@@ -68,8 +68,8 @@ def _check_features(table: Any, location: Location) -> None:
         features.remove("deletionVectors")
     if features:
         raise DataError(
-            f"The Delta table {location.name} uses {', '.join(sorted(features))}, so its files are not its rows. "
-            "Export it to plain Parquet first."
+            f"The Delta table {location.name} uses {', '.join(sorted(features))}, so its files are "
+            "not its rows. Export it to plain Parquet first."
         )
 
 
@@ -86,10 +86,12 @@ def _is_iceberg(location: Location, names: frozenset[str] | None) -> bool:
 
 def _refuse_iceberg(entries: Sequence[Entry]) -> list[Part]:
     raise DataError(
-        f"{entries[0].location.name} is an Iceberg table, whose folder keeps deleted rows. Export its current "
-        "snapshot to plain Parquet, with Spark or PyIceberg, and pass that."
+        f"{entries[0].location.name} is an Iceberg table, whose folder keeps deleted rows. Export its "
+        "current snapshot to plain Parquet, with Spark or PyIceberg, and pass that."
     )
 
 
-FORMAT = StoredFormat(lambda location, names: "_delta_log" in (names or ()), _open_tables)
-ICEBERG = StoredFormat(_is_iceberg, _refuse_iceberg)
+FORMAT = StoredFormat(
+    lambda location, names: "_delta_log" in (names or ()), _open_tables, is_indivisible=True
+)
+ICEBERG = StoredFormat(_is_iceberg, _refuse_iceberg, is_indivisible=True)

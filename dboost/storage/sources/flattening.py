@@ -16,7 +16,7 @@ from dboost.storage.sources.layout import FieldPath, Layout, Leaf
 from dboost.storage.sources.pieces import Part, Piece
 from dboost.training.source import Column, ReadLimits
 
-_PROBE_LIMITS = ReadLimits(batch_rows=256, memory=32 * 2**20)
+_PROBE_LIMITS = ReadLimits(batch_rows=4096, memory=32 * 2**20)
 
 
 class Flattener:

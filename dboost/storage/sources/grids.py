@@ -1,4 +1,4 @@
-"""Chunked arrays seen as columns, with one row for each cell of a grid. A table is a grid of one dimension."""
+"""Chunked arrays seen as columns, with one row for each cell of a grid. A table's grid has one dimension."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -122,7 +122,7 @@ class Band:
 
 
 def plan_bands(grid: Grid, columns: Sequence[GridColumn], batch_rows: int, budget: int) -> list[Band]:
-    """Group columns so that each chunk that holds any of them is in one band, and no other chunk is in any."""
+    """Group columns so that each chunk that holds any of them is in one band, and other chunks in none."""
     by_variable: dict[str, list[GridColumn]] = {}
     for column in columns:
         by_variable.setdefault(column.variable.name, []).append(column)
@@ -149,7 +149,7 @@ def _bands(grid: Grid, columns: Sequence[GridColumn], batch_rows: int, budget: i
 
 
 def _window_rows(grid: Grid, variable: Variable, batch_rows: int, affordable_rows: int) -> int:
-    """Take whole layers of chunks where they fit, so that each is decoded once, and never less than a chunk."""
+    """Take whole layers of chunks where they fit, so that each is decoded once, and at least one chunk."""
     slowest, *others = grid
     layer_rows = variable.chunk_length(slowest) * prod(grid[name] for name in others)
     wanted = layer_rows * max(1, batch_rows // layer_rows)

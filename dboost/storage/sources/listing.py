@@ -19,6 +19,8 @@ def find_entries(location: Location, formats: Sequence[StoredFormat]) -> list[Ma
     """Return each file or store at or below `location`, with the format that reads it."""
     with location.reading("data"):
         root, listing = _expand(location)
+        if root not in listing or _is_folder(location, listing[root]):
+            _refuse_fragment(location, root, formats)
         found = list(_walk(location, listing, root, formats))
     if not found:
         raise DataError(
@@ -50,6 +52,20 @@ def _expand(location: Location) -> tuple[str, _Listing]:
         raise DataError(f"No file matches {location.name}.{_nearest(location.at(root))}")
     # "**" matches a folder as well as its contents, which must not be read twice.
     return root, {path: info for path, info in matches.items() if not _lies_in_any(path, matches)}
+
+
+def _refuse_fragment(location: Location, root: str, formats: Sequence[StoredFormat]) -> None:
+    """Refuse a glob or folder inside a table that keeps superseded files, under partitions or in "data"."""
+    folder = re.sub(r"(/[^/=]+=[^/]*)*/?$", "", root, count=1)
+    for path in {folder, folder.removesuffix("/data")} - {"", location.path.rstrip("/")}:
+        table = location.at(path)
+        # The user may have no right to list the folder above their data.
+        with suppress(OSError):
+            names = frozenset(map(_last_name, _list(table)))
+            if any(candidate.is_indivisible and candidate.recognises(table, names) for candidate in formats):
+                raise DataError(
+                    f"{location.name} lies in a table that keeps deleted rows. Pass {table.name}."
+                )
 
 
 def _lies_in_any(path: str, folders: _Listing) -> bool:

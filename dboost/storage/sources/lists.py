@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from pyarrow import types
 
 from dboost.storage.sources.buffers import from_numpy, matrix_columns, to_numpy
+from dboost.storage.sources.column_types import convert, flat_type
 
 _LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
-_VECTOR_FIELDS = ["type", "size", "indices", "values"]
+_VECTOR_FIELDS = ("type", "size", "indices", "values")
 
 
 class BadListError(Exception):
@@ -48,12 +49,16 @@ def split_lists(array: pa.Array, length: int, elements: Sequence[int]) -> list[p
     if _is_vector(array.type):
         columns = matrix_columns(_expand_vectors(array, present, length), elements)
         return _spread(columns, np.arange(len(array)), present)
-    columns = _split_values(array.flatten(), length, elements)
+    columns = _split_values(_typed_values(array), length, elements)
     return _spread(columns, np.cumsum(present) - 1, present)
 
 
 def _is_vector(stored: pa.DataType) -> bool:
-    return bool(types.is_struct(stored)) and [field.name for field in stored] == _VECTOR_FIELDS
+    return bool(types.is_struct(stored)) and {field.name for field in stored} == set(_VECTOR_FIELDS)
+
+
+def _vector_fields(array: pa.Array) -> list[pa.Array]:
+    return [pc.struct_field(array, name) for name in _VECTOR_FIELDS]
 
 
 def _counts(lists: pa.Array) -> NDArray[Any]:
@@ -63,8 +68,13 @@ def _counts(lists: pa.Array) -> NDArray[Any]:
 def _lengths(array: pa.Array) -> NDArray[Any]:
     if not _is_vector(array.type):
         return _counts(array)
-    kind, size, _, values = array.flatten()
+    kind, size, _, values = _vector_fields(array)
     return np.where(to_numpy(kind) == 0, to_numpy(size), _counts(values))
+
+
+def _typed_values(array: pa.Array) -> pa.Array:
+    """Convert the elements before picking them out, which Arrow cannot do for every stored type."""
+    return convert(array.flatten(), flat_type(array.type.value_type))
 
 
 def _split_values(values: pa.Array, length: int, elements: Sequence[int]) -> list[pa.Array]:
@@ -83,7 +93,7 @@ def _spread(columns: list[pa.Array], positions: NDArray[Any], present: NDArray[A
 
 def _expand_vectors(array: pa.Array, present: NDArray[Any], length: int) -> NDArray[Any]:
     """Return shape (rows, length). What a sparse row leaves out is 0."""
-    kind, _, indices, values = array.flatten()
+    kind, _, indices, values = _vector_fields(array)
     sparse = present & (to_numpy(kind) == 0)
     counts = _counts(values)
     if (wrong := np.flatnonzero(sparse & (_counts(indices) != counts))).size:

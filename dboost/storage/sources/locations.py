@@ -79,8 +79,9 @@ class Location:
             raise
         except FileNotFoundError:
             raise DataError(
-                f"{self.name} cannot be seen from {socket.gethostname()}. Every worker reads the data itself: "
-                "keep it in place, on a shared file system with the same path everywhere, or in an object store."
+                f"{self.name} cannot be seen from {socket.gethostname()}. Every worker reads the data "
+                "itself: keep it in place, on a shared file system with the same path everywhere, or in an "
+                "object store."
             ) from None
         except Exception as error:
             # The library's own exception may quote credentials, so it stays out of the traceback.

@@ -22,7 +22,7 @@ _SOURCE_MEMBERS = ("name", "rows", "columns", "slice", "read", "locate")
 
 
 def open_source(data: object, storage_options: Mapping[str, Any] | None = None) -> Source:
-    """Open a path, folder, glob, URL, a list of those, or a table in memory. A source is returned as it is."""
+    """Open a path, folder, glob, URL, a list of those, or a table in memory. A source passes through."""
     for object_format in OBJECT_FORMATS:
         if object_format.recognises(data):
             part = object_format.open(data)
@@ -33,15 +33,15 @@ def open_source(data: object, storage_options: Mapping[str, Any] | None = None) 
 
 
 def _paths(data: object) -> list[str]:
-    items = data if isinstance(data, list | tuple) else [data]
+    items: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
     if not items:
         raise DataError("The list of data paths is empty.")
     for item in items:
         if not isinstance(item, str | os.PathLike):
             kind = f"{type(item).__module__}.{type(item).__qualname__}".removeprefix("builtins.")
             raise DataError(
-                f"Cannot read data from {'a list of ' if items is data else 'an object of type '}{kind}. Pass "
-                "paths or URLs of Parquet or Zarr, a pandas, Polars or Arrow table, or a 2-D NumPy array."
+                f"Cannot read data from {'a list of ' if items is data else 'an object of type '}{kind}. "
+                "Pass paths or URLs of Parquet or Zarr, a pandas, Polars or Arrow table, or a 2-D array."
             )
     return [os.fsdecode(item) for item in items]
 

@@ -46,8 +46,9 @@ class ParquetPiece:
             for group, first, last in _row_groups(readers.metadata, start, stop):
                 plan = planner.plan(group)
                 reader = readers.get(plan.dictionary_columns)
-                blocks = [self._decode(reader, group, columns, plan.batch_rows) for columns in plan.blocks]
-                yield from read_blocks([trim(block, first, last) for block in blocks], limits.scratch)
+                # Only `trim` may refer to a decoder, so that its buffers go as soon as its block ends.
+                decoders = (self._decode(reader, group, block, plan.batch_rows) for block in plan.blocks)
+                yield from read_blocks([trim(decoder, first, last) for decoder in decoders], limits.scratch)
 
     def _decode(self, reader: pq.ParquetReader, group: int, columns: list[int], batch_rows: int) -> Batches:
         with self.location.reading("Parquet"):

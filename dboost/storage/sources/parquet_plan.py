@@ -103,7 +103,7 @@ class Planner:
             return _Cost(
                 held, levels + chunk.num_values * _VALUE_BYTES.get(physical_type, _OTHER_VALUE_BYTES)
             )
-        if not is_nested and (not is_large or _is_all_codes(chunk, dictionary)):
+        if not is_nested and _suits_dictionary(chunk, dictionary):
             # Arrow keeps a hash table of the dictionary, and copies the dictionary into every batch.
             return _Cost(held + 4 * (dictionary.size if dictionary else 0), 4 * chunk.num_values, True)
         expanded = chunk.num_values * dictionary.size / max(1, dictionary.values) if dictionary else 0
@@ -148,15 +148,20 @@ def _paged_bytes(chunk: pq.ColumnChunkMetaData, dictionary: _Page | None, page: 
     return int(_READER_OVERHEAD_BYTES + 2 * max(size, dictionary_size) + dictionary_size)
 
 
-def _is_all_codes(chunk: pq.ColumnChunkMetaData, dictionary: _Page | None) -> bool:
-    """Whether no text lies outside the dictionary. Arrow adds any that does to it, without bound."""
+def _suits_dictionary(chunk: pq.ColumnChunkMetaData, dictionary: _Page | None) -> bool:
+    """Whether little text lies outside the dictionary. Arrow adds all that does to it, without bound."""
+    # Arrow cannot decode these into a dictionary at all.
+    if any(encoding.startswith("DELTA") for encoding in chunk.encodings):
+        return False
+    if chunk.total_uncompressed_size <= _SMALL_CHUNK_BYTES:
+        return True
     if dictionary is None or dictionary.size > _COMPLETE_DICTIONARY_BYTES:
         return False
     return bool(chunk.total_uncompressed_size - dictionary.size <= 3 * chunk.num_values + _SMALL_CHUNK_BYTES)
 
 
 def _parse_header(header: bytes) -> _Page | None:
-    """Read the start of a Thrift page header: three integers, perhaps a checksum, then a struct's first field."""
+    """Read how a Thrift page header starts: three integers, perhaps a checksum, then a struct's count."""
     stream = iter(header)
     integers: list[int] = []
     for tag in stream:

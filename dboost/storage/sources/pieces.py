@@ -70,6 +70,8 @@ class StoredFormat:
     recognises: Callable[[Location, frozenset[str] | None], bool]
     """Given a path and the names in it, which are None for a file."""
     open: Callable[[Sequence[Entry]], list[Part]]
+    is_indivisible: bool = False
+    """Whether a folder or glob within one gives wrong rows."""
 
 
 @dataclass(frozen=True)

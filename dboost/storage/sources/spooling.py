@@ -12,6 +12,8 @@ from dboost.storage.sources.batches import Batches, side_by_side
 
 Item = TypeVar("Item")
 
+_WRITE_BUFFER_BYTES = 256 * 1024
+
 
 def pack(items: Sequence[Item], costs: Sequence[int], budget: int) -> list[list[Item]]:
     """Split items into runs that cost at most `budget`, or hold one item. The last run is filled first."""
@@ -35,7 +37,7 @@ def read_blocks(blocks: Sequence[Batches], scratch: str | None) -> Batches:
         with TemporaryDirectory(prefix="dboost-spool-", dir=scratch) as folder:
             # The blocks share a file, because thousands of columns would run out of file handles.
             path = os.path.join(folder, "blocks.arrows")
-            with pa.OSFile(path, "wb") as sink:
+            with pa.output_stream(path, compression=None, buffer_size=_WRITE_BUFFER_BYTES) as sink:
                 extents = [_write(block, sink) for block in blocks[:-1]]
             with pa.OSFile(path) as spool:
                 yield from side_by_side([*(_replay(spool, *extent) for extent in extents), blocks[-1]])

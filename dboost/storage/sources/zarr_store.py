@@ -86,7 +86,10 @@ def _open_store(entry: Entry) -> Part:
 def _refuse_pickles(arrays: Mapping[str, Any], store_name: str) -> None:
     for name, array in arrays.items():
         metadata = array.metadata
-        if "pickle" in repr([getattr(metadata, key, None) for key in ("filters", "compressor", "codecs")]).lower():
+        if (
+            "pickle"
+            in repr([getattr(metadata, key, None) for key in ("filters", "compressor", "codecs")]).lower()
+        ):
             raise DataError(
                 f"The array {name!r} of {store_name} is pickled, and decoding it could run any code. "
                 "Write it as numbers or text."
@@ -100,7 +103,7 @@ def _open_stores(entries: Sequence[Entry]) -> list[Part]:
 
 
 def _check_widths(parts: Sequence[Part]) -> None:
-    """Unlabelled features are matched by position, which means nothing between arrays of different widths."""
+    """Unlabelled features are matched by position, which means nothing across different widths."""
     widths: dict[FieldPath, tuple[int, str]] = {}
     for part in parts:
         for leaf in part.layout.leaves.values():
