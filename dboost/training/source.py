@@ -1,8 +1,9 @@
 """What training and prediction need of a table, wherever it is stored."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 
@@ -61,3 +62,9 @@ class Source(Protocol):
 
     def locate(self, row: int) -> str:
         """Where a user finds this row, such as "row 17 of data/part.3.parquet"."""
+
+
+def natural_key(path: str) -> tuple[list[list[Any]], str]:
+    """The order of files and of features: runs of digits go by value, so that part.2 precedes part.10."""
+    names = [re.split(r"([0-9]+)", name) for name in path.split("/")]
+    return [[int(run) if index % 2 else run for index, run in enumerate(runs)] for runs in names], path

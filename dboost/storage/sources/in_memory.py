@@ -1,7 +1,7 @@
 """Tables that are already in memory: Arrow, pandas, Polars and NumPy."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -60,15 +60,16 @@ def _compact(column: pa.ChunkedArray) -> pa.ChunkedArray:
 @dataclass(frozen=True, eq=False)
 class MatrixPiece:
     matrix: NDArray[Any]
+    positions: Mapping[str, int]
     first_row: int = 0
     name: str = _ARRAY_NAME
 
     def narrow(self, start: int, stop: int) -> "MatrixPiece":
-        return MatrixPiece(self.matrix[start - self.first_row : stop - self.first_row], start)
+        return MatrixPiece(self.matrix[start - self.first_row : stop - self.first_row], self.positions, start)
 
     def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
         names = [path[0] for path in paths]
-        indices = [int(name.removeprefix("x")) for name in names]
+        indices = [self.positions[name] for name in names]
         matrix = self.narrow(start, stop).matrix
         for row in range(0, len(matrix), limits.batch_rows):
             yield pa.RecordBatch.from_arrays(
@@ -114,18 +115,29 @@ def _open_pandas(frame: Any) -> Part:
     return replace(part, layout=Layout.of(leaves, part.piece.name))
 
 
-def _open_numpy(array: NDArray[Any]) -> Part:
+@dataclass(frozen=True, eq=False)
+class NamedArray:
+    """A 2-D array whose columns have these names, in place of x0, x1 and so on."""
+
+    array: NDArray[Any]
+    names: Sequence[str]
+
+
+def _open_numpy(array: NDArray[Any], names: Sequence[str] | None = None) -> Part:
     if array.ndim != 2:
         raise DataError(
             f"A NumPy array must have the shape (rows, features), but this one has {array.shape}."
         )
+    names = names or [f"x{index}" for index in range(array.shape[1])]
+    if len(names) != array.shape[1]:
+        raise DataError(f"The array has {array.shape[1]} columns, but the model has {len(names)} features.")
     if isinstance(array, np.ma.MaskedArray) or array.dtype.kind == "O":
-        columns = [(f"x{index}", column) for index, column in enumerate(array.T)]
-        return _open_columns(columns, len(array), _ARRAY_NAME)
+        return _open_columns(zip(names, array.T, strict=True), len(array), _ARRAY_NAME)
     if (stored := arrow_type(array.dtype)) is None:
         raise DataError(f"A NumPy array of {array.dtype} cannot be read. Pass numbers, times or text.")
-    leaves = [scalar_leaf(f"x{index}", stored) for index in range(array.shape[1])]
-    return Part(MatrixPiece(np.asarray(array)), Layout.of(leaves, _ARRAY_NAME), 0, len(array))
+    leaves = [scalar_leaf(name, stored) for name in names]
+    positions = {name: index for index, name in enumerate(names)}
+    return Part(MatrixPiece(np.asarray(array), positions), Layout.of(leaves, _ARRAY_NAME), 0, len(array))
 
 
 def _open_columns(columns: Iterable[tuple[str, Any]], rows: int, name: str) -> Part:
@@ -169,5 +181,8 @@ def _is_instance(module: str, class_name: str, data: object) -> bool:
 
 ARROW = ObjectFormat(lambda data: isinstance(data, pa.Table | pa.RecordBatch), _open_arrow)
 NUMPY = ObjectFormat(lambda data: isinstance(data, np.ndarray), _open_numpy)
+NAMED_ARRAY = ObjectFormat(
+    lambda data: isinstance(data, NamedArray), lambda data: _open_numpy(data.array, data.names)
+)
 PANDAS = ObjectFormat(partial(_is_instance, "pandas", "DataFrame"), _open_pandas)
 POLARS = ObjectFormat(partial(_is_instance, "polars", "DataFrame"), _open_polars)

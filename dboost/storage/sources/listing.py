@@ -10,6 +10,7 @@ from typing import Any
 from dboost.errors import DataError, suggestion
 from dboost.storage.sources.locations import Location
 from dboost.storage.sources.pieces import Entry, StoredFormat
+from dboost.training.source import natural_key
 
 Match = tuple[StoredFormat, Entry]
 _Listing = dict[str, dict[str, Any]]
@@ -29,10 +30,8 @@ def find_entries(location: Location, formats: Sequence[StoredFormat]) -> list[Ma
     return found
 
 
-def natural_key(path: str) -> tuple[list[list[Any]], str]:
-    """Order paths folder by folder, and runs of digits by value, so that part.2 precedes part.10."""
-    names = [re.split(r"([0-9]+)", name) for name in path.split("/")]
-    return [[int(run) if index % 2 else run for index, run in enumerate(runs)] for runs in names], path
+def missing_path(location: Location) -> DataError:
+    return DataError(f"{location.name} does not exist.{_nearest(location)}")
 
 
 def _expand(location: Location) -> tuple[str, _Listing]:
@@ -41,7 +40,7 @@ def _expand(location: Location) -> tuple[str, _Listing]:
         return location.path, {location.path: location.filesystem.info(location.path)}
     except FileNotFoundError:
         if not has_magic(location.name):
-            raise DataError(f"{location.name} does not exist.{_nearest(location)}") from None
+            raise missing_path(location) from None
     root = "/".join(takewhile(lambda name: not has_magic(name), location.path.split("/")))
     matches = {
         path: info

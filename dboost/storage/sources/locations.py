@@ -70,6 +70,10 @@ class Location:
             return pa.OSFile(self.path)
         return self.filesystem.open(self.path, "rb", cache_type="none")
 
+    def explain(self, error: Exception) -> str:
+        """A library's error on one line, without this location's credentials."""
+        return _one_line(error, self.secrets)
+
     @contextmanager
     def reading(self, kind: str, advice: str = "") -> Iterator[None]:
         """Turn whatever a library raises into a `DataError` that names this location."""

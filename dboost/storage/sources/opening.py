@@ -16,7 +16,7 @@ from dboost.training.source import Source
 
 # The first format that recognises a path reads it. Parquet is last because it takes any file.
 STORED_FORMATS = (delta.FORMAT, delta.ICEBERG, zarr_store.FORMAT, parquet.FORMAT)
-OBJECT_FORMATS = (in_memory.ARROW, in_memory.NUMPY, in_memory.PANDAS, in_memory.POLARS)
+OBJECT_FORMATS = (in_memory.ARROW, in_memory.NUMPY, in_memory.NAMED_ARRAY, in_memory.PANDAS, in_memory.POLARS)
 
 _SOURCE_MEMBERS = ("name", "rows", "columns", "slice", "read", "locate")
 

@@ -1,0 +1,1 @@
+"""The public functions and the `Model` facade: wiring and presentation."""

@@ -1,0 +1,138 @@
+"""A fitted model, as users hold it."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from dask.system import CPU_COUNT
+
+from dboost.errors import ModelError
+from dboost.kernels.jit import Array
+from dboost.model.ensemble import Ensemble, History, by_row
+from dboost.model.importance import importances
+from dboost.model.predictor import Predictor
+from dboost.storage.models import load_model, save_model
+from dboost.storage.outputs import output_location
+from dboost.storage.sources import open_source
+from dboost.storage.sources.in_memory import NamedArray
+from dboost.training.roles import Schema
+from dboost.training.scoring import log_unseen, score_batches
+from dboost.training.shard import SCORED, Share
+from dboost.training.source import ReadLimits, Source
+
+Path = str | os.PathLike[str]
+
+_LEAST_ROWS_PER_THREAD = 2048
+
+
+class Model:
+    """Made by `dboost.train` and `dboost.load`.
+
+    Its methods take any data that `train` takes, match columns by name, and return NumPy arrays. The columns
+    of a 2-D array are taken in the order of `feature_names`.
+    """
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        self.ensemble = ensemble
+
+    def __repr__(self) -> str:
+        objective, features = self.parameters.get("objective"), len(self.ensemble.inputs)
+        return f"<dboost.Model: {objective}, {self.best_iteration} rounds, {features} features>"
+
+    def __reduce__(self) -> tuple[type, tuple[Ensemble]]:
+        return Model, (self.ensemble,)
+
+    @property
+    def classes(self) -> Array | None:
+        """The labels of a classifier, ascending. None for other models."""
+        return self.ensemble.classes
+
+    @property
+    def feature_names(self) -> list[str]:
+        return list(self.ensemble.inputs)
+
+    @property
+    def best_iteration(self) -> int:
+        """How many rounds prediction uses: the best round, counted from 1, after early stopping, else all."""
+        return self.ensemble.best_iteration
+
+    @property
+    def history(self) -> History:
+        """Scores after each round, such as ``history["valid"]["auc"]``."""
+        return self.ensemble.history
+
+    @property
+    def parameters(self) -> Mapping[str, Any]:
+        return self.ensemble.parameters
+
+    def predict(self, data: Any) -> Array:
+        """Values, or class labels as training was given them."""
+        return self._predict(data, self.ensemble.decide)
+
+    def predict_proba(self, data: Any) -> Array:
+        """Shape (rows, classes), in the order of `classes`."""
+        if self.ensemble.target.classes is None:
+            raise ModelError("This model predicts values, not classes. Use predict.")
+        return self._predict(data, lambda scores: by_row(self.ensemble.respond(scores)))
+
+    def predict_raw(self, data: Any) -> Array:
+        """Scores before the link: shape (rows,), or (rows, outputs) if there are several."""
+        return self._predict(data, by_row)
+
+    def staged_predict(self, data: Any) -> Iterator[Array]:
+        """What `predict` would give after each round that was trained."""
+        predictor, unseen = self._predictor, Counter[str]()
+        batches = self._open(data).read(predictor.columns, ReadLimits())
+        matrices = [
+            np.empty((len(predictor.encodings), 0)),
+            *(predictor.encode(batch, unseen) for batch in batches),
+        ]
+        log_unseen(unseen)
+        return map(self.ensemble.decide, predictor.staged_scores(np.concatenate(matrices, axis=1)))
+
+    def feature_importances(self, kind: str = "gain") -> dict[str, float]:
+        """Each column's total "gain", total "cover", or "count" of splits."""
+        return importances(self.ensemble, kind)
+
+    def save(self, path: Path, storage_options: Mapping[str, Any] | None = None) -> None:
+        """Write the model as JSON. The file appears whole or not at all."""
+        save_model(self.ensemble, output_location(path, storage_options))
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.ensemble)
+
+    def _open(self, data: Any) -> Source:
+        return open_features(self.ensemble, data, None)
+
+    def _predict(self, data: Any, finish: Callable[[Array], Array]) -> Array:
+        predictor = self._predictor
+        shares = Share(SCORED, 0, self._open(data)).split(CPU_COUNT, _LEAST_ROWS_PER_THREAD)
+
+        def work(share: Share) -> tuple[list[Array], Counter[str]]:
+            unseen, batches = Counter[str](), share.read(predictor.columns, ReadLimits())
+            return [finish(scores) for _, _, scores in score_batches(predictor, batches, unseen)], unseen
+
+        with ThreadPoolExecutor(CPU_COUNT) as threads:
+            results = list((threads.map if len(shares) > 1 else map)(work, shares))  # type: ignore[operator]
+        log_unseen(sum((unseen for _, unseen in results), Counter()))
+        parts = [part for parts, _ in results for part in parts]
+        return np.concatenate(parts) if parts else finish(np.empty((self.ensemble.outputs, 0)))
+
+
+def open_features(ensemble: Ensemble, data: Any, storage_options: Mapping[str, Any] | None) -> Source:
+    """Open data that must have the model's feature columns."""
+    if isinstance(data, np.ndarray):
+        data = NamedArray(data, list(ensemble.inputs))
+    source = open_source(data, storage_options)
+    Schema(source).require(ensemble.inputs)
+    return source
+
+
+def load(path: Path, storage_options: Mapping[str, Any] | None = None) -> Model:
+    """Read a model that `Model.save` wrote."""
+    return Model(load_model(output_location(path, storage_options)))

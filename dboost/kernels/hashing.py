@@ -1,0 +1,114 @@
+"""Hashes, which are all the randomness there is, and sets of them.
+
+A *key* is the 64-bit hash of a value; 0 stands for a missing one. Model files store keys, so these
+functions never change.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from dboost.kernels.intrinsics import float_bits
+from dboost.kernels.jit import Array, inline, kernel
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_FRACTIONAL = np.uint64(0x5851F42D4C957F2D)
+
+
+@inline
+def mix(state: Any, value: Any) -> Any:
+    """Step `value` of the SplitMix64 sequence that starts at `state`."""
+    z = np.uint64(state) + (np.uint64(value) + np.uint64(1)) * _GOLDEN
+    z = (z ^ (z >> np.uint64(30))) * _FIRST
+    z = (z ^ (z >> np.uint64(27))) * _SECOND
+    return z ^ (z >> np.uint64(31))
+
+
+@inline
+def unit_interval(key: Any) -> Any:
+    return np.int64(key >> np.uint64(11)) * 2.0**-53
+
+
+@kernel
+def mix_each(states: Array, values: Array) -> Array:
+    """Hash each pair of two uint64 vectors."""
+    keys = np.empty(len(values), np.uint64)
+    for i in range(len(values)):
+        keys[i] = mix(states[i], values[i])
+    return keys
+
+
+@kernel
+def draw_uniform(stream: np.uint64, first_row: int, draws: Array) -> None:
+    """Give each row a number in [0, 1) that depends on only the stream and its global row number."""
+    for i in range(len(draws)):
+        draws[i] = unit_interval(mix(stream, first_row + i))
+
+
+@kernel
+def integer_keys(values: Array, keys: Array) -> None:
+    for i in range(len(values)):
+        keys[i] = mix(_FIRST, values[i])
+
+
+@kernel
+def float_keys(values: Array, keys: Array) -> None:
+    """A whole number gets its integer's key, so that 7 and 7.0 are one category."""
+    for i in range(len(values)):
+        value = values[i]
+        if abs(value) < 2.0**63 and np.int64(value) == value:
+            keys[i] = mix(_FIRST, np.int64(value))
+        else:
+            keys[i] = mix(_FRACTIONAL, float_bits(value)) if value == value else np.uint64(0)
+
+
+@kernel
+def text_keys(offsets: Array, data: Array, keys: Array) -> None:
+    """Hash the strings of an Arrow array, eight bytes at a time."""
+    for i in range(len(keys)):
+        start, stop = offsets[i], offsets[i + 1]
+        key = mix(_SECOND, stop - start)
+        for word_start in range(start, stop, 8):
+            word = np.uint64(0)
+            for position in range(word_start, min(word_start + 8, stop)):
+                word = (word << np.uint64(8)) | np.uint64(data[np.uint64(position)])
+            key = mix(key, word)
+        keys[i] = key
+
+
+@inline
+def _probe(table: Array, key: Any) -> Any:
+    """The slot that holds the key, or the empty one where it belongs. The length is a power of two."""
+    mask = np.uint64(len(table) - 1)
+    slot = key & mask
+    while table[slot] != key and table[slot] != 0:
+        slot = (slot + np.uint64(1)) & mask
+    return slot
+
+
+@kernel
+def insert_new_keys(table: Array, keys: Array, start: int, limit: np.uint64, rows: Array) -> tuple[int, int]:
+    """Insert keys up to `limit` from row `start` on, until `rows` is full of the rows that brought a new one.
+
+    Returns how many were new, and the first row not looked at.
+    """
+    found = 0
+    for row in range(start, len(keys)):
+        key = keys[np.uint64(row)]
+        if key <= limit and key != 0:
+            slot = _probe(table, key)
+            if table[slot] == 0:
+                if found == len(rows):
+                    return found, row
+                table[slot] = key
+                rows[found] = row
+                found += 1
+    return found, len(keys)
+
+
+@kernel
+def find_slots(table: Array, keys: Array, slots: Array) -> None:
+    """Absent and missing keys find an empty slot."""
+    for i in range(len(keys)):
+        slots[i] = _probe(table, keys[i])

@@ -1,0 +1,53 @@
+"""Moving a page's rows down the trees of one round.
+
+`bins` has shape (tiles, rows, width): feature f is column f % width of tile f // width. `places` has shape
+(outputs, rows) and holds 2 * node + 1 for a row that the round's histograms leave out, else 2 * node. Nodes
+are numbered across all the round's trees, and the root of output k is node k.
+"""
+
+import numpy as np
+
+from dboost.kernels.intrinsics import prefetch
+from dboost.kernels.jit import Array, kernel
+
+_ONE = np.uint64(1)
+
+
+@kernel
+def route(bins: Array, places: Array, features: Array, lefts: Array, goes_right: Array, steps: int) -> None:
+    """Move every row down `steps` levels.
+
+    By node: `lefts` is the left child, which the right one follows, and `goes_right` has a bit for each bin
+    in four words. A leaf is its own left child and has no bit set.
+    """
+    _, rows, width = bins.shape
+    cells = bins.reshape(-1)
+    starts = np.empty(len(features), np.int64)
+    for node in range(len(features)):
+        starts[node] = features[node] // width * rows * width + features[node] % width
+    for output in range(len(places)):
+        for _ in range(steps):
+            for row in range(rows):
+                place = np.uint64(places[output, row])
+                at = place >> _ONE
+                position = starts[at] + row * width
+                prefetch(cells, position + 2048)
+                value = np.uint64(cells[np.uint64(position)])
+                right = (goes_right[at, value >> np.uint64(6)] >> (value & np.uint64(63))) & _ONE
+                places[output, row] = ((np.uint64(lefts[at]) + right) << _ONE) | (place & _ONE)
+
+
+@kernel
+def add_values(scores: Array, places: Array, values: Array) -> None:
+    """Add the value of each row's node to its score."""
+    for output in range(len(places)):
+        for row in range(places.shape[1]):
+            scores[output, row] += values[np.uint64(places[output, row]) >> _ONE]
+
+
+@kernel
+def place_at_roots(places: Array, weights: Array) -> None:
+    """Rows of weight zero are left out."""
+    for output in range(len(places)):
+        for row in range(len(weights)):
+            places[output, row] = 2 * output + (weights[row] == 0.0)

@@ -1,0 +1,167 @@
+"""Choosing each node's best split from its histogram."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dboost.kernels.binning import MISSING_BIN
+from dboost.kernels.hashing import mix
+from dboost.kernels.histograms import COUNT, GRADIENT, HESSIAN
+from dboost.kernels.jit import Array, inline, kernel
+
+NODE = np.dtype(
+    [
+        ("output", "i4"),
+        ("depth", "i4"),
+        ("path", "u8"),  # A hash of the seed, the round, the output and the turns from the root.
+        ("sums", "i8", 3),  # Gradient, hessian and count, in histogram units.
+        ("value", "f8"),  # The Newton step, before the learning rate.
+        ("gain", "f8"),
+        ("feature", "i4"),  # -1 until a split is found.
+        ("last_left", "i4"),  # The highest bin that a split on numbers sends left.
+        ("goes_right", "u8", 4),  # A bit for each bin.
+        ("left_sums", "i8", 3),
+        ("left", "i4"),  # 0 until the split is made. The right child follows the left.
+        ("slot", "i4"),  # Where the node's histogram is kept, or -1.
+    ],
+    align=True,
+)
+
+_ROUNDING = 1e-13  # A smaller share of the children's scores is rounding error, not gain.
+
+
+class Rules(NamedTuple):
+    """What one integer of a histogram is worth, and the parameters that judge a split."""
+
+    gradient_step: float
+    hessian_step: float
+    reg_lambda: float
+    reg_alpha: float
+    min_child_weight: float
+    min_samples_leaf: int
+    min_split_gain: float
+    category_smoothing: float
+
+
+@inline
+def _newton_step(gradient: int, hessian: int, rules: Rules) -> tuple[float, float]:
+    """A leaf's best value, and its score: twice the loss that the value removes."""
+    total = gradient * rules.gradient_step
+    total = max(total - rules.reg_alpha, 0.0) + min(total + rules.reg_alpha, 0.0)
+    curvature = hessian * rules.hessian_step + rules.reg_lambda
+    value = -total / curvature if curvature > 0.0 else 0.0
+    return value, -total * value
+
+
+@inline
+def _scan(
+    cells: Array, order: Array, missing_left: bool, node: Any, rules: Rules, best: float
+) -> tuple[float, int]:
+    """Send ever more bins of `order` left. Returns the best score above `best` and how many, else 0 bins."""
+    gradient = cells[MISSING_BIN, GRADIENT] * missing_left
+    hessian = cells[MISSING_BIN, HESSIAN] * missing_left
+    count = cells[MISSING_BIN, COUNT] * missing_left
+    all_gradient, all_hessian, all_count = node["sums"][GRADIENT], node["sums"][HESSIAN], node["sums"][COUNT]
+    taken = 0
+    for i in range(len(order)):
+        gradient += cells[order[i], GRADIENT]
+        hessian += cells[order[i], HESSIAN]
+        count += cells[order[i], COUNT]
+        if min(count, all_count - count) < rules.min_samples_leaf:
+            continue
+        if min(hessian, all_hessian - hessian) * rules.hessian_step < rules.min_child_weight:
+            continue
+        _, left_score = _newton_step(gradient, hessian, rules)
+        _, right_score = _newton_step(all_gradient - gradient, all_hessian - hessian, rules)
+        if left_score + right_score > best:
+            best, taken = left_score + right_score, i + 1
+    return best, taken
+
+
+@inline
+def _order_bins(cells: Array, categorical: bool, rules: Rules, order: Array, ratios: Array) -> int:
+    """List the bins that hold rows, but for the missing one: by value, or categories by mean gradient."""
+    size = 0
+    for code in range(1, len(cells)):
+        order[size] = code
+        size += cells[code, COUNT] != 0
+    for i in range(size if categorical else 0):
+        code = order[i]
+        curvature = cells[code, HESSIAN] * rules.hessian_step + rules.category_smoothing
+        ratio = cells[code, GRADIENT] / curvature if curvature > 0.0 else 0.0
+        while i > 0 and ratios[i - 1] > ratio:
+            order[i], ratios[i] = order[i - 1], ratios[i - 1]
+            i -= 1
+        order[i], ratios[i] = code, ratio
+    return size
+
+
+@inline
+def _record(node: Any, cells: Array, order: Array, taken: int, missing_left: bool, categorical: bool) -> None:
+    """Describe the split that sends the first `taken` bins of `order` left."""
+    for lane in range(3):
+        node["left_sums"][lane] = cells[MISSING_BIN, lane] * missing_left
+        for i in range(taken):
+            node["left_sums"][lane] += cells[order[i], lane]
+    if cells[MISSING_BIN, COUNT] == 0:
+        missing_left = 2 * node["left_sums"][HESSIAN] >= node["sums"][HESSIAN]
+    # Numbers split midway through the bins that the node lacks. Categories that it lacks go as missing.
+    last_left = (order[taken - 1] + order[taken] - 1) // 2 if taken < len(order) else len(cells) - 1
+    node["last_left"] = last_left
+    words = node["goes_right"]
+    for word in range(4):
+        words[word] = 0
+    for code in range(len(cells)):
+        right = not missing_left if categorical or code == MISSING_BIN else code > last_left
+        words[code >> 6] |= np.uint64(right) << np.uint64(code & 63)
+    for i in range(len(order) if categorical else 0):
+        if (i < taken) != missing_left:
+            words[order[i] >> 6] ^= np.uint64(1) << np.uint64(order[i] & 63)
+
+
+@kernel
+def find_splits(
+    nodes: Array,
+    ids: Array,
+    histograms: Array,
+    offsets: Array,
+    categorical: Array,
+    allowed: Array,
+    rules: Rules,
+) -> None:
+    """Give each of ``nodes[ids]`` its value, and its best split on the features that `allowed` marks for it.
+
+    Of equal splits the first feature's lowest wins.
+    """
+    order, ratios = np.empty(256, np.uint8), np.empty(256)
+    for index in range(len(ids)):
+        node = nodes[ids[index]]
+        node["value"], own_score = _newton_step(node["sums"][GRADIENT], node["sums"][HESSIAN], rules)
+        best = own_score * (1.0 + _ROUNDING) + rules.min_split_gain
+        for feature in range(len(categorical)):
+            if not allowed[index, feature]:
+                continue
+            cells = histograms[node["slot"], offsets[feature] : offsets[feature + 1]]
+            present = order[: _order_bins(cells, categorical[feature], rules, order, ratios)]
+            for side in range(2 if cells[MISSING_BIN, COUNT] else 1):
+                best, taken = _scan(cells, present, side == 1, node, rules, best)
+                if taken:
+                    node["feature"], node["gain"] = feature, best - own_score
+                    _record(node, cells, present, taken, side == 1, categorical[feature])
+
+
+@kernel
+def make_children(nodes: Array, parents: Array, first_child: int, rules: Rules) -> None:
+    """Split ``nodes[parents]`` into zeroed nodes from `first_child` on."""
+    for index in range(len(parents)):
+        parent = nodes[parents[index]]
+        parent["left"] = first_child + 2 * index
+        for side in range(2):
+            child = nodes[parent["left"] + side]
+            child["output"], child["depth"] = parent["output"], parent["depth"] + 1
+            child["path"] = mix(parent["path"], side)
+            child["feature"] = child["slot"] = -1
+            for lane in range(3):
+                left = parent["left_sums"][lane]
+                child["sums"][lane] = parent["sums"][lane] - left if side else left
+            child["value"], _ = _newton_step(child["sums"][GRADIENT], child["sums"][HESSIAN], rules)

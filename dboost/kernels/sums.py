@@ -1,0 +1,67 @@
+"""Sums that do not depend on the order of their terms."""
+
+import numpy as np
+
+from dboost.kernels.intrinsics import float_bits
+from dboost.kernels.jit import Array, inline, kernel
+
+MANTISSA_BITS = 46
+MOST_TERMS = 2 ** (62 - MANTISSA_BITS)
+
+
+@kernel
+def sum_by_exponent(values: Array, weights: Array) -> tuple[int, Array]:
+    """Round each product to `MANTISSA_BITS` bits, and add those of each binary exponent as integers.
+
+    Returns the lowest biased exponent that has a sum, and the sums from there to the highest. Rows of weight
+    zero are left out whatever their value. Takes at most `MOST_TERMS` values.
+    """
+    sums = np.zeros(2048, np.int64)
+    for i in range(len(values)):
+        bits = float_bits(values[i] * weights[i]) * (weights[i] != 0)
+        mantissa = (((bits & (2**52 - 1)) | 2**52) + (1 << (52 - MANTISSA_BITS))) >> (53 - MANTISSA_BITS)
+        sums[np.uint64((bits >> 52) & 2047)] += -mantissa if bits < 0 else mantissa
+    low, high = 1, 2048  # Exponent 0 holds the zeros.
+    while low < high and sums[low] == 0:
+        low += 1
+    while low < high and sums[high - 1] == 0:
+        high -= 1
+    return low, sums[low:high]
+
+
+@inline
+def ordered_bits(value: float) -> np.uint64:
+    """An unsigned integer that sorts as the float does."""
+    bits = float_bits(value + 0.0)
+    return np.uint64(bits ^ ((bits >> 63) | -(2**63)))
+
+
+@kernel
+def tag_scores(scores: Array) -> Array:
+    """Keys that sort as the scores do, with the row's position in place of their lowest 16 bits."""
+    tagged = np.empty(len(scores), np.uint64)
+    for i in range(len(scores)):
+        tagged[i] = (ordered_bits(scores[i]) >> np.uint64(16) << np.uint64(16)) | np.uint64(i)
+    return tagged
+
+
+@kernel
+def merge_tallies(keys: Array, tallies: Array, middle: int, shift: int) -> tuple[Array, Array]:
+    """Merge the two ascending runs that meet at `middle`, adding up the (n, 2) tallies of equal keys.
+
+    Keys lose their lowest `shift` bits first.
+    """
+    merged_keys = np.empty(len(keys), np.uint64)
+    merged = np.zeros((len(keys), 2), np.int64)
+    first, second, last = 0, middle, -1
+    for _ in range(len(keys)):
+        take_first = second == len(keys) or (first < middle and keys[first] <= keys[second])
+        source = first if take_first else second
+        first += take_first
+        second += not take_first
+        key = keys[source] >> np.uint64(shift) << np.uint64(shift)
+        last += last < 0 or merged_keys[last] != key
+        merged_keys[last] = key
+        merged[last, 0] += tallies[source, 0]
+        merged[last, 1] += tallies[source, 1]
+    return merged_keys[: last + 1], merged[: last + 1]

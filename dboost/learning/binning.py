@@ -1,0 +1,60 @@
+"""Choosing each feature's bins from its sketch."""
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.kernels.prediction import LARGEST
+from dboost.learning.sketch import Distinct
+from dboost.model.vocabulary import Vocabulary
+
+
+def choose_thresholds(sample: Array, weights: Array | None, distinct: Array, bins: int) -> Array:
+    """At most ``bins - 1`` ascending thresholds between values, with about equal weight in each bin.
+
+    `sample` is in row order and may hold NaN. `distinct` adds values that it may have missed.
+    """
+    present = ~np.isnan(sample)
+    if weights is None:
+        values, masses = np.unique(np.concatenate([sample[present], distinct]), return_counts=True)
+        masses[np.searchsorted(values, distinct)] -= 1
+    else:
+        values, inverse = np.unique(np.concatenate([sample[present], distinct]), return_inverse=True)
+        masses = np.bincount(inverse[: present.sum()], weights[present], len(values))
+    if len(values) <= bins:
+        return _between(values[:-1], values[1:])
+    lightest = masses[masses > 0].min() if masses.any() else 1
+    last_of_bin = _equal_cuts(np.maximum(masses, lightest / 2), bins)
+    return _between(values[last_of_bin], values[last_of_bin + 1])
+
+
+def _equal_cuts(masses: Array, bins: int) -> Array:
+    """A value that outweighs a bin counts as one bin, which leaves the other bins to the other values."""
+    ascending = np.sort(masses)
+    heaviest, lighter = ascending[: -bins - 1 : -1], np.cumsum(ascending)[: -bins - 1 : -1]
+    shares = lighter / np.arange(bins, 0, -1)
+    capped = np.minimum(masses, shares[np.argmax(heaviest <= shares)])
+    totals = np.cumsum(capped)
+    bin_of_value = np.minimum((totals - capped / 2) * (bins / totals[-1]), bins - 1).astype(np.int64)
+    return np.flatnonzero(np.diff(bin_of_value))
+
+
+def _between(lower: Array, upper: Array) -> Array:
+    """Finite numbers from `lower` up to but not including `upper`. `LARGEST` is kept for "every value"."""
+    with np.errstate(invalid="ignore"):
+        middle = np.nan_to_num(lower / 2 + upper / 2 + 0.0)
+    middle = np.where((middle < upper) | np.isinf(upper), middle, lower + 0.0)
+    return np.minimum(middle, np.nextafter(LARGEST, 0))  # type: ignore[no-any-return]
+
+
+def choose_vocabulary(sample: Array, distinct: Distinct, bins: int) -> Vocabulary:
+    """Every category if each can have a bin, else the most frequent of those that `sample` repeats."""
+    if distinct.count <= bins:
+        return distinct.vocabulary()
+    keys, counts = np.unique(sample[sample != 0], return_counts=True)
+    order = np.argsort(-counts, kind="stable")[:bins]
+    return Vocabulary(keys[order[counts[order] > 1]])
+
+
+def category_thresholds(vocabulary: Vocabulary) -> Array:
+    """Thresholds that give each code a bin of its own."""
+    return np.arange(len(vocabulary) - 1) + 0.5

@@ -1,0 +1,76 @@
+"""Partial results, which merge to the same bits in any order."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.kernels.sums import MANTISSA_BITS, MOST_TERMS, sum_by_exponent
+
+Partial = TypeVar("Partial")
+
+
+def merge(first: Partial, second: Partial) -> Partial:
+    """Merge two partial results, of which `first` may be changed.
+
+    None is nothing yet. Dicts merge by key and tuples by position. Everything else is added.
+    """
+    one: Any = first
+    other: Any = second
+    if one is None or other is None:
+        return second if one is None else first
+    if isinstance(one, dict):
+        for key, value in other.items():
+            one[key] = merge(one.get(key), value)
+    elif isinstance(one, tuple):
+        parts = [merge(mine, theirs) for mine, theirs in zip(one, other, strict=True)]
+        one = type(one)(*parts) if hasattr(one, "_fields") else tuple(parts)
+    elif isinstance(one, np.ndarray) and not one.flags.writeable:
+        one = one + other
+    else:
+        one += other
+    merged: Partial = one
+    return merged
+
+
+@dataclass(frozen=True)
+class Largest:
+    """Merges to the maximum."""
+
+    value: Any
+
+    def __add__(self, other: "Largest") -> "Largest":
+        return Largest(max(self.value, other.value))
+
+
+@dataclass(frozen=True)
+class ExactSum:
+    """A sum of floats, each rounded to 46 bits and then added without rounding."""
+
+    units: int = 0
+    finite: bool = True
+
+    @classmethod
+    def of(cls, values: Array, weights: Array | None = None) -> "ExactSum":
+        values = np.ascontiguousarray(values, np.float64)
+        weights = np.ones(len(values)) if weights is None else np.ascontiguousarray(weights, np.float64)
+        units, finite = 0, True
+        for start in range(0, len(values), MOST_TERMS):
+            low, sums = sum_by_exponent(
+                values[start : start + MOST_TERMS], weights[start : start + MOST_TERMS]
+            )
+            units += sum(total << shift for shift, total in enumerate(sums.tolist())) << low
+            finite &= len(sums) == 0 or low + len(sums) < 2048
+        return cls(units, finite)
+
+    def __add__(self, other: "ExactSum") -> "ExactSum":
+        return ExactSum(self.units + other.units, self.finite and other.finite)
+
+    def __truediv__(self, other: "ExactSum") -> float:
+        return self.units / other.units if self.finite and other.finite and other.units else math.nan
+
+    def __float__(self) -> float:
+        return float(Fraction(self.units, 1 << (1022 + MANTISSA_BITS))) if self.finite else math.nan

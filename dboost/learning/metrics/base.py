@@ -1,0 +1,37 @@
+"""What every metric provides."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from dboost.learning.objectives.base import Objective
+from dboost.learning.rows import Rows
+
+
+class Metric(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def higher_is_better(self) -> bool: ...
+
+    def partial(self, rows: Rows) -> Any:
+        """What the score needs of these rows, as a result that `dboost.learning.merging.merge` merges."""
+
+    def finish(self, total: Any) -> float:
+        """The score, from the merged partial results."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a built-in metric knows of the model, and of the whole table that it scores."""
+
+    objective: Objective
+    typical_label: float
+    weight_scale: float
+    """Turns weights into integers whose sum fits an int64."""
+
+
+@dataclass(frozen=True)
+class BuiltInMetric:
+    name: str
+    setting: Setting

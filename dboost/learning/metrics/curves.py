@@ -1,0 +1,87 @@
+"""Areas under the ROC and precision-recall curves, from merged integer tallies of the scores."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.kernels.sums import merge_tallies, tag_scores
+from dboost.learning.metrics.base import BuiltInMetric
+from dboost.learning.rows import Rows
+from dboost.model.links import INVERSE_LINKS
+
+_ROW_BITS = 16
+_MOST_KEYS = 2**16
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The weight of negative and of positive rows at each score, ascending.
+
+    Scores lose as few low bits as leave at most `_MOST_KEYS` of them. More rows never need fewer bits lost,
+    so the result does not depend on the order of merging.
+    """
+
+    keys: Array
+    weights: Array
+    shift: int
+
+    @classmethod
+    def of(cls, scores: Array, positive: Array, weights: Array) -> "Tally":
+        """From at most 2 ** 16 rows, whose weights are integers."""
+        tagged = np.sort(tag_scores(np.ascontiguousarray(scores)))
+        order = tagged.astype(np.uint16)
+        split = np.empty((len(order), 2), np.int64)
+        split[:, 1] = (weights * positive).take(order)
+        split[:, 0] = weights.take(order) - split[:, 1]
+        return cls(*merge_tallies(tagged, split, len(order), _ROW_BITS), _ROW_BITS)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        shift = max(self.shift, other.shift)
+        both = np.concatenate([self.keys, other.keys]), np.concatenate([self.weights, other.weights])
+        # Each run is still ascending at the coarser shift, but the two compare only once both are cut.
+        keys, weights = merge_tallies(both[0] >> shift << shift, both[1], len(self.keys), shift)
+        if len(keys) > _MOST_KEYS:
+            # Neighbours stay apart while the highest bit in which they differ survives.
+            differences = np.partition(keys[1:] ^ keys[:-1], -_MOST_KEYS)
+            shift = int(differences[-_MOST_KEYS]).bit_length()
+            keys, weights = merge_tallies(keys, weights, len(keys), shift)
+        return Tally(keys, weights, shift)
+
+
+class CurveMetric(BuiltInMetric):
+    """For many classes, the mean over those present of each class against the rest."""
+
+    higher_is_better = True
+
+    def area(self, negatives: Array, positives: Array) -> float:
+        raise NotImplementedError
+
+    def partial(self, rows: Rows) -> dict[int, Tally]:
+        weights = np.rint(rows.weights * self.setting.weight_scale).astype(np.int64)
+        if len(rows.scores) == 1:
+            return {1: Tally.of(rows.scores[0], rows.labels == 1, weights)}
+        probabilities = INVERSE_LINKS[self.setting.objective.link](rows.scores)
+        # Odds keep probabilities near 1 apart when low bits are lost.
+        odds = probabilities / np.maximum(1 - probabilities, 1e-300)
+        return {code: Tally.of(scores, rows.labels == code, weights) for code, scores in enumerate(odds)}
+
+    def finish(self, total: dict[int, Tally]) -> float:
+        tallies = [tally.weights.T for tally in total.values() if tally.weights.any(axis=0).all()]
+        return math.fsum(self.area(*weights) for weights in tallies) / len(tallies) if tallies else math.nan
+
+
+def _weighted_mean(values: Array, weights: Array) -> float:
+    return float(np.cumsum(values * weights)[-1] / weights.sum())  # `cumsum` adds in one order on every CPU.
+
+
+class RocArea(CurveMetric):
+    def area(self, negatives: Array, positives: Array) -> float:
+        return _weighted_mean((np.cumsum(negatives) - negatives / 2) / negatives.sum(), positives)
+
+
+class AveragePrecision(CurveMetric):
+    def area(self, negatives: Array, positives: Array) -> float:
+        found, chosen = np.cumsum(positives[::-1]), np.cumsum((positives + negatives)[::-1])
+        return _weighted_mean(found / np.maximum(chosen, 1), positives[::-1])

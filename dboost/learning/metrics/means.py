@@ -1,0 +1,75 @@
+"""Metrics that are weighted means over rows."""
+
+import math
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.learning.merging import ExactSum
+from dboost.learning.metrics.base import BuiltInMetric
+from dboost.learning.rows import Rows
+from dboost.learning.scratch import Scratch
+from dboost.model.links import INVERSE_LINKS
+
+Mean = tuple[ExactSum, ExactSum]
+
+
+class MeanMetric(BuiltInMetric):
+    higher_is_better = False
+
+    def each(self, rows: Rows) -> Array:
+        raise NotImplementedError
+
+    def partial(self, rows: Rows) -> Mean:
+        return ExactSum.of(self.each(rows), rows.weights), ExactSum.of(rows.weights)
+
+    def finish(self, total: Mean) -> float:
+        return total[0] / total[1]
+
+    def response(self, rows: Rows) -> Array:
+        return INVERSE_LINKS[self.setting.objective.link](rows.scores)
+
+
+class OwnLoss(MeanMetric):
+    def each(self, rows: Rows) -> Array:
+        return self.setting.objective.derivatives(rows, Scratch()).losses
+
+    def finish(self, total: Mean) -> float:
+        return self.setting.objective.report(super().finish(total))
+
+
+class AbsoluteError(MeanMetric):
+    def each(self, rows: Rows) -> Array:
+        return np.abs(self.response(rows)[-1] - rows.labels)  # type: ignore[no-any-return]
+
+
+class RootSquaredError(MeanMetric):
+    def each(self, rows: Rows) -> Array:
+        return np.square(self.response(rows)[-1] - rows.labels)  # type: ignore[no-any-return]
+
+    def finish(self, total: Mean) -> float:
+        return math.sqrt(super().finish(total))
+
+
+class Accuracy(MeanMetric):
+    higher_is_better = True
+
+    def each(self, rows: Rows) -> Array:
+        chosen = rows.scores[0] > 0 if len(rows.scores) == 1 else rows.scores.argmax(axis=0)
+        return np.equal(chosen, rows.labels)  # type: ignore[no-any-return]
+
+
+class ExplainedVariance(BuiltInMetric):
+    """R². Labels are centred on a typical one first, so that a large offset does not cancel the variance."""
+
+    higher_is_better = True
+
+    def partial(self, rows: Rows) -> tuple[ExactSum, ...]:
+        centred = rows.labels - self.setting.typical_label
+        moments = ExactSum.of(centred, rows.weights), ExactSum.of(np.square(centred), rows.weights)
+        return *RootSquaredError(self.name, self.setting).partial(rows), *moments
+
+    def finish(self, total: tuple[ExactSum, ...]) -> float:
+        errors, weight, first, second = total
+        variance = second / weight - (first / weight) ** 2
+        return 1 - errors / weight / variance if variance > 0 else math.nan

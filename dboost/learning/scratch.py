@@ -1,0 +1,32 @@
+"""Buffers that one thread reuses. In a Dask worker every large new array costs a page fault for each 4 KiB."""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dboost.kernels.jit import Array
+
+
+class Scratch:
+    def __init__(self) -> None:
+        self._buffers: dict[str, Array] = {}
+
+    def array(self, name: str, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
+        """A cache-aligned array, valid until `name` is asked for again. It holds zeros or its last contents."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if name not in self._buffers or len(self._buffers[name]) < size:
+            self._buffers.pop(name, None)
+            memory = np.zeros(size + 64, np.uint8)
+            self._buffers[name] = memory[-memory.ctypes.data % 64 :][:size]
+        return np.ndarray(shape, dtype, self._buffers[name])
+
+    def ones(self, rows: int) -> Array:
+        """Nobody may change them."""
+        ones = self.array("ones", (rows,))
+        if ones[-1] == 0:
+            ones.fill(1.0)
+        return ones
+
+    def clear(self) -> None:
+        self._buffers.clear()

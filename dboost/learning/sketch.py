@@ -1,0 +1,93 @@
+"""What is kept of a column in order to bin it. Nothing here depends on how the rows were cut or ordered."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dboost.kernels.hashing import insert_new_keys
+from dboost.kernels.jit import Array
+from dboost.model.values import plain_values, take
+from dboost.model.vocabulary import NO_LIMIT, Vocabulary
+
+DISTINCT_KEPT = 1024
+
+
+@dataclass(frozen=True)
+class Distinct:
+    """The `DISTINCT_KEPT` distinct values that have the lowest keys: all of them, while they are fewer."""
+
+    keys: Array
+    values: Array
+    """Float64 for a column that is binned by value. Else objects, which are None unless `complete`."""
+
+    @classmethod
+    def among(cls, keys: list[Array], values: list[Array]) -> "Distinct":
+        lowest, first = np.unique(np.concatenate(keys), return_index=True)
+        kept = np.concatenate(values)[first[:DISTINCT_KEPT]]
+        if kept.dtype == object and len(lowest) >= DISTINCT_KEPT:
+            kept[:] = None
+        return cls(lowest[:DISTINCT_KEPT].copy(), kept)
+
+    def __add__(self, other: "Distinct") -> "Distinct":
+        return Distinct.among([self.keys, other.keys], [self.values, other.values])
+
+    @property
+    def complete(self) -> bool:
+        return len(self.keys) < DISTINCT_KEPT
+
+    @property
+    def count(self) -> int:
+        """Exact if `complete`, else within about 3%."""
+        return len(self.keys) if self.complete else round((DISTINCT_KEPT - 1) * 2**64 / int(self.keys[-1]))
+
+    def vocabulary(self) -> Vocabulary:
+        """The values of a complete set, in ascending order."""
+        values: list[Any] = self.values.tolist()
+        order = sorted(range(len(values)), key=values.__getitem__)
+        return Vocabulary(self.keys[order], tuple(values[i] for i in order))
+
+
+class DistinctFinder:
+    """Builds a `Distinct` from one batch after another."""
+
+    def __init__(self, dtype: type) -> None:
+        self._keys, self._values = [np.empty(0, np.uint64)], [np.empty(0, dtype)]
+        self._seen = np.zeros(4 * DISTINCT_KEPT, np.uint64)
+        self._room, self._limit = 2 * DISTINCT_KEPT, NO_LIMIT
+
+    def add(self, keys: Array, values: Array | pa.Array) -> None:
+        start = 0
+        while start < len(keys):
+            rows = np.empty(self._room, np.int64)
+            found, start = insert_new_keys(self._seen, keys, start, self._limit, rows)
+            if found:
+                self._keys.append(keys[rows[:found]])
+                self._values.append(self._pick(values, rows[:found]))
+                self._room -= found
+            if self._room == 0:
+                self._forget_highest()
+
+    def result(self) -> Distinct:
+        return Distinct.among(self._keys, self._values)
+
+    def _pick(self, values: Array | pa.Array, rows: Array) -> Array:
+        if isinstance(values, np.ndarray):
+            return values[rows]
+        picked = np.empty(len(rows), object)
+        if self._room - len(rows) > DISTINCT_KEPT and self._limit == NO_LIMIT:
+            picked[:] = plain_values(take(values, rows))
+        return picked
+
+    def _forget_highest(self) -> None:
+        kept = self.result()
+        self._keys, self._values = [kept.keys], [kept.values]
+        self._room, self._limit = DISTINCT_KEPT, kept.keys[-1]
+        self._seen[:] = 0
+        insert_new_keys(self._seen, kept.keys, 0, NO_LIMIT, np.empty(DISTINCT_KEPT, np.int64))
+
+
+def sample_size(features: int) -> int:
+    """How many rows, on average, the quantiles of a table this wide come from."""
+    return min(100_000, max(2**14, 2**22 // features))

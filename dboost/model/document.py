@@ -1,0 +1,173 @@
+"""An ensemble as a JSON document, and back. docs/model-format.md describes the fields.
+
+Reading checks everything that a kernel relies on, so a damaged file is an error and never a crash.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dboost import __version__
+from dboost.errors import ModelError
+from dboost.kernels.jit import Array
+from dboost.model.encodings import Categories, Encoding, Numbers
+from dboost.model.ensemble import Ensemble, Target
+from dboost.model.links import INVERSE_LINKS
+from dboost.model.tree import TREE_NODE, Tree
+from dboost.model.values import Family
+from dboost.model.vocabulary import Vocabulary
+
+FORMAT, VERSION = "dboost-model", 1
+Json = dict[str, Any]
+
+_SPLIT_FIELDS, _NODE_FIELDS = ("feature", "threshold", "gain"), ("left", "value", "cover", "count")
+
+
+def to_document(ensemble: Ensemble) -> Json:
+    target = ensemble.target
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "written_by": __version__,
+        "parameters": dict(ensemble.parameters),
+        "target": {
+            "column": target.column,
+            "weight": target.weight,
+            "classes": _write_vocabulary(target.classes),
+        },
+        "inputs": [{"name": name, "holds": str(family)} for name, family in ensemble.inputs.items()],
+        "features": [_write_encoding(encoding) for encoding in ensemble.encodings],
+        "link": ensemble.link,
+        "base_score": ensemble.base_score.tolist(),
+        "best_iteration": ensemble.best_iteration,
+        "history": {
+            dataset: {
+                name: [x if math.isfinite(x) else None for x in scores] for name, scores in metrics.items()
+            }
+            for dataset, metrics in ensemble.history.items()
+        },
+        "rounds": [[_write_tree(tree) for tree in trees] for trees in ensemble.rounds],
+    }
+
+
+def from_document(document: Any, name: str) -> Ensemble:
+    """`name` is what errors call the document."""
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ModelError(f"{name} is not a dboost model.")
+    if document.get("version") != VERSION:
+        raise ModelError(
+            f"{name} has format version {document.get('version')!r}, and this dboost reads {VERSION}. "
+            "Upgrade dboost."
+        )
+    try:
+        return _check(_read_ensemble(document))
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ModelError(f"{name} is damaged: {type(error).__name__}: {error}") from None
+
+
+def _require(condition: Any, complaint: str) -> None:
+    if not condition:
+        raise ValueError(complaint)
+
+
+def _vector(values: Any, dtype: Any) -> Array:
+    vector: Array = np.array(values, dtype)
+    _require(vector.ndim == 1 and np.isfinite(vector).all(), "a list holds something other than numbers")
+    return vector
+
+
+def _read_ensemble(document: Json) -> Ensemble:
+    target, encodings = document["target"], tuple(_read_encoding(feature) for feature in document["features"])
+    return Ensemble(
+        inputs={column["name"]: Family(column["holds"]) for column in document["inputs"]},
+        encodings=encodings,
+        target=Target(target["column"], _read_vocabulary(target["classes"]), target["weight"]),
+        link=document["link"],
+        base_score=_vector(document["base_score"], np.float64),
+        rounds=tuple(tuple(_read_tree(tree, encodings) for tree in trees) for trees in document["rounds"]),
+        best_iteration=document["best_iteration"],
+        history={
+            dataset: {name: [math.nan if x is None else float(x) for x in xs] for name, xs in metrics.items()}
+            for dataset, metrics in document["history"].items()
+        },
+        parameters=dict(document["parameters"]),
+    )
+
+
+def _check(ensemble: Ensemble) -> Ensemble:
+    best, target = ensemble.best_iteration, ensemble.target
+    _require(isinstance(best, int) and 1 <= best <= len(ensemble.rounds), "best_iteration is not a round")
+    _require(ensemble.outputs > 0 and ensemble.link in INVERSE_LINKS, "the link is unknown")
+    _require(all(len(trees) == ensemble.outputs for trees in ensemble.rounds), "a round lacks a tree")
+    _require(all(isinstance(name, str) for name in [target.column, *ensemble.inputs]), "a name is not text")
+    _require(ensemble.encodings, "there are no features")
+    for encoding in ensemble.encodings:
+        families = {ensemble.inputs[column] for column in encoding.columns}
+        _require(
+            families and not (isinstance(encoding, Numbers) and Family.TEXT in families), "a type is wrong"
+        )
+    classes = {"logit": 2 * ensemble.outputs, "softmax": ensemble.outputs}.get(ensemble.link)
+    labels = ensemble.classes
+    _require(labels is None if classes is None else np.shape(labels) == (classes,), "the classes do not fit")  # type: ignore[arg-type]
+    return ensemble
+
+
+def _write_vocabulary(vocabulary: Vocabulary | None) -> Json | None:
+    if vocabulary is None:
+        return None
+    finite = [str(x) if x in (math.inf, -math.inf) else x for x in vocabulary.values or ()]
+    return {"keys": vocabulary.keys.tolist(), "values": None if vocabulary.values is None else finite}
+
+
+def _read_vocabulary(fields: Json | None) -> Vocabulary | None:
+    if fields is None:
+        return None
+    keys, values = _vector(fields["keys"], np.uint64), fields["values"]
+    _require(keys.all() and len(np.unique(keys)) == len(keys), "a key is zero or repeated")
+    _require(values is None or len(values) == len(keys), "keys and values differ in number")
+    return Vocabulary(keys, None if values is None else tuple(values))
+
+
+def _write_encoding(encoding: Encoding) -> Json:
+    if isinstance(encoding, Categories):
+        return {
+            "kind": "categories",
+            "columns": encoding.columns,
+            **(_write_vocabulary(encoding.vocabulary) or {}),
+        }
+    return {"kind": "numbers", "columns": encoding.columns}
+
+
+def _read_encoding(fields: Json) -> Encoding:
+    columns = tuple(fields["columns"])
+    if fields["kind"] == "categories" and (vocabulary := _read_vocabulary(fields)) is not None:
+        return Categories(columns, vocabulary)
+    _require(fields["kind"] == "numbers", "a feature's kind is unknown")
+    return Numbers(columns)
+
+
+def _write_tree(tree: Tree) -> Json:
+    splits = tree.splits
+    sets = [int.from_bytes(words.astype("<u8").tobytes(), "little") for words in splits["goes_right"]]
+    return {
+        **{name: tree.nodes[name].tolist() for name in _NODE_FIELDS},
+        **{name: splits[name].tolist() for name in _SPLIT_FIELDS},
+        "goes_right": [f"{bits:x}" for bits in sets],
+    }
+
+
+def _read_tree(fields: Json, encodings: Sequence[Encoding]) -> Tree:
+    nodes = np.zeros(len(fields["left"]), TREE_NODE)
+    splits = np.flatnonzero(_vector(fields["left"], np.int32))
+    for names, rows in ((_NODE_FIELDS, np.arange(len(nodes))), (_SPLIT_FIELDS, splits)):
+        for name in names:
+            nodes[name][rows] = _vector(fields[name], TREE_NODE[name]).reshape(len(rows))
+    sets = b"".join(int(bits, 16).to_bytes(32, "little") for bits in fields["goes_right"])
+    nodes["goes_right"][splits] = np.frombuffer(sets, "<u8").reshape(len(splits), 4)
+    lefts = nodes["left"][splits]
+    in_order = np.array_equal(lefts, np.arange(1, len(nodes), 2)) and len(nodes) % 2 == 1
+    _require(in_order and (lefts > splits).all(), "a tree's nodes are out of order")
+    _require(((nodes["feature"] >= 0) & (nodes["feature"] < len(encodings))).all(), "a feature is unknown")
+    return Tree(nodes)

@@ -1,0 +1,80 @@
+"""A fitted model, as plain data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.model.encodings import Encoding
+from dboost.model.links import INVERSE_LINKS
+from dboost.model.tree import Tree
+from dboost.model.values import Family
+from dboost.model.vocabulary import Vocabulary
+
+History = dict[str, dict[str, list[float]]]
+
+
+@dataclass(frozen=True)
+class Target:
+    """The label, and the columns beside it that a loss needs."""
+
+    column: str
+    classes: Vocabulary | None = None
+    weight: str | None = None
+
+    @property
+    def number_columns(self) -> dict[str, str]:
+        """The side columns that hold numbers, by role."""
+        return {role: name for role, name in {"weight": self.weight}.items() if name is not None}
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.column, *self.number_columns.values()]
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    inputs: Mapping[str, Family]
+    """The user's feature columns, in the order that the training data had them."""
+    encodings: tuple[Encoding, ...]
+    target: Target
+    link: str
+    base_score: Array
+    rounds: tuple[tuple[Tree, ...], ...]
+    """Each round has one tree for each output."""
+    best_iteration: int
+    """How many rounds prediction uses."""
+    history: History
+    parameters: Mapping[str, Any]
+
+    @property
+    def outputs(self) -> int:
+        return len(self.base_score)
+
+    @property
+    def trees(self) -> list[Tree]:
+        """The trees that prediction uses."""
+        return [tree for trees in self.rounds[: self.best_iteration] for tree in trees]
+
+    @property
+    def classes(self) -> Array | None:
+        if self.target.classes is None or (values := self.target.classes.values) is None:
+            return None
+        return np.array(values, dtype=object if isinstance(values[0], str) else None)
+
+    def respond(self, scores: Array) -> Array:
+        """Values or probabilities, with a column for each row of data."""
+        return INVERSE_LINKS[self.link](scores)
+
+    def decide(self, scores: Array) -> Array:
+        """Each row's class or value."""
+        if (classes := self.classes) is not None:
+            return classes.take(self.respond(scores).argmax(axis=0))
+        return by_row(self.respond(scores))
+
+
+def by_row(scores: Array) -> Array:
+    """Scores as users get them: (rows,) for one output, else (rows, outputs)."""
+    return scores[0] if len(scores) == 1 else np.ascontiguousarray(scores.T)

@@ -1,0 +1,39 @@
+"""One fitted tree."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+
+TREE_NODE = np.dtype(
+    [
+        ("left", "i4"),  # 0 for a leaf. The right child follows the left.
+        ("feature", "i4"),
+        ("threshold", "f8"),  # Numbers up to it go left.
+        ("goes_right", "u8", 4),  # Bit 0 is for a missing value, and bit c + 1 for the category of code c.
+        ("value", "f8"),  # What the node adds to the score as a leaf, the learning rate included.
+        ("gain", "f8"),
+        ("cover", "f8"),  # The sum of hessians.
+        ("count", "i8"),
+    ]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Nodes stand in breadth-first order, so the children of the k-th split are nodes 2k + 1 and 2k + 2."""
+
+    nodes: Array
+
+    @property
+    def splits(self) -> Array:
+        return self.nodes[self.nodes["left"] > 0]  # type: ignore[no-any-return]
+
+    @property
+    def depth(self) -> int:
+        depth, node = 0, len(self.nodes) - 1
+        parents = np.flatnonzero(self.nodes["left"])
+        while node:
+            depth, node = depth + 1, parents[(node - 1) // 2]
+        return depth

@@ -1,0 +1,119 @@
+"""Arrow arrays as the two things that dboost learns from: numbers and category keys.
+
+Buffers are viewed directly, because Arrow's own conversion to NumPy loads pandas into every worker.
+"""
+
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dboost.kernels.hashing import float_keys, integer_keys, text_keys
+from dboost.kernels.jit import Array
+
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+class Family(StrEnum):
+    """Types whose values can be compared with each other."""
+
+    NUMBER = "numbers"
+    INSTANT = "dates"
+    DURATION = "durations"
+    TEXT = "text"
+
+
+def family_of(arrow_type: pa.DataType) -> Family:
+    if pa.types.is_dictionary(arrow_type):
+        return family_of(arrow_type.value_type)
+    if pa.types.is_timestamp(arrow_type) or pa.types.is_date(arrow_type):
+        return Family.INSTANT
+    if pa.types.is_temporal(arrow_type):
+        return Family.DURATION
+    return Family.NUMBER if pa.types.is_primitive(arrow_type) or pa.types.is_null(arrow_type) else Family.TEXT
+
+
+def _bits(buffer: pa.Buffer, array: pa.Array) -> Array:
+    first, skipped = divmod(array.offset, 8)
+    packed = np.frombuffer(buffer, np.uint8, offset=first)
+    return np.unpackbits(packed, count=skipped + len(array), bitorder="little")[skipped:]
+
+
+def _stored(array: pa.Array) -> Array:
+    """The values of a fixed-width array, with anything where it has a null."""
+    if pa.types.is_boolean(array.type):
+        return _bits(array.buffers()[1], array)
+    kind = (
+        "f" if pa.types.is_floating(array.type) else "u" if pa.types.is_unsigned_integer(array.type) else "i"
+    )
+    size = array.type.byte_width
+    return np.frombuffer(array.buffers()[1], f"{kind}{size}", len(array), array.offset * size)
+
+
+def _mark_nulls(array: pa.Array, out: Array, marker: float) -> Array:
+    if array.null_count:
+        out[_bits(array.buffers()[0], array) == 0] = marker
+    return out
+
+
+def _seconds(array: pa.Array) -> Array:
+    """Whole seconds and the rest convert apart, so that every unit gives the same float."""
+    ticks = _stored(array).astype(np.int64)
+    if pa.types.is_date32(array.type):
+        return ticks * 86_400.0
+    per_second = _TICKS_PER_SECOND[getattr(array.type, "unit", "ms")]
+    seconds = ticks // per_second
+    return seconds + (ticks - seconds * per_second) / per_second
+
+
+def numbers_of(array: pa.Array, out: Array | None = None) -> Array:
+    """Float64, with NaN for missing. Times count seconds, and dates count them from 1970 in UTC."""
+    out = np.empty(len(array)) if out is None else out
+    if array.null_count == len(array):
+        out[:] = np.nan
+        return out
+    if pa.types.is_dictionary(array.type):
+        return numbers_of(array.dictionary_decode(), out)
+    out[:] = _seconds(array) if pa.types.is_temporal(array.type) else _stored(array)
+    return _mark_nulls(array, out, np.nan)
+
+
+def keys_of(array: pa.Array, out: Array | None = None) -> Array:
+    """The uint64 hash of each value, whatever its width or encoding, with 0 for missing."""
+    out = np.empty(len(array), np.uint64) if out is None else out
+    if array.null_count == len(array):
+        out[:] = 0
+    elif pa.types.is_dictionary(array.type):
+        if len(array.dictionary) > len(array):
+            return keys_of(array.dictionary_decode(), out)
+        np.take(keys_of(array.dictionary), _stored(array.indices), out=out, mode="clip")
+    elif family_of(array.type) is Family.TEXT:
+        array = array.cast(pa.large_binary())
+        _, offsets, data = array.buffers()
+        starts = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8).copy()
+        text_keys(starts, np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8), out)
+    elif pa.types.is_integer(array.type):
+        integer_keys(_stored(array).astype(np.int64), out)
+    else:
+        float_keys(numbers_of(array), out)
+    return _mark_nulls(array, out, 0) if array.null_count < len(array) else out
+
+
+def arrow_of(numbers: Array) -> pa.Array:
+    buffer = pa.py_buffer(np.ascontiguousarray(numbers))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, buffer])
+
+
+def take(array: pa.Array, rows: Array) -> pa.Array:
+    return array.take(arrow_of(rows))
+
+
+def plain_values(array: pa.Array) -> list[Any]:
+    """The values as JSON can hold them: text, booleans and numbers."""
+    if family_of(array.type) in (Family.INSTANT, Family.DURATION):
+        return list(numbers_of(array).tolist())
+    values = array.to_pylist()
+    return [
+        value.decode(errors="backslashreplace") if isinstance(value, bytes) else value for value in values
+    ]

@@ -1,0 +1,44 @@
+"""Numbering the values of a category column, or the classes of a label."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dboost.kernels.hashing import find_slots, insert_new_keys
+from dboost.kernels.jit import Array
+
+NO_LIMIT = np.uint64(2**64 - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """A value's code is the position of its key."""
+
+    keys: Array
+    values: tuple[Any, ...] | None = None
+    """What the keys stand for, where there are few enough to keep."""
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"keys": self.keys, "values": self.values}
+
+    @cached_property
+    def _table(self) -> tuple[Array, Array]:
+        keys, slots = np.array(self.keys, np.uint64), np.empty(len(self), np.int64)
+        table = np.zeros(2 << len(self).bit_length(), np.uint64)
+        insert_new_keys(table, keys, 0, NO_LIMIT, slots)
+        find_slots(table, keys, slots)
+        codes = np.full(len(table), -1, np.int32)
+        codes[slots] = np.arange(len(self))
+        return table, codes
+
+    def codes(self, keys: Array) -> Array:
+        """Int32, with -1 for a missing or unknown key."""
+        table, codes = self._table
+        slots = np.empty(len(keys), np.int64)
+        find_slots(table, keys, slots)
+        return codes.take(slots)

@@ -1,0 +1,246 @@
+"""Each parameter's default, check and help. `train`, the command line and the manual derive from these."""
+
+import json
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any
+
+from dboost.errors import ParameterError, suggestion
+
+
+@dataclass(frozen=True)
+class Kind:
+    """The values that a parameter takes."""
+
+    expected: str
+    convert: Callable[[Any], Any]
+    """Returns the value in its one plain form, or raises TypeError or ValueError."""
+    typed_as: Callable[[str], Any] | None
+    """What the command line parses, or None if the value cannot be typed."""
+    repeats: bool = False
+    choices: tuple[str, ...] = ()
+
+
+def _require(condition: bool, value: Any) -> Any:
+    if not condition:
+        raise ValueError(value)
+    return value
+
+
+def whole(low: int, high: int = 2**63 - 1) -> Kind:
+    def convert(value: Any) -> int:
+        return int(
+            _require(isinstance(value, Integral) and value is not True and low <= int(value) <= high, value)
+        )
+
+    return Kind(f"a whole number from {low}" + (f" to {high}" if high < 2**63 - 1 else ""), convert, int)
+
+
+def number(expected: str, accepts: Callable[[float], bool]) -> Kind:
+    def convert(value: Any) -> float:
+        return float(
+            _require(isinstance(value, Real) and math.isfinite(value) and accepts(float(value)), value)
+        )
+
+    return Kind(expected, convert, float)
+
+
+def choice(*names: str, or_with: str | None = None) -> Kind:
+    """One of `names`, or any object that has the attribute `or_with`."""
+
+    def convert(value: Any) -> Any:
+        return _require(value in names if isinstance(value, str) else hasattr(value, or_with or ""), value)
+
+    return Kind("one of " + ", ".join(names), convert, str, choices=names)
+
+
+def optional(kind: Kind) -> Kind:
+    def convert(value: Any) -> Any:
+        return None if value is None else kind.convert(value)
+
+    return Kind(kind.expected, convert, kind.typed_as, kind.repeats, kind.choices)
+
+
+def several(kind: Kind) -> Kind:
+    """One value or a list of them, as a tuple."""
+
+    def convert(value: Any) -> tuple[Any, ...]:
+        if value is None:
+            return ()
+        is_list = hasattr(value, "__iter__") and not isinstance(value, str)
+        return tuple(kind.convert(item) for item in (value if is_list else [value]))
+
+    return Kind(f"{kind.expected}, or a list of such", convert, kind.typed_as, True, kind.choices)
+
+
+def _parse_size(value: Any) -> int:
+    from dask.utils import parse_bytes
+
+    return int(_require((size := parse_bytes(value)) > 0, size))
+
+
+POSITIVE = number("a number above 0", lambda value: value > 0)
+NOT_NEGATIVE = number("a number from 0", lambda value: value >= 0)
+SHARE = number("a number above 0 and at most 1", lambda value: 0 < value <= 1)
+COLUMN = Kind("a column's name", lambda value: str(_require(isinstance(value, str | Integral), value)), str)
+FOLDER = Kind("a folder", lambda value: os.path.abspath(os.path.expanduser(value)), str)
+SIZE = Kind("a size such as '2GiB'", _parse_size, str)
+SWITCH = Kind("True or False", lambda value: bool(_require(value in (True, False), value)), bool)
+MAPPING = Kind("a mapping (JSON on the command line)", dict, json.loads)
+FUNCTION = Kind("a function", lambda value: _require(callable(value), value), None)
+METRIC = Kind(
+    "a metric's name or object",
+    lambda value: _require(isinstance(value, str) or hasattr(value, "partial"), value),
+    str,
+)
+
+
+PATIENT_ROUNDS = 5000
+
+
+def parameter(default: Any, kind: Kind, help: str) -> Any:
+    return field(default=default, metadata={"kind": kind, "help": help})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """Parameters that check themselves."""
+
+    def __post_init__(self) -> None:
+        for spec in fields(self):
+            kind, value = spec.metadata["kind"], getattr(self, spec.name)
+            try:
+                object.__setattr__(self, spec.name, kind.convert(value))
+            except (TypeError, ValueError):
+                shown = "that" if spec.name == "storage_options" else repr(value)  # It holds credentials.
+                hint = suggestion(str(value), kind.choices)
+                raise ParameterError(f"{spec.name} must be {kind.expected}, not {shown}.{hint}") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns(Group):
+    """Which column plays which part, and how features are binned."""
+
+    target: str | None = parameter(None, optional(COLUMN), "The column to predict.")
+    features: tuple[str, ...] = parameter(
+        (), several(COLUMN), "Columns to learn from; by default all others."
+    )
+    exclude: tuple[str, ...] = parameter((), several(COLUMN), "Columns not to learn from.")
+    categorical: tuple[str, ...] = parameter(
+        (), several(COLUMN), "Number columns to treat as categories. Text always is."
+    )
+    weight: str | None = parameter(None, optional(COLUMN), "The column of row weights.")
+    max_bins: int = parameter(256, whole(3, 256), "Bins for each feature, the missing bin included.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learning(Group):
+    """What decides the trees."""
+
+    objective: Any = parameter(
+        "auto",
+        choice("auto", "squared_error", "binary", "multiclass"),
+        "The loss to minimise. With auto, text, boolean or two-valued labels mean classification.",
+    )
+    n_estimators: int = parameter(
+        100, whole(1), f"Boosting rounds. With early stopping the default is {PATIENT_ROUNDS}."
+    )
+    learning_rate: float = parameter(0.1, POSITIVE, "The share of each tree that is added.")
+    random_state: int = parameter(0, whole(0), "The seed of all sampling.")
+    max_depth: int | None = parameter(6, optional(whole(1)), "Levels of splits in a tree.")
+    min_child_weight: float = parameter(0.1, NOT_NEGATIVE, "The least sum of hessians in a leaf.")
+    min_samples_leaf: int = parameter(1, whole(1), "The fewest rows in a leaf.")
+    min_split_gain: float = parameter(0.0, NOT_NEGATIVE, "The gain that a split must exceed.")
+    reg_lambda: float = parameter(1.0, NOT_NEGATIVE, "The L2 penalty on leaf values.")
+    reg_alpha: float = parameter(0.0, NOT_NEGATIVE, "The L1 penalty on leaf values.")
+    subsample: float = parameter(1.0, SHARE, "The share of rows that each round learns from.")
+    colsample_bytree: float = parameter(1.0, SHARE, "The share of features that each tree may use.")
+    colsample_bynode: float = parameter(
+        1.0, SHARE, "The share of the tree's features that each node may use."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watching(Group):
+    """How a fit is scored, and when it stops."""
+
+    eval_metric: tuple[Any, ...] = parameter(
+        (), several(METRIC), "Metrics for the validation data; by default the objective's. The first stops."
+    )
+    early_stopping_rounds: int | None = parameter(
+        None,
+        optional(whole(1)),
+        "Stop after this many rounds with no better score on the first validation set.",
+    )
+    callbacks: tuple[Callable[[Any], Any], ...] = parameter(
+        (), several(FUNCTION), "Called as callback(state) after each round. Returning True stops training."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Running(Group):
+    """How a job uses its machines. None of it changes a result."""
+
+    memory_limit: int | None = parameter(
+        None, optional(SIZE), "Memory for each process; by default the worker's or the machine's limit."
+    )
+    n_threads: int | None = parameter(
+        None, optional(whole(1)), "Threads for each process; by default the worker's, or one for each core."
+    )
+    cache_dir: tuple[str, ...] = parameter(
+        (), several(FOLDER), "Local folders for pages; by default the worker's or the temporary folder."
+    )
+    storage_options: Mapping[str, Any] | None = parameter(
+        None, optional(MAPPING), "Options for the file system of a URL, as fsspec takes them."
+    )
+    progress: bool | None = parameter(
+        None, optional(SWITCH), "Show progress on standard error; by default only on a terminal."
+    )
+
+
+GROUPS = (Columns, Learning, Watching, Running)
+
+_PEER_SPELLINGS = {
+    "target": "label label_column y",
+    "weight": "sample_weight weight_column weights",
+    "categorical": "categorical_feature categorical_features cat_features enable_categorical",
+    "objective": "loss loss_function application",
+    "n_estimators": "num_boost_round num_round num_rounds num_iterations num_trees max_iter iterations nrounds",
+    "learning_rate": "eta shrinkage_rate",
+    "random_state": "seed random_seed",
+    "max_depth": "depth",
+    "max_bins": "max_bin border_count",
+    "min_child_weight": "min_sum_hessian_in_leaf min_hessian",
+    "min_samples_leaf": "min_data_in_leaf min_child_samples min_data",
+    "min_split_gain": "gamma min_split_loss min_gain_to_split min_impurity_decrease",
+    "reg_lambda": "lambda lambda_l2 l2_regularization l2_leaf_reg",
+    "reg_alpha": "alpha lambda_l1",
+    "subsample": "bagging_fraction",
+    "colsample_bytree": "feature_fraction",
+    "colsample_bynode": "feature_fraction_bynode max_features colsample_bylevel rsm",
+    "valid": "eval_set evals valid_sets validation_fraction",
+    "eval_metric": "metric metrics scoring",
+    "early_stopping_rounds": "early_stopping early_stopping_round n_iter_no_change",
+    "n_threads": "n_jobs nthread num_threads thread_count",
+    "progress": "verbose verbosity verbose_eval",
+}
+OUR_NAMES = {theirs: ours for ours, spellings in _PEER_SPELLINGS.items() for theirs in spellings.split()}
+
+
+def split_keywords(keywords: Mapping[str, Any], *groups: type[Group]) -> tuple[Any, ...]:
+    """Make one of each of `groups` from keywords, all of which must belong to one."""
+    known = [spec.name for group in groups for spec in fields(group)]
+    for name in keywords:
+        if name in OUR_NAMES:
+            raise ParameterError(f"Unknown parameter {name!r}. dboost calls it {OUR_NAMES[name]!r}.")
+        if name not in known:
+            raise ParameterError(
+                f"Unknown parameter {name!r}.{suggestion(name, [*known, 'valid', 'client'])}"
+            )
+    return tuple(
+        group(**{spec.name: keywords[spec.name] for spec in fields(group) if spec.name in keywords})
+        for group in groups
+    )

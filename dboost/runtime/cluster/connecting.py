@@ -1,0 +1,87 @@
+"""Finding, starting and checking the cluster that a job runs on."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from dask.system import cpu_count
+from distributed import Client, LocalCluster, get_client
+
+import dboost
+from dboost.errors import ClusterError, ParameterError
+
+
+@contextmanager
+def connect(client: Any) -> Iterator[Client | None]:
+    """The client given, a new one for an address, or else Dask's current one if there is any."""
+    if client is None:
+        yield _current_client()
+    elif isinstance(client, Client):
+        if client.status != "running" or client.asynchronous:
+            raise ClusterError("The client must be connected, and not asynchronous.")
+        yield client
+    elif isinstance(client, str) or hasattr(client, "scheduler_address"):
+        with _new_client(address=client) as connected:
+            yield connected
+    else:
+        raise ParameterError(f"client must be a distributed.Client or a scheduler's address, not {client!r}.")
+
+
+def _current_client() -> Client | None:
+    try:
+        return get_client()
+    except ValueError:
+        return None
+
+
+def _new_client(**where: Any) -> Client:
+    try:
+        return Client(set_as_default=False, **where)
+    except (OSError, ValueError) as error:
+        raise ClusterError(f"Cannot reach the scheduler: {error}") from None
+
+
+def client_from_file(scheduler_file: str) -> Client:
+    if not os.path.exists(scheduler_file):  # Dask would wait for it for ever.
+        raise ClusterError(f"The scheduler file {scheduler_file} does not exist.")
+    return _new_client(scheduler_file=scheduler_file)
+
+
+@contextmanager
+def local_cluster(workers: int, threads: int | None, memory_limit: int | None) -> Iterator[Client]:
+    """Worker processes on this machine. Everything listens on loopback only."""
+    with (
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=threads or max(1, cpu_count() // workers),
+            memory_limit=memory_limit or "auto",
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Dask serves HTTP even with no dashboard.
+            worker_dashboard_address="127.0.0.1:0",
+            silence_logs=logging.ERROR,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def check_versions(client: Client) -> None:
+    """Run before anything of dboost's is sent, because only the same version can unpickle it."""
+
+    def installed() -> str:
+        try:
+            return str(__import__("dboost").__version__)
+        except ImportError:
+            return "none"
+
+    found = {"the scheduler": client.run_on_scheduler(installed), **client.run(installed, on_error="ignore")}
+    if wrong := [
+        f"{process} has {version}" for process, version in found.items() if version != dboost.__version__
+    ]:
+        listed = ", ".join(wrong[:3]) + ", ..." * (len(wrong) > 3)
+        raise ClusterError(
+            f"Every process needs dboost {dboost.__version__}, but {listed}. Install it there."
+        )

@@ -1,0 +1,41 @@
+"""How much memory a job may use in this process."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from dboost.kernels.elementary import exp_each
+from dboost.training.resources import Budget
+
+MIB = 2**20
+_USABLE_SHARE = 0.68  # Dask warns at 0.7 of a worker's limit, pauses it at 0.8 and kills it at 0.95.
+_LIBRARY_BYTES = 32 * MIB  # Kernels and readers that load after the job has begun.
+_LEAST_WORKING, _WORKING_PER_THREAD = 32 * MIB, 384 * MIB
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def resident_bytes() -> int:
+    """What the process holds before a job's data, with Numba's runtime loaded."""
+    exp_each(np.zeros(1))
+    return int(psutil.Process().memory_info().rss)
+
+
+def machine_limit() -> int:
+    """What this process could grow to, inside its container if it has one."""
+    limits = [psutil.virtual_memory().available + psutil.Process().memory_info().rss]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return int(min(limits))
+
+
+def plan_budget(limit: int, resident: int, threads: int) -> Budget:
+    spare = int(limit * _USABLE_SHARE) - resident - _LIBRARY_BYTES
+    working = max(_LEAST_WORKING, min(spare * 2 // 3, threads * _WORKING_PER_THREAD))
+    return Budget(working, pinned=max(0, spare - working))
+
+
+def reducer_memory(limit: int) -> int:
+    return min(max(limit // 16, 16 * MIB), 512 * MIB)

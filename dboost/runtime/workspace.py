@@ -1,0 +1,98 @@
+"""One process's threads, buffers and memory, which its jobs use one request at a time."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from functools import reduce
+from typing import TypeVar
+
+import pyarrow as pa
+
+from dboost.learning.merging import merge
+from dboost.learning.scratch import Scratch
+from dboost.params import Running
+from dboost.runtime.memory import plan_budget, resident_bytes
+from dboost.storage.pages import PinnedBytes, SpillingStore
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Workspace:
+    def __init__(self, threads: int, memory_limit: int, folder: str | None = None) -> None:
+        self.threads, self.memory_limit, self.folder = threads, memory_limit, folder or tempfile.gettempdir()
+        self.resident = resident_bytes()
+        self.pinned = PinnedBytes()
+        self.scratches = [Scratch() for _ in range(threads)]
+        self.helpers = ThreadPoolExecutor(max(1, threads - 1), thread_name_prefix="dboost")
+
+    def close(self) -> None:
+        self.helpers.shutdown()
+        self.scratches.clear()
+
+
+class Lease:
+    """One job's use of a workspace."""
+
+    def __init__(self, workspace: Workspace, running: Running) -> None:
+        self._workspace = workspace
+        self._folders = running.cache_dir or (workspace.folder,)
+        self._ended = self._failed = False
+        self.threads = min(workspace.threads, running.n_threads or workspace.threads)
+        limit = min(workspace.memory_limit, running.memory_limit or workspace.memory_limit)
+        self.budget = plan_budget(limit, workspace.resident, self.threads)
+        self.scratch_folder = self._folders[0]
+        SpillingStore.check(self._folders)
+
+    def new_store(self) -> SpillingStore:
+        return SpillingStore(self._folders, self._workspace.pinned, self.budget.pinned)
+
+    def end(self) -> None:
+        """Make work in progress stop soon. Any thread may call this."""
+        self._ended = True
+
+    def check_alive(self) -> None:
+        if self._ended or self._failed:
+            raise CancelledError
+
+    def release_buffers(self) -> None:
+        for scratch in self._workspace.scratches:
+            scratch.clear()
+        pa.default_memory_pool().release_unused()
+
+    def fold(
+        self,
+        work: Callable[[Item, Scratch], Result],
+        items: Sequence[Item],
+        finish: Callable[[Scratch], None] | None = None,
+        threads: int | None = None,
+    ) -> Result | None:
+        queue = iter(items)
+        errors: list[BaseException] = []
+
+        def drain(scratch: Scratch) -> Result | None:
+            total = None
+            try:
+                for item in queue:
+                    self.check_alive()
+                    total = merge(total, work(item, scratch))
+                if finish is not None:
+                    finish(scratch)
+            except BaseException as error:
+                errors.append(error)
+                self._failed = True
+                scratch.clear()  # Half-filled histograms must not reach the next request.
+            return total
+
+        self._failed = False
+        own, *others = self._workspace.scratches[: max(1, min(threads or self.threads, len(items)))]
+        helping = [self._workspace.helpers.submit(drain, scratch) for scratch in others]
+        try:
+            total = reduce(merge, (future.result() for future in helping), drain(own))
+        except BaseException:
+            self._failed = True
+            wait(helping)
+            raise
+        if errors:
+            raise errors[0]
+        return total

@@ -1,0 +1,56 @@
+"""Writing files so that they appear whole or not at all."""
+
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from dboost.errors import StorageError
+from dboost.storage.sources.locations import Location
+
+
+def output_location(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> Location:
+    location = Location.parse(os.fspath(path), storage_options)
+    return location.at(os.path.realpath(location.path)) if location.is_local else location
+
+
+@contextmanager
+def writing(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"Cannot write {location.name}: {location.explain(error)}") from None
+
+
+def hidden_sibling(location: Location) -> Location:
+    """A new name beside `location`, which readers of the folder skip."""
+    folder, _, name = location.path.rstrip("/").rpartition("/")
+    return location.at(f"{folder}/.{name}.{uuid.uuid4().hex[:12]}.partial")
+
+
+def check_writable(location: Location) -> None:
+    """Fail before the work if its result could not be saved as this file."""
+    with writing(location):
+        if location.filesystem.isdir(location.path):
+            raise IsADirectoryError("it is a folder")
+        write_whole(probe := hidden_sibling(location), b"", named=location)
+        probe.filesystem.rm_file(probe.path)
+
+
+def write_whole(location: Location, content: bytes, named: Location | None = None) -> None:
+    with writing(named or location):
+        if not location.is_local:  # An object store shows an object only when it is complete.
+            location.filesystem.pipe_file(location.path, content)
+            return
+        os.makedirs(os.path.dirname(location.path), exist_ok=True)
+        partial = hidden_sibling(location).path
+        try:
+            with open(partial, "xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(partial, location.path)
+        finally:
+            with suppress(FileNotFoundError):
+                os.remove(partial)

@@ -1,0 +1,155 @@
+"""Where pages are kept: in memory while the budget lasts, and then on local disk.
+
+A round scans every page in order, which no eviction policy can help, so the first pages are pinned for good.
+The others are read into reused buffers, because a mapped file would count against the worker's memory.
+Their files have no name, so no other user can open them and nothing is left after a crash.
+"""
+
+import math
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dboost.errors import StorageError
+from dboost.kernels.jit import Array
+from dboost.learning.scratch import Scratch
+from dboost.training.resources import Slot
+
+_ALIGNMENT = 64
+_ARENA_BYTES = 16 * 2**20  # Large enough for the system to back it with huge pages.
+
+
+class PinnedBytes:
+    """What all the jobs of one process have pinned."""
+
+    def __init__(self) -> None:
+        self._used, self._lock = 0, threading.Lock()
+
+    def reserve(self, size: int, limit: int) -> bool:
+        with self._lock:
+            fits = self._used + size <= limit
+            self._used += size * fits
+            return fits
+
+    def release(self, size: int) -> None:
+        with self._lock:
+            self._used -= size
+
+
+@dataclass(frozen=True, eq=False)
+class _Pinned:
+    array: Array
+
+    def load(self, scratch: Scratch) -> Array:
+        return self.array
+
+    blank = load
+
+    def save(self, array: Array) -> None:
+        pass
+
+
+@contextmanager
+def _blaming(folder: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"Cannot keep pages in {folder}: {error.strerror}. Choose another cache_dir."
+        ) from None
+
+
+class _SpillFile:
+    def __init__(self, folder: str) -> None:
+        self.folder, self.size = folder, 0
+        with _blaming(folder):
+            os.makedirs(folder, mode=0o700, exist_ok=True)
+            self._file: IO[bytes] = tempfile.TemporaryFile(prefix="dboost-", dir=folder, buffering=0)  # noqa: SIM115
+
+    def read(self, array: Array, offset: int) -> None:
+        with _blaming(self.folder):
+            if os.preadv(self._file.fileno(), [array.data], offset) != array.nbytes:
+                raise OSError(0, "a page was cut short")
+
+    def write(self, array: Array, offset: int) -> None:
+        rest = array.data.cast("B")
+        with _blaming(self.folder):
+            while len(rest):
+                written = os.pwrite(self._file.fileno(), rest, offset)
+                rest, offset = rest[written:], offset + written
+
+    def close(self) -> None:
+        self._file.close()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class _Spilled:
+    file: _SpillFile
+    offset: int
+    name: str
+    shape: tuple[int, ...]
+    dtype: DTypeLike
+
+    def blank(self, scratch: Scratch) -> Array:
+        return scratch.array(self.name, self.shape, self.dtype)
+
+    def load(self, scratch: Scratch) -> Array:
+        array = self.blank(scratch)
+        self.file.read(array, self.offset)
+        return array
+
+    def save(self, array: Array) -> None:
+        self.file.write(array, self.offset)
+
+
+class SpillingStore:
+    """Spilled slots go to whichever of `folders` holds least, so several disks share the work."""
+
+    def __init__(self, folders: Sequence[str], pinned: PinnedBytes, limit: int) -> None:
+        self._folders, self._pinned, self._limit = folders, pinned, limit
+        self._reserved = 0
+        self._arena = np.empty(0, np.uint8)
+        self._files: list[_SpillFile] = []
+        self._lock = threading.Lock()
+
+    @staticmethod
+    def check(folders: Sequence[str]) -> None:
+        """Fail now if pages could not be written later."""
+        for folder in folders:
+            _SpillFile(folder).close()
+
+    def allocate(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Slot:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        size += -size % _ALIGNMENT
+        with self._lock:
+            if size <= len(self._arena) or self._add_arena(size):
+                array, self._arena = np.ndarray(shape, dtype, self._arena), self._arena[size:]
+                return _Pinned(array)
+            self._files = self._files or [_SpillFile(folder) for folder in self._folders]
+            file = min(self._files, key=lambda file: file.size)
+            offset, file.size = file.size, file.size + size + -size % 4096
+            return _Spilled(file, offset, name, shape, dtype)
+
+    def _add_arena(self, needed: int) -> bool:
+        """Arenas grow with the store, so that a small job takes little of the budget."""
+        size = max(needed, min(self._reserved, _ARENA_BYTES) // needed * needed)
+        if not self._pinned.reserve(size, self._limit):
+            return False
+        self._reserved += size
+        memory = np.empty(size + _ALIGNMENT, np.uint8)
+        self._arena = memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+        return True
+
+    def close(self) -> None:
+        with self._lock:
+            self._pinned.release(self._reserved)
+            for file in self._files:
+                file.close()
+            self._reserved, self._arena, self._files = 0, np.empty(0, np.uint8), []

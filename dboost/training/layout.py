@@ -1,0 +1,64 @@
+"""Where each feature lies in a page and in a histogram."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.kernels.prediction import LARGEST
+from dboost.model.encodings import Encoding
+
+_TILE_FEATURES = 32  # The histograms of this many features fit the second-level cache.
+
+
+@dataclass(frozen=True, eq=False)
+class BinnedFeature:
+    encoding: Encoding
+    thresholds: Array
+
+
+class Layout:
+    """Features stand in the natural order of their names, which settles ties between splits."""
+
+    def __init__(self, features: Sequence[BinnedFeature]) -> None:
+        self.features = tuple(features)
+        self.tiles = -(-len(features) // _TILE_FEATURES)
+        self.width = -(-len(features) // self.tiles)
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def __reduce__(self) -> tuple[type, tuple[Sequence[BinnedFeature]]]:
+        return Layout, (self.features,)
+
+    @property
+    def encodings(self) -> tuple[Encoding, ...]:
+        return tuple(feature.encoding for feature in self.features)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for encoding in self.encodings for column in encoding.columns))
+
+    @cached_property
+    def categorical(self) -> Array:
+        return np.array([encoding.categorical for encoding in self.encodings])
+
+    @cached_property
+    def offsets(self) -> Array:
+        """Feature f has the cells of a histogram from ``offsets[f]`` to ``offsets[f + 1]``."""
+        return np.cumsum([0, *(len(feature.thresholds) + 2 for feature in self.features)])
+
+    @property
+    def histogram_shape(self) -> tuple[int, int]:
+        return int(self.offsets[-1]), 3
+
+    @property
+    def histogram_bytes(self) -> int:
+        return int(self.offsets[-1]) * 3 * 8
+
+    @cached_property
+    def upper_edges(self) -> Array:
+        """The highest value in each cell's bin."""
+        return np.concatenate([[0.0, *feature.thresholds, LARGEST] for feature in self.features])

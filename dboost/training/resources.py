@@ -1,0 +1,70 @@
+"""What a runner lends to a shard: threads, memory, and somewhere to keep pages."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from numpy.typing import DTypeLike
+
+from dboost.kernels.jit import Array
+from dboost.learning.scratch import Scratch
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Slot(Protocol):
+    """One array of one page, in memory or on disk. What it returns is valid until the thread's next page."""
+
+    def blank(self, scratch: Scratch) -> Array:
+        """An array to fill and then `save`."""
+
+    def load(self, scratch: Scratch) -> Array: ...
+
+    def save(self, array: Array) -> None:
+        """Keep the array that `blank` or `load` gave."""
+
+
+class PageStore(Protocol):
+    def allocate(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Slot:
+        """Slots of one name share a thread's buffer when they are on disk."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Bytes for one job in one process."""
+
+    working: int
+    """For what is in flight. Reading may use all of it; rounds halve it between pages and histograms."""
+    pinned: int
+    """For pages that stay in memory, shared with the other jobs in the process."""
+
+
+class Resources(Protocol):
+    @property
+    def threads(self) -> int: ...
+
+    @property
+    def budget(self) -> Budget: ...
+
+    @property
+    def scratch_folder(self) -> str | None: ...
+
+    def new_store(self) -> PageStore: ...
+
+    def fold(
+        self,
+        work: Callable[[Item, Scratch], Result],
+        items: Sequence[Item],
+        finish: Callable[[Scratch], None] | None = None,
+        threads: int | None = None,
+    ) -> Result | None:
+        """Merge `work` over the items, on at most this many threads, each of which calls `finish` last."""
+
+    def check_alive(self) -> None:
+        """Raise if the job has ended, or another thread of this `fold` has failed."""
+
+    def release_buffers(self) -> None:
+        """Give the memory of the phase that just ended back to the system."""

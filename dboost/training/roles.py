@@ -1,0 +1,106 @@
+"""Which column plays which part, checked against a table before any row is read."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from dboost.errors import DataError, ParameterError, suggestion
+from dboost.model.ensemble import Target
+from dboost.model.values import Family, family_of
+from dboost.params import Columns
+from dboost.training.source import Column, Source
+
+
+@dataclass(frozen=True)
+class Roles:
+    inputs: Mapping[str, Family]
+    """The feature columns, in the table's order."""
+    categorical: frozenset[str]
+    target: Target
+    """Its classes are not known yet."""
+    label_type: pa.DataType
+
+
+class Schema:
+    """Looks columns up by name, with errors that help."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._named: dict[str, list[Column]] = {}
+        for column in source.columns:
+            if column.parent is not None:
+                self._named.setdefault(column.parent, []).append(column)
+        self._named |= {column.name: [column] for column in source.columns}
+
+    def expand(self, names: Iterable[str], role: str) -> set[str]:
+        """The flat columns that these names stand for."""
+        return {column.name for name in names for column in self._find(name, role)}
+
+    def one(self, name: str, role: str) -> Column:
+        column, *others = self._find(name, role)
+        if others or column.name != name:
+            raise DataError(f"The {role} {name!r} is not one value a row. Name one, such as {column.name!r}.")
+        if column.unreadable:
+            way_out = f" Leave it out with exclude=[{name!r}] or --exclude." if role == "feature" else ""
+            raise DataError(
+                f"Column {name!r} of {self.source.name} cannot be used: {column.unreadable}.{way_out}"
+            )
+        return column
+
+    def require(self, families: Mapping[str, Family], role: str = "feature") -> None:
+        """Check that these columns are there, and hold what they held in training."""
+        for name, family in families.items():
+            column = self.one(name, role)
+            if not pa.types.is_null(column.type) and (found := family_of(column.type)) is not family:
+                raise DataError(
+                    f"The {role} {name!r} must hold {family}, but {self.source.name} has {found}."
+                )
+
+    def require_target(self, target: Target) -> None:
+        if self.source.rows == 0:
+            raise DataError(f"There are no rows in {self.source.name}.")
+        self.one(target.column, "target")
+        for role, name in target.number_columns.items():
+            self.require({name: Family.NUMBER}, role)
+
+    def _find(self, name: str, role: str) -> list[Column]:
+        if name not in self._named:
+            hint = suggestion(name, self._named)
+            raise DataError(f"The {role} {name!r} is not a column of {self.source.name}.{hint}")
+        return self._named[name]
+
+
+def assign_roles(source: Source, wanted: Columns) -> Roles:
+    if wanted.target is None:
+        raise ParameterError("Name the column to predict with target= or --target.")
+    schema, target = Schema(source), Target(wanted.target, weight=wanted.weight)
+    schema.require_target(target)
+    label_type = schema.one(target.column, "target").type
+    if family_of(label_type) not in (Family.NUMBER, Family.TEXT):
+        raise DataError(f"The target {target.column!r} holds {family_of(label_type)}. Convert it to numbers.")
+    chosen = _feature_names(schema, wanted, set(target.columns))
+    features = [schema.one(column.name, "feature") for column in source.columns if column.name in chosen]
+    if not features:
+        raise DataError(f"No column of {source.name} is left to learn from.")
+    declared = schema.expand(wanted.categorical, "categorical column")
+    return Roles(
+        inputs={column.name: family_of(column.type) for column in features},
+        categorical=frozenset(c.name for c in features if c.name in declared or holds_categories(c.type)),
+        target=target,
+        label_type=label_type,
+    )
+
+
+def holds_categories(arrow_type: pa.DataType) -> bool:
+    return pa.types.is_dictionary(arrow_type) or family_of(arrow_type) is Family.TEXT
+
+
+def _feature_names(schema: Schema, wanted: Columns, taken: set[str]) -> set[str]:
+    if wanted.target in wanted.features:
+        raise ParameterError(f"The target {wanted.target!r} cannot also be a feature.")
+    if wanted.features:
+        chosen = schema.expand(wanted.features, "feature") - (taken - set(wanted.features))
+    else:
+        chosen = {column.name for column in schema.source.columns if not column.left_out} - taken
+    return chosen - schema.expand(wanted.exclude, "excluded column")
