@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dboost.errors import ClusterError, DataError, DBoostError, ModelError, ParameterError, StorageError
+from dboost.version import __version__
 
 if TYPE_CHECKING:
     from dboost.api.model import Model, load
     from dboost.api.scoring import evaluate, predict
     from dboost.api.training import train
 
-__version__ = "0.1.0"
 __all__ = [
     "ClusterError",
     "DBoostError",
@@ -19,6 +19,7 @@ __all__ = [
     "ModelError",
     "ParameterError",
     "StorageError",
+    "__version__",
     "evaluate",
     "load",
     "predict",
@@ -42,4 +43,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return __all__

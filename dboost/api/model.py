@@ -118,7 +118,7 @@ class Model:
             return [finish(scores) for _, _, scores in score_batches(predictor, batches, unseen)], unseen
 
         with ThreadPoolExecutor(CPU_COUNT) as threads:
-            results = list((threads.map if len(shares) > 1 else map)(work, shares))  # type: ignore[operator]
+            results = list((threads.map if len(shares) > 1 else map)(work, shares))
         log_unseen(sum((unseen for _, unseen in results), Counter()))
         parts = [part for parts, _ in results for part in parts]
         return np.concatenate(parts) if parts else finish(np.empty((self.ensemble.outputs, 0)))

@@ -13,6 +13,7 @@ def choose_thresholds(sample: Array, weights: Array | None, distinct: Array, bin
 
     `sample` is in row order and may hold NaN. `distinct` adds values that it may have missed.
     """
+    masses: Array
     present = ~np.isnan(sample)
     if weights is None:
         values, masses = np.unique(np.concatenate([sample[present], distinct]), return_counts=True)
@@ -43,7 +44,7 @@ def _between(lower: Array, upper: Array) -> Array:
     with np.errstate(invalid="ignore"):
         middle = np.nan_to_num(lower / 2 + upper / 2 + 0.0)
     middle = np.where((middle < upper) | np.isinf(upper), middle, lower + 0.0)
-    return np.minimum(middle, np.nextafter(LARGEST, 0))  # type: ignore[no-any-return]
+    return np.minimum(middle, np.nextafter(LARGEST, 0))
 
 
 def choose_vocabulary(sample: Array, distinct: Distinct, bins: int) -> Vocabulary:

@@ -53,7 +53,8 @@ class DistinctFinder:
     """Builds a `Distinct` from one batch after another."""
 
     def __init__(self, dtype: type) -> None:
-        self._keys, self._values = [np.empty(0, np.uint64)], [np.empty(0, dtype)]
+        self._keys: list[Array] = [np.empty(0, np.uint64)]
+        self._values: list[Array] = [np.empty(0, dtype)]
         self._seen = np.zeros(4 * DISTINCT_KEPT, np.uint64)
         self._room, self._limit = 2 * DISTINCT_KEPT, NO_LIMIT
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from dboost import __version__
 from dboost.errors import ModelError
 from dboost.kernels.jit import Array
 from dboost.model.encodings import Categories, Encoding, Numbers
@@ -18,6 +17,7 @@ from dboost.model.links import INVERSE_LINKS
 from dboost.model.tree import TREE_NODE, Tree
 from dboost.model.values import Family
 from dboost.model.vocabulary import Vocabulary
+from dboost.version import __version__
 
 FORMAT, VERSION = "dboost-model", 1
 Json = dict[str, Any]

@@ -28,7 +28,7 @@ class Tree:
 
     @property
     def splits(self) -> Array:
-        return self.nodes[self.nodes["left"] > 0]  # type: ignore[no-any-return]
+        return self.nodes[self.nodes["left"] > 0]
 
     @property
     def depth(self) -> int:

@@ -40,14 +40,16 @@ def _bits(buffer: pa.Buffer, array: pa.Array) -> Array:
     return np.unpackbits(packed, count=skipped + len(array), bitorder="little")[skipped:]
 
 
-def _stored(array: pa.Array) -> Array:
-    """The values of a fixed-width array, with anything where it has a null."""
+def to_numpy(array: pa.Array) -> Array:
+    """View a fixed-width array, or copy one of booleans. What lies under a null is arbitrary."""
     if pa.types.is_boolean(array.type):
-        return _bits(array.buffers()[1], array)
+        return _bits(array.buffers()[1], array).view(bool) if len(array) else np.empty(0, bool)
     kind = (
         "f" if pa.types.is_floating(array.type) else "u" if pa.types.is_unsigned_integer(array.type) else "i"
     )
     size = array.type.byte_width
+    if not len(array):
+        return np.empty(0, f"{kind}{size}")
     return np.frombuffer(array.buffers()[1], f"{kind}{size}", len(array), array.offset * size)
 
 
@@ -59,7 +61,7 @@ def _mark_nulls(array: pa.Array, out: Array, marker: float) -> Array:
 
 def _seconds(array: pa.Array) -> Array:
     """Whole seconds and the rest convert apart, so that every unit gives the same float."""
-    ticks = _stored(array).astype(np.int64)
+    ticks = to_numpy(array).astype(np.int64)
     if pa.types.is_date32(array.type):
         return ticks * 86_400.0
     per_second = _TICKS_PER_SECOND[getattr(array.type, "unit", "ms")]
@@ -75,7 +77,7 @@ def numbers_of(array: pa.Array, out: Array | None = None) -> Array:
         return out
     if pa.types.is_dictionary(array.type):
         return numbers_of(array.dictionary_decode(), out)
-    out[:] = _seconds(array) if pa.types.is_temporal(array.type) else _stored(array)
+    out[:] = _seconds(array) if pa.types.is_temporal(array.type) else to_numpy(array)
     return _mark_nulls(array, out, np.nan)
 
 
@@ -87,14 +89,14 @@ def keys_of(array: pa.Array, out: Array | None = None) -> Array:
     elif pa.types.is_dictionary(array.type):
         if len(array.dictionary) > len(array):
             return keys_of(array.dictionary_decode(), out)
-        np.take(keys_of(array.dictionary), _stored(array.indices), out=out, mode="clip")
+        np.take(keys_of(array.dictionary), to_numpy(array.indices), out=out, mode="clip")
     elif family_of(array.type) is Family.TEXT:
         array = array.cast(pa.large_binary())
         _, offsets, data = array.buffers()
         starts = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8).copy()
         text_keys(starts, np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8), out)
     elif pa.types.is_integer(array.type):
-        integer_keys(_stored(array).astype(np.int64), out)
+        integer_keys(to_numpy(array).astype(np.int64), out)
     else:
         float_keys(numbers_of(array), out)
     return _mark_nulls(array, out, 0) if array.null_count < len(array) else out

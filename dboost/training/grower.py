@@ -106,7 +106,7 @@ class Grower:
 
     def _keep(self, ids: Array, histograms: Array, parent_slots: Array) -> None:
         slots = self.frontier.nodes["slot"][ids] = np.array(self._pool.take(len(ids)), np.int32)
-        keep_histograms(np.require(histograms, requirements="AW"), slots, parent_slots, self._pool.cells)
+        keep_histograms(np.require(histograms, requirements="W"), slots, parent_slots, self._pool.cells)
 
     def _find_splits(self, ids: Array) -> None:
         nodes, layout = self.frontier.nodes, self._spec.layout

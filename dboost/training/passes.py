@@ -112,7 +112,7 @@ class ShardFit:
 
     def advance(self, update: Update, next_round: int | None, order: HistogramOrder | None) -> Advanced:
         """In one pass: add a round to the scores, score it, and begin the next with its roots' histograms."""
-        accumulator = order and Accumulator(order, self._spec.layout, self._outputs, self._outputs)
+        accumulator = Accumulator(order, self._spec.layout, self._outputs, self._outputs) if order else None
         work = partial(self._advance, update, next_round, accumulator)
         reply = (
             self._resources.fold(work, self._pages, accumulator.finish if accumulator else None) or Advanced()

@@ -56,7 +56,7 @@ class Accuracy(MeanMetric):
 
     def each(self, rows: Rows) -> Array:
         chosen = rows.scores[0] > 0 if len(rows.scores) == 1 else rows.scores.argmax(axis=0)
-        return np.equal(chosen, rows.labels)  # type: ignore[no-any-return]
+        return np.equal(chosen, rows.labels)
 
 
 class ExplainedVariance(BuiltInMetric):

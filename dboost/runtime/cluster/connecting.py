@@ -9,8 +9,8 @@ from typing import Any
 from dask.system import cpu_count
 from distributed import Client, LocalCluster, get_client
 
-import dboost
 from dboost.errors import ClusterError, ParameterError
+from dboost.version import __version__
 
 
 @contextmanager
@@ -78,10 +78,6 @@ def check_versions(client: Client) -> None:
             return "none"
 
     found = {"the scheduler": client.run_on_scheduler(installed), **client.run(installed, on_error="ignore")}
-    if wrong := [
-        f"{process} has {version}" for process, version in found.items() if version != dboost.__version__
-    ]:
+    if wrong := [f"{process} has {version}" for process, version in found.items() if version != __version__]:
         listed = ", ".join(wrong[:3]) + ", ..." * (len(wrong) > 3)
-        raise ClusterError(
-            f"Every process needs dboost {dboost.__version__}, but {listed}. Install it there."
-        )
+        raise ClusterError(f"Every process needs dboost {__version__}, but {listed}. Install it there.")

@@ -38,17 +38,6 @@ def from_texts(texts: Sequence[str]) -> pa.Array:
     return _from_bytes([text.encode("utf-8", "replace") for text in texts], pa.string())
 
 
-def to_numpy(array: pa.Array) -> NDArray[Any]:
-    """View an array of numbers, or copy one of booleans. What lies under a null is arbitrary."""
-    if pa.types.is_boolean(array.type):
-        return to_numpy(array.cast(pa.uint8())).view(np.bool_)
-    kind = "f" if pa.types.is_floating(array.type) else "i" if pa.types.is_signed_integer(array.type) else "u"
-    dtype = np.dtype(f"{kind}{array.type.byte_width}")
-    if not len(array):
-        return np.empty(0, dtype)
-    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
-
-
 def matrix_columns(matrix: NDArray[Any], indices: Sequence[int]) -> list[pa.Array]:
     """Return these columns of a (rows, columns) array."""
     if matrix.strides[0] == matrix.itemsize or matrix.dtype.kind in "UTOS":

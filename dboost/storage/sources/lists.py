@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import types
 
-from dboost.storage.sources.buffers import from_numpy, matrix_columns, to_numpy
+from dboost.model.values import to_numpy
+from dboost.storage.sources.buffers import from_numpy, matrix_columns
 from dboost.storage.sources.column_types import convert, flat_type
 
 _LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
