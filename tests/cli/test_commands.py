@@ -1,0 +1,121 @@
+"""The command line, run as a user runs it."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
+
+import numpy as np
+import psutil
+import pyarrow.parquet as pq
+import pytest
+
+import dboost
+from tests.files import write_parquet
+from tests.settings import PLAIN
+from tests.tables import FEATURES
+
+DBOOST = [sys.executable, "-m", "dboost"]
+TRAIN = [
+    *["train", "flights.parquet", "--target=flag", "--valid=0.2", "--out=new.json"],
+    *(f"--features={name}" for name in FEATURES),
+    *(f"--{name.replace('_', '-')}={value}" for name, value in PLAIN.items()),
+]
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_data(table, models, tmp_path, monkeypatch):
+    write_parquet(table, tmp_path / "flights.parquet")
+    models["flag"].save(tmp_path / "model.json")
+    monkeypatch.chdir(tmp_path)
+
+
+def run(*arguments, status=0):
+    finished = subprocess.run([*DBOOST, *arguments], capture_output=True)
+    assert finished.returncode == status, finished.stderr.decode()
+    return finished.stdout.decode(), finished.stderr.decode()
+
+
+def test_train_prints_json_and_logs_plain_lines(models):
+    output, log = run(*TRAIN, "--json")
+    result, history = json.loads(output), models["flag"].history
+    assert (result["objective"], result["best_iteration"]) == ("binary", 8)
+    assert result["metrics"]["valid"]["auc"] == history["valid"]["auc"][-1]
+    assert dboost.load("new.json").history == history
+    assert "Training: 8 of 8 rounds" in log
+    assert not {"\r", "\x1b"} & set(log)
+
+
+def test_predict_on_a_running_cluster(models, table, two_workers):
+    where = f"--scheduler={two_workers.scheduler.address}"
+    output, _ = run("predict", "model.json", "flights.parquet", "--out=scores", "--keep=id", where, "--json")
+    assert json.loads(output)["rows"] == len(table)
+    written = pq.read_table("scores")
+    assert written["id"] == table["id"]
+    np.testing.assert_array_equal(written["probability_True"], models["flag"].predict_proba(table)[:, 1])
+
+
+def test_evaluate_prints_json(models, table):
+    output, _ = run(
+        "evaluate", "model.json", "flights.parquet", "--metric=auc", "--metric=accuracy", "--json"
+    )
+    assert json.loads(output) == dboost.evaluate(models["flag"], table, ["auc", "accuracy"])
+
+
+@pytest.mark.parametrize(
+    ("command", "advice"),
+    [
+        ("train flihgts.parquet --target flag --out new.json", "flights.parquet"),
+        ("train flights.parquet --target falg --out new.json", "'flag'"),
+        ("train flights.parquet --target flag --out new.json --max-dpeth 3", "--max-depth"),
+        ("train flights.parquet --target flag --out new.json --eta 0.1", "--learning-rate"),
+        ("train flights.parquet --target flag --out new.json --subsample 2", "subsample must be"),
+        ("train flights.parquet --target flag", "--out"),
+        ("evaluate modle.json flights.parquet", "model.json"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_status_2(command, advice):
+    output, log = run(*command.split(), status=2)
+    (line,) = log.splitlines()
+    assert advice in line
+    assert output == ""
+    assert not os.path.exists("new.json")
+
+
+def listeners(process):
+    found = set()
+    with suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # Either means that a process is exiting.
+        for member in [process, *process.children(recursive=True)]:
+            listening = [c for c in member.net_connections("tcp") if c.status == psutil.CONN_LISTEN]
+            found |= {(member.pid, connection.laddr.ip) for connection in listening}
+    return found
+
+
+def test_started_workers_listen_only_on_loopback(models):
+    seen = set()
+    with psutil.Popen([*DBOOST, *TRAIN, "--workers=2"]) as process:
+        while process.poll() is None:
+            seen |= listeners(process)
+            with suppress(psutil.TimeoutExpired):
+                process.wait(0.1)
+    assert len({pid for pid, _ in seen}) == 3  # The scheduler's process and both workers.
+    assert {address for _, address in seen} == {"127.0.0.1"}
+    assert dboost.load("new.json").history == models["flag"].history
+
+
+def test_a_terminal_gets_a_bar_for_each_phase():
+    termios = pytest.importorskip("termios")
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 160))
+    shown = b""
+    with subprocess.Popen([*DBOOST, *TRAIN, "--json"], stdout=subprocess.PIPE, stderr=terminal) as process:
+        os.close(terminal)
+        with suppress(OSError):  # Linux ends a terminal's output with an error.
+            while chunk := os.read(screen, 4096):
+                shown += chunk
+        os.close(screen)
+        assert json.load(process.stdout)["best_iteration"] == 8
+    finished = {line.partition(":")[0] for line in shown.decode().splitlines() if "100%|" in line}
+    assert "Training" in finished
+    assert len(finished) >= 3
