@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
@@ -114,7 +114,7 @@ class Group:
             kind, value = spec.metadata["kind"], getattr(self, spec.name)
             try:
                 object.__setattr__(self, spec.name, kind.convert(value))
-            except (TypeError, ValueError):
+            except (OverflowError, TypeError, ValueError):
                 shown = "that" if spec.name == "storage_options" else repr(value)  # It holds credentials.
                 hint = suggestion(str(value), kind.choices)
                 raise ParameterError(f"{spec.name} must be {kind.expected}, not {shown}.{hint}") from None
@@ -227,19 +227,24 @@ _PEER_SPELLINGS = {
     "n_threads": "n_jobs nthread num_threads thread_count",
     "progress": "verbose verbosity verbose_eval",
 }
-OUR_NAMES = {theirs: ours for ours, spellings in _PEER_SPELLINGS.items() for theirs in spellings.split()}
+_OUR_NAMES = {theirs: ours for ours, spellings in _PEER_SPELLINGS.items() for theirs in spellings.split()}
 
 
-def split_keywords(keywords: Mapping[str, Any], *groups: type[Group]) -> tuple[Any, ...]:
-    """Make one of each of `groups` from keywords, all of which must belong to one."""
+def hint_for(name: str, accepted: Sequence[str], spell: Callable[[str], str] = str) -> str:
+    """Our name for a peer's parameter, or the nearest to a typo. `spell` turns a keyword into a flag."""
+    if (ours := _OUR_NAMES.get(name, "")) in accepted:
+        return f" dboost calls it {spell(ours)!r}."
+    return suggestion(spell(name), map(spell, accepted))
+
+
+def split_keywords(
+    keywords: Mapping[str, Any], *groups: type[Group], also: Sequence[str] = ()
+) -> tuple[Any, ...]:
+    """Make one of each of `groups` from keywords, all of which must belong to one. Hints may name `also`."""
     known = [spec.name for group in groups for spec in fields(group)]
     for name in keywords:
-        if name in OUR_NAMES:
-            raise ParameterError(f"Unknown parameter {name!r}. dboost calls it {OUR_NAMES[name]!r}.")
         if name not in known:
-            raise ParameterError(
-                f"Unknown parameter {name!r}.{suggestion(name, [*known, 'valid', 'client'])}"
-            )
+            raise ParameterError(f"Unknown parameter {name!r}.{hint_for(name, [*known, *also])}")
     return tuple(
         group(**{spec.name: keywords[spec.name] for spec in fields(group) if spec.name in keywords})
         for group in groups

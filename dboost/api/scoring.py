@@ -1,5 +1,6 @@
 """`dboost.predict` and `dboost.evaluate`, which stream data of any size through a model."""
 
+import os
 from dataclasses import replace
 from typing import Any
 
@@ -7,12 +8,11 @@ import pyarrow as pa
 
 from dboost.api.model import Model, Path, load, open_features
 from dboost.api.progress import Display
-from dboost.errors import DataError, StorageError
-from dboost.params import METRIC, Columns, Running, several, split_keywords
+from dboost.errors import DataError, ParameterError
+from dboost.params import Columns, Running, Watching, split_keywords
 from dboost.runtime.runners import open_runner
-from dboost.storage.outputs import output_location
+from dboost.storage.outputs import check_apart, output_location
 from dboost.storage.predictions import WritePredictions, publishing
-from dboost.storage.sources.locations import Location
 from dboost.training import scoring
 from dboost.training.reducer import Reducer
 from dboost.training.roles import Schema
@@ -36,7 +36,7 @@ def predict(
     appears whole or not at all. It replaces earlier predictions, but other data only with `overwrite`.
     `client` and the parameters for running are those of `train`. Returns the number of rows.
     """
-    (running,) = split_keywords(parameters, Running)
+    (running,) = split_keywords(parameters, Running, also=("keep", "overwrite", "client"))
     ensemble = _model(model, running).ensemble
     source = open_features(ensemble, data, running.storage_options)
     if source.rows == 0:
@@ -45,7 +45,7 @@ def predict(
         _kept_fields(source, Columns(features=keep).features),
         output_location(out, running.storage_options),
     )
-    _refuse_to_replace(folder, source)
+    check_apart(folder, [source])
     with publishing(folder, overwrite) as staging, open_runner(client, running) as runner:
         runner.place(SCORED, source)
         with Display(running.progress).reading("Predicting", source.rows, runner.rows_read):
@@ -68,7 +68,7 @@ def evaluate(
     `target` and `weight` default to the columns that training used; rows are unweighted if the data lacks that
     weight column. `client` and the parameters for running are those of `train`.
     """
-    (running,) = split_keywords(parameters, Running)
+    (running,) = split_keywords(parameters, Running, also=("metrics", "weight", "client"))
     ensemble = _model(model, running).ensemble
     source, trained = open_features(ensemble, data, running.storage_options), ensemble.target
     if weight is None and any(column.name == trained.weight for column in source.columns):
@@ -76,11 +76,13 @@ def evaluate(
     labelled = replace(trained, column=target or trained.column, weight=weight)
     Schema(source).require_target(labelled)
     with open_runner(client, running) as runner:
-        wanted = several(METRIC).convert(metrics)
+        wanted = Watching(eval_metric=metrics).eval_metric
         return scoring.evaluate(ensemble, source, labelled, wanted, runner, Display(running.progress))
 
 
 def _model(model: Model | Path, running: Running) -> Model:
+    if not isinstance(model, Model | str | os.PathLike):
+        raise ParameterError(f"model must be a dboost.Model or the path of one, not {model!r}.")
     return model if isinstance(model, Model) else load(model, running.storage_options)
 
 
@@ -97,9 +99,3 @@ def _kept_fields(source: Source, names: tuple[str, ...]) -> pa.Schema:
     return pa.schema(
         {name: kind.value_type if pa.types.is_dictionary(kind) else kind for name, kind in types.items()}
     )
-
-
-def _refuse_to_replace(folder: Location, source: Source) -> None:
-    inside = folder.name.rstrip("/") + "/"
-    if any(inside in source.locate(row) + "/" for row in (0, source.rows - 1)):
-        raise StorageError(f"{folder.name} holds the data to predict on. Choose another folder.")

@@ -43,7 +43,7 @@ def plan_job(data: Any, valid: Any, parameters: Mapping[str, Any]) -> tuple[Job,
     """Check all that can be checked without a cluster."""
     if parameters.get("early_stopping_rounds"):
         parameters = {"n_estimators": PATIENT_ROUNDS, **parameters}
-    columns, learning, watching, running = split_keywords(parameters, *GROUPS)
+    columns, learning, watching, running = split_keywords(parameters, *GROUPS, also=("valid", "client"))
     holdout, tables = None, {}
     if isinstance(valid, Real):
         if not 0 < float(valid) < 1:

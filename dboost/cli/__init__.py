@@ -6,8 +6,8 @@ import sys
 import click
 
 from dboost.cli.commands import commands
-from dboost.errors import DBoostError
-from dboost.params import OUR_NAMES
+from dboost.errors import ClusterError, DBoostError
+from dboost.params import hint_for
 
 
 def main() -> None:
@@ -21,19 +21,21 @@ def main() -> None:
         error.show()
         sys.exit(2)
     except click.ClickException as error:
-        _fail(_peer_spelling(error) or error.format_message(), 2)
+        _fail(_describe(error), 2)
     except DBoostError as error:
-        _fail(str(error), 2)
+        _fail(str(error), 1 if isinstance(error, ClusterError) else 2)
     except click.Abort:
         _fail("Interrupted.", 1)
 
 
-def _peer_spelling(error: click.ClickException) -> str | None:
-    if isinstance(error, click.NoSuchOption) and (
-        ours := OUR_NAMES.get(error.option_name[2:].replace("-", "_"))
-    ):
-        return f"No such option {error.option_name}. dboost calls it --{ours.replace('_', '-')}."
-    return None
+def _describe(error: click.ClickException) -> str:
+    if not isinstance(error, click.NoSuchOption) or error.ctx is None:
+        return error.format_message()
+    accepted = [option.opts[0].lstrip("-").replace("-", "_") for option in error.ctx.command.params]
+    name = error.option_name.lstrip("-").replace("-", "_")
+    return f"No such option {error.option_name}." + hint_for(
+        name, accepted, lambda x: f"--{x.replace('_', '-')}"
+    )
 
 
 def _fail(message: str, status: int) -> None:

@@ -32,16 +32,17 @@ def commands() -> None:
 def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Train a model on DATA."""
     from dboost.api.training import plan_job, train_job
-    from dboost.storage.outputs import check_writable, output_location
+    from dboost.storage.outputs import check_apart, check_writable, output_location
     from dboost.training.loop import describe
 
     started, where = time.monotonic(), Where(flags)
     job, running = plan_job(list(data), _validation(valid), given(flags))
-    check_writable(output_location(out, running.storage_options))
+    check_apart(location := output_location(out, running.storage_options), job.sources.values())
+    check_writable(location)
     with where.client() as client:
         model = train_job(job, running, client)
         model.save(out, running.storage_options)
-    best, name = model.best_iteration, output_location(out, running.storage_options).name
+    best, name = model.best_iteration, location.name
     scores = {
         dataset: {metric: xs[best - 1] for metric, xs in named.items()}
         for dataset, named in model.history.items()
@@ -72,7 +73,7 @@ def predict(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> N
 
     with Where(flags).client() as client:
         rows = dboost.predict(model, list(data), client=client, **given(flags))
-    name = output_location(flags["out"], flags["storage_options"]).name
+    name = output_location(flags["out"], given(flags).get("storage_options")).name
     _print({"out": name, "rows": rows}, f"Wrote {rows:,} predictions to {name}.", as_json)
 
 

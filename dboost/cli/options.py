@@ -89,7 +89,8 @@ class Where:
         self._address, self._file, self._workers = map(flags.pop, ("scheduler", "scheduler_file", "workers"))
         if sum(choice is not None for choice in (self._address, self._file, self._workers)) > 1:
             raise ParameterError("Give only one of --scheduler, --scheduler-file and --workers.")
-        self._running = Running(memory_limit=flags.get("memory_limit"), n_threads=flags.get("n_threads"))
+        typed = given(flags)
+        self._running = Running(memory_limit=typed.get("memory_limit"), n_threads=typed.get("n_threads"))
 
     @contextmanager
     def client(self) -> Iterator[Any]:

@@ -44,7 +44,7 @@ def _between(lower: Array, upper: Array) -> Array:
     with np.errstate(invalid="ignore"):
         middle = np.nan_to_num(lower / 2 + upper / 2 + 0.0)
     middle = np.where((middle < upper) | np.isinf(upper), middle, lower + 0.0)
-    return np.minimum(middle, np.nextafter(LARGEST, 0))
+    return np.clip(middle, -LARGEST, np.nextafter(LARGEST, 0))
 
 
 def choose_vocabulary(sample: Array, distinct: Distinct, bins: int) -> Vocabulary:

@@ -62,7 +62,9 @@ class Ensemble:
     def classes(self) -> Array | None:
         if self.target.classes is None or (values := self.target.classes.values) is None:
             return None
-        return np.array(values, dtype=object if isinstance(values[0], str) else None)
+        if isinstance(values[0], str):
+            return np.array(values, object)
+        return np.array(values, np.uint64 if isinstance(values[-1], int) and values[-1] >= 2**63 else None)
 
     def respond(self, scores: Array) -> Array:
         """Values or probabilities, with a column for each row of data."""

@@ -2,12 +2,13 @@
 
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from dboost.errors import StorageError
 from dboost.storage.sources.locations import Location
+from dboost.training.source import Source
 
 
 def output_location(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> Location:
@@ -29,11 +30,26 @@ def hidden_sibling(location: Location) -> Location:
     return location.at(f"{folder}/.{name}.{uuid.uuid4().hex[:12]}.partial")
 
 
+def check_apart(location: Location, sources: Iterable[Source]) -> None:
+    """Refuse an output that would replace, or land inside, data that the job reads."""
+    out = location.name.rstrip("/") + "/"
+    for name in (place for source in sources for place in source.places):
+        for place in (name, os.path.realpath(name) if os.path.isabs(name) else name):
+            if (place + "/").startswith(out) or out.startswith(place + "/"):
+                raise StorageError(
+                    f"Writing {location.name} would damage the data in {name}. Choose another path."
+                )
+
+
+def _check_regular(location: Location) -> None:
+    if location.is_local and os.path.exists(location.path) and not os.path.isfile(location.path):
+        raise OSError("it is a folder or a device, not a file")
+
+
 def check_writable(location: Location) -> None:
     """Fail before the work if its result could not be saved as this file."""
     with writing(location):
-        if location.filesystem.isdir(location.path):
-            raise IsADirectoryError("it is a folder")
+        _check_regular(location)
         write_whole(probe := hidden_sibling(location), b"", named=location)
         probe.filesystem.rm_file(probe.path)
 
@@ -43,6 +59,7 @@ def write_whole(location: Location, content: bytes, named: Location | None = Non
         if not location.is_local:  # An object store shows an object only when it is complete.
             location.filesystem.pipe_file(location.path, content)
             return
+        _check_regular(location)
         os.makedirs(os.path.dirname(location.path), exist_ok=True)
         partial = hidden_sibling(location).path
         try:

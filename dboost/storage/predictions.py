@@ -50,8 +50,8 @@ class WritePredictions:
     def of(cls, ensemble: Ensemble, keep: pa.Schema, folder: Location) -> "WritePredictions":
         if clashes := set(keep.names) & set(prediction_columns(ensemble)):
             raise ParameterError(f"Cannot keep {min(clashes)!r}: the output has a column of that name.")
-        classes = ensemble.target.classes
-        return cls(Predictor(ensemble), classes and pa.array(classes.values), keep, folder)
+        classes = ensemble.classes
+        return cls(Predictor(ensemble), None if classes is None else pa.array(classes), keep, folder)
 
     def answer(self, shard: Shard) -> Counter[str] | None:
         return shard.scan(SCORED, [*self.predictor.columns, *self.keep.names], self._write)

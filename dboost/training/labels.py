@@ -17,7 +17,7 @@ from dboost.model.values import Family, family_of, keys_of, numbers_of, plain_va
 from dboost.training.shard import Share
 
 MOST_CLASSES = 1000
-_LARGEST_LABEL, _WEIGHT_RANGE = 1e150, (1e-25, 1e25)  # Squares must fit float64, and hessians float32.
+_LARGEST_LABEL, _WEIGHT_RANGE = 1e120, (1e-25, 1e25)  # Squares must fit float64, and hessians float32.
 
 
 class Extent(NamedTuple):
@@ -70,7 +70,7 @@ class LabelReader:
                 self._refuse(first_row, batch, name, np.zeros(1, bool), "a label must be a number")
             labels = numbers_of(batch[name])
             if not (usable := np.abs(labels) <= _LARGEST_LABEL).all():
-                self._refuse(first_row, batch, name, usable, "a label must be a finite number within ±1e150")
+                self._refuse(first_row, batch, name, usable, "a label must be a finite number within ±1e120")
             return labels
         codes = classes.codes(keys_of(batch[name]))
         if not (usable := codes >= 0).all():
@@ -123,6 +123,8 @@ def check_class_count(distinct: Distinct, column: str) -> None:
         raise DataError(f"The target {column!r} has more than {MOST_CLASSES} classes, which is the limit.")
 
 
-def check_weights(summary: LabelSummary, target: Target) -> None:
+def check_ranges(summary: LabelSummary, target: Target) -> None:
+    if summary.labels and 0 < summary.labels.highest - summary.labels.lowest < 1 / _LARGEST_LABEL:
+        raise DataError(f"The labels in column {target.column!r} differ by less than 1e-120. Scale them up.")
     if summary.weights.highest < _WEIGHT_RANGE[0]:
         raise DataError(f"Every weight in column {target.weight!r} is zero, or below 1e-25.")

@@ -4,6 +4,7 @@ import logging
 import math
 from dataclasses import dataclass, field
 
+from dboost.errors import DataError
 from dboost.kernels.jit import Array
 from dboost.model.ensemble import History
 from dboost.model.tree import Tree
@@ -72,7 +73,11 @@ def _has_improved(record: Record, spec: FitSpec) -> bool:
     dataset, (metric, *_) = next(iter(spec.metrics.items()))
     scores = record.history[dataset][metric.name]
     latest, best = scores[-1], scores[record.best_iteration - 1]
-    if record.best_iteration == 0 or math.isnan(best):
+    if math.isnan(latest):
+        raise DataError(
+            f"Early stopping cannot work: {metric.name} is undefined on {dataset!r}. Are its labels all alike?"
+        )
+    if record.best_iteration == 0:
         return True
     return latest > best if metric.higher_is_better else latest < best
 

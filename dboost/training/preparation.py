@@ -10,7 +10,7 @@ from dboost.learning.objectives.base import Objective
 from dboost.learning.sketch import sample_size
 from dboost.model.ensemble import Target
 from dboost.params import Learning
-from dboost.training.labels import LabelSummary, check_class_count, check_weights
+from dboost.training.labels import LabelSummary, check_class_count, check_ranges
 from dboost.training.layout import BinnedFeature, Layout
 from dboost.training.messages import Bin, Summarise
 from dboost.training.progress import Progress
@@ -52,7 +52,7 @@ def survey(
             findings = runner.run(Reducer.choose_bins, Summarise(TRAIN, wanted), max_bins)
             features += findings.features
             labels[TRAIN] = findings.labels
-            check_weights(findings.labels, roles.target)
+            check_ranges(findings.labels, roles.target)
             _warn_of_identifiers(
                 {name: findings.cardinalities[name] for name in block if name in roles.categorical}, rows
             )
@@ -64,7 +64,7 @@ def survey_labels(runner: Runner, dataset: str, target: Target) -> LabelSummary:
     summary = runner.run(
         Reducer.ask, Summarise(dataset, Survey(replace(target, classes=None), {}, 0.0))
     ).labels
-    check_weights(summary, target)
+    check_ranges(summary, target)
     return summary
 
 

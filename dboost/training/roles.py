@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from dboost.errors import DataError, ParameterError, suggestion
 from dboost.model.ensemble import Target
-from dboost.model.values import Family, family_of
+from dboost.model.values import Family, family_of, keys_of
 from dboost.params import Columns
-from dboost.training.source import Column, Source
+from dboost.training.source import Column, ReadLimits, Source
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Schema:
         """Check that these columns are there, and hold what they held in training."""
         for name, family in families.items():
             column = self.one(name, role)
-            if not pa.types.is_null(column.type) and (found := family_of(column.type)) is not family:
+            if (found := family_of(column.type)) is not family and self._has_values(column):
                 raise DataError(
                     f"The {role} {name!r} must hold {family}, but {self.source.name} has {found}."
                 )
@@ -63,6 +63,11 @@ class Schema:
         self.one(target.column, "target")
         for role, name in target.number_columns.items():
             self.require({name: Family.NUMBER}, role)
+
+    def _has_values(self, column: Column) -> bool:
+        """A column of nothing but missing values has whatever type its writer guessed."""
+        batches = () if pa.types.is_null(column.type) else self.source.read([column.name], ReadLimits())
+        return any(keys_of(batch[column.name]).any() for batch in batches)
 
     def _find(self, name: str, role: str) -> list[Column]:
         if name not in self._named:

@@ -50,6 +50,10 @@ class Source(Protocol):
     @property
     def columns(self) -> Sequence[Column]: ...
 
+    @property
+    def places(self) -> Sequence[str]:
+        """The names of the files and stores that hold the rows."""
+
     def slice(self, start: int, stop: int) -> "Source":
         """These rows, numbered from 0 again, with the same columns. It pickles only what they need."""
 

@@ -11,7 +11,7 @@ from distributed import Client
 
 from dboost.params import Running
 from dboost.runtime.cluster import wire
-from dboost.runtime.cluster.connecting import check_versions
+from dboost.runtime.cluster.connecting import check_processes
 from dboost.runtime.cluster.scheduler import ReducerPlugin
 from dboost.runtime.cluster.worker import ShardPlugin
 from dboost.training.reducer import Reducer
@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 class ClusterRunner:
     def __init__(self, client: Client, running: Running) -> None:
         self._client, self._job = client, uuid.uuid4().hex
-        check_versions(client)
+        check_processes(client)
         client.register_plugin(ReducerPlugin())
         client.register_plugin(ShardPlugin())
         try:

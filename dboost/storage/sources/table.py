@@ -34,6 +34,10 @@ class PiecewiseSource:
     def rows(self) -> int:
         return self.offsets[-1]
 
+    @property
+    def places(self) -> list[str]:
+        return [part.piece.name for part in self.parts]
+
     def slice(self, start: int, stop: int) -> "PiecewiseSource":
         parts = []
         for index in range(max(0, bisect_right(self.offsets, start) - 1), len(self.parts)):
