@@ -119,11 +119,32 @@ def _open_pandas(frame: Any) -> Part:
 class NamedArray:
     """A 2-D array whose columns have these names, in place of x0, x1 and so on."""
 
-    array: NDArray[Any]
+    array: Any
     names: Sequence[str]
 
 
+@dataclass(frozen=True, eq=False)
+class NamedColumn:
+    """One value a row, as a table of one column."""
+
+    array: Any
+    name: str
+
+
+def _open_column(column: NamedColumn) -> Part:
+    values, name = column.array, f"the values of {column.name!r}"
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return _open_table(pa.table([values], [column.name]), name)
+    if not hasattr(values, "dtype"):
+        values = np.array(values, object)
+    if len(values.shape) != 1:
+        raise DataError(f"{column.name!r} must be one value a row, but has the shape {values.shape}.")
+    return _open_columns([(column.name, values)], len(values), name)
+
+
 def _open_numpy(array: NDArray[Any], names: Sequence[str] | None = None) -> Part:
+    if not isinstance(array, np.ndarray):
+        raise DataError(f"An array must hold its values in NumPy, not in {type(array).__name__}.")
     if array.ndim != 2:
         raise DataError(
             f"A NumPy array must have the shape (rows, features), but this one has {array.shape}."
@@ -150,7 +171,7 @@ def _open_columns(columns: Iterable[tuple[str, Any]], rows: int, name: str) -> P
         except (pa.ArrowException, OverflowError, TypeError, ValueError):
             arrays.append(pa.nulls(rows))
             refused[column_name] = unreadable_leaf((column_name,), _why_refused(values))
-    piece = TablePiece(name, pa.Table.from_arrays(arrays, names))
+    piece = TablePiece(name, pa.Table.from_arrays(arrays, names).unify_dictionaries())
     leaves = [refused.get(leaf.path[0], leaf) for leaf in _table_leaves(piece)]
     return Part(piece, Layout.of(leaves, name), 0, rows)
 
@@ -158,7 +179,7 @@ def _open_columns(columns: Iterable[tuple[str, Any]], rows: int, name: str) -> P
 def _to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, np.ma.MaskedArray):
         return pa.array(values)
-    if _is_instance("pandas", "SparseDtype", values.dtype):
+    if is_instance("pandas", "SparseDtype", values.dtype):
         values = np.asarray(values)
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iuf":
         return from_numpy(np.asarray(values))
@@ -174,7 +195,7 @@ def _why_refused(values: Any) -> str:
     )
 
 
-def _is_instance(module: str, class_name: str, data: object) -> bool:
+def is_instance(module: str, class_name: str, data: object) -> bool:
     """Test without importing: no object of a package that is not loaded can exist."""
     return isinstance(data, getattr(sys.modules.get(module), class_name, ()))
 
@@ -184,5 +205,6 @@ NUMPY = ObjectFormat(lambda data: isinstance(data, np.ndarray), _open_numpy)
 NAMED_ARRAY = ObjectFormat(
     lambda data: isinstance(data, NamedArray), lambda data: _open_numpy(data.array, data.names)
 )
-PANDAS = ObjectFormat(partial(_is_instance, "pandas", "DataFrame"), _open_pandas)
-POLARS = ObjectFormat(partial(_is_instance, "polars", "DataFrame"), _open_polars)
+NAMED_COLUMN = ObjectFormat(lambda data: isinstance(data, NamedColumn), _open_column)
+PANDAS = ObjectFormat(partial(is_instance, "pandas", "DataFrame"), _open_pandas)
+POLARS = ObjectFormat(partial(is_instance, "polars", "DataFrame"), _open_polars)

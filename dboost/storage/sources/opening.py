@@ -7,6 +7,8 @@ from typing import Any, cast
 
 from dboost.errors import DataError
 from dboost.storage.sources import delta, in_memory, parquet, zarr_store
+from dboost.storage.sources.beside import Beside, JoinedSource
+from dboost.storage.sources.lazy import is_lazy
 from dboost.storage.sources.listing import find_entries
 from dboost.storage.sources.locations import Location
 from dboost.storage.sources.partitions import add_partition_columns
@@ -16,20 +18,34 @@ from dboost.training.source import Source
 
 # The first format that recognises a path reads it. Parquet is last because it takes any file.
 STORED_FORMATS = (delta.FORMAT, delta.ICEBERG, zarr_store.FORMAT, parquet.FORMAT)
-OBJECT_FORMATS = (in_memory.ARROW, in_memory.NUMPY, in_memory.NAMED_ARRAY, in_memory.PANDAS, in_memory.POLARS)
+OBJECT_FORMATS = (
+    in_memory.ARROW,
+    in_memory.NUMPY,
+    in_memory.NAMED_ARRAY,
+    in_memory.NAMED_COLUMN,
+    in_memory.PANDAS,
+    in_memory.POLARS,
+)
 
 _SOURCE_MEMBERS = ("name", "rows", "columns", "slice", "read", "locate")
 
 
 def open_source(data: object, storage_options: Mapping[str, Any] | None = None) -> Source:
     """Open a path, folder, glob, URL, a list of those, or a table in memory. A source passes through."""
-    for object_format in OBJECT_FORMATS:
-        if object_format.recognises(data):
-            part = object_format.open(data)
-            return PiecewiseSource.of(part.piece.name, [part])
+    if isinstance(data, Beside):
+        return JoinedSource.of([open_source(table, storage_options) for table in data.tables])
+    if is_lazy(data):
+        raise DataError("A Dask collection cannot be read here, because it has yet to be computed.")
+    if (part := open_object(data)) is not None:
+        return PiecewiseSource.of(part.piece.name, [part])
     if all(hasattr(data, member) for member in _SOURCE_MEMBERS):
         return cast(Source, data)
     return _open_stored([Location.parse(path, storage_options) for path in _paths(data)])
+
+
+def open_object(data: object) -> Part | None:
+    """All the rows of a table in memory, or None for anything else."""
+    return next((known.open(data) for known in OBJECT_FORMATS if known.recognises(data)), None)
 
 
 def _paths(data: object) -> list[str]:
