@@ -40,7 +40,7 @@ def _pack_error(error: BaseException) -> Parcel:
     return parcel
 
 
-def serve(server: Any, service: object) -> None:
+def serve(server: Any, service: object, operation: str = _OPERATION) -> None:
     """Let `call` reach the coroutine methods of `service` through a scheduler or a worker."""
 
     async def handle(method: str, arguments: Any) -> dict[str, Any]:
@@ -49,17 +49,17 @@ def serve(server: Any, service: object) -> None:
         except Exception as error:
             return {"error": ToPickle(_pack_error(error))}
 
-    server.handlers[_OPERATION] = handle
+    server.handlers[operation] = handle
 
 
 class PeerGoneError(ClusterError):
     """The connection failed, as opposed to the method that was called."""
 
 
-async def call(peer: Any, method: str, arguments: Parcel) -> Any:
+async def call(peer: Any, method: str, arguments: Parcel, operation: str = _OPERATION) -> Any:
     """`peer` is a Dask RPC object, and `arguments` is a packed tuple."""
     try:
-        reply = await getattr(peer, _OPERATION)(method=method, arguments=ToPickle(arguments))
+        reply = await getattr(peer, operation)(method=method, arguments=ToPickle(arguments))
     except OSError as error:
         raise PeerGoneError(f"The connection to {peer.address} was lost.") from error
     if "error" in reply:
