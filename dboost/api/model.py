@@ -4,12 +4,13 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from dask.system import CPU_COUNT
 
+from dboost.api.lazy import predict_lazily
 from dboost.errors import ModelError
 from dboost.kernels.jit import Array
 from dboost.model.ensemble import Ensemble, History, by_row
@@ -19,6 +20,7 @@ from dboost.storage.models import load_model, save_model
 from dboost.storage.outputs import output_location
 from dboost.storage.sources import open_source
 from dboost.storage.sources.in_memory import NamedArray
+from dboost.storage.sources.lazy import is_collection
 from dboost.training.roles import Schema
 from dboost.training.scoring import log_unseen, score_batches
 from dboost.training.shard import SCORED, Share
@@ -33,7 +35,8 @@ class Model:
     """Made by `dboost.train` and `dboost.load`.
 
     Its methods take any data that `train` takes, match columns by name, and return NumPy arrays. The columns
-    of a 2-D array are taken in the order of `feature_names`.
+    of a 2-D array are taken in the order of `feature_names`. Given a Dask DataFrame or array, `predict`,
+    `predict_proba` and `predict_raw` return a lazy Dask collection.
     """
 
     def __init__(self, ensemble: Ensemble) -> None:
@@ -109,15 +112,18 @@ class Model:
     def _open(self, data: Any) -> Source:
         return open_features(self.ensemble, data, None)
 
-    def _predict(self, data: Any, finish: Callable[[Array], Array]) -> Array:
+    def _predict(self, data: Any, finish: Callable[[Array], Array], cores: int = CPU_COUNT) -> Array:
+        if is_collection(data):
+            one_partition = partial(self._predict, finish=finish, cores=1)
+            return predict_lazily(data, self.ensemble, one_partition, self._open)  # type: ignore[no-any-return]
         predictor = self._predictor
-        shares = Share(SCORED, 0, self._open(data)).split(CPU_COUNT, _LEAST_ROWS_PER_THREAD)
+        shares = Share(SCORED, 0, self._open(data)).split(cores, _LEAST_ROWS_PER_THREAD)
 
         def work(share: Share) -> tuple[list[Array], Counter[str]]:
             unseen, batches = Counter[str](), share.read(predictor.columns, ReadLimits())
             return [finish(scores) for _, _, scores in score_batches(predictor, batches, unseen)], unseen
 
-        with ThreadPoolExecutor(CPU_COUNT) as threads:
+        with ThreadPoolExecutor(cores) as threads:
             results = list((threads.map if len(shares) > 1 else map)(work, shares))
         log_unseen(sum((unseen for _, unseen in results), Counter()))
         parts = [part for parts, _ in results for part in parts]

@@ -1,0 +1,65 @@
+"""Predictions for a Dask collection, as another Dask collection."""
+
+import math
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from dask.delayed import delayed
+
+from dboost.errors import DataError
+from dboost.kernels.jit import Array
+from dboost.model.ensemble import Ensemble
+from dboost.storage.sources.lazy import is_dask_array, with_whole_rows
+
+Predict = Callable[[Any], Array]
+
+
+def predict_lazily(data: Any, ensemble: Ensemble, predict: Predict, check: Callable[[Any], object]) -> Any:
+    """`predict` takes one partition. `check` raises if a partition lacks the model's columns."""
+    if data.ndim != 2:
+        raise DataError(f"Predicting takes rows of features, but this collection is {data.ndim}-dimensional.")
+    sample = _array_sample(data, len(ensemble.inputs)) if is_dask_array(data) else _frame_sample(data)
+    check(sample)
+    # As a task of its own, the model is in the graph once, however many partitions there are.
+    shared = delayed(predict, name=f"dboost-model-{uuid.uuid4().hex}", traverse=False)
+    if is_dask_array(data):
+        return _map_array(with_whole_rows(data), shared, predict(sample[:0]))
+    meta = _predict_frame(data._meta, predict, ensemble.classes)
+    return data.map_partitions(_predict_frame, shared, ensemble.classes, meta=meta, enforce_metadata=False)
+
+
+def _array_sample(array: Any, features: int) -> Array:
+    shape = 1, features if math.isnan(array.shape[1]) else array.shape[1]
+    return np.full(shape, None) if array.dtype.kind == "O" else np.zeros(shape, array.dtype)
+
+
+def _frame_sample(frame: Any) -> Any:
+    """Rows of the declared types. Columns whose values Dask cannot foresee are missing, which always passes."""
+    sample = frame._meta_nonempty.copy()
+    for name, dtype in frame.dtypes.items():
+        if dtype.name == "object" or (dtype.name == "category" and not frame[name].cat.known):
+            sample[name] = None
+    return sample
+
+
+def _map_array(array: Any, shared: Any, meta: Array) -> Any:
+    chunks = array.chunks[0], *((width,) for width in meta.shape[1:])
+    dropped = [1] if meta.ndim == 1 else []
+    return array.map_blocks(
+        _predict_block, shared, chunks=chunks, drop_axis=dropped, meta=meta, dtype=meta.dtype
+    )
+
+
+def _predict_block(block: Array, predict: Predict) -> Array:
+    return predict(block)
+
+
+def _predict_frame(partition: Any, predict: Predict, classes: Array | None) -> Any:
+    import pandas as pd
+
+    values = predict(partition)
+    if values.ndim == 1:
+        return pd.Series(values, partition.index, values.dtype, name="prediction")
+    return pd.DataFrame(values, partition.index, classes)
