@@ -5,6 +5,7 @@ import time
 import uuid
 from contextlib import suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 from distributed import Scheduler, SchedulerPlugin
 
@@ -19,14 +20,17 @@ _SECONDS_WITHOUT_WORKERS = 300
 class Finder:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def find(self, key: str, name: str) -> str:
         """The address of a worker that has the file. If it is lost, wait while Dask runs its task again."""
         last_running = time.monotonic()
         while True:
-            for address in self._holders(key, name):
-                if await self._has_file(address, key):
-                    return address
+            # Readers take turns, or a late one would delete the receipt of a task that is running again.
+            async with self._turns.setdefault(key, asyncio.Lock()):
+                for address in self._holders(key, name):
+                    if await self._has_file(address, key):
+                        return address
             if self._scheduler.running:
                 last_running = time.monotonic()
             elif time.monotonic() - last_running > _SECONDS_WITHOUT_WORKERS:
