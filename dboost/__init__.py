@@ -9,30 +9,42 @@ from dboost.version import __version__
 if TYPE_CHECKING:
     from dboost.api.model import Model, load
     from dboost.api.scoring import evaluate, predict
-    from dboost.api.training import train
+    from dboost.api.training import CrossValidation, Prepared, cv, prepare, train
+    from dboost.learning.merging import ExactSum
+    from dboost.learning.objectives.base import Objective
 
 __all__ = [
     "ClusterError",
+    "CrossValidation",
     "DBoostError",
     "DataError",
+    "ExactSum",
     "Model",
     "ModelError",
+    "Objective",
     "ParameterError",
+    "Prepared",
     "StorageError",
     "__version__",
+    "cv",
     "evaluate",
     "load",
     "predict",
+    "prepare",
     "train",
 ]
 
 # These load on first use, so that `dboost --help` does not wait for Numba.
 _HOMES = {
-    "Model": "api.model",
-    "load": "api.model",
-    "evaluate": "api.scoring",
-    "predict": "api.scoring",
-    "train": "api.training",
+    name: module
+    for module, names in {
+        "api.model": "Model load",
+        "api.scoring": "evaluate predict",
+        "api.training": "CrossValidation Prepared cv prepare train",
+        "learning.merging": "ExactSum",
+        "learning.objectives.base": "Objective",
+    }.items()
+    for name in names.split()
 }
 
 

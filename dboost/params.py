@@ -89,6 +89,7 @@ COLUMN = Kind("a column's name", lambda value: str(_require(isinstance(value, st
 FOLDER = Kind("a folder", lambda value: os.path.abspath(os.path.expanduser(value)), str)
 SIZE = Kind("a size such as '2GiB'", _parse_size, str)
 SWITCH = Kind("True or False", lambda value: bool(_require(value in (True, False), value)), bool)
+OPEN_SHARE = number("a number above 0 and below 1", lambda value: 0 < value < 1)
 MAPPING = Kind("a mapping (JSON on the command line)", dict, json.loads)
 FUNCTION = Kind("a function", lambda value: _require(callable(value), value), None)
 METRIC = Kind(
@@ -98,6 +99,46 @@ METRIC = Kind(
 )
 
 
+def _quantiles(value: Any) -> tuple[float, ...]:
+    levels = several(OPEN_SHARE).convert(value)
+    return tuple(_require(len(levels) > 0 and list(levels) == sorted(set(levels)), levels))
+
+
+def _directions(value: Any) -> dict[str, int]:
+    return {
+        COLUMN.convert(name): int(_require(sign in (-1, 0, 1), sign)) for name, sign in dict(value).items()
+    }
+
+
+def _column_sets(value: Any) -> tuple[tuple[str, ...], ...]:
+    return tuple(
+        several(COLUMN).convert(_require(not isinstance(names, str | int), names)) for names in value
+    )
+
+
+def _class_weights(value: Any) -> Any:
+    if isinstance(value, str):
+        return _require(value == "balanced", value)
+    return {
+        getattr(label, "item", lambda x=label: x)(): NOT_NEGATIVE.convert(x)
+        for label, x in dict(value).items()
+    }
+
+
+QUANTILES = Kind("a number between 0 and 1, or an ascending list of such", _quantiles, float, repeats=True)
+DIRECTIONS = Kind("a mapping from columns to 1, 0 or -1", _directions, json.loads)
+COLUMN_SETS = Kind("a list of lists of columns", _column_sets, json.loads)
+CLASS_WEIGHTS = Kind("'balanced', or a mapping from classes to weights", _class_weights, json.loads)
+MODEL = Kind(
+    "a model or the path of one",
+    lambda value: _require(isinstance(value, str | os.PathLike) or hasattr(value, "ensemble"), value),
+    str,
+)
+
+OBJECTIVE_NAMES = (
+    *("auto", "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"),
+    *("binary", "multiclass", "exponential", "lambdarank"),
+)
 PATIENT_ROUNDS = 5000
 
 
@@ -133,6 +174,15 @@ class Columns(Group):
         (), several(COLUMN), "Number columns to treat as categories. Text always is."
     )
     weight: str | None = parameter(None, optional(COLUMN), "The column of row weights.")
+    offset: str | None = parameter(
+        None, optional(COLUMN), "A column that is added to the raw score, such as the log of an exposure."
+    )
+    group: str | None = parameter(
+        None, optional(COLUMN), "The column of query or group ids. Validation never splits a group."
+    )
+    time: str | None = parameter(
+        None, optional(COLUMN), "The column that orders the rows for time-ordered folds. It stays a feature."
+    )
     max_bins: int = parameter(256, whole(3, 256), "Bins for each feature, the missing bin included.")
 
 
@@ -142,15 +192,61 @@ class Learning(Group):
 
     objective: Any = parameter(
         "auto",
-        choice("auto", "squared_error", "binary", "multiclass"),
+        choice(*OBJECTIVE_NAMES, or_with="differentiate"),
         "The loss to minimise. With auto, text, boolean or two-valued labels mean classification.",
+    )
+    quantile: tuple[float, ...] = parameter(
+        (0.5,), QUANTILES, "The levels that the quantile objective predicts."
+    )
+    huber_delta: float = parameter(
+        1.0, POSITIVE, "The error at which Huber's loss turns from square to linear."
+    )
+    tweedie_power: float = parameter(
+        1.5, number("a number between 1 and 2", lambda value: 1 < value < 2), "The variance power of tweedie."
+    )
+    rank_by: str = parameter("ndcg", choice("ndcg", "map"), "The measure that lambdarank improves.")
+    scale_pos_weight: float = parameter(1.0, POSITIVE, "The weight of the second of two classes.")
+    class_weight: Any = parameter(
+        None, optional(CLASS_WEIGHTS), "Weights by class, or balanced for equal totals."
+    )
+    boosting: str = parameter(
+        "gradient", choice("gradient", "forest"), "With forest, trees are independent and averaged."
     )
     n_estimators: int = parameter(
         100, whole(1), f"Boosting rounds. With early stopping the default is {PATIENT_ROUNDS}."
     )
-    learning_rate: float = parameter(0.1, POSITIVE, "The share of each tree that is added.")
+    learning_rate: float = parameter(
+        0.1, POSITIVE, "The share of each tree that is added. A forest has none."
+    )
     random_state: int = parameter(0, whole(0), "The seed of all sampling.")
-    max_depth: int | None = parameter(6, optional(whole(1)), "Levels of splits in a tree.")
+    max_depth: int | None = parameter(
+        6, optional(whole(1)), "Levels of splits in a tree, or None. With max_leaves the default is None."
+    )
+    max_leaves: int | None = parameter(
+        None, optional(whole(2, 2**30)), "Leaves in a tree, which then grows best split first."
+    )
+    prune: bool = parameter(
+        False, SWITCH, "Grow whatever the gain, then undo splits from the leaves up that miss min_split_gain."
+    )
+    rebin_every: int | None = parameter(
+        None, optional(whole(1)), "Rounds after which bins are chosen again, weighted by the hessians."
+    )
+    monotone_constraints: Mapping[str, int] | None = parameter(
+        None, optional(DIRECTIONS), 'Columns that may only raise (1) or lower (-1) the score: {"price": -1}.'
+    )
+    interaction_constraints: tuple[tuple[str, ...], ...] | None = parameter(
+        None,
+        optional(COLUMN_SETS),
+        "Sets of columns that may share a branch. Those not listed are one more set.",
+    )
+    category_statistics: bool = parameter(
+        True, SWITCH, "Learn from target statistics of large categories, and of pairs of categories."
+    )
+    sampling: str = parameter(
+        "uniform",
+        choice("uniform", "bootstrap", "gradient"),
+        "How rows are drawn: evenly, with replacement (a forest's default), or by the size of their gradient.",
+    )
     min_child_weight: float = parameter(0.1, NOT_NEGATIVE, "The least sum of hessians in a leaf.")
     min_samples_leaf: int = parameter(1, whole(1), "The fewest rows in a leaf.")
     min_split_gain: float = parameter(0.0, NOT_NEGATIVE, "The gain that a split must exceed.")
@@ -161,6 +257,13 @@ class Learning(Group):
     colsample_bynode: float = parameter(
         1.0, SHARE, "The share of the tree's features that each node may use."
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Continuing(Group):
+    """What a fit starts from."""
+
+    init_model: Any = parameter(None, optional(MODEL), "A model, or its path, to add n_estimators rounds to.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,7 +304,19 @@ class Running(Group):
     )
 
 
-GROUPS = (Columns, Learning, Watching, Running)
+@dataclass(frozen=True, kw_only=True)
+class Folding(Group):
+    """How a cross-validation cuts the rows."""
+
+    folds: int = parameter(5, whole(2, 1000), "How many models are fitted, each scored on other rows.")
+    strategy: str = parameter(
+        "auto",
+        choice("auto", "plain", "stratified", "grouped", "time"),
+        "With auto, folds go by the time column, else by group, else by class.",
+    )
+
+
+GROUPS = (Columns, Learning, Continuing, Watching, Running)
 
 _PEER_SPELLINGS = {
     "target": "label label_column y",
@@ -212,6 +327,18 @@ _PEER_SPELLINGS = {
     "learning_rate": "eta shrinkage_rate",
     "random_state": "seed random_seed",
     "max_depth": "depth",
+    "max_leaves": "num_leaves max_leaf_nodes grow_policy",
+    "offset": "base_margin init_score baseline",
+    "group": "qid group_id groups",
+    "quantile": "quantile_alpha",
+    "huber_delta": "huber_slope",
+    "tweedie_power": "tweedie_variance_power",
+    "class_weight": "is_unbalance class_weights auto_class_weights",
+    "boosting": "booster boosting_type",
+    "init_model": "xgb_model warm_start",
+    "sampling": "sampling_method data_sample_strategy bootstrap_type bootstrap",
+    "monotone_constraints": "monotonic_cst",
+    "interaction_constraints": "interaction_cst",
     "max_bins": "max_bin border_count",
     "min_child_weight": "min_sum_hessian_in_leaf min_hessian",
     "min_samples_leaf": "min_data_in_leaf min_child_samples min_data",

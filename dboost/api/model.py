@@ -11,24 +11,23 @@ import numpy as np
 from dask.system import CPU_COUNT
 
 from dboost.api.lazy import predict_lazily
-from dboost.errors import ModelError
+from dboost.errors import ModelError, ParameterError
 from dboost.kernels.jit import Array
 from dboost.model.ensemble import Ensemble, History, by_row
 from dboost.model.importance import importances
 from dboost.model.predictor import Predictor
+from dboost.model.values import Family
 from dboost.storage.models import load_model, save_model
 from dboost.storage.outputs import output_location
 from dboost.storage.sources import open_source
 from dboost.storage.sources.in_memory import NamedArray
 from dboost.storage.sources.lazy import is_collection
 from dboost.training.roles import Schema
-from dboost.training.scoring import log_unseen, score_batches
+from dboost.training.scoring import log_unseen
 from dboost.training.shard import SCORED, Share
 from dboost.training.source import ReadLimits, Source
 
 Path = str | os.PathLike[str]
-
-_LEAST_ROWS_PER_THREAD = 2048
 
 
 class Model:
@@ -110,18 +109,20 @@ class Model:
         return Predictor(self.ensemble)
 
     def _open(self, data: Any) -> Source:
-        return open_features(self.ensemble, data, None)
+        return open_features(self.ensemble, data, open_source)
 
     def _predict(self, data: Any, finish: Callable[[Array], Array], cores: int = CPU_COUNT) -> Array:
         if is_collection(data):
             one_partition = partial(self._predict, finish=finish, cores=1)
             return predict_lazily(data, self.ensemble, one_partition, self._open)  # type: ignore[no-any-return]
         predictor = self._predictor
-        shares = Share(SCORED, 0, self._open(data)).split(cores, _LEAST_ROWS_PER_THREAD)
+        shares = Share(SCORED, 0, self._open(data)).split(cores)
 
         def work(share: Share) -> tuple[list[Array], Counter[str]]:
             unseen, batches = Counter[str](), share.read(predictor.columns, ReadLimits())
-            return [finish(scores) for _, _, scores in score_batches(predictor, batches, unseen)], unseen
+            return [
+                finish(part[2]) for _, batch in batches for part in predictor.score_batch(batch, unseen)
+            ], unseen
 
         with ThreadPoolExecutor(cores) as threads:
             results = list((threads.map if len(shares) > 1 else map)(work, shares))
@@ -130,13 +131,20 @@ class Model:
         return np.concatenate(parts) if parts else finish(np.empty((self.ensemble.outputs, 0)))
 
 
-def open_features(ensemble: Ensemble, data: Any, storage_options: Mapping[str, Any] | None) -> Source:
-    """Open data that must have the model's feature columns."""
-    if isinstance(data, np.ndarray):
-        data = NamedArray(data, list(ensemble.inputs))
-    source = open_source(data, storage_options)
-    Schema(source).require(ensemble.inputs)
-    return source
+def open_features(ensemble: Ensemble, data: Any, open_data: Callable[[Any], Source]) -> Source:
+    """Open data that must have the model's feature columns, and its offset."""
+    is_array = isinstance(data, np.ndarray) or (is_collection(data) and not hasattr(data, "columns"))
+    schema = Schema(open_data(NamedArray(data, list(ensemble.inputs)) if is_array else data))
+    schema.require(ensemble.inputs)
+    if ensemble.target.offset is not None:
+        schema.require({ensemble.target.offset: Family.NUMBER}, "offset")
+    return schema.source
+
+
+def as_model(model: Model | Path, storage_options: Mapping[str, Any] | None) -> Model:
+    if not isinstance(model, Model | str | os.PathLike):
+        raise ParameterError(f"model must be a dboost.Model or the path of one, not {model!r}.")
+    return model if isinstance(model, Model) else load(model, storage_options)
 
 
 def load(path: Path, storage_options: Mapping[str, Any] | None = None) -> Model:

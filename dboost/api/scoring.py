@@ -1,22 +1,22 @@
 """`dboost.predict` and `dboost.evaluate`, which stream data of any size through a model."""
 
-import os
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
-from dboost.api.model import Model, Path, load, open_features
+from dboost.api.model import Model, Path, as_model, open_features
 from dboost.api.progress import Display
-from dboost.errors import DataError, ParameterError
+from dboost.errors import DataError
 from dboost.params import Columns, Running, Watching, split_keywords
-from dboost.runtime.runners import open_runner
+from dboost.runtime.session import Session
 from dboost.storage.outputs import check_apart, output_location
 from dboost.storage.predictions import WritePredictions, publishing
 from dboost.training import scoring
 from dboost.training.reducer import Reducer
 from dboost.training.roles import Schema
-from dboost.training.shard import SCORED
+from dboost.training.shard import SCORED, Share
 from dboost.training.source import Source
 
 
@@ -37,19 +37,20 @@ def predict(
     `client` and the parameters for running are those of `train`. Returns the number of rows.
     """
     (running,) = split_keywords(parameters, Running, also=("keep", "overwrite", "client"))
-    ensemble = _model(model, running).ensemble
-    source = open_features(ensemble, data, running.storage_options)
-    if source.rows == 0:
-        raise DataError(f"There are no rows in {source.name}.")
-    kept, folder = (
-        _kept_fields(source, Columns(features=keep).features),
+    ensemble, folder = (
+        as_model(model, running.storage_options).ensemble,
         output_location(out, running.storage_options),
     )
-    check_apart(folder, [source])
-    with publishing(folder, overwrite) as staging, open_runner(client, running) as runner:
-        runner.place(SCORED, source)
-        with Display(running.progress).reading("Predicting", source.rows, runner.rows_read):
-            scoring.log_unseen(runner.run(Reducer.ask, WritePredictions.of(ensemble, kept, staging)))
+    with Session(client, running) as session:
+        source = open_features(ensemble, data, session.open)
+        if source.rows == 0:
+            raise DataError(f"There are no rows in {source.name}.")
+        kept = _kept_fields(source, Columns(features=keep).features)
+        check_apart(folder, [source])
+        with publishing(folder, overwrite) as staging, closing(runner := session.runner):
+            runner.place(Share.whole(SCORED, source))
+            with Display(running.progress).reading("Predicting", source.rows, runner.rows_read):
+                scoring.log_unseen(runner.run(Reducer.ask, WritePredictions.of(ensemble, kept, staging)))
     return source.rows
 
 
@@ -60,30 +61,28 @@ def evaluate(
     *,
     target: str | None = None,
     weight: str | None = None,
+    group: str | None = None,
     client: Any = None,
     **parameters: Any,
 ) -> dict[str, float]:
     """Score a model on labelled data, by default with its objective's metrics.
 
-    `target` and `weight` default to the columns that training used; rows are unweighted if the data lacks that
-    weight column. `client` and the parameters for running are those of `train`.
+    `target`, `weight` and `group` default to the columns that training used; rows are unweighted if the data
+    lacks that weight column. `client` and the parameters for running are those of `train`.
     """
     (running,) = split_keywords(parameters, Running, also=("metrics", "weight", "client"))
-    ensemble = _model(model, running).ensemble
-    source, trained = open_features(ensemble, data, running.storage_options), ensemble.target
-    if weight is None and any(column.name == trained.weight for column in source.columns):
-        weight = trained.weight
-    labelled = replace(trained, column=target or trained.column, weight=weight)
-    Schema(source).require_target(labelled)
-    with open_runner(client, running) as runner:
-        wanted = Watching(eval_metric=metrics).eval_metric
-        return scoring.evaluate(ensemble, source, labelled, wanted, runner, Display(running.progress))
-
-
-def _model(model: Model | Path, running: Running) -> Model:
-    if not isinstance(model, Model | str | os.PathLike):
-        raise ParameterError(f"model must be a dboost.Model or the path of one, not {model!r}.")
-    return model if isinstance(model, Model) else load(model, running.storage_options)
+    ensemble, wanted = (
+        as_model(model, running.storage_options).ensemble,
+        Watching(eval_metric=metrics).eval_metric,
+    )
+    named: dict[str, Any] = {"column": target, "weight": weight, "group": group}
+    labelled = replace(ensemble.target, **{role: name for role, name in named.items() if name is not None})
+    with Session(client, running) as session:
+        source = open_features(ensemble, data, session.open)
+        if weight is not None:
+            Schema(source).one(weight, "weight")
+        Schema(source).scored_target(labelled, needs_queries=False)
+        return scoring.evaluate(ensemble, source, labelled, wanted, session.runner, Display(running.progress))
 
 
 def _kept_fields(source: Source, names: tuple[str, ...]) -> pa.Schema:

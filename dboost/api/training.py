@@ -1,20 +1,100 @@
-"""`dboost.train`."""
+"""`dboost.train`, `dboost.prepare` and `dboost.cv`."""
 
-from collections.abc import Mapping
+import statistics
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
-from dboost.api.model import Model
+import numpy as np
+
+from dboost.api.model import Model, as_model
 from dboost.api.progress import Display
 from dboost.errors import ParameterError
-from dboost.learning.sampling import Holdout
-from dboost.params import GROUPS, PATIENT_ROUNDS, Running, split_keywords
-from dboost.runtime.runners import open_runner
-from dboost.storage.sources import open_source
-from dboost.training.fitting import Job, fit
+from dboost.params import GROUPS, Columns, Continuing, Folding, Running, split_keywords
+from dboost.runtime.session import Session
+from dboost.training.defaults import with_defaults
+from dboost.training.fitting import Fit, Job
+from dboost.training.folding import make_folds
+from dboost.training.folds import Holdout
+from dboost.training.preparation import Preparation
+from dboost.training.roles import assign_roles
 from dboost.training.shard import TRAIN
 
 VALID = "valid"
+
+
+class Prepared:
+    """Binned data that `train` and `cv` take in place of data. It holds its pages until it is closed."""
+
+    def __init__(self, session: Session, data: Preparation, objective: Any) -> None:
+        self._session, self._data, self._objective = session, data, objective
+        self._turns = threading.RLock()
+        self.close = weakref.finalize(self, session.close)
+
+    def __repr__(self) -> str:
+        return f"<dboost.Prepared: {self.rows:,} rows, {len(self.feature_names)} features>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def rows(self) -> int:
+        return self._data.source.rows
+
+    @property
+    def feature_names(self) -> list[str]:
+        return list(self._data.roles.inputs)
+
+    @contextmanager
+    def fitting(
+        self, valid: Any, parameters: Mapping[str, Any], *also: str
+    ) -> Iterator[tuple[Preparation, Job, Display]]:
+        """Fits on the same pages take turns."""
+        if not self.close.alive:
+            raise ParameterError("The prepared data has been closed.")
+        columns, _, _, _, running = split_keywords(parameters, *GROUPS, also=also)
+        for spec in fields(Columns):
+            if spec.name in parameters and getattr(columns, spec.name) != getattr(
+                self._data.columns, spec.name
+            ):
+                raise ParameterError(
+                    f"{spec.name} was settled by prepare. Prepare the data again to change it."
+                )
+        chosen = {} if "quantile" in parameters else {"objective": self._objective}
+        job = _plan(self._session, valid, {**chosen, **parameters})
+        job.check(self._data.roles)
+        with self._turns:
+            yield (
+                self._data,
+                job,
+                Display(running.progress if "progress" in parameters else self._session.running.progress),
+            )
+
+
+def prepare(
+    data: Any, target: str | None = None, *, objective: Any = "auto", client: Any = None, **parameters: Any
+) -> Prepared:
+    """Read and bin data once, for many calls of `train` and `cv`.
+
+    Takes the parameters of `train` for columns and for running. Close the result, or use it in a `with` block.
+    """
+    columns, running = split_keywords(
+        {"target": target, **parameters}, Columns, Running, also=("objective", "client")
+    )
+    with ExitStack() as on_error:
+        session, display = on_error.enter_context(Session(client, running)), Display(running.progress)
+        job, source = _plan(session, None, {"objective": objective}), session.open(data)
+        assign_roles(source, columns)
+        Fit(preparation := Preparation(session.runner, source, columns, display), job, display)
+        on_error.pop_all()
+    return Prepared(session, preparation, objective)
 
 
 def train(
@@ -25,7 +105,7 @@ def train(
     Parameters
     ----------
     data
-        A path, folder, glob, URL or list of them, or a pandas, Polars or Arrow table.
+        A path, folder, glob, URL or list of them; a pandas, Polars, Arrow or Dask table; or what `prepare` gave.
     target
         The column to predict.
     valid
@@ -36,35 +116,93 @@ def train(
     **parameters
         See docs/parameters.md.
     """
-    return train_job(*plan_job(data, valid, {"target": target, **parameters}), client)
+    with _fitting(data, target, valid, client, parameters) as (preparation, job, display):
+        return Model(Fit(preparation, job, display).run(job.holdout))
 
 
-def plan_job(data: Any, valid: Any, parameters: Mapping[str, Any]) -> tuple[Job, Running]:
-    """Check all that can be checked without a cluster."""
-    if parameters.get("early_stopping_rounds"):
-        parameters = {"n_estimators": PATIENT_ROUNDS, **parameters}
-    columns, learning, watching, running = split_keywords(parameters, *GROUPS, also=("valid", "client"))
-    holdout, tables = None, {}
+@dataclass(frozen=True)
+class CrossValidation:
+    """What `cv` found. Scores are those of each fold's best round."""
+
+    models: tuple[Model, ...]
+
+    @property
+    def scores(self) -> dict[str, list[float]]:
+        """For each metric, each fold's score."""
+        names = self.models[0].history[VALID]
+        return {
+            name: [model.history[VALID][name][model.best_iteration - 1] for model in self.models]
+            for name in names
+        }
+
+    @property
+    def mean(self) -> dict[str, float]:
+        return {name: statistics.fmean(scores) for name, scores in self.scores.items()}
+
+    @property
+    def std(self) -> dict[str, float]:
+        return {name: float(np.std(scores)) for name, scores in self.scores.items()}
+
+    @property
+    def best_iterations(self) -> list[int]:
+        return [model.best_iteration for model in self.models]
+
+
+def cv(
+    data: Any,
+    target: str | None = None,
+    *,
+    folds: int = 5,
+    strategy: str = "auto",
+    client: Any = None,
+    **parameters: Any,
+) -> CrossValidation:
+    """Cross-validate. The data is read and binned once, and each fold stops early by itself.
+
+    `strategy` is "plain", "stratified", "grouped" (by the column `group`) or "time" (by the column `time`, else
+    in the order of the rows). The default goes by `time`, else `group`, else the classes. Other parameters are
+    those of `train`.
+    """
+    folding = Folding(folds=folds, strategy=strategy)
+    with _fitting(data, target, 0.5, client, parameters) as (preparation, job, display):
+        fit = Fit(preparation, job, display)
+        holdouts = make_folds(preparation, fit.target, folding, VALID, job.learning.random_state)
+        models = [Model(fit.run(holdout, f"Fold {number}")) for number, holdout in enumerate(holdouts, 1)]
+    return CrossValidation(tuple(models))
+
+
+@contextmanager
+def _fitting(
+    data: Any, target: str | None, valid: Any, client: Any, parameters: Mapping[str, Any]
+) -> Iterator[tuple[Preparation, Job, Display]]:
+    parameters = parameters if target is None else {"target": target, **parameters}
+    if isinstance(data, Prepared):
+        with data.fitting(valid, parameters, "valid") as fitting:
+            yield fitting
+        return
+    columns, _, _, _, running = split_keywords(parameters, *GROUPS, also=("valid", "client"))
+    with Session(client, running) as session:
+        source, job = session.open(data), _plan(session, valid, parameters)
+        job.check(assign_roles(source, columns))
+        display = Display(running.progress)
+        yield Preparation(session.runner, source, columns, display), job, display
+
+
+def _plan(session: Session, valid: Any, parameters: Mapping[str, Any]) -> Job:
+    init_model = Continuing(init_model=parameters.get("init_model")).init_model
+    initial = None if init_model is None else as_model(init_model, session.running.storage_options).ensemble
+    _, learning, _, watching, _ = split_keywords(with_defaults(parameters, initial), *GROUPS)
     if isinstance(valid, Real):
         if not 0 < float(valid) < 1:
             raise ParameterError(f"valid must be data, or a share above 0 and below 1, not {valid!r}.")
-        holdout = Holdout(VALID, float(valid), learning.random_state)
-    elif valid is not None:
-        tables = (
-            {str(name): table for name, table in valid.items()}
-            if isinstance(valid, Mapping)
-            else {VALID: valid}
+        return Job(
+            learning, watching, initial, {}, Holdout.of_share(VALID, float(valid), learning.random_state)
         )
+    tables = valid if isinstance(valid, Mapping) else {} if valid is None else {VALID: valid}
     if TRAIN in tables:
         raise ParameterError(
             f"A validation set cannot be named {TRAIN!r}, which the history uses for the training loss."
         )
-    sources = {
-        name: open_source(table, running.storage_options) for name, table in {TRAIN: data, **tables}.items()
-    }
-    return Job(sources, holdout, columns, learning, watching), running
-
-
-def train_job(job: Job, running: Running, client: Any) -> Model:
-    with open_runner(client, running) as runner:
-        return Model(fit(job, runner, Display(running.progress)))
+    return Job(
+        learning, watching, initial, {str(name): session.open(table) for name, table in tables.items()}, None
+    )

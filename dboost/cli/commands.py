@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 import dboost
-from dboost.cli.options import Where, cluster_flags, given, json_flag, parameter_flags
-from dboost.params import GROUPS, Running
+from dboost.cli.options import cluster_flags, cluster_of, given, json_flag, parameter_flags, running_of
+from dboost.params import GROUPS, Folding, Running
 
 _data = click.argument("data", nargs=-1, required=True)
 
@@ -31,16 +31,18 @@ def commands() -> None:
 @json_flag
 def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Train a model on DATA."""
-    from dboost.api.training import plan_job, train_job
+    from dboost.runtime.session import Session
     from dboost.storage.outputs import check_apart, check_writable, output_location
     from dboost.training.loop import describe
 
-    started, where = time.monotonic(), Where(flags)
-    job, running = plan_job(list(data), _validation(valid), given(flags))
-    check_apart(location := output_location(out, running.storage_options), job.sources.values())
-    check_writable(location)
-    with where.client() as client:
-        model = train_job(job, running, client)
+    started, running = time.monotonic(), running_of(flags)
+    location = output_location(out, running.storage_options)
+    with cluster_of(flags) as client, Session(client, running) as session:
+        source, held = session.open(list(data)), _validation(valid)
+        sources = [source, *([held := session.open(held)] if isinstance(held, list) else [])]
+        check_apart(location, sources)
+        check_writable(location)
+        model = dboost.train(source, valid=held, client=lambda: session.client, **given(flags))
         model.save(out, running.storage_options)
     best, name = model.best_iteration, location.name
     scores = {
@@ -71,9 +73,9 @@ def predict(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> N
     """Write MODEL's predictions for DATA."""
     from dboost.storage.outputs import output_location
 
-    with Where(flags).client() as client:
+    with cluster_of(flags) as client:
         rows = dboost.predict(model, list(data), client=client, **given(flags))
-    name = output_location(flags["out"], given(flags).get("storage_options")).name
+    name = output_location(flags["out"], running_of(flags).storage_options).name
     _print({"out": name, "rows": rows}, f"Wrote {rows:,} predictions to {name}.", as_json)
 
 
@@ -82,15 +84,38 @@ def predict(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> N
 @_data
 @click.option("--metric", "metrics", multiple=True, help="By default the objective's.  [repeatable]")
 @click.option("--target", metavar="COL", help="The labels; by default the column that training used.")
+@click.option("--group", metavar="COL", help="Each row's query; by default the column that training used.")
 @click.option("--weight", metavar="COL", help="Row weights; by default the column that training used.")
 @parameter_flags(Running)
 @cluster_flags
 @json_flag
 def evaluate(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Score MODEL on labelled DATA."""
-    with Where(flags).client() as client:
+    with cluster_of(flags) as client:
         scores = dboost.evaluate(model, list(data), client=client, **given(flags))
     _print(scores, "\n".join(f"{name} {score:.6g}" for name, score in scores.items()), as_json)
+
+
+@commands.command()
+@_data
+@parameter_flags(Folding, *GROUPS)
+@cluster_flags
+@json_flag
+def cv(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Cross-validate on DATA, which is read and binned once."""
+    with cluster_of(flags) as client:
+        found = dboost.cv(list(data), client=client, **given(flags))
+    lines = [
+        f"{name} {found.mean[name]:.6g} ± {found.std[name]:.2g}; by fold: {', '.join(f'{x:.6g}' for x in scores)}"
+        for name, scores in found.scores.items()
+    ]
+    result = {
+        "scores": found.scores,
+        "mean": found.mean,
+        "std": found.std,
+        "best_iterations": found.best_iterations,
+    }
+    _print(result, "\n".join(lines), as_json)
 
 
 def _validation(values: tuple[str, ...]) -> Any:
@@ -107,6 +132,8 @@ def _print(result: dict[str, Any], text: str, as_json: bool) -> None:
 
 def _without_nan(value: Any) -> Any:
     """JSON has no NaN, which is the AUC of rows that are all of one class."""
+    if isinstance(value, list):
+        return list(map(_without_nan, value))
     if isinstance(value, dict):
         return {name: _without_nan(item) for name, item in value.items()}
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,8 +1,9 @@
 """Flags, derived from the parameters' one definition."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import Field, fields
+from functools import cache
 from typing import Any
 
 import click
@@ -42,7 +43,7 @@ def _flag(spec: Field[Any]) -> Decorator:
     if kind.typed_as is bool:
         return click.option(f"--{name}/--no-{name}", default=None, help=text)
     if spec.default not in (None, ()):
-        text += f"  [default: {spec.default}]"
+        text += f"  [default: {spec.default[0] if isinstance(spec.default, tuple) else spec.default}]"
     if kind.repeats:
         text += "  [repeatable]"
     metavar = (
@@ -82,27 +83,32 @@ cluster_flags = _together(
 )
 
 
-class Where:
-    """Takes the cluster's flags out of a command's. With none of them, a job runs in this process."""
+@contextmanager
+def cluster_of(flags: dict[str, Any]) -> Iterator[Callable[[], Any]]:
+    """Take the cluster's flags out of a command's, and yield a function that starts or finds that cluster.
 
-    def __init__(self, flags: dict[str, Any]) -> None:
-        self._address, self._file, self._workers = map(flags.pop, ("scheduler", "scheduler_file", "workers"))
-        if sum(choice is not None for choice in (self._address, self._file, self._workers)) > 1:
-            raise ParameterError("Give only one of --scheduler, --scheduler-file and --workers.")
-        typed = given(flags)
-        self._running = Running(memory_limit=typed.get("memory_limit"), n_threads=typed.get("n_threads"))
+    With none of those flags it returns None, and the job runs in this process.
+    """
+    address, file, workers = map(flags.pop, ("scheduler", "scheduler_file", "workers"))
+    if sum(choice is not None for choice in (address, file, workers)) > 1:
+        raise ParameterError("Give only one of --scheduler, --scheduler-file and --workers.")
+    running = running_of(flags)
 
-    @contextmanager
-    def client(self) -> Iterator[Any]:
-        if self._file is None and self._workers is None:
-            yield self._address
-            return
+    @cache
+    def client() -> Any:
+        if file is None and workers is None:
+            return address
         from dboost.runtime.cluster.connecting import client_from_file, local_cluster
 
-        threads, memory = self._running.n_threads, self._running.memory_limit
-        with (
-            client_from_file(self._file)
-            if self._file
-            else local_cluster(self._workers, threads, memory) as client
-        ):
-            yield client
+        return stack.enter_context(
+            client_from_file(file)
+            if file
+            else local_cluster(workers, running.n_threads, running.memory_limit)
+        )
+
+    with ExitStack() as stack:
+        yield client
+
+
+def running_of(flags: dict[str, Any]) -> Running:
+    return Running(**given({spec.name: flags[spec.name] for spec in fields(Running)}))

@@ -8,8 +8,8 @@ MISSING_BIN = 0
 
 
 @kernel
-def bin_values(values: Array, thresholds: Array, tile: Array, first_row: int, column: int) -> None:
-    """Write 1 + the number of thresholds below each value into one column of a (rows, width) tile.
+def bin_values(values: Array, thresholds: Array, cells: Array, column: int) -> None:
+    """Write 1 + the number of thresholds below each value into one column of `cells`.
 
     `thresholds` is ascending, and padded with infinity to 256.
     """
@@ -19,4 +19,4 @@ def bin_values(values: Array, thresholds: Array, tile: Array, first_row: int, co
         for shift in range(7, -1, -1):
             step = np.uint64(1 << shift)
             below += step * np.uint64(thresholds[below + step - np.uint64(1)] < value)
-        tile[np.uint64(first_row + i), np.uint64(column)] = below + np.uint64(value == value)
+        cells[i, np.uint64(column)] = below + np.uint64(value == value)

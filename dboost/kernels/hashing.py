@@ -47,6 +47,13 @@ def draw_uniform(stream: np.uint64, first_row: int, draws: Array) -> None:
 
 
 @kernel
+def draw_uniform_for(stream: np.uint64, names: Array, draws: Array) -> None:
+    """The same for rows that are not consecutive, or for groups: `names` holds int64 numbers or keys."""
+    for i in range(len(draws)):
+        draws[i] = unit_interval(mix(stream, names[i]))
+
+
+@kernel
 def integer_keys(values: Array, keys: Array) -> None:
     for i in range(len(values)):
         keys[i] = mix(_FIRST, values[i])

@@ -70,3 +70,64 @@ def cross_entropy(labels: Array, scores: Array, losses: Array, gradients: Array,
             gradients[output, i] = probability - (labels[i] == output)
     for i in range(len(labels)):
         losses[i] -= scores[int(labels[i]), i]
+
+
+@kernel
+def exponential(labels: Array, scores: Array, losses: Array, gradients: Array, hessians: Array) -> None:
+    for i in range(len(labels)):
+        sign = 2.0 * labels[i] - 1.0
+        losses[i] = hessians[0, i] = exp(-sign * scores[0, i])
+        gradients[0, i] = -sign * losses[i]
+
+
+@kernel
+def huber(
+    labels: Array, scores: Array, delta: float, losses: Array, gradients: Array, hessians: Array
+) -> None:
+    """The hessian is 1 throughout, as it is where the loss is square, so that splits fit the clipped errors."""
+    for i in range(len(labels)):
+        error = scores[0, i] - labels[i]
+        clipped = min(max(error, -delta), delta)
+        losses[i] = clipped * (error - clipped / 2)
+        gradients[0, i] = clipped
+        hessians[0, i] = 1.0
+
+
+@kernel
+def pinball(
+    labels: Array, scores: Array, levels: Array, losses: Array, gradients: Array, hessians: Array
+) -> None:
+    """The loss is the mean over the levels. A row that is met exactly pulls neither way."""
+    for i in range(len(labels)):
+        losses[i] = 0.0
+    for output in range(len(levels)):
+        for i in range(len(labels)):
+            error = scores[output, i] - labels[i]
+            slope = (error > 0.0) * (1.0 - levels[output]) - (error < 0.0) * levels[output]
+            losses[i] += slope * error / len(levels)
+            gradients[output, i] = slope
+            hessians[output, i] = 1.0
+
+
+@kernel
+def tweedie(
+    labels: Array, scores: Array, power: float, losses: Array, gradients: Array, hessians: Array
+) -> None:
+    """The deviance under a log link, and the derivatives of half of it. Power 1 is Poisson and 2 is gamma."""
+    low, high = 1.0 - power, 2.0 - power
+    for i in range(len(labels)):
+        gradients[0, i] = labels[i] * exp(low * scores[0, i])
+        hessians[0, i] = exp(high * scores[0, i])
+    for i in range(len(labels)):
+        losses[i] = log(labels[i] if labels[i] > 1e-300 else 1e-300)
+    for i in range(len(labels)):
+        pull, push, log_label = gradients[0, i], hessians[0, i], losses[i]
+        if power == 1.0:
+            half = pull * (log_label - scores[0, i] - 1.0) + push
+        elif power == 2.0:
+            half = scores[0, i] - log_label + pull - 1.0
+        else:
+            half = (labels[i] > 0.0) * exp(high * log_label) / (low * high) - pull / low + push / high
+        losses[i] = 2.0 * half
+        gradients[0, i] = push - pull
+        hessians[0, i] = high * push - low * pull

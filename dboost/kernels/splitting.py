@@ -13,9 +13,12 @@ NODE = np.dtype(
     [
         ("output", "i4"),
         ("depth", "i4"),
+        ("parent", "i4"),
         ("path", "u8"),  # A hash of the seed, the round, the output and the turns from the root.
         ("sums", "i8", 3),  # Gradient, hessian and count, in histogram units.
         ("value", "f8"),  # The Newton step, before the learning rate.
+        ("lowest", "f8"),  # The bounds of the value, here and below.
+        ("highest", "f8"),
         ("gain", "f8"),
         ("feature", "i4"),  # -1 until a split is found.
         ("last_left", "i4"),  # The highest bin that a split on numbers sends left.
@@ -23,6 +26,17 @@ NODE = np.dtype(
         ("left_sums", "i8", 3),
         ("left", "i4"),  # 0 until the split is made. The right child follows the left.
         ("slot", "i4"),  # Where the node's histogram is kept, or -1.
+    ],
+    align=True,
+)
+
+FEATURE = np.dtype(
+    [
+        ("start", "i8"),  # Its cells in a histogram.
+        ("stop", "i8"),
+        ("direction", "i1"),  # Of its monotone constraint, or 0.
+        ("categorical", "?"),
+        ("large", "?"),  # Whether its categories pay `category_cost`.
     ],
     align=True,
 )
@@ -41,21 +55,26 @@ class Rules(NamedTuple):
     min_samples_leaf: int
     min_split_gain: float
     category_smoothing: float
+    category_cost: float
+    """The gain that each category of a large vocabulary brings by chance, which does not count."""
 
 
 @inline
-def _newton_step(gradient: int, hessian: int, rules: Rules) -> tuple[float, float]:
-    """A leaf's best value, and its score: twice the loss that the value removes."""
+def _newton_step(gradient: int, hessian: int, node: Any, rules: Rules) -> tuple[float, float]:
+    """A leaf's best value within the node's bounds, and its score: twice the loss that the value removes."""
     total = gradient * rules.gradient_step
-    total = max(total - rules.reg_alpha, 0.0) + min(total + rules.reg_alpha, 0.0)
+    shrunk = max(total - rules.reg_alpha, 0.0) + min(total + rules.reg_alpha, 0.0)
     curvature = hessian * rules.hessian_step + rules.reg_lambda
-    value = -total / curvature if curvature > 0.0 else 0.0
-    return value, -total * value
+    value = -shrunk / curvature if curvature > 0.0 else 0.0
+    if node["lowest"] <= value <= node["highest"]:
+        return value, -shrunk * value
+    value = min(max(value, node["lowest"]), node["highest"])
+    return value, -(2.0 * (total * value + rules.reg_alpha * abs(value)) + curvature * value * value)
 
 
 @inline
 def _scan(
-    cells: Array, order: Array, missing_left: bool, node: Any, rules: Rules, best: float
+    cells: Array, order: Array, missing_left: bool, direction: int, node: Any, rules: Rules, best: float
 ) -> tuple[float, int]:
     """Send ever more bins of `order` left. Returns the best score above `best` and how many, else 0 bins."""
     gradient = cells[MISSING_BIN, GRADIENT] * missing_left
@@ -71,9 +90,9 @@ def _scan(
             continue
         if min(hessian, all_hessian - hessian) * rules.hessian_step < rules.min_child_weight:
             continue
-        _, left_score = _newton_step(gradient, hessian, rules)
-        _, right_score = _newton_step(all_gradient - gradient, all_hessian - hessian, rules)
-        if left_score + right_score > best:
+        left_value, left_score = _newton_step(gradient, hessian, node, rules)
+        right_value, right_score = _newton_step(all_gradient - gradient, all_hessian - hessian, node, rules)
+        if left_score + right_score > best and direction * (right_value - left_value) >= 0.0:
             best, taken = left_score + right_score, i + 1
     return best, taken
 
@@ -121,13 +140,7 @@ def _record(node: Any, cells: Array, order: Array, taken: int, missing_left: boo
 
 @kernel
 def find_splits(
-    nodes: Array,
-    ids: Array,
-    histograms: Array,
-    offsets: Array,
-    categorical: Array,
-    allowed: Array,
-    rules: Rules,
+    nodes: Array, ids: Array, histograms: Array, features: Array, allowed: Array, rules: Rules
 ) -> None:
     """Give each of ``nodes[ids]`` its value, and its best split on the features that `allowed` marks for it.
 
@@ -136,32 +149,43 @@ def find_splits(
     order, ratios = np.empty(256, np.uint8), np.empty(256)
     for index in range(len(ids)):
         node = nodes[ids[index]]
-        node["value"], own_score = _newton_step(node["sums"][GRADIENT], node["sums"][HESSIAN], rules)
-        best = own_score * (1.0 + _ROUNDING) + rules.min_split_gain
-        for feature in range(len(categorical)):
-            if not allowed[index, feature]:
+        node["value"], own_score = _newton_step(node["sums"][GRADIENT], node["sums"][HESSIAN], node, rules)
+        best = own_score + abs(own_score) * _ROUNDING + rules.min_split_gain
+        for number in range(len(features)):
+            if not allowed[index, number]:
                 continue
-            cells = histograms[node["slot"], offsets[feature] : offsets[feature + 1]]
-            present = order[: _order_bins(cells, categorical[feature], rules, order, ratios)]
+            feature = features[number]
+            cells = histograms[node["slot"], feature["start"] : feature["stop"]]
+            present = order[: _order_bins(cells, feature["categorical"], rules, order, ratios)]
+            cost = rules.category_cost * (len(present) - 1) if feature["large"] else 0.0
             for side in range(2 if cells[MISSING_BIN, COUNT] else 1):
-                best, taken = _scan(cells, present, side == 1, node, rules, best)
+                score, taken = _scan(
+                    cells, present, side == 1, feature["direction"], node, rules, best + cost
+                )
                 if taken:
-                    node["feature"], node["gain"] = feature, best - own_score
-                    _record(node, cells, present, taken, side == 1, categorical[feature])
+                    best = score - cost
+                    node["feature"], node["gain"] = number, best - own_score
+                    _record(node, cells, present, taken, side == 1, feature["categorical"])
 
 
 @kernel
-def make_children(nodes: Array, parents: Array, first_child: int, rules: Rules) -> None:
+def make_children(nodes: Array, parents: Array, first_child: int, features: Array, rules: Rules) -> None:
     """Split ``nodes[parents]`` into zeroed nodes from `first_child` on."""
     for index in range(len(parents)):
         parent = nodes[parents[index]]
-        parent["left"] = first_child + 2 * index
+        first = first_child + 2 * index
+        parent["left"] = first
         for side in range(2):
-            child = nodes[parent["left"] + side]
+            child = nodes[first + side]
             child["output"], child["depth"] = parent["output"], parent["depth"] + 1
-            child["path"] = mix(parent["path"], side)
+            child["parent"], child["path"] = parents[index], mix(parent["path"], side)
+            child["lowest"], child["highest"] = parent["lowest"], parent["highest"]
             child["feature"] = child["slot"] = -1
             for lane in range(3):
                 left = parent["left_sums"][lane]
                 child["sums"][lane] = parent["sums"][lane] - left if side else left
-            child["value"], _ = _newton_step(child["sums"][GRADIENT], child["sums"][HESSIAN], rules)
+            child["value"], _ = _newton_step(child["sums"][GRADIENT], child["sums"][HESSIAN], parent, rules)
+        direction = features[parent["feature"]]["direction"]
+        if direction != 0:
+            low, high = nodes[first + (direction < 0)], nodes[first + (direction > 0)]
+            low["highest"] = high["lowest"] = (low["value"] + high["value"]) / 2

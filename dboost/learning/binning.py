@@ -4,7 +4,6 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
-from dboost.learning.sketch import Distinct
 from dboost.model.vocabulary import Vocabulary
 
 
@@ -45,15 +44,6 @@ def _between(lower: Array, upper: Array) -> Array:
         middle = np.nan_to_num(lower / 2 + upper / 2 + 0.0)
     middle = np.where((middle < upper) | np.isinf(upper), middle, lower + 0.0)
     return np.clip(middle, -LARGEST, np.nextafter(LARGEST, 0))
-
-
-def choose_vocabulary(sample: Array, distinct: Distinct, bins: int) -> Vocabulary:
-    """Every category if each can have a bin, else the most frequent of those that `sample` repeats."""
-    if distinct.count <= bins:
-        return distinct.vocabulary()
-    keys, counts = np.unique(sample[sample != 0], return_counts=True)
-    order = np.argsort(-counts, kind="stable")[:bins]
-    return Vocabulary(keys[order[counts[order] > 1]])
 
 
 def category_thresholds(vocabulary: Vocabulary) -> Array:

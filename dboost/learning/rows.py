@@ -8,7 +8,7 @@ from dboost.kernels.jit import Array
 
 @dataclass(frozen=True)
 class Rows:
-    """Some rows of one table. All arrays are float64."""
+    """Some rows of one table. Labels, scores and weights are float64."""
 
     labels: Array
     """Shape (rows,). A class is its position in the model's classes."""
@@ -16,12 +16,17 @@ class Rows:
     """Shape (outputs, rows), before the link."""
     weights: Array
     """Shape (rows,). A row of weight zero does not count."""
+    groups: Array | None = None
+    """For an objective that needs queries: an int64 for each row, equal within a query. Queries are whole."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, positions: Array) -> "Rows":
-        return Rows(self.labels[positions], self.scores.take(positions, axis=1), self.weights[positions])
+        groups = None if self.groups is None else self.groups[positions]
+        return Rows(
+            self.labels[positions], self.scores.take(positions, axis=1), self.weights[positions], groups
+        )
 
 
 class Derivatives(NamedTuple):

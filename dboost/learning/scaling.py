@@ -26,15 +26,20 @@ class Scales:
 
     gradient: float = 1.0
     hessian: float = 1.0
+    wide_hessians: bool = False
+    """Whether hessians have as many bits as gradients, which takes a second fill."""
 
     @classmethod
-    def fitting(cls, gradient_bits: int, hessian_bits: int, rows: int) -> "Scales | None":
+    def fitting(
+        cls, gradient_bits: int, hessian_bits: int, rows: int, wide_hessians: bool
+    ) -> "Scales | None":
         """From the float32 bits of the largest magnitudes; None if one is not finite."""
         gradient, hessian = np.array([gradient_bits, hessian_bits], np.int32).view(np.float32).tolist()
         if not math.isfinite(gradient + hessian):
             return None
         bits = integer_bits(rows)
-        return cls(2.0 ** (bits - _exponent(gradient)), 2.0 ** (min(bits, HESSIAN_BITS) - _exponent(hessian)))
+        narrowed = bits if wide_hessians else min(bits, HESSIAN_BITS)
+        return cls(2.0 ** (bits - _exponent(gradient)), 2.0 ** (narrowed - _exponent(hessian)), wide_hessians)
 
 
 def power_of_two_near(size: float) -> float:

@@ -3,6 +3,7 @@
 Reading checks everything that a kernel relies on, so a damaged file is an error and never a crash.
 """
 
+import base64
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,9 +12,9 @@ import numpy as np
 
 from dboost.errors import ModelError
 from dboost.kernels.jit import Array
-from dboost.model.encodings import Categories, Encoding, Numbers
+from dboost.model.encodings import Categories, Encoding, Numbers, Statistic
 from dboost.model.ensemble import Ensemble, Target
-from dboost.model.links import INVERSE_LINKS
+from dboost.model.links import INVERSE_LINKS, class_count
 from dboost.model.tree import TREE_NODE, Tree
 from dboost.model.values import Family
 from dboost.model.vocabulary import Vocabulary
@@ -27,6 +28,7 @@ _SPLIT_FIELDS, _NODE_FIELDS = ("feature", "threshold", "gain"), ("left", "value"
 
 def to_document(ensemble: Ensemble) -> Json:
     target = ensemble.target
+    tables: dict[Vocabulary, int] = {}
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -35,10 +37,13 @@ def to_document(ensemble: Ensemble) -> Json:
         "target": {
             "column": target.column,
             "weight": target.weight,
+            "offset": target.offset,
+            "group": target.group,
             "classes": _write_vocabulary(target.classes),
         },
         "inputs": [{"name": name, "holds": str(family)} for name, family in ensemble.inputs.items()],
-        "features": [_write_encoding(encoding) for encoding in ensemble.encodings],
+        "features": [_write_encoding(encoding, tables) for encoding in ensemble.encodings],
+        "tables": [_write_binary(vocabulary.keys, "<u8") for vocabulary in tables],
         "link": ensemble.link,
         "base_score": ensemble.base_score.tolist(),
         "best_iteration": ensemble.best_iteration,
@@ -79,11 +84,21 @@ def _vector(values: Any, dtype: Any) -> Array:
 
 
 def _read_ensemble(document: Json) -> Ensemble:
-    target, encodings = document["target"], tuple(_read_encoding(feature) for feature in document["features"])
+    tables = [_checked_vocabulary(_read_binary(keys, "<u8"), None) for keys in document["tables"]]
+    target, encodings = (
+        document["target"],
+        tuple(_read_encoding(feature, tables) for feature in document["features"]),
+    )
     return Ensemble(
         inputs={column["name"]: Family(column["holds"]) for column in document["inputs"]},
         encodings=encodings,
-        target=Target(target["column"], _read_vocabulary(target["classes"]), target["weight"]),
+        target=Target(
+            target["column"],
+            _read_vocabulary(target["classes"]),
+            target["weight"],
+            target["offset"],
+            target["group"],
+        ),
         link=document["link"],
         base_score=_vector(document["base_score"], np.float64),
         rounds=tuple(tuple(_read_tree(tree, encodings) for tree in trees) for trees in document["rounds"]),
@@ -101,14 +116,14 @@ def _check(ensemble: Ensemble) -> Ensemble:
     _require(isinstance(best, int) and 1 <= best <= len(ensemble.rounds), "best_iteration is not a round")
     _require(ensemble.outputs > 0 and ensemble.link in INVERSE_LINKS, "the link is unknown")
     _require(all(len(trees) == ensemble.outputs for trees in ensemble.rounds), "a round lacks a tree")
-    _require(all(isinstance(name, str) for name in [target.column, *ensemble.inputs]), "a name is not text")
+    _require(all(isinstance(name, str) for name in [*target.columns, *ensemble.inputs]), "a name is not text")
     _require(ensemble.encodings, "there are no features")
     for encoding in ensemble.encodings:
         families = {ensemble.inputs[column] for column in encoding.columns}
         _require(
             families and not (isinstance(encoding, Numbers) and Family.TEXT in families), "a type is wrong"
         )
-    classes = {"logit": 2 * ensemble.outputs, "softmax": ensemble.outputs}.get(ensemble.link)
+    classes = class_count(ensemble.link, ensemble.outputs)
     labels = ensemble.classes
     _require(labels is None if classes is None else np.shape(labels) == (classes,), "the classes do not fit")  # type: ignore[arg-type]
     return ensemble
@@ -122,28 +137,52 @@ def _write_vocabulary(vocabulary: Vocabulary | None) -> Json | None:
 
 
 def _read_vocabulary(fields: Json | None) -> Vocabulary | None:
-    if fields is None:
-        return None
-    keys, values = _vector(fields["keys"], np.uint64), fields["values"]
-    _require(keys.all() and len(np.unique(keys)) == len(keys), "a key is zero or repeated")
+    return (
+        None if fields is None else _checked_vocabulary(_vector(fields["keys"], np.uint64), fields["values"])
+    )
+
+
+def _checked_vocabulary(keys: Array, values: Any) -> Vocabulary:
+    _require(keys.all() and np.diff(np.sort(keys)).all(), "a key is zero or repeated")
     _require(values is None or len(values) == len(keys), "keys and values differ in number")
     return Vocabulary(keys, None if values is None else tuple(values))
 
 
-def _write_encoding(encoding: Encoding) -> Json:
+def _write_binary(values: Array, dtype: str) -> str:
+    return base64.b64encode(values.astype(dtype).tobytes()).decode()
+
+
+def _read_binary(text: str, dtype: str) -> Array:
+    return _vector(np.frombuffer(base64.b64decode(text, validate=True), dtype), dtype)
+
+
+def _write_encoding(encoding: Encoding, tables: dict[Vocabulary, int]) -> Json:
+    """Statistics of the same columns share their keys, which are added to `tables`."""
     if isinstance(encoding, Categories):
         return {
             "kind": "categories",
             "columns": encoding.columns,
             **(_write_vocabulary(encoding.vocabulary) or {}),
         }
+    if isinstance(encoding, Statistic):
+        return {
+            "kind": "statistic",
+            "columns": encoding.columns,
+            "meaning": encoding.meaning,
+            "table": tables.setdefault(encoding.vocabulary, len(tables)),
+            "values": _write_binary(encoding.values, "<f4"),
+        }
     return {"kind": "numbers", "columns": encoding.columns}
 
 
-def _read_encoding(fields: Json) -> Encoding:
+def _read_encoding(fields: Json, tables: Sequence[Vocabulary]) -> Encoding:
     columns = tuple(fields["columns"])
     if fields["kind"] == "categories" and (vocabulary := _read_vocabulary(fields)) is not None:
         return Categories(columns, vocabulary)
+    if fields["kind"] == "statistic":
+        vocabulary, values = tables[fields["table"]], _read_binary(fields["values"], "<f4")
+        _require(0 < len(values) == len(vocabulary), "keys and statistics differ in number")
+        return Statistic(columns, vocabulary, values, str(fields["meaning"]))
     _require(fields["kind"] == "numbers", "a feature's kind is unknown")
     return Numbers(columns)
 

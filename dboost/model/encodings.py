@@ -1,11 +1,15 @@
 """How a model turns the user's columns into the numbers that its trees split on."""
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import ClassVar, Protocol
 
 import numpy as np
 import pyarrow as pa
 
+from dboost.kernels.hashing import mix_each
 from dboost.kernels.jit import Array
 from dboost.model.values import keys_of, numbers_of
 from dboost.model.vocabulary import Vocabulary
@@ -48,3 +52,33 @@ class Categories:
         out[:] = codes
         out[codes < 0] = np.nan
         return int(present - np.count_nonzero(codes >= 0))
+
+
+@dataclass(frozen=True, eq=False)
+class Statistic:
+    """A number learnt for each category, or pair of categories. Missing is a category, and a new one gets 0."""
+
+    categorical: ClassVar[bool] = False
+    columns: tuple[str, ...]
+    vocabulary: Vocabulary
+    values: Array
+    meaning: str
+    """Either "count", or "effect" on an output, as in "effect 0"."""
+
+    def encode(self, batch: pa.RecordBatch, out: Array) -> int:
+        keys = [keys_of(batch[column]) for column in self.columns]
+        codes = self.vocabulary.codes(combine_keys(keys))
+        out[:] = self.values.take(codes)
+        out[codes < 0] = 0.0
+        return int(np.count_nonzero(keys[0][codes < 0])) if len(keys) == 1 else 0
+
+
+def combine_keys(columns: Sequence[Array]) -> Array:
+    """One key for each row's values, in which missing counts as a value."""
+    return reduce(mix_each, columns, np.zeros(len(columns[0]), np.uint64))
+
+
+def identity_of(encoding: Encoding) -> tuple[object, ...]:
+    """Equal for encodings that give the same numbers."""
+    tables = [getattr(getattr(encoding, "vocabulary", None), "keys", b""), getattr(encoding, "values", b"")]
+    return type(encoding), encoding.columns, *(hashlib.blake2b(table).digest() for table in tables)

@@ -23,15 +23,21 @@ class Target:
     column: str
     classes: Vocabulary | None = None
     weight: str | None = None
+    offset: str | None = None
+    group: str | None = None
 
     @property
     def number_columns(self) -> dict[str, str]:
         """The side columns that hold numbers, by role."""
-        return {role: name for role, name in {"weight": self.weight}.items() if name is not None}
+        return {
+            role: name
+            for role, name in {"weight": self.weight, "offset": self.offset}.items()
+            if name is not None
+        }
 
     @property
     def columns(self) -> list[str]:
-        return [self.column, *self.number_columns.values()]
+        return [self.column, *self.number_columns.values(), *([] if self.group is None else [self.group])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +54,11 @@ class Ensemble:
     """How many rounds prediction uses."""
     history: History
     parameters: Mapping[str, Any]
+
+    @property
+    def averaged(self) -> bool:
+        """Whether the rounds are a forest's, which count by their mean and not their sum."""
+        return self.parameters.get("boosting") == "forest"
 
     @property
     def outputs(self) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dboost.kernels import losses
+from dboost.kernels.elementary import exp_each
 from dboost.kernels.jit import Array
 
 
@@ -20,6 +21,14 @@ def _logistic(scores: Array) -> Array:
 
 INVERSE_LINKS: dict[str, Callable[[Array], Array]] = {
     "identity": lambda scores: scores,
+    "sorted": lambda scores: np.sort(scores, axis=0),  # So that quantiles never cross.
+    "log": lambda scores: exp_each(scores.ravel()).reshape(scores.shape),
     "logit": _logistic,
+    "half_logit": lambda scores: _logistic(2 * scores),
     "softmax": _softmax,
 }
+
+
+def class_count(link: str, outputs: int) -> int | None:
+    """None if the link gives values, not probabilities."""
+    return {"logit": 2 * outputs, "half_logit": 2 * outputs, "softmax": outputs}.get(link)

@@ -6,9 +6,18 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from dboost.errors import DataError
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import BLOCK, STEP, TREE, add_trees
+from dboost.model.encodings import Numbers
 from dboost.model.ensemble import Ensemble
+
+_BYTES_AT_ONCE = 2**21  # Of encoded features and scores.
+
+
+def average(origins: Array, sums: Array, rounds: int) -> Array:
+    """A forest's scores, from the scores before its trees and those with all of them added."""
+    return origins + (sums - origins) / max(1, rounds)  # type: ignore[no-any-return]
 
 
 class Predictor:
@@ -23,6 +32,8 @@ class Predictor:
         is_split = nodes["left"] > 0
         used, features = np.unique(nodes["feature"] * is_split, return_inverse=True)
         self.encodings = [ensemble.encodings[feature] for feature in used]
+        offset = ensemble.target.offset
+        self._inputs = [*self.encodings, *([] if offset is None else [Numbers((offset,))])]
         on_categories = is_split & np.array([encoding.categorical for encoding in self.encodings])[features]
         on_numbers = is_split & ~on_categories
 
@@ -42,28 +53,44 @@ class Predictor:
 
     @property
     def columns(self) -> list[str]:
-        """The columns that the trees use."""
-        return list(dict.fromkeys(column for encoding in self.encodings for column in encoding.columns))
+        """The columns that scores depend on."""
+        return list(dict.fromkeys(column for encoding in self._inputs for column in encoding.columns))
 
     def encode(self, batch: pa.RecordBatch, unseen: Counter[str]) -> Array:
-        """The (features, rows) matrix that the trees split on. Counts new categories in `unseen`."""
-        matrix = np.empty((len(self.encodings), batch.num_rows))
-        for encoding, out in zip(self.encodings, matrix, strict=True):
+        """The (features, rows) matrix that the trees split on, then any offset. Counts new categories."""
+        matrix, new = np.empty((len(self._inputs), batch.num_rows)), Counter[str]()
+        for encoding, out in zip(self._inputs, matrix, strict=True):
             if count := encoding.encode(batch, out):
-                unseen[encoding.columns[0]] += count
+                new[encoding.columns[0]] = count
+        unseen.update(new)
+        if (offset := self.ensemble.target.offset) is not None and not np.isfinite(matrix[-1]).all():
+            raise DataError(f"The offset {offset!r} must be a finite number in every row.")
         return matrix
+
+    def score_batch(
+        self, batch: pa.RecordBatch, unseen: Counter[str]
+    ) -> Iterator[tuple[int, pa.RecordBatch, Array]]:
+        """Yield slices that fit the cache: where each starts, its rows, and their scores."""
+        step = max(1024, _BYTES_AT_ONCE // (8 * (len(self._inputs) + self.ensemble.outputs)))
+        for start in range(0, batch.num_rows, step):
+            yield start, (part := batch.slice(start, step)), self.scores(self.encode(part, unseen))
 
     def scores(self, matrix: Array) -> Array:
         """Shape (outputs, rows), at the best round."""
-        return self._add(matrix, self._base(matrix), 0, self.ensemble.best_iteration)
+        best = self.ensemble.best_iteration
+        return self._finish(matrix, self._add(matrix, self._base(matrix), 0, best), best)
 
     def staged_scores(self, matrix: Array) -> Iterator[Array]:
-        scores = self._base(matrix)
+        sums = self._base(matrix)
         for done in range(len(self.ensemble.rounds)):
-            yield self._add(matrix, scores, done, done + 1).copy()
+            yield self._finish(matrix, self._add(matrix, sums, done, done + 1).copy(), done + 1)
 
     def _base(self, matrix: Array) -> Array:
-        return np.repeat(self.ensemble.base_score[:, None], matrix.shape[1], axis=1)
+        base = np.repeat(self.ensemble.base_score[:, None], matrix.shape[1], axis=1)
+        return base if self.ensemble.target.offset is None else base + matrix[-1]
+
+    def _finish(self, matrix: Array, sums: Array, rounds: int) -> Array:
+        return average(self._base(matrix), sums, rounds) if self.ensemble.averaged else sums
 
     def _add(self, matrix: Array, scores: Array, first_round: int, stop_round: int) -> Array:
         outputs = self.ensemble.outputs

@@ -30,6 +30,12 @@ class Tree:
     def splits(self) -> Array:
         return self.nodes[self.nodes["left"] > 0]
 
+    def renumbered(self, features: Array) -> "Tree":
+        """The same tree, with ``features[f]`` in place of feature f."""
+        nodes = self.nodes.copy()
+        nodes["feature"] = features[nodes["feature"]] * (nodes["left"] > 0)
+        return Tree(nodes)
+
     @property
     def depth(self) -> int:
         depth, node = 0, len(self.nodes) - 1

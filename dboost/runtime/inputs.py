@@ -1,6 +1,6 @@
 """Opening a job's data, including the kinds that must be spooled first."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any, Self
 
@@ -15,10 +15,10 @@ from dboost.training.source import Source
 
 
 class Inputs:
-    """Its sources can be read until it closes. `client` is connected, or None to work in this process."""
+    """Its sources can be read until it closes. `connect` gives the client, or None to work in this process."""
 
-    def __init__(self, client: Any, running: Running) -> None:
-        self._client, self._running = client, running
+    def __init__(self, connect: Callable[[], Any], running: Running) -> None:
+        self._connect, self._running = connect, running
         self._spooler: Spooler | None = None
 
     def __enter__(self) -> Self:
@@ -51,8 +51,8 @@ class Inputs:
         ]
 
     def _new_spooler(self) -> Spooler:
-        if self._client is None:
+        if (client := self._connect()) is None:
             return LocalSpooler(self._running)
         from dboost.runtime.spooling.cluster import ClusterSpooler
 
-        return ClusterSpooler(self._client, self._running)
+        return ClusterSpooler(client, self._running)

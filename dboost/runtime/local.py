@@ -11,7 +11,6 @@ from dboost.runtime.workspace import Lease, Workspace
 from dboost.training.messages import Request
 from dboost.training.reducer import Reducer
 from dboost.training.shard import Shard, Share
-from dboost.training.source import Source
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -27,8 +26,8 @@ class LocalRunner:
     def ask(self, request: Request[Result]) -> Result:
         return cast(Result, request.answer(self._shard))
 
-    def place(self, dataset: str, source: Source) -> None:
-        self._shard.shares.append(Share(dataset, 0, source))
+    def place(self, share: Share) -> None:
+        self._shard.shares.append(share)
 
     def run(
         self,

@@ -52,6 +52,9 @@ class _Pinned:
 
     blank = load
 
+    def part(self, start: int, stop: int) -> Array:
+        return self.array[start:stop]
+
     def save(self, array: Array) -> None:
         pass
 
@@ -75,11 +78,11 @@ class _SpillFile:
 
     def read(self, array: Array, offset: int) -> None:
         with _blaming(self.folder):
-            if os.preadv(self._file.fileno(), [array.data], offset) != array.nbytes:
+            if os.preadv(self._file.fileno(), [array.view(np.uint8).data], offset) != array.nbytes:
                 raise OSError(0, "a page was cut short")
 
     def write(self, array: Array, offset: int) -> None:
-        rest = array.data.cast("B")
+        rest = array.reshape(-1).view(np.uint8).data
         with _blaming(self.folder):
             while len(rest):
                 written = os.pwrite(self._file.fileno(), rest, offset)
@@ -103,6 +106,11 @@ class _Spilled:
     def load(self, scratch: Scratch) -> Array:
         array = self.blank(scratch)
         self.file.read(array, self.offset)
+        return array
+
+    def part(self, start: int, stop: int) -> Array:
+        array = np.empty((stop - start, *self.shape[1:]), self.dtype)
+        self.file.read(array, self.offset + start * array.strides[0])
         return array
 
     def save(self, array: Array) -> None:

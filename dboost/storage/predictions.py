@@ -18,7 +18,6 @@ from dboost.model.predictor import Predictor
 from dboost.model.values import arrow_of, take
 from dboost.storage.outputs import hidden_sibling, write_whole, writing
 from dboost.storage.sources.locations import Location
-from dboost.training.scoring import score_batches
 from dboost.training.shard import SCORED, Batches, Shard, Share
 
 _MARKER = "_SUCCESS"
@@ -28,6 +27,12 @@ _ROW_GROUP_BYTES = 4 * 2**20
 
 def prediction_columns(ensemble: Ensemble) -> list[str]:
     classes = ensemble.target.classes
+    if classes is None and ensemble.outputs > 1:
+        is_quantile = ensemble.parameters.get("objective") == "quantile"
+        return [
+            f"prediction_{x}"
+            for x in (ensemble.parameters["quantile"] if is_quantile else range(ensemble.outputs))
+        ]
     return ["prediction", *(f"probability_{value}" for value in (classes and classes.values) or ())]
 
 
@@ -54,7 +59,7 @@ class WritePredictions:
         return cls(Predictor(ensemble), None if classes is None else pa.array(classes), keep, folder)
 
     def answer(self, shard: Shard) -> Counter[str] | None:
-        return shard.scan(SCORED, [*self.predictor.columns, *self.keep.names], self._write)
+        return shard.scan(shard.parts_of(SCORED), [*self.predictor.columns, *self.keep.names], self._write)
 
     def _write(self, share: Share, batches: Batches, _: Scratch) -> Counter[str]:
         unseen = Counter[str]()
@@ -78,7 +83,9 @@ class WritePredictions:
     def _outputs(self, batches: Batches, unseen: Counter[str]) -> Iterator[pa.RecordBatch]:
         ensemble = self.predictor.ensemble
         names = [*self.keep.names, *prediction_columns(ensemble)]
-        for _, batch, scores in score_batches(self.predictor, batches, unseen):
+        for _, batch, scores in (
+            part for _, rows in batches for part in self.predictor.score_batch(rows, unseen)
+        ):
             kept = [batch[field.name].cast(field.type) for field in self.keep]
             yield pa.RecordBatch.from_arrays(
                 [*kept, *_prediction_arrays(ensemble, scores, self.classes)], names

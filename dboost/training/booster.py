@@ -1,29 +1,41 @@
-"""The reducer's side of a fit: one round after another. It never sees a row."""
+"""The reducer's side of a fit: one round after another."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
 
 import numpy as np
 
-from dboost.errors import DataError, ParameterError
 from dboost.kernels.jit import Array
-from dboost.kernels.splitting import NODE
-from dboost.learning.merging import ExactSum
-from dboost.learning.scaling import Scales
+from dboost.kernels.shaping import enforce_directions
+from dboost.model.encodings import Encoding, Numbers
+from dboost.model.ensemble import Ensemble
+from dboost.model.predictor import Predictor
 from dboost.model.tree import Tree
+from dboost.training.constraints import Constraints
 from dboost.training.grower import Grower, HistogramPool
-from dboost.training.harvest import harvest
-from dboost.training.messages import Advance, Begin, Request
+from dboost.training.harvest import ForeignTreeError, Replanter, harvest
+from dboost.training.layout import BinnedFeature, Layout
+from dboost.training.messages import (
+    Add,
+    Advance,
+    BinAgain,
+    Capacity,
+    Descend,
+    SampleHessians,
+    Shards,
+    TakeScores,
+)
+from dboost.training.opening import Opener, OpenRound, diverged
+from dboost.training.refit import refit_leaves
 from dboost.training.shard import TRAIN
-from dboost.training.specs import Advanced, FitSpec, HistogramOrder, Routing, Update
+from dboost.training.sketching import Sketch
+from dboost.training.specs import Advanced, FitSpec, Routing, Update
+from dboost.training.starting import add_base_score, begin
+from dboost.training.statistics import StatisticsMaker
 
-Reply = TypeVar("Reply")
 Scores = dict[str, dict[str, float]]
 
-
-class Shards(Protocol):
-    def ask(self, request: Request[Reply]) -> Reply:
-        """Send the request to every shard, and merge the replies."""
+_REPLAYED_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -32,45 +44,117 @@ class Round:
     scores: Scores
 
 
+@dataclass(frozen=True)
+class Plan:
+    """What the reducer needs to know of a fit, beyond what the shards do."""
+
+    spec: FitSpec
+    sketch: Sketch
+    cardinalities: Mapping[str, int]
+
+
 class Booster:
-    def __init__(self, spec: FitSpec, shards: Shards, memory: int) -> None:
-        self._spec, self._shards = spec, shards
-        begun = shards.ask(Begin(spec))
-        if begun.weight == ExactSum() or (spec.holdout and begun.held_rows == 0):
-            raise DataError(f"{spec.rows} rows are too few to both train and validate on.")
-        self._weight = begun.weight
-        batch = min(-begun.negated_capacity.value, max(2, memory // 4 // spec.layout.histogram_bytes))
-        self._pool = HistogramPool(spec.layout, batch, memory // 2)
-        self._scales: Scales | None = None
-        self._root_histograms: Array | None = None
-        self.base_score = spec.objective.base_score(begun.start)
-        self._advance(Update(Routing.of(np.zeros(spec.objective.outputs, NODE)), 0, self.base_score), 0)
+    """Starts from the best constant, or from `scores_of`, a model whose rounds then count as done."""
 
-    def boost(self, number: int) -> Round:
-        """Grow round `number`, counted from 1."""
-        spec = self._spec
-        if self._scales is None:
-            raise ParameterError(
-                f"Training diverged before round {number}. Lower learning_rate, or raise reg_lambda."
+    def __init__(self, plan: Plan, shards: Shards, memory: int, scores_of: Ensemble | None = None) -> None:
+        self._shards, self._memory, self._sketch = shards, memory, plan.sketch
+        self._spec, started = begin(shards, plan.spec)
+        self._weight, self._opener = started.weight, Opener(shards, self._spec)
+        self._open: OpenRound | None = None
+        if scores_of is None:
+            self.base_score, self.finished = add_base_score(shards, self._spec, started), 0
+        else:
+            shards.ask(TakeScores(Predictor(scores_of)))
+            self.base_score, self.finished = scores_of.base_score, scores_of.best_iteration
+        self._adopt(self._with_statistics(plan.cardinalities))
+
+    @property
+    def encodings(self) -> tuple[Encoding, ...]:
+        return self._layout.encodings
+
+    def boost(self, is_last: bool) -> Round:
+        spec, number = self._spec, self.finished + 1
+        self._rebin_if_due()
+        opened = self._open or self._opener.advance(None, self.finished, number, self._pool.batch)[1]
+        grower = Grower(spec, self._constraints, number, opened, self._pool, self._shards)
+        nodes = grower.grow()
+        kept, owners = grower.frontier.settle()
+        routing = Routing.of(nodes)
+        values = self._leaf_values(nodes, kept, owners, routing)
+        if not (np.isfinite(values).all() and np.isfinite(nodes["gain"]).all()):
+            raise diverged(number)
+        update = Update(routing, int(nodes["depth"].max()), values[owners])
+        if is_last:
+            reply, self._open = self._shards.ask(Advance(update, number, None)), None
+        else:
+            reply, self._open = self._opener.advance(update, number, number + 1, self._pool.batch)
+        self.finished = number
+        return Round(
+            harvest(nodes, kept, values, self._layout, grower.rules.hessian_step), self._scores(reply)
+        )
+
+    def replay(self, ensemble: Ensemble, rounds: int) -> None:
+        """Take over the first rounds of a model that was grown on these very pages, or raise `ForeignTreeError`."""
+        if not np.array_equal(ensemble.base_score, self.base_score):
+            raise ForeignTreeError
+        every = self._spec.learning.rebin_every or rounds
+        while self.finished < rounds:
+            self._rebin_if_due()
+            stop = min(rounds, self.finished + _REPLAYED_AT_ONCE, (self.finished // every + 1) * every)
+            replanter = Replanter(ensemble.encodings, self._layout)
+            self._shards.ask(
+                Add([replanter.update(trees) for trees in ensemble.rounds[self.finished : stop]])
             )
-        grower = Grower(spec, number, self._scales, self._pool, self._shards.ask)
-        nodes = grower.grow(self._root_histograms)
-        values = nodes["value"] * spec.learning.learning_rate
-        reply = self._advance(Update(Routing.of(nodes), int(nodes["depth"].max()), values), number)
-        return Round(harvest(nodes, values, spec.layout, grower.rules.hessian_step), self._scores(reply))
+            self.finished, self._open = stop, None
 
-    def _advance(self, update: Update, finished: int) -> Advanced:
-        """The next roots are filled at the last round's scales, and thrown away if the scales have moved."""
-        spec, roots = self._spec, np.arange(self._spec.objective.outputs)
-        following = finished + 1 if finished < spec.learning.n_estimators else None
-        guess, order = self._scales, None
-        if guess and following and len(roots) <= self._pool.batch:
-            order = HistogramOrder(roots, roots, guess)
-        reply = self._shards.ask(Advance(update, following, order))
-        if reply.largest is not None:
-            self._scales = Scales.fitting(reply.largest[0].value, reply.largest[1].value, spec.rows)
-        self._root_histograms = reply.histograms if self._scales == guess else None
-        return reply
+    def _with_statistics(self, cardinalities: Mapping[str, int]) -> Layout:
+        if not (cardinalities and self._spec.learning.category_statistics):
+            return self._spec.layout
+        _, opened = self._opener.advance(None, self.finished, 0, 0)
+        if opened.noise is None:
+            return self._spec.layout
+        return StatisticsMaker(self._shards, self._spec, opened.scales, opened.noise).add_features(
+            cardinalities
+        )
+
+    def _adopt(self, layout: Layout) -> None:
+        self._layout, self._constraints, self._open = layout, Constraints(self._spec.learning, layout), None
+        batch = min(-self._shards.ask(Capacity()).value, max(2, self._memory // 4 // layout.histogram_bytes))
+        self._pool = HistogramPool(layout, batch, self._memory // 2)
+
+    def _rebin_if_due(self) -> None:
+        every, features = self._spec.learning.rebin_every, self._layout.features
+        if not (every and self.finished and self.finished % every == 0):
+            return
+        if not any(isinstance(feature.encoding, Numbers) for feature in features):
+            return
+        self._opener.advance(None, self.finished, 0, 0)
+        samples = self._shards.ask(SampleHessians(self._sketch.sample_share))
+        rows, hessians = map(np.concatenate, zip(*samples, strict=True))
+        order = np.argsort(rows)
+        found = self._sketch.choose_bins(
+            self._shards, lambda wanted: hessians[order[np.searchsorted(rows, wanted, sorter=order)]]
+        )
+        new: dict[Encoding, BinnedFeature] = {
+            feature.encoding: feature for feature in found.features if isinstance(feature.encoding, Numbers)
+        }
+        self._shards.ask(
+            BinAgain(layout := Layout([new.get(feature.encoding, feature) for feature in features]))
+        )
+        self._adopt(layout)
+
+    def _leaf_values(self, nodes: Array, kept: Array, owners: Array, routing: Routing) -> Array:
+        spec, values = self._spec, nodes["value"].copy()
+        is_forest = spec.learning.boosting == "forest"
+        if spec.objective.leaf_quantiles is not None:
+            self._shards.ask(Descend(routing, None))
+            leaves = np.flatnonzero(~kept & (owners == np.arange(len(nodes))))
+            values[leaves] = refit_leaves(self._shards, spec, leaves, nodes["output"][leaves], owners)
+            enforce_directions(nodes, kept, self._constraints.features, values)
+        elif is_forest:
+            values = spec.objective.full_steps(values, nodes["output"], self.base_score)
+        with np.errstate(over="ignore"):
+            return values if is_forest else values * spec.learning.learning_rate
 
     def _scores(self, reply: Advanced) -> Scores:
         objective = self._spec.objective

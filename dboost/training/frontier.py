@@ -3,13 +3,16 @@
 import numpy as np
 
 from dboost.kernels.jit import Array
+from dboost.kernels.shaping import choose_best_first, settle
 from dboost.kernels.splitting import NODE, Rules, make_children
+from dboost.learning.objectives.base import Objective
 from dboost.learning.randomness import stream
 from dboost.params import Learning
 
 
 class Frontier:
-    def __init__(self, learning: Learning, outputs: int, number: int) -> None:
+    def __init__(self, learning: Learning, objective: Objective, number: int) -> None:
+        self._learning, outputs = learning, objective.outputs
         self._max_depth = learning.max_depth or np.iinfo(np.int32).max
         self._min_rows = 2 * learning.min_samples_leaf
         self._table = np.zeros(128 * outputs, NODE)
@@ -19,19 +22,38 @@ class Frontier:
         self.nodes["path"] = [
             stream("tree", learning.random_state, number, output) for output in range(outputs)
         ]
+        self.nodes["lowest"], self.nodes["highest"] = -objective.largest_step, objective.largest_step
         self.nodes["feature"] = self.nodes["slot"] = -1
 
     def waiting(self) -> Array:
-        """The nodes whose split is found and not yet made, most urgent first."""
-        return np.flatnonzero((self.nodes["feature"] >= 0) & (self.nodes["left"] == 0))
+        """The nodes to split next, most urgent first.
 
-    def split(self, parents: Array, rules: Rules) -> Array:
+        Best-first growth splits all that it would if their children gained nothing. Some turn out not to be
+        kept, but the tree takes about as many passes as it is deep.
+        """
+        chosen = self._chosen()
+        return chosen[self.nodes["left"][chosen] == 0]  # type: ignore[no-any-return]
+
+    def _chosen(self) -> Array:
+        if self._learning.max_leaves is None:
+            return np.flatnonzero(self.nodes["feature"] >= 0)
+        return choose_best_first(self.nodes, len(self.roots), self._learning.max_leaves)
+
+    def settle(self) -> tuple[Array, Array]:
+        """Which nodes are splits of the finished trees, and for each node itself or the leaf above it."""
+        kept = np.zeros(len(self.nodes), bool)
+        kept[self._chosen()] = True
+        return kept, settle(
+            self.nodes, kept, self._learning.min_split_gain if self._learning.prune else -np.inf
+        )
+
+    def split(self, parents: Array, features: Array, rules: Rules) -> Array:
         """Returns the children, with shape (parents, 2)."""
         first, stop = len(self.nodes), len(self.nodes) + 2 * len(parents)
         if stop > len(self._table):
             self._table = np.concatenate([self._table, np.zeros(stop, NODE)], dtype=NODE)
         self.nodes = self._table[:stop]
-        make_children(self.nodes, parents, first, rules)
+        make_children(self.nodes, parents, first, features, rules)
         return np.arange(first, stop).reshape(-1, 2)
 
     def children_may_split(self, parents: Array) -> Array:

@@ -1,21 +1,19 @@
 """Growing one round's trees from merged histograms."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from dboost.kernels.histograms import COUNT, keep_histograms
 from dboost.kernels.jit import Array
 from dboost.kernels.splitting import Rules, find_splits
-from dboost.learning.randomness import choose_features
-from dboost.learning.scaling import Scales
+from dboost.training.constraints import Constraints, FeatureChoice
 from dboost.training.frontier import Frontier
 from dboost.training.layout import Layout
-from dboost.training.messages import Fill
+from dboost.training.messages import Descend, Shards
+from dboost.training.opening import OpenRound
 from dboost.training.specs import FitSpec, HistogramOrder, Routing
 
 _CATEGORY_SMOOTHING = 10.0
-_TREE_SALT = np.uint64(0x7EE5)
+_CATEGORY_COST = 1.0  # By chance alone the best set gains about 2 / pi units of noise for each category.
 
 
 class HistogramPool:
@@ -47,11 +45,18 @@ class Grower:
     """All outputs' trees grow in the same passes. How nodes are batched changes the cost, never the trees."""
 
     def __init__(
-        self, spec: FitSpec, number: int, scales: Scales, pool: HistogramPool, ask: Callable[[Fill], Array]
+        self,
+        spec: FitSpec,
+        constraints: Constraints,
+        number: int,
+        opened: OpenRound,
+        pool: HistogramPool,
+        shards: Shards,
     ) -> None:
-        learning, outputs = spec.learning, spec.objective.outputs
-        self._spec, self._scales, self._pool, self._ask = spec, scales, pool, ask
-        self.frontier = Frontier(learning, outputs, number)
+        learning, scales, noise = spec.learning, opened.scales, opened.noise
+        self._features, self._opened, self._pool, self._shards = constraints.features, opened, pool, shards
+        self.frontier = Frontier(learning, spec.objective, number)
+        self._choice = FeatureChoice(learning, constraints, self.frontier.nodes)
         self.rules = Rules(
             gradient_step=spec.gradient_unit / scales.gradient,
             hessian_step=1 / scales.hessian,
@@ -59,30 +64,28 @@ class Grower:
             reg_alpha=learning.reg_alpha,
             min_child_weight=learning.min_child_weight,
             min_samples_leaf=learning.min_samples_leaf,
-            min_split_gain=learning.min_split_gain,
+            min_split_gain=-np.inf if learning.prune else learning.min_split_gain,
             category_smoothing=_CATEGORY_SMOOTHING,
+            category_cost=_CATEGORY_COST * noise.dispersion * spec.gradient_unit**2 if noise else 0.0,
         )
-        everything = np.ones((outputs, len(spec.layout)), bool)
-        streams = self.frontier.nodes["path"] ^ _TREE_SALT
-        self._tree_features = choose_features(streams, everything, learning.colsample_bytree)
 
-    def grow(self, root_histograms: Array | None) -> Array:
+    def grow(self) -> Array:
         """Returns the round's nodes."""
         frontier, batch = self.frontier, self._pool.batch
         self._pool.reset()
         for start in range(0, len(frontier.roots), batch):
-            self._examine_roots(frontier.roots[start : start + batch], root_histograms)
+            self._examine_roots(frontier.roots[start : start + batch], self._opened.root_histograms)
         while len(waiting := frontier.waiting()):
             fills = frontier.children_may_split(waiting) * (1 + (frontier.nodes["slot"][waiting] < 0))
             count = np.searchsorted(np.cumsum(fills), batch, side="right")
-            children = frontier.split(waiting[:count], self.rules)
+            children = frontier.split(waiting[:count], self._features, self.rules)
             if (deeper := fills[:count] > 0).any():
                 self._examine_children(waiting[:count][deeper], children[deeper])
         return frontier.nodes
 
     def _examine_roots(self, roots: Array, histograms: Array | None) -> None:
         histograms = self._fill(roots) if histograms is None else histograms
-        self.frontier.nodes["sums"][roots] = histograms[:, : self._spec.layout.offsets[1]].sum(axis=1)
+        self.frontier.nodes["sums"][roots] = histograms[:, : self._features["stop"][0]].sum(axis=1)
         self._keep(roots, histograms, np.full(len(roots), -1, np.int32))
         self._find_splits(roots)
 
@@ -102,16 +105,17 @@ class Grower:
 
     def _fill(self, ids: Array) -> Array:
         nodes = self.frontier.nodes
-        return self._ask(Fill(Routing.of(nodes), HistogramOrder(ids, nodes["output"][ids], self._scales)))
+        order = HistogramOrder(ids, nodes["output"][ids], self._opened.scales)
+        return self._shards.ask(Descend(Routing.of(nodes), order))
 
     def _keep(self, ids: Array, histograms: Array, parent_slots: Array) -> None:
         slots = self.frontier.nodes["slot"][ids] = np.array(self._pool.take(len(ids)), np.int32)
         keep_histograms(np.require(histograms, requirements="W"), slots, parent_slots, self._pool.cells)
 
     def _find_splits(self, ids: Array) -> None:
-        nodes, layout = self.frontier.nodes, self._spec.layout
-        allowed = self._tree_features[nodes["output"][ids]]
-        allowed = choose_features(nodes["path"][ids], allowed, self._spec.learning.colsample_bynode)
-        find_splits(nodes, ids, self._pool.cells, layout.offsets, layout.categorical, allowed, self.rules)
+        nodes = self.frontier.nodes
+        find_splits(
+            nodes, ids, self._pool.cells, self._features, self._choice.allowed(nodes, ids), self.rules
+        )
         self._pool.release(nodes, ids[(nodes["feature"][ids] < 0) | ~self.frontier.children_may_split(ids)])
         self._pool.make_room(nodes)

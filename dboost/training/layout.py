@@ -8,8 +8,11 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
-from dboost.model.encodings import Encoding
+from dboost.model.encodings import Categories, Encoding
+from dboost.model.vocabulary import Vocabulary
 
+SMALL_CATEGORIES = 16
+"""A column of more categories also gets target statistics, and its own splits must beat chance."""
 _TILE_FEATURES = 32  # The histograms of this many features fit the second-level cache.
 
 
@@ -20,7 +23,7 @@ class BinnedFeature:
 
 
 class Layout:
-    """Features stand in the natural order of their names, which settles ties between splits."""
+    """Features stand in the natural order of their names, and then the statistics. That order settles ties."""
 
     def __init__(self, features: Sequence[BinnedFeature]) -> None:
         self.features = tuple(features)
@@ -44,6 +47,38 @@ class Layout:
     @cached_property
     def categorical(self) -> Array:
         return np.array([encoding.categorical for encoding in self.encodings])
+
+    @cached_property
+    def categories(self) -> dict[str, tuple[int, Vocabulary]]:
+        """The feature and vocabulary of each category column that has bins."""
+        return {
+            encoding.columns[0]: (index, encoding.vocabulary)
+            for index, encoding in enumerate(self.encodings)
+            if isinstance(encoding, Categories)
+        }
+
+    @cached_property
+    def large_categories(self) -> Array:
+        return self.categorical & (np.diff(self.offsets) > SMALL_CATEGORIES + 1)
+
+    @cached_property
+    def has_large_categories(self) -> bool:
+        return bool(self.large_categories.any())
+
+    def page_shape(self, rows: int) -> tuple[int, int, int]:
+        return self.tiles, rows, self.width
+
+    def tile(self, cells: Array, page: Array) -> Array:
+        """Copy bins of shape (rows, features) into a page."""
+        for tile, start in zip(page, range(0, len(self), self.width), strict=True):
+            part = cells[:, start : start + self.width]
+            tile[:, : part.shape[1]], tile[:, part.shape[1] :] = part, 0
+        return page
+
+    def untile(self, page: Array, cells: Array) -> Array:
+        for tile, start in zip(page, range(0, len(self), self.width), strict=True):
+            cells[:, start : start + self.width] = tile[:, : len(self) - start]
+        return cells
 
     @cached_property
     def offsets(self) -> Array:

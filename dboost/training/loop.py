@@ -5,12 +5,11 @@ import math
 from dataclasses import dataclass, field
 
 from dboost.errors import DataError
-from dboost.kernels.jit import Array
 from dboost.model.ensemble import History
 from dboost.model.tree import Tree
 from dboost.params import Watching
 from dboost.training.booster import Round, Scores
-from dboost.training.progress import Progress
+from dboost.training.progress import Report
 from dboost.training.reducer import Reducer, Runner
 from dboost.training.specs import FitSpec
 
@@ -30,12 +29,11 @@ class State:
 
 @dataclass
 class Record:
-    """What a fit has made so far."""
+    """The rounds that one fit has made so far."""
 
-    base_score: Array
     rounds: list[tuple[Tree, ...]] = field(default_factory=list)
     history: History = field(default_factory=dict)
-    best_iteration: int = 0
+    best: int = 0
 
     def add(self, finished: Round) -> None:
         self.rounds.append(finished.trees)
@@ -44,23 +42,19 @@ class Record:
                 self.history.setdefault(dataset, {}).setdefault(name, []).append(score)
 
 
-def run_rounds(runner: Runner, spec: FitSpec, watching: Watching, progress: Progress) -> Record:
-    patience = watching.early_stopping_rounds
-    with progress.rounds("Training", spec.learning.n_estimators) as report:
-        record = Record(runner.run(Reducer.begin, spec))
-        for number in range(1, spec.learning.n_estimators + 1):
-            finished = runner.run(Reducer.boost, number)
-            record.add(finished)
-            if patience is None or _has_improved(record, spec):
-                record.best_iteration = number
-            report(number, describe(finished.scores))
-            answers = [
-                callback(State(number, finished.scores, record.history)) for callback in watching.callbacks
-            ]
-            if any(map(_means_stop, answers)) or (patience and number - record.best_iteration >= patience):
-                break
-    if patience is not None:
-        logger.info("The best round is %d of %d.", record.best_iteration, len(record.rounds))
+def run_rounds(runner: Runner, spec: FitSpec, watching: Watching, report: Report) -> Record:
+    patience, total, record = watching.early_stopping_rounds, spec.learning.n_estimators, Record()
+    for number in range(1, total + 1):
+        finished = runner.run(Reducer.boost, number == total)
+        record.add(finished)
+        if patience is None or _has_improved(record, spec):
+            record.best = number
+        report(number, describe(finished.scores))
+        answers = [
+            callback(State(number, finished.scores, record.history)) for callback in watching.callbacks
+        ]
+        if any(map(_means_stop, answers)) or (patience and number - record.best >= patience):
+            break
     return record
 
 
@@ -72,14 +66,12 @@ def _means_stop(answer: object) -> bool:
 def _has_improved(record: Record, spec: FitSpec) -> bool:
     dataset, (metric, *_) = next(iter(spec.metrics.items()))
     scores = record.history[dataset][metric.name]
-    latest, best = scores[-1], scores[record.best_iteration - 1]
+    latest, best = scores[-1], scores[record.best - 1]
     if math.isnan(latest):
         raise DataError(
             f"Early stopping cannot work: {metric.name} is undefined on {dataset!r}. Are its labels all alike?"
         )
-    if record.best_iteration == 0:
-        return True
-    return latest > best if metric.higher_is_better else latest < best
+    return record.best == 0 or (latest > best if metric.higher_is_better else latest < best)
 
 
 def describe(scores: Scores) -> str:

@@ -1,29 +1,47 @@
 """Everything that is asked of a shard.
 
-Training is a conversation. A small request goes to every shard, and their replies are merged, in any order,
-by `dboost.learning.merging.merge`. A fit is `Summarise`, `Bin` and `Begin`, and then for each round one `Fill`
-for each level of the trees and one `Advance`.
+Training is a conversation. A small request goes to every shard, and their replies are merged, in any order, by
+`dboost.learning.merging.merge`. The plainest fit is `Summarise`, `Bin`, `Begin`, `Start` and `Add`, and then for
+each round one `Descend` for each level of the trees and one `Advance`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeVar
 
 from dboost.kernels.jit import Array
-from dboost.model.ensemble import Target
+from dboost.learning.merging import Largest
+from dboost.learning.scaling import Scales
+from dboost.learning.selection import Buckets
+from dboost.model.predictor import Predictor
+from dboost.model.vocabulary import Vocabulary
+from dboost.training import revising
+from dboost.training.accumulator import capacity
 from dboost.training.layout import Layout
-from dboost.training.paging import PageWriter
+from dboost.training.paging import PageSpec, write_pages
 from dboost.training.passes import ShardFit
+from dboost.training.populations import Counter, Population, Residuals
 from dboost.training.shard import Shard
-from dboost.training.specs import Advanced, Begun, FitSpec, HistogramOrder, Routing, Update
+from dboost.training.specs import Advanced, FitSpec, HistogramOrder, Opened, Opening, Routing, Started, Update
 from dboost.training.summaries import Summary, Survey, summarise
+from dboost.training.tallying import Tallier
 
+Reply = TypeVar("Reply")
 Reply_co = TypeVar("Reply_co", covariant=True)
 
 
 class Request(Protocol[Reply_co]):
     def answer(self, shard: Shard) -> Reply_co | None:
         """None if the shard has no rows that the request is about."""
+
+
+class Shards(Protocol):
+    def ask(self, request: Request[Reply]) -> Reply:
+        """Send the request to every shard, and merge the replies."""
+
+
+# From sources to pages
 
 
 @dataclass(frozen=True)
@@ -33,51 +51,192 @@ class Summarise:
 
     def answer(self, shard: Shard) -> Summary | None:
         columns = [*self.survey.categorical, *self.survey.target.columns]
-        return shard.scan(self.dataset, columns, partial(summarise, self.survey))
+        return shard.scan(shard.parts_of(self.dataset), columns, partial(summarise, self.survey))
 
 
 @dataclass(frozen=True)
 class Bin:
-    """Replies with the number of pages made."""
+    dataset: str
+    spec: PageSpec
+
+    def answer(self, shard: Shard) -> None:
+        shard.pages += write_pages(shard, self.dataset, self.spec)
+
+
+@dataclass(frozen=True)
+class Forget:
+    """Drop a dataset's shares and pages, and any fit."""
 
     dataset: str
-    layout: Layout
-    target: Target
-    outputs: int
 
-    def answer(self, shard: Shard) -> int:
-        writer = PageWriter(shard, self.layout, self.target, self.outputs)
-        pages = shard.scan(self.dataset, [*self.layout.columns, *self.target.columns], writer.write) or []
-        shard.pages += sorted(pages, key=lambda page: page.first_row)
-        return len(pages)
+    def answer(self, shard: Shard) -> None:
+        shard.forget(self.dataset)
+
+
+# Beginning a fit
 
 
 @dataclass(frozen=True)
 class Begin:
     spec: FitSpec
 
-    def answer(self, shard: Shard) -> Begun | None:
-        shard.end_fit()
-        shard.fit = ShardFit(self.spec, shard.pages, shard.resources)
-        return shard.fit.begin()
+    def answer(self, shard: Shard) -> None:
+        shard.set_fit(None)  # Frees the last fit's memory first.
+        shard.set_fit(ShardFit(self.spec, shard.pages, shard.resources))
+        shard.fit.begin()
 
 
 @dataclass(frozen=True)
-class Fill:
+class Start:
+    def answer(self, shard: Shard) -> Started | None:
+        return shard.fit.start()
+
+
+@dataclass(frozen=True)
+class TakeScores:
+    predictor: Predictor
+
+    def answer(self, shard: Shard) -> None:
+        revising.take_scores(shard, self.predictor)
+
+
+@dataclass(frozen=True)
+class Add:
+    updates: Sequence[Update]
+    is_base_score: bool = False
+
+    def answer(self, shard: Shard) -> None:
+        shard.fit.add(self.updates, self.is_base_score)
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """Replies with how many histograms the tightest shard can fill in one pass, negated."""
+
+    def answer(self, shard: Shard) -> Largest:
+        return Largest(-capacity(shard.fit.layout, shard.resources, shard.fit.spec.wide_hessians))
+
+
+# Rounds
+
+
+@dataclass(frozen=True)
+class Descend:
     routing: Routing
-    order: HistogramOrder
+    order: HistogramOrder | None
 
     def answer(self, shard: Shard) -> Array | None:
-        assert shard.fit is not None
-        return shard.fit.fill(self.routing, self.order)
+        return shard.fit.descend(self.routing, self.order)
 
 
 @dataclass(frozen=True)
 class Advance:
-    update: Update
-    next_round: int | None
-    order: HistogramOrder | None
+    update: Update | None
+    finished: int
+    opening: Opening | None
 
     def answer(self, shard: Shard) -> Advanced:
-        assert shard.fit is not None
-        return shard.fit.advance(self.update, self.next_round, self.order)
+        return shard.fit.advance(self.update, self.finished, self.opening)
+
+
+@dataclass(frozen=True)
+class Resample:
+    opening: Opening
+    certain_size: float
+
+    def answer(self, shard: Shard) -> Opened | None:
+        return shard.fit.resample(self.opening, self.certain_size)
+
+
+# Exact quantiles
+
+
+@dataclass(frozen=True)
+class CountBuckets:
+    population: Population
+    ranges: Array
+    size: int
+
+    def answer(self, shard: Shard) -> Buckets | None:
+        self.population.count(shard, counter := Counter(self.ranges, self.size))
+        return counter.total()
+
+
+@dataclass(frozen=True)
+class SumClipped:
+    residuals: Residuals
+    centres: Array
+    clip: float
+
+    def answer(self, shard: Shard) -> Array | None:
+        return self.residuals.clipped_sums(shard, self.centres, self.clip)
+
+
+# Target statistics
+
+
+@dataclass(frozen=True)
+class SampleRows:
+    columns: Sequence[str]
+    share: float
+
+    def answer(self, shard: Shard) -> list[tuple[Array, ...]] | None:
+        return Tallier(shard.fit).sample_rows(self.columns, self.share)
+
+
+@dataclass(frozen=True)
+class SampleKeys:
+    columns: Sequence[str]
+    share: float
+
+    def answer(self, shard: Shard) -> list[Array] | None:
+        return Tallier(shard.fit).sample_keys(self.columns, self.share)
+
+
+@dataclass(frozen=True)
+class TallyCategories:
+    columns: Sequence[str]
+    vocabulary: Vocabulary
+    scales: Scales
+
+    def answer(self, shard: Shard) -> Array | None:
+        return Tallier(shard.fit).tally(self.columns, self.vocabulary, self.scales)
+
+
+@dataclass(frozen=True)
+class EncodeCategories:
+    columns: tuple[str, ...]
+    vocabulary: Vocabulary
+    table: Array
+    others: Array
+
+    def answer(self, shard: Shard) -> None:
+        Tallier(shard.fit).encode(self.columns, self.vocabulary, self.table, self.others)
+
+
+@dataclass(frozen=True)
+class AddFeatures:
+    layout: Layout
+    derived: tuple[tuple[str, ...], ...]
+
+    def answer(self, shard: Shard) -> None:
+        revising.add_features(shard, self.layout, self.derived)
+
+
+# Choosing bins again
+
+
+@dataclass(frozen=True)
+class SampleHessians:
+    share: float
+
+    def answer(self, shard: Shard) -> list[tuple[Array, Array]] | None:
+        return shard.fit.over_training(partial(revising.sample_hessians, self.share))
+
+
+@dataclass(frozen=True)
+class BinAgain:
+    layout: Layout
+
+    def answer(self, shard: Shard) -> None:
+        revising.bin_again(shard, self.layout)

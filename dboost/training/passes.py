@@ -1,170 +1,198 @@
 """A shard's side of a fit: the passes over its pages. It never picks a split."""
 
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
-from dboost.kernels.histograms import store_gradients
 from dboost.kernels.jit import Array
 from dboost.kernels.routing import add_values, place_at_roots, route
-from dboost.learning.merging import ExactSum, Largest
+from dboost.learning.merging import ExactSum
+from dboost.learning.objectives.classification import class_totals
 from dboost.learning.rows import Rows
-from dboost.learning.sampling import sampled_weights
 from dboost.learning.scratch import Scratch
-from dboost.training.accumulator import Accumulator, capacity
-from dboost.training.resources import Resources, Slot
+from dboost.model.predictor import average
+from dboost.training.accumulator import Accumulator, accumulator_for
+from dboost.training.gradients import Gradients
+from dboost.training.resources import Resources
 from dboost.training.shard import TRAIN, Page
-from dboost.training.specs import Advanced, Begun, FitSpec, HistogramOrder, Routing, Update
+from dboost.training.specs import Advanced, FitSpec, HistogramOrder, Opened, Opening, Routing, Started, Update
+from dboost.training.states import PageState, TrainingState, fill_slot
 
-
-@dataclass(frozen=True, eq=False)
-class ScoredPage:
-    page: Page
-    scores: Slot
-
-    def rows(self, scratch: Scratch) -> Rows:
-        page = self.page
-        weights = page.weights.load(scratch) if page.weights else scratch.ones(page.rows)
-        return Rows(page.labels.load(scratch), self.scores.load(scratch), weights)
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingPage(ScoredPage):
-    pairs: Slot
-    places: Slot
-    held: Slot | None
-
-    def training_rows(self, rows: Rows, scratch: Scratch) -> tuple[Rows, Array | None]:
-        """The rows with no weight on those held out, and which those are."""
-        if self.held is None:
-            return rows, None
-        held = self.held.load(scratch)
-        weights = np.multiply(rows.weights, ~held, out=scratch.array("training weights", held.shape))
-        return Rows(rows.labels, rows.scores, weights), held
+Result = TypeVar("Result")
 
 
 class ShardFit:
-    def __init__(self, spec: FitSpec, pages: list[Page], resources: Resources) -> None:
-        self._spec, self._resources = spec, resources
-        self._store = resources.new_store()
+    def __init__(self, spec: FitSpec, pages: Sequence[Page], resources: Resources) -> None:
+        self.spec, self.resources, self.layout = spec, resources, spec.layout
+        self.store = resources.new_store()
         self._outputs = spec.objective.outputs
         depth = spec.learning.max_depth
         self._place_type = (
             np.uint16 if depth and depth < 15 and self._outputs << depth + 2 <= 2**16 else np.uint32
         )
-        self._pages = [self._allocate(page) for page in pages]
-        self._training = [page for page in self._pages if isinstance(page, TrainingPage)]
+        self.states = [self._allocate(page) for page in pages]
 
-    def close(self) -> None:
-        self._store.close()
+    @property
+    def training(self) -> list[TrainingState]:
+        return [state for state in self.states if isinstance(state, TrainingState)]
 
-    def _allocate(self, page: Page) -> ScoredPage:
-        allocate, shape = self._store.allocate, (self._outputs, page.rows)
-        scores = allocate("scores", shape, np.float64)
+    def over_training(self, work: Callable[[TrainingState, Scratch], Result]) -> Result | None:
+        return self.resources.fold(work, self.training)
+
+    def _allocate(self, page: Page) -> PageState:
+        spec, allocate, shape = self.spec, self.store.allocate, (self._outputs, page.rows)
+        origins = allocate("origins", shape, np.float64) if spec.learning.boosting == "forest" else None
+        common = page, page.slots["bins"], allocate("scores", shape, np.float64), origins
         if page.dataset != TRAIN:
-            return ScoredPage(page, scores)
-        pairs, places = (
-            allocate("pairs", (*shape, 2), np.float32),
-            allocate("places", shape, self._place_type),
+            return PageState(*common)
+        return TrainingState(
+            *common,
+            pairs=allocate("pairs", (*shape, 2), np.float32),
+            places=allocate("places", shape, self._place_type),
+            own_weights=allocate("own weights", shape[1:], np.float64)
+            if spec.holdout or spec.class_weights
+            else None,
+            held=allocate("held", shape[1:], bool) if spec.holdout else None,
         )
-        held = allocate("held", (page.rows,), bool) if self._spec.holdout else None
-        return TrainingPage(page, scores, pairs, places, held)
 
-    def begin(self) -> Begun | None:
-        return self._resources.fold(self._begin, self._pages)
+    def begin(self) -> None:
+        """Start the scores at the offsets, and settle which rows are learnt from."""
+        self.resources.fold(self._begin, self.states)
 
-    def _begin(self, state: ScoredPage, scratch: Scratch) -> Begun:
-        page, spec = state.page, self._spec
-        room = Largest(-capacity(spec.layout, self._resources))
-        scores = state.scores.blank(scratch)
-        scores[:] = 0.0
-        state.scores.save(scores)
-        if not isinstance(state, TrainingPage):
-            return Begun(None, ExactSum(), 0, room)
-        if state.held and spec.holdout:
-            mask = state.held.blank(scratch)
-            mask[:] = spec.holdout.mask(page.first_row, page.rows)
-            state.held.save(mask)
-        rows, held = state.training_rows(state.rows(scratch), scratch)
-        self._restart(state, rows.weights, scratch)
-        held_rows = 0 if held is None else int(np.count_nonzero(held))
-        return Begun(spec.objective.start_partial(rows), ExactSum.of(rows.weights), held_rows, room)
+    def _begin(self, state: PageState, scratch: Scratch) -> None:
+        page, spec = state.page, self.spec
+        offsets = page.load("offsets", scratch)
+        for slot in filter(None, (state.scores, state.origins)):
+            fill_slot(slot, 0.0 if offsets is None else offsets, scratch)
+        if not isinstance(state, TrainingState):
+            return
+        weights = page.weights(scratch)
+        if spec.class_weights:
+            weights = weights * np.take(
+                spec.class_weights, page.slots["labels"].load(scratch).astype(np.intp)
+            )
+        if spec.holdout and state.held:
+            learnt, held = spec.holdout.masks(page, scratch)
+            fill_slot(state.held, held, scratch)
+            weights = weights * learnt
+        if state.own_weights:
+            fill_slot(state.own_weights, weights, scratch)
+        state.restart(weights, scratch)
 
-    def _restart(self, state: TrainingPage, weights: Array, scratch: Scratch) -> Array:
-        places = state.places.blank(scratch)
-        place_at_roots(places, weights)
-        state.places.save(places)
-        return places
+    def start(self) -> Started | None:
+        objective = self.spec.objective
 
-    def fill(self, routing: Routing, order: HistogramOrder) -> Array | None:
+        def work(state: TrainingState, scratch: Scratch) -> Started:
+            rows = state.learning_rows(scratch)
+            classes = class_totals(rows) if self.spec.learning.class_weight == "balanced" else None
+            held = int(np.count_nonzero(state.held.load(scratch))) if state.held else 0
+            return Started(
+                objective.start_partial(rows), classes, ExactSum.of(objective.loss_weights(rows)), held
+            )
+
+        return self.over_training(work)
+
+    def add(self, updates: Sequence[Update], to_origins: bool) -> None:
+        """Add finished rounds, or the base score, to the scores."""
+
+        def work(state: PageState, scratch: Scratch) -> None:
+            bins, scores = state.bins.load(scratch), state.scores.load(scratch)
+            for update in updates:
+                self._add_from_roots(update, bins, scores, scratch)
+            state.scores.save(scores)
+            if to_origins and state.origins:
+                fill_slot(state.origins, scores, scratch)
+
+        self.resources.fold(work, self.states)
+
+    def _add_from_roots(self, update: Update, bins: Array, scores: Array, scratch: Scratch) -> None:
+        places = scratch.array("walking places", scores.shape, self._place_type)
+        place_at_roots(places, scratch.ones(scores.shape[1]))
+        route(bins, places, *update.routing, update.depth)
+        add_values(scores, places, update.values)
+
+    def descend(self, routing: Routing, order: HistogramOrder | None) -> Array | None:
         """Move the rows one level down, and fill the histograms of the ordered nodes."""
-        accumulator = Accumulator(order, self._spec.layout, self._outputs, len(routing.lefts))
+        accumulator = self._accumulator(order, len(routing.lefts))
 
-        def work(state: TrainingPage, scratch: Scratch) -> None:
-            bins, places = state.page.bins.load(scratch), state.places.load(scratch)
+        def work(state: TrainingState, scratch: Scratch) -> None:
+            bins, places = state.bins.load(scratch), state.places.load(scratch)
             route(bins, places, *routing, 1)
             state.places.save(places)
-            accumulator.add(bins, state.pairs.load(scratch), places, scratch)
+            if accumulator:
+                accumulator.add(bins, state.pairs.load(scratch), places, scratch)
 
-        self._resources.fold(work, self._training, accumulator.finish)
-        return accumulator.histograms if self._training else None
+        self.resources.fold(work, self.training, accumulator.finish if accumulator else None)
+        return accumulator.histograms if accumulator else None
 
-    def advance(self, update: Update, next_round: int | None, order: HistogramOrder | None) -> Advanced:
-        """In one pass: add a round to the scores, score it, and begin the next with its roots' histograms."""
-        accumulator = Accumulator(order, self._spec.layout, self._outputs, self._outputs) if order else None
-        work = partial(self._advance, update, next_round, accumulator)
-        reply = (
-            self._resources.fold(work, self._pages, accumulator.finish if accumulator else None) or Advanced()
+    def advance(self, update: Update | None, finished: int, opening: Opening | None) -> Advanced:
+        """In one pass: add round `finished` to the scores, score it, and open the next."""
+        accumulator = self._accumulator(opening.roots if opening else None, self._outputs)
+        gradients = Gradients(self.spec, self.layout, opening, accumulator) if opening else None
+
+        def work(state: PageState, scratch: Scratch) -> Advanced:
+            bins, scores = state.bins.load(scratch), state.scores.load(scratch)
+            if update:
+                self._add_last_step(update, state, bins, scores, scratch)
+            origins = state.origins.load(scratch) if state.origins else None
+            rows = state.rows(scores if origins is None else average(origins, scores, finished), scratch)
+            if not isinstance(state, TrainingState):
+                return Advanced(metrics=self._measure(state.page.dataset, rows))
+            metrics, objective = None, self.spec.objective
+            if self.spec.holdout and state.held and update:
+                metrics = self._measure(
+                    self.spec.holdout.name, rows.take(np.flatnonzero(state.held.load(scratch)))
+                )
+            rows = replace(rows, weights=state.weights(scratch))
+            derivatives = objective.derivatives(rows, scratch)
+            loss = ExactSum.of(derivatives.losses, objective.loss_weights(rows))
+            if gradients and origins is not None:
+                derivatives = objective.derivatives(replace(rows, scores=origins), scratch)
+            return Advanced(
+                loss,
+                metrics,
+                gradients.store(state, derivatives, rows.weights, bins, scratch) if gradients else None,
+            )
+
+        states = self.states if update else self.training
+        reply = self.resources.fold(work, states, accumulator.finish if accumulator else None) or Advanced()
+        return reply._replace(opened=self._with_histograms(reply.opened, accumulator))
+
+    def resample(self, opening: Opening, certain: float) -> Opened | None:
+        """Draw the round's rows by the size of their gradients."""
+        accumulator = self._accumulator(opening.roots, self._outputs)
+        gradients = Gradients(self.spec, self.layout, opening, accumulator)
+        opened = self.resources.fold(
+            lambda state, scratch: gradients.resample(state, certain, scratch),
+            self.training,
+            accumulator.finish if accumulator else None,
         )
-        return reply._replace(histograms=accumulator.histograms if accumulator and self._training else None)
+        return self._with_histograms(opened, accumulator)
 
-    def _advance(
-        self,
-        update: Update,
-        number: int | None,
-        accumulator: Accumulator | None,
-        state: ScoredPage,
-        scratch: Scratch,
-    ) -> Advanced:
-        spec, page = self._spec, state.page
-        bins, rows = page.bins.load(scratch), state.rows(scratch)
-        self._add_round(update, state, bins, rows, scratch)
-        if not isinstance(state, TrainingPage):
-            return Advanced(metrics=self._measure(page.dataset, rows))
-        training, held = state.training_rows(rows, scratch)
-        metrics = None
-        if spec.holdout and held is not None:
-            metrics = self._measure(spec.holdout.name, rows.take(np.flatnonzero(held)))
-        derivatives = spec.objective.derivatives(training, scratch)
-        loss = ExactSum.of(derivatives.losses, training.weights)
-        if number is None:
-            return Advanced(loss, metrics)
-        weights = sampled_weights(spec.learning, number, page.first_row, training.weights, scratch)
-        pairs = state.pairs.blank(scratch)
-        gradient, hessian = store_gradients(*derivatives[1:], weights, spec.gradient_unit, pairs)
-        state.pairs.save(pairs)
-        places = self._restart(state, weights, scratch)
-        if accumulator:
-            accumulator.add(bins, pairs, places, scratch)
-        return Advanced(loss, metrics, (Largest(gradient), Largest(hessian)))
-
-    def _add_round(
-        self, update: Update, state: ScoredPage, bins: Array, rows: Rows, scratch: Scratch
+    def _add_last_step(
+        self, update: Update, state: PageState, bins: Array, scores: Array, scratch: Scratch
     ) -> None:
-        """Training rows are at most one level above their leaves. Others start from the roots."""
-        if isinstance(state, TrainingPage):
-            places, steps = state.places.load(scratch), 1
+        """Training rows are at most one level above their leaves."""
+        if isinstance(state, TrainingState):
+            places = state.places.load(scratch)
+            route(bins, places, *update.routing, 1)
+            add_values(scores, places, update.values)
         else:
-            places, steps = scratch.array("places", rows.scores.shape, self._place_type), update.depth
-            place_at_roots(places, rows.weights)
-        route(bins, places, *update.routing, steps)
-        add_values(rows.scores, places, update.values)
-        state.scores.save(rows.scores)
+            self._add_from_roots(update, bins, scores, scratch)
+        state.scores.save(scores)
+
+    def _accumulator(self, order: HistogramOrder | None, nodes: int) -> Accumulator | None:
+        return accumulator_for(order, self.layout, self._outputs, nodes) if order and self.training else None
+
+    @staticmethod
+    def _with_histograms(opened: Opened | None, accumulator: Accumulator | None) -> Opened | None:
+        return opened._replace(histograms=accumulator.histograms) if opened and accumulator else opened
 
     def _measure(self, dataset: str, rows: Rows) -> dict[str, tuple[object, ...]] | None:
         return (
-            {dataset: tuple(metric.partial(rows) for metric in self._spec.metrics[dataset])}
+            {dataset: tuple(metric.partial(rows) for metric in self.spec.metrics[dataset])}
             if len(rows)
             else None
         )

@@ -1,114 +1,100 @@
-"""From sources to pages: summarise, settle the objective and the bins, and bin."""
+"""From sources to pages, which any number of fits can then use."""
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from dboost.errors import DataError
-from dboost.learning.objectives import OBJECTIVES
+import numpy as np
+
 from dboost.learning.objectives.base import Objective
-from dboost.learning.sketch import sample_size
+from dboost.model.encodings import Categories
 from dboost.model.ensemble import Target
-from dboost.params import Learning
-from dboost.training.labels import LabelSummary, check_class_count, check_ranges
+from dboost.model.vocabulary import Vocabulary
+from dboost.params import Columns
+from dboost.training.labels import LabelSummary
 from dboost.training.layout import BinnedFeature, Layout
-from dboost.training.messages import Bin, Summarise
+from dboost.training.messages import Bin, Forget, Summarise
+from dboost.training.paging import PageSpec
 from dboost.training.progress import Progress
 from dboost.training.reducer import Reducer, Runner
-from dboost.training.roles import Roles, holds_categories
-from dboost.training.shard import TRAIN
-from dboost.training.source import Source, natural_key
+from dboost.training.roles import assign_roles
+from dboost.training.shard import TRAIN, Share
+from dboost.training.sketching import Sketch
+from dboost.training.source import Source
 from dboost.training.summaries import Survey
 
 logger = logging.getLogger("dboost")
 
-_SAMPLE_CELLS = 2**22  # The most that one request samples.
-_FEW_CLASSES = 20
 
+class Preparation:
+    """The training data on a runner. It is summarised at once, and binned when the objective is known."""
 
-@dataclass(frozen=True)
-class Surveyed:
-    """What the first pass found."""
+    def __init__(self, runner: Runner, source: Source, columns: Columns, progress: Progress) -> None:
+        self.runner, self.source, self.columns = runner, source, columns
+        self.roles = roles = assign_roles(source, columns)
+        self.sketch = Sketch(
+            roles.target,
+            {name: name in roles.categorical for name in roles.inputs},
+            source.rows,
+            columns.max_bins,
+        )
+        runner.place(Share.whole(TRAIN, source))
+        with progress.reading(
+            "Summarising", source.rows * len(list(self.sketch.surveys())), runner.rows_read
+        ):
+            self.labels, features, self.cardinalities = runner.run(Reducer.choose_bins, self.sketch)
+        self.labels.check(roles.target)
+        _warn_of_identifiers(self.cardinalities, source.rows)
+        self.layout = Layout(features or [_placeholder(next(iter(roles.inputs)))])
+        binned = {feature.encoding.columns[0] for feature in features}
+        self._keyed = tuple(name for name in self.cardinalities if name not in binned)
+        self._paged_for: object = None
 
-    roles: Roles
-    layout: Layout
-    labels: Mapping[str, LabelSummary]
-    """By dataset."""
+    def page_training_data(self, objective: Objective, target: Target, progress: Progress) -> None:
+        """Pages serve every objective that reads the labels and groups in the same way."""
+        wanted = target.classes and target.classes.keys.tobytes(), objective.needs_queries
+        if wanted != self._paged_for:
+            self._paged_for = None
+            self.page(TRAIN, self.source, objective, target, progress)
+            self._paged_for = wanted
 
-
-def survey(
-    runner: Runner, sources: Mapping[str, Source], roles: Roles, max_bins: int, progress: Progress
-) -> Surveyed:
-    """Columns go in blocks, so that the sample of a wide table fits in memory."""
-    rows, size = sources[TRAIN].rows, sample_size(len(roles.inputs))
-    names, width = sorted(roles.inputs, key=natural_key), _SAMPLE_CELLS // min(rows, size)
-    blocks = [names[start : start + width] for start in range(0, len(names), width)]
-    features: list[BinnedFeature] = []
-    labels = {}
-    total = sum(source.rows for source in sources.values()) + rows * (len(blocks) - 1)
-    with progress.reading("Summarising", total, runner.rows_read):
-        for block in blocks:
-            wanted = Survey(roles.target, {name: name in roles.categorical for name in block}, size / rows)
-            findings = runner.run(Reducer.choose_bins, Summarise(TRAIN, wanted), max_bins)
-            features += findings.features
-            labels[TRAIN] = findings.labels
-            check_ranges(findings.labels, roles.target)
-            _warn_of_identifiers(
-                {name: findings.cardinalities[name] for name in block if name in roles.categorical}, rows
+    def page(
+        self, dataset: str, source: Source, objective: Objective, target: Target, progress: Progress
+    ) -> None:
+        time = self.columns.time if dataset == TRAIN else None
+        place(self.runner, Share.whole(dataset, source, objective.needs_queries))
+        with progress.reading(
+            "Binning" if dataset == TRAIN else f"Binning {dataset}", source.rows, self.runner.rows_read
+        ):
+            self.runner.run(
+                Reducer.ask, Bin(dataset, PageSpec(self.layout, self._keyed, target, time, objective.outputs))
             )
-        labels |= {name: survey_labels(runner, name, roles.target) for name in sources if name != TRAIN}
-    return Surveyed(roles, Layout(features), labels)
 
 
-def survey_labels(runner: Runner, dataset: str, target: Target) -> LabelSummary:
+def place(runner: Runner, share: Share) -> None:
+    runner.run(Reducer.ask, Forget(share.dataset))
+    runner.place(share)
+
+
+def survey_labels(
+    runner: Runner, dataset: str, source: Source, target: Target, objective: Objective
+) -> LabelSummary:
+    """Place a dataset that is to be scored, and check its labels."""
+    place(runner, Share.whole(dataset, source))
     summary = runner.run(
         Reducer.ask, Summarise(dataset, Survey(replace(target, classes=None), {}, 0.0))
     ).labels
-    check_ranges(summary, target)
+    summary.check(target)
+    summary.check_for(objective, target, source)
     return summary
+
+
+def _placeholder(column: str) -> BinnedFeature:
+    """A feature that never splits, for a table that has nothing but large categories."""
+    return BinnedFeature(Categories((column,), Vocabulary(np.empty(0, np.uint64), ())), np.empty(0))
 
 
 def _warn_of_identifiers(cardinalities: Mapping[str, int], rows: int) -> None:
     for name, count in cardinalities.items():
         if count > max(100, 0.9 * rows):
             logger.warning("Column %r has another value in nearly every row, so it can teach little.", name)
-
-
-def choose_objective(learning: Learning, surveyed: Surveyed) -> tuple[Objective, Target]:
-    """The objective, and the target with its classes if the objective has any."""
-    target, distinct = surveyed.roles.target, surveyed.labels[TRAIN].distinct
-    kind = OBJECTIVES[_infer_objective(surveyed) if learning.objective == "auto" else learning.objective]
-    if not kind.classifies:
-        if surveyed.labels[TRAIN].labels is None:
-            raise DataError(f"The target {target.column!r} holds text, but {kind.name} needs numbers.")
-        return kind.create(learning, 0), target
-    check_class_count(distinct, target.column)
-    classes = distinct.vocabulary()
-    if len(classes) < 2 or (len(classes) > 2 and kind.link == "logit"):
-        shown = ", ".join(map(repr, (classes.values or ())[:5])) + ", ..." * (len(classes) > 5)
-        needed = "exactly two classes" if kind.link == "logit" else "more than one class"
-        raise DataError(
-            f"{kind.name} needs {needed}, but the target {target.column!r} has {len(classes)}: {shown}."
-        )
-    return kind.create(learning, len(classes)), replace(target, classes=classes)
-
-
-def _infer_objective(surveyed: Surveyed) -> str:
-    distinct, label_type = surveyed.labels[TRAIN].distinct, surveyed.roles.label_type
-    name, remark = "squared_error", ""
-    if distinct.count == 2:
-        name = "binary"
-    elif holds_categories(label_type) or label_type == "bool":
-        name = "multiclass"
-    elif 2 < distinct.count <= _FEW_CLASSES and all(float(value).is_integer() for value in distinct.values):
-        remark = f" The target has {distinct.count} whole values; if they are classes, choose multiclass."
-    logger.info("Objective: %s.%s", name, remark)
-    return name
-
-
-def write_pages(runner: Runner, surveyed: Surveyed, target: Target, outputs: int, progress: Progress) -> None:
-    with progress.reading(
-        "Binning", sum(summary.rows for summary in surveyed.labels.values()), runner.rows_read
-    ):
-        for dataset in surveyed.labels:
-            runner.run(Reducer.ask, Bin(dataset, surveyed.layout, target, outputs))

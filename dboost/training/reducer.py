@@ -1,28 +1,25 @@
 """What runs beside the scheduler: the decisions that need every shard's reply."""
 
 from collections.abc import Callable
-from typing import Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
+from contextlib import suppress
+from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
 from dboost.kernels.jit import Array
-from dboost.learning.binning import category_thresholds, choose_thresholds, choose_vocabulary
-from dboost.model.encodings import Categories, Numbers
-from dboost.training.booster import Booster, Round, Shards
-from dboost.training.labels import LabelSummary
-from dboost.training.layout import BinnedFeature
-from dboost.training.messages import Request, Summarise
-from dboost.training.source import Source
-from dboost.training.specs import FitSpec
+from dboost.model.encodings import Encoding, Statistic
+from dboost.model.ensemble import Ensemble
+from dboost.training.booster import Booster, Plan, Round
+from dboost.training.folds import Positions
+from dboost.training.harvest import ForeignTreeError
+from dboost.training.messages import Request, Shards
+from dboost.training.populations import FoldPositions
+from dboost.training.refit import quantiles_of
+from dboost.training.shard import Share
+from dboost.training.sketching import Findings, Sketch
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-
-
-class Findings(NamedTuple):
-    labels: LabelSummary
-    features: list[BinnedFeature]
-    cardinalities: dict[str, int]
 
 
 class Reducer:
@@ -35,44 +32,42 @@ class Reducer:
     def ask(self, request: Request[Result]) -> Result:
         return self._shards.ask(request)
 
-    def choose_bins(self, request: Summarise, max_bins: int) -> Findings:
-        summary, survey = self.ask(request), request.survey
-        samples = sorted(summary.samples, key=lambda sample: sample.first_row)
-        weights = np.concatenate([sample.weights for sample in samples]) if survey.target.weight else None
-        features = []
-        for index, (name, categorical) in enumerate(survey.categorical.items()):
-            cells, distinct = (
-                np.concatenate([sample.cells[index] for sample in samples]),
-                summary.distinct[name],
-            )
-            if categorical:
-                vocabulary = choose_vocabulary(cells, distinct, max_bins - 1)
-                features.append(
-                    BinnedFeature(Categories((name,), vocabulary), category_thresholds(vocabulary))
-                )
-            else:
-                thresholds = choose_thresholds(cells.view(np.float64), weights, distinct.values, max_bins - 1)
-                features.append(BinnedFeature(Numbers((name,)), thresholds))
-        return Findings(
-            summary.labels, features, {name: found.count for name, found in summary.distinct.items()}
-        )
+    def choose_bins(self, sketch: Sketch) -> Findings:
+        return sketch.choose_bins(self._shards)
 
-    def begin(self, spec: FitSpec) -> Array:
-        """Returns the base score."""
+    def cut_folds(self, positions: Positions, parts: int, rows: int) -> list[tuple[float, ...]]:
+        """The positions, by stratum, that cut the training dataset into equal parts."""
+        levels = (np.full(positions.strata, part / parts) for part in range(1, parts))
+        return [tuple(quantiles_of(self._shards, FoldPositions(positions), x, rows).tolist()) for x in levels]
+
+    def begin(self, plan: Plan, initial: Ensemble | None) -> tuple[Array, tuple[Encoding, ...]]:
+        """Returns the base score, and the features that the trees will split on."""
         self._booster = None  # Frees the last fit's histograms first.
-        self._booster = Booster(spec, self._shards, self._memory)
-        return self._booster.base_score
+        self._booster = self._resume(plan, initial) or Booster(plan, self._shards, self._memory, initial)
+        return self._booster.base_score, self._booster.encodings
 
-    def boost(self, number: int) -> Round:
+    def _resume(self, plan: Plan, initial: Ensemble | None) -> Booster | None:
+        """A model's own predictions for its training rows have seen their labels, through its statistics.
+
+        So if these are the rows that it was trained on, they get the scores that they had in training.
+        """
+        if initial is not None and any(isinstance(encoding, Statistic) for encoding in initial.encodings):
+            with suppress(ForeignTreeError):
+                booster = Booster(plan, self._shards, self._memory)
+                booster.replay(initial, initial.best_iteration)
+                return booster
+        return None
+
+    def boost(self, is_last: bool) -> Round:
         assert self._booster is not None
-        return self._booster.boost(number)
+        return self._booster.boost(is_last)
 
 
 class Runner(Protocol):
     """The caller's handle on one job's shards and reducer, wherever they run."""
 
-    def place(self, dataset: str, source: Source) -> None:
-        """Deal a dataset's rows out to the shards."""
+    def place(self, share: Share) -> None:
+        """Deal a whole dataset out to the shards."""
 
     def run(
         self,

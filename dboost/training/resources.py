@@ -21,6 +21,9 @@ class Slot(Protocol):
 
     def load(self, scratch: Scratch) -> Array: ...
 
+    def part(self, start: int, stop: int) -> Array:
+        """Some of the first axis, which nobody may change."""
+
     def save(self, array: Array) -> None:
         """Keep the array that `blank` or `load` gave."""
 

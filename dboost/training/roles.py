@@ -1,7 +1,7 @@
 """Which column plays which part, checked against a table before any row is read."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -61,8 +61,17 @@ class Schema:
         if self.source.rows == 0:
             raise DataError(f"There are no rows in {self.source.name}.")
         self.one(target.column, "target")
+        if target.group is not None:
+            self.one(target.group, "group")
         for role, name in target.number_columns.items():
             self.require({name: Family.NUMBER}, role)
+
+    def scored_target(self, target: Target, needs_queries: bool) -> Target:
+        """The target of data that is only scored, which need have no weights, nor groups unless it is ranked."""
+        weight = target.weight if target.weight in self._named else None
+        target = replace(target, weight=weight, group=target.group if needs_queries else None)
+        self.require_target(target)
+        return target
 
     def _has_values(self, column: Column) -> bool:
         """A column of nothing but missing values has whatever type its writer guessed."""
@@ -79,11 +88,13 @@ class Schema:
 def assign_roles(source: Source, wanted: Columns) -> Roles:
     if wanted.target is None:
         raise ParameterError("Name the column to predict with target= or --target.")
-    schema, target = Schema(source), Target(wanted.target, weight=wanted.weight)
+    schema, target = Schema(source), Target(wanted.target, None, wanted.weight, wanted.offset, wanted.group)
     schema.require_target(target)
     label_type = schema.one(target.column, "target").type
     if family_of(label_type) not in (Family.NUMBER, Family.TEXT):
         raise DataError(f"The target {target.column!r} holds {family_of(label_type)}. Convert it to numbers.")
+    if wanted.time is not None and holds_categories(schema.one(wanted.time, "time").type):
+        raise DataError(f"The time {wanted.time!r} must hold numbers or dates.")
     chosen = _feature_names(schema, wanted, set(target.columns))
     features = [schema.one(column.name, "feature") for column in source.columns if column.name in chosen]
     if not features:

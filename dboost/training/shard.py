@@ -1,13 +1,17 @@
 """One process's part of a job: its rows, their pages, and the fit that runs on them."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
+from dboost.kernels.hashing import draw_uniform_for
+from dboost.kernels.jit import Array
+from dboost.learning.randomness import row_draws
 from dboost.learning.scratch import Scratch
 from dboost.training.resources import PageStore, Resources, Slot
 from dboost.training.source import ReadLimits, Source
@@ -20,27 +24,50 @@ Batches = Iterator[tuple[int, pa.RecordBatch]]
 """Batches of a share, each after the global number of its first row."""
 
 TRAIN, SCORED = "train", "scored"
+ALL_QUERIES = range(2**62)
+LEAST_PART_ROWS = 2048  # Fewer rows cost more to hand to a thread than to work on.
 _LEAST_READER_BYTES = 24 * 2**20
-_LEAST_SHARE_ROWS = 2048  # Fewer rows cost more to hand out than to work on.
+
+
+def cut(span: range, parts: int) -> list[range]:
+    """At most this many spans of equal length, none of them empty."""
+    bounds = [span.start + len(span) * part // parts for part in range(parts + 1)]
+    return [range(start, stop) for start, stop in pairwise(bounds) if stop > start]
 
 
 @dataclass(frozen=True)
 class Share:
-    """Consecutive rows of a named dataset."""
+    """Part of a named dataset: consecutive rows, or the queries of the whole source that have these keys."""
 
     dataset: str
     first_row: int
     source: Source
+    queries: range | None = None
 
-    def split(self, parts: int, least_rows: int = 1) -> list["Share"]:
-        """At most this many shares, of equal size."""
-        rows = self.source.rows
-        parts = max(1, min(parts, rows // least_rows))
-        bounds = [rows * part // parts for part in range(parts + 1)]
+    @classmethod
+    def whole(cls, dataset: str, source: Source, by_query: bool = False) -> "Share":
+        return cls(dataset, 0, source, ALL_QUERIES if by_query else None)
+
+    @property
+    def rows(self) -> range:
+        return range(self.first_row, self.first_row + self.source.rows)
+
+    @property
+    def span(self) -> range:
+        return self.rows if self.queries is None else self.queries
+
+    def part(self, span: range) -> "Share":
+        return self.slice(span) if self.queries is None else replace(self, queries=span)
+
+    def slice(self, rows: range) -> "Share":
+        source = self.source.slice(rows.start - self.first_row, rows.stop - self.first_row)
+        return replace(self, first_row=rows.start, source=source)
+
+    def split(self, threads: int) -> list["Share"]:
+        """The rows, in equal slices for at most this many threads."""
         return [
-            Share(self.dataset, self.first_row + start, self.source.slice(start, stop))
-            for start, stop in pairwise(bounds)
-            if stop > start
+            self.slice(rows)
+            for rows in cut(self.rows, max(1, min(threads, len(self.rows) // LEAST_PART_ROWS)))
         ]
 
     def read(self, columns: Sequence[str], limits: ReadLimits) -> Batches:
@@ -52,14 +79,38 @@ class Share:
 
 @dataclass(frozen=True, eq=False)
 class Page:
-    """Consecutive rows, binned. A page never changes, so many fits can use it."""
+    """Some of a share, binned. A page never changes, so many fits can use it.
+
+    Every page has the slots "bins" and "labels". It may have "weights", "offsets", "times", "groups", the keys
+    of each large category under its column's name after "keys:", and "rows" if they are not consecutive.
+    """
 
     dataset: str
-    first_row: int
+    span: range
     rows: int
-    bins: Slot
-    labels: Slot
-    weights: Slot | None
+    slots: Mapping[str, Slot]
+
+    def load(self, name: str, scratch: Scratch) -> Array | None:
+        return self.slots[name].load(scratch) if name in self.slots else None
+
+    def weights(self, scratch: Scratch) -> Array:
+        return self.slots["weights"].load(scratch) if "weights" in self.slots else scratch.ones(self.rows)
+
+    def row_numbers(self, scratch: Scratch) -> Array:
+        return (
+            self.slots["rows"].load(scratch)
+            if "rows" in self.slots
+            else np.arange(self.span.start, self.span.stop)
+        )
+
+    def draws(self, stream: np.uint64, scratch: Scratch, by_group: bool = False) -> Array:
+        """A number in [0, 1) for each row. With `by_group`, rows of one group get the same."""
+        draws = scratch.array("draws", (self.rows,))
+        names = self.load("groups" if by_group and "groups" in self.slots else "rows", scratch)
+        if names is None:
+            return row_draws(stream, self.span.start, draws)
+        draw_uniform_for(np.uint64(stream), names, draws)
+        return draws
 
 
 class Shard:
@@ -67,43 +118,66 @@ class Shard:
         self.resources = resources
         self.shares: list[Share] = []
         self.pages: list[Page] = []
-        self.store: PageStore = resources.new_store()
-        self.fit: ShardFit | None = None
+        self.stores: dict[str, PageStore] = {}
         self.rows_read = 0
+        self._fit: ShardFit | None = None
         self._counting = threading.Lock()
 
+    @property
+    def fit(self) -> "ShardFit":
+        assert self._fit is not None
+        return self._fit
+
+    @property
+    def readers(self) -> int:
+        """How many threads can afford to read at once."""
+        return max(1, min(self.resources.threads, self.resources.budget.working // _LEAST_READER_BYTES))
+
+    def shares_of(self, dataset: str) -> list[Share]:
+        return [share for share in self.shares if share.dataset == dataset]
+
+    def parts_of(self, dataset: str) -> list[Share]:
+        return [part for share in self.shares_of(dataset) for part in share.split(self.readers)]
+
     def scan(
-        self, dataset: str, columns: Sequence[str], work: Callable[[Share, Batches, Scratch], Result]
+        self,
+        parts: Sequence[Share],
+        columns: Sequence[str],
+        work: Callable[[Share, Batches, Scratch], Result],
     ) -> Result | None:
-        """Read a dataset from its source on all threads, and merge what `work` makes of each thread's part."""
-        resources = self.resources
-        threads = max(1, min(resources.threads, resources.budget.working // _LEAST_READER_BYTES))
-        limits = ReadLimits(memory=resources.budget.working // threads // 2, scratch=resources.scratch_folder)
-        names = list(dict.fromkeys(columns))
-        shares = [share for share in self.shares if share.dataset == dataset]
-        parts = [part for share in shares for part in share.split(threads, _LEAST_SHARE_ROWS)]
+        """Read these parts from their source on many threads, and merge what `work` makes of each."""
+        resources, names = self.resources, list(dict.fromkeys(columns))
+        limits = ReadLimits(
+            memory=resources.budget.working // self.readers // 2, scratch=resources.scratch_folder
+        )
+
+        def read(part: Share) -> Batches:
+            for row, batch in part.read(names, limits):
+                resources.check_alive()
+                yield row, batch
+                with self._counting:
+                    self.rows_read += batch.num_rows * len(part.queries or ALL_QUERIES) // len(ALL_QUERIES)
+
         try:
             return resources.fold(
-                lambda part, scratch: work(part, self._read(part, names, limits), scratch),
-                parts,
-                threads=threads,
+                lambda part, scratch: work(part, read(part), scratch), parts, threads=self.readers
             )
         finally:
             resources.release_buffers()
 
-    def _read(self, share: Share, columns: Sequence[str], limits: ReadLimits) -> Batches:
-        for row, batch in share.read(columns, limits):
-            self.resources.check_alive()
-            yield row, batch
-            with self._counting:
-                self.rows_read += batch.num_rows
+    def set_fit(self, fit: "ShardFit | None") -> None:
+        if self._fit is not None:
+            self._fit.store.close()
+        self._fit = fit
 
-    def end_fit(self) -> None:
-        if self.fit is not None:
-            self.fit.close()
-            self.fit = None
+    def forget(self, dataset: str) -> None:
+        self.set_fit(None)
+        self.shares = [share for share in self.shares if share.dataset != dataset]
+        self.pages = [page for page in self.pages if page.dataset != dataset]
+        if dataset in self.stores:
+            self.stores.pop(dataset).close()
 
     def close(self) -> None:
-        self.end_fit()
-        self.store.close()
-        self.shares, self.pages = [], []
+        for dataset in {*self.stores, *(share.dataset for share in self.shares)}:
+            self.forget(dataset)
+        self.set_fit(None)

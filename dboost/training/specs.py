@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dboost.kernels.jit import Array
+from dboost.kernels.splitting import NODE
 from dboost.learning.merging import ExactSum, Largest
 from dboost.learning.metrics.base import Metric
 from dboost.learning.objectives.base import Objective
-from dboost.learning.sampling import Holdout
 from dboost.learning.scaling import Scales
 from dboost.params import Learning
+from dboost.training.folds import Holdout
 from dboost.training.layout import Layout
 
 
@@ -21,21 +22,28 @@ class FitSpec:
     learning: Learning
     objective: Objective
     layout: Layout
+    """Of the pages."""
     rows: int
     """In the training dataset, held-out rows included."""
+    group: str | None
     gradient_unit: float
+    weight_scale: float
+    """Turns the pages' weights into integers whose sum fits an int64."""
+    wide_hessians: bool
     holdout: Holdout | None
     metrics: Mapping[str, tuple[Metric, ...]]
     """By validation set, the holdout included."""
+    class_weights: tuple[float, ...] | None = None
 
 
-class Begun(NamedTuple):
+class Started(NamedTuple):
     start: Any
     """The objective's `start_partial` of the training rows."""
+    classes: dict[int, ExactSum] | None
+    """Each class's weight."""
     weight: ExactSum
+    """What the training loss is a mean over."""
     held_rows: int
-    negated_capacity: Largest
-    """How many histograms the tightest shard can fill in one pass."""
 
 
 class Routing(NamedTuple):
@@ -60,6 +68,10 @@ class Update:
     depth: int
     values: Array
 
+    @classmethod
+    def constant(cls, values: Array) -> "Update":
+        return cls(Routing.of(np.zeros(len(values), NODE)), 0, values)
+
 
 @dataclass(frozen=True)
 class HistogramOrder:
@@ -71,10 +83,29 @@ class HistogramOrder:
     scales: Scales
 
 
+@dataclass(frozen=True)
+class Opening:
+    """How to begin a round."""
+
+    number: int
+    """Round 0 is never grown. It draws no sample, so that target statistics see every row."""
+    roots: HistogramOrder | None = None
+
+
+class Opened(NamedTuple):
+    """What the stored gradients of a round are like."""
+
+    largest: tuple[Largest, Largest]
+    """The float32 bits of the largest gradient and hessian."""
+    noise: tuple[int, ExactSum, ExactSum] | None = None
+    """Of some rows: how many, and the sums of their squared gradients and of their hessians."""
+    sizes: Array | None = None
+    """For sampling by gradient, how many rows have each size."""
+    histograms: Array | None = None
+
+
 class Advanced(NamedTuple):
     loss: ExactSum | None = None
     metrics: dict[str, tuple[Any, ...]] | None = None
     """By validation set, each metric's partial result."""
-    largest: tuple[Largest, Largest] | None = None
-    """The float32 bits of the largest gradient and hessian."""
-    histograms: Array | None = None
+    opened: Opened | None = None

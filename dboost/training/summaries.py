@@ -13,8 +13,11 @@ from dboost.learning.scratch import Scratch
 from dboost.learning.sketch import Distinct, DistinctFinder
 from dboost.model.ensemble import Target
 from dboost.model.values import keys_of, numbers_of
+from dboost.training.converters import Located
 from dboost.training.labels import LabelSummariser, LabelSummary
 from dboost.training.shard import Batches, Share
+
+SAMPLE_STREAM = stream("bins")
 
 
 @dataclass(frozen=True)
@@ -28,12 +31,12 @@ class Survey:
 
 
 class Sample(NamedTuple):
-    """The sampled rows of one batch."""
+    """Sampled rows, in order."""
 
-    first_row: int
+    rows: Array
     weights: Array
-    cells: Array
-    """Uint64 of shape (columns, rows): keys of categories, and the bits of float64 numbers."""
+    numbers: Array
+    """Shape (number columns, rows)."""
 
 
 class Summary(NamedTuple):
@@ -43,26 +46,30 @@ class Summary(NamedTuple):
 
 
 def summarise(survey: Survey, share: Share, batches: Batches, scratch: Scratch) -> Summary:
-    labels = LabelSummariser(survey.target, share)
+    labels = LabelSummariser(survey.target)
     finders = {
         name: DistinctFinder(object if is_set else float) for name, is_set in survey.categorical.items()
     }
-    samples = []
+    width, samples = list(survey.categorical.values()).count(False), []
     for first_row, batch in batches:
-        labels.add(first_row, batch)
         shape = (batch.num_rows,)
-        weights = labels.weights(first_row, batch)
+        weights = labels.add(Located(share, range(first_row, first_row + batch.num_rows), batch))
         ignored = np.flatnonzero(weights == 0)
-        draws = row_draws(stream("bins"), first_row, scratch.array("draws", shape))
+        draws = row_draws(SAMPLE_STREAM, first_row, scratch.array("draws", shape))
         sampled = np.flatnonzero((draws < survey.sample_share) & (weights > 0))
-        samples.append(Sample(first_row, weights[sampled], np.empty((len(finders), len(sampled)), np.uint64)))
-        keys, numbers = scratch.array("keys", shape, np.uint64), scratch.array("numbers", shape)
-        for (name, finder), cells in zip(finders.items(), samples[-1].cells, strict=True):
+        sample = Sample(first_row + sampled, weights[sampled], np.empty((width, len(sampled))))
+        keys, numbers, cells = (
+            scratch.array("keys", shape, np.uint64),
+            scratch.array("numbers", shape),
+            iter(sample.numbers),
+        )
+        for name, finder in finders.items():
             if categorical := survey.categorical[name]:
-                cells[:] = keys_of(batch[name], keys)[sampled]
+                keys_of(batch[name], keys)
             else:
-                cells[:] = numbers_of(batch[name], numbers)[sampled].view(np.uint64)
+                next(cells)[:] = numbers_of(batch[name], numbers)[sampled]
                 float_keys(numbers, keys)
             keys[ignored] = 0
             finder.add(keys, batch[name] if categorical else numbers)
+        samples += [sample] if len(sampled) else []
     return Summary(labels.result(), {name: finder.result() for name, finder in finders.items()}, samples)

@@ -32,7 +32,7 @@ def client(request):
 
 
 def inputs_in(folder, client):
-    return Inputs(client, Running(cache_dir=str(folder)))
+    return Inputs(lambda: client, Running(cache_dir=str(folder)))
 
 
 def wait_until_empty(folder):
@@ -106,7 +106,7 @@ def test_files_go_with_their_client(two_workers, tmp_path):
 
 def test_lost_partitions_are_computed_again_and_checked():
     expected = list(range(800))
-    with cluster_client(workers=2, threads=1) as client, Inputs(client, Running()) as inputs:
+    with cluster_client(workers=2, threads=1) as client, Inputs(lambda: client, Running()) as inputs:
         steady = inputs.open(da.arange(800, chunks=100))
         fickle = inputs.open(da.zeros(800, chunks=100).map_blocks(lambda block: block + os.getpid()))
         assert read_on_workers(client, steady, "x0") == [expected] * 2
@@ -130,7 +130,7 @@ import sys, dask.array
 from dboost.params import Running
 from dboost.runtime.inputs import Inputs
 sys.modules["distributed"] = None
-with Inputs(None, Running()) as inputs:
+with Inputs(lambda: None, Running()) as inputs:
     assert inputs.open(dask.array.ones((10, 2), chunks=3)).rows == 10
 """
     subprocess.run([sys.executable, "-c", script], check=True)

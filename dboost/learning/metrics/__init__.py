@@ -1,5 +1,6 @@
 """The scores that validation and `evaluate` report, by name."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,28 +11,44 @@ from dboost.learning.metrics.means import (
     AbsoluteError,
     Accuracy,
     ExplainedVariance,
+    LogLoss,
     OwnLoss,
     RootSquaredError,
 )
+from dboost.learning.metrics.ranking import RankingMetric
+from dboost.learning.objectives.base import Objective
 
 Maker = Callable[[str, Setting], Metric]
 
 _FOR_VALUES: dict[str, Maker] = {"rmse": RootSquaredError, "mae": AbsoluteError, "r2": ExplainedVariance}
-_FOR_CLASSES: dict[str, Maker] = {"accuracy": Accuracy, "auc": RocArea, "average_precision": AveragePrecision}
+_FOR_CLASSES: dict[str, Maker] = {
+    "log_loss": LogLoss,
+    "accuracy": Accuracy,
+    "auc": RocArea,
+    "average_precision": AveragePrecision,
+}
+_FOR_QUERIES: dict[str, Maker] = dict.fromkeys(["ndcg", "ndcg@K", "map", "map@K"], RankingMetric)
+
+
+def _makers(objective: Objective) -> dict[str, Maker]:
+    if objective.needs_queries:
+        return _FOR_QUERIES if objective.name == "lambdarank" else {objective.name: OwnLoss, **_FOR_QUERIES}
+    others = _FOR_CLASSES if objective.classifies else _FOR_VALUES if objective.outputs == 1 else {}
+    return {objective.name: OwnLoss, **others, objective.metrics[0]: OwnLoss}
 
 
 def make_metrics(wanted: Sequence[Any], setting: Setting) -> tuple[Metric, ...]:
     """Turn names into metrics, and pass the user's objects through. Nothing wanted means the defaults."""
-    objective = setting.objective
-    makers: dict[str, Maker] = {objective.metrics[0]: OwnLoss}
-    makers |= _FOR_CLASSES if objective.classifies else _FOR_VALUES
-    for name in wanted:
-        if isinstance(name, str) and name not in makers:
+    objective, makers = setting.objective, _makers(setting.objective)
+
+    def make(name: str) -> Metric:
+        if name.endswith("@K") or (generic := re.sub(r"@[1-9][0-9]{0,8}$", "@K", name)) not in makers:
             raise ParameterError(
                 f"The {objective.name} objective has no metric {name!r}; it has {', '.join(makers)}."
                 + suggestion(name, makers)
             )
+        return makers[generic](name, setting)
+
     return tuple(
-        makers[metric](metric, setting) if isinstance(metric, str) else metric
-        for metric in wanted or objective.metrics
+        make(metric) if isinstance(metric, str) else metric for metric in wanted or objective.metrics
     )

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from dboost.kernels.elementary import log_each
 from dboost.kernels.jit import Array
 from dboost.learning.merging import ExactSum
 from dboost.learning.metrics.base import BuiltInMetric
 from dboost.learning.rows import Rows
-from dboost.learning.scratch import Scratch
 from dboost.model.links import INVERSE_LINKS
 
 Mean = tuple[ExactSum, ExactSum]
@@ -32,10 +32,16 @@ class MeanMetric(BuiltInMetric):
 
 class OwnLoss(MeanMetric):
     def each(self, rows: Rows) -> Array:
-        return self.setting.objective.derivatives(rows, Scratch()).losses
+        return self.setting.objective.losses(rows)
 
     def finish(self, total: Mean) -> float:
         return self.setting.objective.report(super().finish(total))
+
+
+class LogLoss(MeanMetric):
+    def each(self, rows: Rows) -> Array:
+        chances = self.response(rows)[rows.labels.astype(np.intp), np.arange(len(rows))]
+        return -log_each(np.maximum(chances, 1e-300))
 
 
 class AbsoluteError(MeanMetric):

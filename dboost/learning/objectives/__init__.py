@@ -1,20 +1,68 @@
 """The losses that trees can minimise, by name."""
 
+import copy
 from dataclasses import fields
 
+from dboost.errors import ModelError, ParameterError
 from dboost.learning.objectives.base import Objective
-from dboost.learning.objectives.classification import Binary, Multiclass
+from dboost.learning.objectives.classification import Binary, Exponential, Multiclass
+from dboost.learning.objectives.deviances import Gamma, Poisson, Tweedie
+from dboost.learning.objectives.lambdarank import LambdaRank
+from dboost.learning.objectives.robust import AbsoluteError, Huber, Quantile
 from dboost.learning.objectives.squared_error import SquaredError
+from dboost.learning.rows import Derivatives, Rows
 from dboost.model.ensemble import Ensemble
+from dboost.model.links import INVERSE_LINKS
 from dboost.params import Learning
 
 OBJECTIVES: dict[str, type[Objective]] = {
-    objective.name: objective for objective in (SquaredError, Binary, Multiclass)
+    objective.name: objective
+    for objective in (
+        *(SquaredError, AbsoluteError, Huber, Quantile, Poisson, Gamma, Tweedie),
+        *(Binary, Multiclass, Exponential, LambdaRank),
+    )
 }
+
+
+def make_objective(learning: Learning, classes: int) -> Objective:
+    """From a name, or from the user's own object."""
+    chosen = learning.objective
+    if isinstance(chosen, str):
+        return OBJECTIVES[chosen].create(learning, classes)
+    if not isinstance(chosen, Objective) or chosen.link not in INVERSE_LINKS or chosen.name in OBJECTIVES:
+        raise ParameterError(
+            "An objective of your own must be an instance of a subclass of dboost.Objective, with a name "
+            f"that no built-in one has and a link among {', '.join(INVERSE_LINKS)}."
+        )
+    if chosen.link == "softmax":
+        chosen = copy.copy(chosen)
+        chosen.outputs = classes
+    return chosen
+
+
+class _Absent(Objective):
+    """Stands for a user's objective, whose code a model does not hold."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        self.name, self.link, self.outputs = (
+            str(ensemble.parameters.get("objective")),
+            ensemble.link,
+            ensemble.outputs,
+        )
+
+    def differentiate(self, rows: Rows, out: Derivatives) -> None:
+        raise ModelError(
+            f"The model does not hold the code of the objective {self.name!r}. Name other metrics."
+        )
 
 
 def objective_of(ensemble: Ensemble) -> Objective:
     """The objective that a model was trained with."""
+    if str(ensemble.parameters.get("objective")) not in OBJECTIVES:
+        return _Absent(ensemble)
     known = {spec.name for spec in fields(Learning)}
     learning = Learning(**{name: value for name, value in ensemble.parameters.items() if name in known})
-    return OBJECTIVES[learning.objective].create(learning, len(ensemble.target.classes or ()))
+    objective = make_objective(learning, len(ensemble.target.classes or ()))
+    if (objective.link, objective.outputs) != (ensemble.link, ensemble.outputs):
+        raise ModelError("The model is damaged: its objective does not fit its trees.")
+    return objective

@@ -1,43 +1,75 @@
 """What every objective provides."""
 
+import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.learning.rows import Derivatives, Rows
 from dboost.learning.scratch import Scratch
+from dboost.model.links import class_count
 from dboost.params import Learning
 
 
 class Objective(ABC):
-    name: ClassVar[str]
-    link: ClassVar[str] = "identity"
-    classifies: ClassVar[bool] = False
-    metrics: ClassVar[tuple[str, ...]]
-    """What validation reports by default. The first is the objective's own loss."""
+    """A loss for trees to minimise. One of your own needs only a `name` and `differentiate`."""
+
+    name: str = "custom"
+    link: str = "identity"
+    """How scores become predictions: identity or log, or for classes logit or softmax."""
     outputs: int = 1
+    lowest_label: float = -math.inf
+    highest_label: float = math.inf
+    largest_step: float = math.inf
+    """Bounds a leaf's Newton step, for losses whose curvature changes fast."""
+    needs_queries: bool = False
+    """Whether `Rows` must hold whole queries."""
+    leaf_quantiles: tuple[float, ...] | None = None
+    """If set, each output's leaves take this quantile of their residuals, not the Newton step."""
+    leaf_clip: float | None = None
+    """If set, they then move by the mean of what is left of the residuals, clipped to this."""
 
     @classmethod
     def create(cls, learning: Learning, classes: int) -> "Objective":
         return cls()
 
+    @property
+    def classifies(self) -> bool:
+        return class_count(self.link, self.outputs) is not None
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """What validation reports by default. The first is the objective's own loss."""
+        return (self.name,)
+
     @abstractmethod
     def differentiate(self, rows: Rows, out: Derivatives) -> None:
-        """Fill `out`. Each row's result must not depend on which other rows are there."""
+        """Fill the arrays of `out`. A row's result must not depend on which other rows, or queries, are there."""
 
-    @abstractmethod
     def start_partial(self, rows: Rows) -> Any:
         """What the base score needs of these rows, as a result that merges."""
+        return None
 
-    @abstractmethod
     def base_score(self, total: Any) -> Array:
         """The best constant for each output, from the merged `start_partial`."""
+        return np.zeros(self.outputs)
+
+    def losses(self, rows: Rows) -> Array:
+        """Each row's loss as the model's predictions would incur it."""
+        return self.derivatives(rows, Scratch()).losses
+
+    def loss_weights(self, rows: Rows) -> Array:
+        return rows.weights
 
     def report(self, mean_loss: float) -> float:
         """The mean loss as users know it."""
         return mean_loss
+
+    def full_steps(self, steps: Array, outputs: Array, base: Array) -> Array:
+        """For a forest: the best values of leaves of these outputs, from their Newton steps at the base score."""
+        return steps
 
     def gradient_size(self, lowest_label: float, highest_label: float) -> float:
         """Roughly how large gradients get, so that they can be stored as float32."""
@@ -49,6 +81,5 @@ class Objective(ABC):
             scratch.array("gradients", rows.scores.shape),
             scratch.array("hessians", rows.scores.shape),
         )
-        with np.errstate(all="ignore"):
-            self.differentiate(rows, out)
+        self.differentiate(rows, out)
         return out

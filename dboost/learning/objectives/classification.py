@@ -5,22 +5,25 @@ import math
 import numpy as np
 
 from dboost.kernels import losses
-from dboost.kernels.elementary import log_each
+from dboost.kernels.elementary import exp_each, log_each
 from dboost.kernels.jit import Array
 from dboost.learning.merging import ExactSum
 from dboost.learning.objectives.base import Objective
 from dboost.learning.rows import Derivatives, Rows
 from dboost.params import Learning
 
+_LEAST_SHARE = 1e-3  # Of a class in a forest's leaf.
 _LEAST_PRIOR = 1e-12  # For a class that has no training rows.
 
 
-class Classifier(Objective):
-    classifies = True
+def class_totals(rows: Rows) -> dict[int, ExactSum]:
+    present = np.flatnonzero(np.bincount(rows.labels.astype(np.intp))).tolist()
+    return {code: ExactSum.of(rows.weights[rows.labels == code]) for code in present}
 
+
+class Classifier(Objective):
     def start_partial(self, rows: Rows) -> dict[int, ExactSum]:
-        present = np.flatnonzero(np.bincount(rows.labels.astype(np.intp))).tolist()
-        return {code: ExactSum.of(rows.weights[rows.labels == code]) for code in present}
+        return class_totals(rows)
 
     @staticmethod
     def log_priors(total: dict[int, ExactSum], classes: int) -> Array:
@@ -39,6 +42,25 @@ class Binary(Classifier):
 
     def base_score(self, total: dict[int, ExactSum]) -> Array:
         return np.diff(self.log_priors(total, 2))
+
+    def full_steps(self, steps: Array, outputs: Array, base: Array) -> Array:
+        prior = 1 / (1 + exp_each(-base))
+        share = np.clip(prior + steps * prior * (1 - prior), _LEAST_SHARE, 1 - _LEAST_SHARE)
+        return log_each(share / (1 - share)) - base
+
+
+class Exponential(Classifier):
+    """AdaBoost's loss, whose score is half the log odds."""
+
+    name = "exponential"
+    link = "half_logit"
+    metrics = ("exponential", "auc")
+
+    def differentiate(self, rows: Rows, out: Derivatives) -> None:
+        losses.exponential(rows.labels, rows.scores, *out)
+
+    def base_score(self, total: dict[int, ExactSum]) -> Array:
+        return np.diff(self.log_priors(total, 2)) / 2
 
 
 class Multiclass(Classifier):
@@ -60,3 +82,8 @@ class Multiclass(Classifier):
     def base_score(self, total: dict[int, ExactSum]) -> Array:
         logs = self.log_priors(total, self.outputs)
         return logs - math.fsum(logs) / self.outputs
+
+    def full_steps(self, steps: Array, outputs: Array, base: Array) -> Array:
+        prior = exp_each(base)[outputs] / math.fsum(exp_each(base))
+        share = prior + steps * 2 * prior * (1 - prior)
+        return log_each(np.maximum(share / prior, _LEAST_SHARE))

@@ -16,7 +16,6 @@ from dboost.runtime.cluster.scheduler import ReducerPlugin
 from dboost.runtime.cluster.worker import ShardPlugin
 from dboost.training.reducer import Reducer
 from dboost.training.shard import Share
-from dboost.training.source import Source
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -39,13 +38,15 @@ class ClusterRunner:
     def _call(self, method: str, *args: Any) -> Any:
         return self._client.sync(wire.call, self._client.scheduler, method, wire.pack((self._job, *args)))
 
-    def place(self, dataset: str, source: Source) -> None:
-        """Each worker gets rows in proportion to its threads."""
+    def place(self, share: Share) -> None:
+        """Each worker gets a part in proportion to its threads."""
         total = sum(self._threads.values())
-        bounds = [source.rows * threads // total for threads in accumulate(self._threads.values(), initial=0)]
+        bounds = [
+            len(share.span) * threads // total for threads in accumulate(self._threads.values(), initial=0)
+        ]
         for worker, (start, stop) in zip(self._threads, pairwise(bounds), strict=True):
             if stop > start:
-                self._call("place", worker, Share(dataset, start, source.slice(start, stop)))
+                self._call("place", worker, share.part(share.span[start:stop]))
 
     def run(
         self,

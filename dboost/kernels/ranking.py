@@ -1,0 +1,129 @@
+"""Ranking losses and metrics. Query q has the rows from ``starts[q]`` to ``starts[q + 1]``.
+
+`discounts[r]` is 1 / log2(r + 2), and a row's gain is 2 ** label - 1.
+"""
+
+import numpy as np
+
+from dboost.kernels.elementary import exp, log
+from dboost.kernels.hashing import mix
+from dboost.kernels.jit import Array, inline, kernel
+
+_TOP = 30  # A pair counts if one of its rows ranks this high.
+_LOG2_E = 1.4426950408889634
+
+
+@kernel
+def rank_rows(starts: Array, scores: Array) -> Array:
+    """Each query's rows, best score first. Ties are shuffled, because files often list the best rows first."""
+    ranked, spare = np.empty(len(scores), np.int64), np.empty(len(scores), np.int64)
+    for query in range(len(starts) - 1):
+        start, stop = starts[query], starts[query + 1]
+        for i in range(stop - start):
+            other = start + np.int64(mix(stop - start, i) % np.uint64(i + 1))
+            ranked[start + i] = ranked[other]
+            ranked[other] = start + i
+        width = 1
+        while width < stop - start:
+            for low in range(start, stop, 2 * width):
+                middle, high = min(low + width, stop), min(low + 2 * width, stop)
+                first, second = low, middle
+                for i in range(low, high):
+                    from_first = second == high or (
+                        first < middle and scores[ranked[first]] >= scores[ranked[second]]
+                    )
+                    spare[i] = ranked[first if from_first else second]
+                    first, second = first + from_first, second + (not from_first)
+            for i in range(start, stop):
+                ranked[i] = spare[i]
+            width *= 2
+    return ranked
+
+
+@kernel
+def discounted_gains(
+    starts: Array, ranked: Array, scores: Array, gains: Array, discounts: Array, top: int
+) -> Array:
+    """Each query's DCG of its first `top` rows. Rows of equal score share their gains."""
+    totals = np.zeros(len(starts) - 1)
+    for query in range(len(totals)):
+        rows = ranked[starts[query] : starts[query + 1]]
+        rank = 0
+        while rank < min(top, len(rows)):
+            first, gain, discount = rank, 0.0, 0.0
+            while rank == first or (rank < len(rows) and scores[rows[rank]] == scores[rows[first]]):
+                gain += gains[rows[rank]]
+                discount += discounts[rank] if rank < top else 0.0
+                rank += 1
+            totals[query] += gain * discount / (rank - first)
+    return totals
+
+
+@kernel
+def average_precisions(starts: Array, ranked: Array, gains: Array, top: int) -> Array:
+    """The precisions at the relevant rows of the first `top`, over as many as could be relevant."""
+    means = np.zeros(len(starts) - 1)
+    for query in range(len(means)):
+        found, total = 0, 0.0
+        for rank, row in enumerate(ranked[starts[query] : starts[query + 1]]):
+            found += gains[row] > 0.0
+            total += found / (rank + 1) if gains[row] > 0.0 and rank < top else 0.0
+        means[query] = total / max(1, min(found, top))
+    return means
+
+
+@inline
+def _precision_change(high: int, low: int, found: Array, reciprocals: Array) -> float:
+    """How average precision changes if these ranks, of which one is relevant, swap. `found` counts up to a rank."""
+    above = (found[high - 1] if high else 0.0) + 1.0
+    between = reciprocals[low - 1] - reciprocals[high]
+    return abs(above / (high + 1) - found[low] / (low + 1) + between) / found[-1]  # type: ignore[no-any-return]
+
+
+@kernel
+def lambda_gradients(
+    starts: Array,
+    ranked: Array,
+    scores: Array,
+    gains: Array,
+    discounts: Array,
+    ideals: Array,
+    by_precision: bool,
+    gradients: Array,
+    hessians: Array,
+) -> None:
+    """Logistic derivatives of every misorderable pair, weighted by what a swap would change in the measure.
+
+    `ideals` holds each query's best DCG. A query's derivatives are damped so that a long one cannot dominate.
+    """
+    all_found, all_reciprocals = np.empty(len(scores)), np.empty(len(scores))
+    for query in range(len(starts) - 1):
+        rows = ranked[starts[query] : starts[query + 1]]
+        found, reciprocals = all_found[: len(rows)], all_reciprocals[: len(rows)]
+        count = reciprocal = total = 0.0
+        for rank, row in enumerate(rows):
+            gradients[row] = hessians[row] = 0.0
+            count, reciprocal = count + (gains[row] > 0.0), reciprocal + (gains[row] > 0.0) / (rank + 1)
+            found[rank], reciprocals[rank] = count, reciprocal
+        for high in range(min(_TOP, len(rows))):
+            for low in range(high + 1, len(rows)):
+                one, other = rows[high], rows[low]
+                if gains[one] == gains[other]:
+                    continue
+                if by_precision:
+                    change = _precision_change(high, low, found, reciprocals)
+                else:
+                    change = (
+                        abs(gains[one] - gains[other]) * (discounts[high] - discounts[low]) / ideals[query]
+                    )
+                better, worse = (one, other) if gains[one] > gains[other] else (other, one)
+                wrong = 1.0 / (1.0 + exp(scores[better] - scores[worse]))
+                gradients[better] -= wrong * change
+                gradients[worse] += wrong * change
+                hessians[better] += wrong * (1.0 - wrong) * change
+                hessians[worse] += wrong * (1.0 - wrong) * change
+                total += 2.0 * wrong * change
+        damping = log(1.0 + total) * _LOG2_E / total if total > 1e-12 else 1.0
+        for row in rows:
+            gradients[row] *= damping
+            hessians[row] *= damping

@@ -1,0 +1,80 @@
+"""Which of the splits made in a round its trees keep. A node's children always stand after it."""
+
+import numpy as np
+
+from dboost.kernels.histograms import HESSIAN
+from dboost.kernels.jit import Array, inline, kernel
+
+
+@inline
+def _precedes(nodes: Array, one: int, other: int) -> bool:
+    """Equal gains go by path, because a node's number depends on how nodes were batched."""
+    gain, other_gain = nodes[one]["gain"], nodes[other]["gain"]
+    return bool(gain > other_gain or (gain == other_gain and nodes[one]["path"] < nodes[other]["path"]))
+
+
+@kernel
+def choose_best_first(nodes: Array, outputs: int, max_leaves: int) -> Array:
+    """The nodes that strict best-first growth splits, if those not yet split had children of no gain.
+
+    Once all the chosen are split, the choice is final and exact.
+    """
+    chosen, queue = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int64)
+    count = 0
+    for root in range(outputs):
+        size, first, stop = 0, root, root + 1
+        for _ in range(max_leaves - 1):
+            for node in range(first, stop):
+                if nodes[node]["feature"] >= 0:  # The queue is sorted, with the best last.
+                    position, size = size, size + 1
+                    while position > 0 and _precedes(nodes, queue[position - 1], node):
+                        queue[position] = queue[position - 1]
+                        position -= 1
+                    queue[position] = node
+            if size == 0:
+                break
+            size -= 1
+            chosen[count] = queue[size]
+            first = nodes[queue[size]]["left"]
+            stop, count = first + 2 if first else 0, count + 1
+    return chosen[:count]
+
+
+@kernel
+def settle(nodes: Array, kept: Array, least_gain: float) -> Array:
+    """Unmark, from the leaves up, the `kept` splits that gain too little and have none kept below them.
+
+    Returns for each node itself, or the leaf above it if it is cut off.
+    """
+    for node in range(len(nodes) - 1, -1, -1):
+        left = nodes[node]["left"]
+        if kept[node] and nodes[node]["gain"] <= least_gain and not (kept[left] or kept[left + 1]):
+            kept[node] = False
+    owners = np.empty(len(nodes), np.int64)
+    for node in range(len(nodes)):
+        parent = nodes[node]["parent"]
+        owners[node] = node if nodes[node]["depth"] == 0 or kept[parent] else owners[parent]
+    return owners
+
+
+@kernel
+def enforce_directions(nodes: Array, kept: Array, features: Array, values: Array) -> None:
+    """Give each split the mean value of its leaves, then clip `values` so that monotone constraints hold."""
+    for node in range(len(nodes) - 1, -1, -1):
+        if kept[node]:
+            left = nodes[node]["left"]
+            share = nodes[left]["sums"][HESSIAN] / max(1, nodes[node]["sums"][HESSIAN])
+            values[node] = share * values[left] + (1.0 - share) * values[left + 1]
+    lowest, highest = np.full(len(nodes), -np.inf), np.full(len(nodes), np.inf)
+    for node in range(len(nodes)):
+        if kept[node]:
+            left = nodes[node]["left"]
+            for child in range(left, left + 2):
+                lowest[child], highest[child] = lowest[node], highest[node]
+                values[child] = min(max(values[child], lowest[node]), highest[node])
+            direction = features[nodes[node]["feature"]]["direction"]
+            if direction != 0:
+                low, high = left + (direction < 0), left + (direction > 0)
+                middle = (values[low] + values[high]) / 2 if values[low] <= values[high] else values[node]
+                highest[low] = lowest[high] = middle
+                values[low], values[high] = min(values[low], middle), max(values[high], middle)

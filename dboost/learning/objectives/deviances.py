@@ -1,0 +1,61 @@
+"""Counts, amounts and mixtures of the two, under a log link."""
+
+import numpy as np
+
+from dboost.errors import DataError
+from dboost.kernels import losses
+from dboost.kernels.elementary import exp_each, log_each
+from dboost.kernels.jit import Array
+from dboost.learning.merging import ExactSum
+from dboost.learning.objectives.base import Objective
+from dboost.learning.rows import Derivatives, Rows
+from dboost.params import Learning
+
+
+class Tweedie(Objective):
+    name = "tweedie"
+    link = "log"
+    lowest_label = 0.0
+    highest_label = 1e25  # Hessians grow with the label, and are stored as float32.
+    largest_step = 2.0
+
+    def __init__(self, power: float) -> None:
+        self.power = power
+
+    @classmethod
+    def create(cls, learning: Learning, classes: int) -> Objective:
+        return cls(learning.tweedie_power)
+
+    def differentiate(self, rows: Rows, out: Derivatives) -> None:
+        losses.tweedie(rows.labels, rows.scores, self.power, *out)
+
+    def start_partial(self, rows: Rows) -> tuple[ExactSum, ExactSum]:
+        pull = rows.labels * exp_each((1 - self.power) * rows.scores[0])
+        return ExactSum.of(pull, rows.weights), ExactSum.of(
+            exp_each((2 - self.power) * rows.scores[0]), rows.weights
+        )
+
+    def base_score(self, total: tuple[ExactSum, ExactSum]) -> Array:
+        if total[0] == ExactSum():
+            raise DataError(f"{self.name} needs a label above zero, but every training row has zero.")
+        return log_each(np.array([total[0] / total[1]]))
+
+
+class Poisson(Tweedie):
+    name = "poisson"
+
+    @classmethod
+    def create(cls, learning: Learning, classes: int) -> Objective:
+        return cls(1.0)
+
+    def full_steps(self, steps: Array, outputs: Array, base: Array) -> Array:
+        return log_each(np.maximum(1 + steps, 1e-3))
+
+
+class Gamma(Tweedie):
+    name = "gamma"
+    lowest_label = 1e-300
+
+    @classmethod
+    def create(cls, learning: Learning, classes: int) -> Objective:
+        return cls(2.0)

@@ -1,0 +1,53 @@
+"""One call's client, inputs and runner, each made when it is first needed."""
+
+import sys
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any, Self
+
+from dboost.params import Running
+from dboost.runtime.inputs import Inputs
+from dboost.runtime.local import LocalRunner
+from dboost.training.reducer import Runner
+from dboost.training.source import Source
+
+
+class Session:
+    """`client` is what the user gave, or a function that returns it. Bad input fails before that is called."""
+
+    def __init__(self, client: Any, running: Running) -> None:
+        self._given, self.running = client, running
+        self._stack = ExitStack()
+        self._inputs = Inputs(lambda: self.client, running)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._stack, self._inputs:
+            if "runner" in self.__dict__:
+                self.runner.close()
+
+    def open(self, data: Any) -> Source:
+        return self._inputs.open(data)
+
+    @cached_property
+    def client(self) -> Any:
+        """The one given, else Dask's current one, else None to run in this process."""
+        given = self._given() if callable(self._given) else self._given
+        if given is None and "distributed" not in sys.modules:  # No client can exist before that import.
+            return None
+        from dboost.runtime.cluster.connecting import connect
+
+        return self._stack.enter_context(connect(given))
+
+    @cached_property
+    def runner(self) -> Runner:
+        if self.client is None:
+            return LocalRunner(self.running)
+        from dboost.runtime.cluster.runner import ClusterRunner
+
+        return ClusterRunner(self.client, self.running)

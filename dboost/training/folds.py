@@ -1,0 +1,56 @@
+"""Which rows of the training data a fit learns from, and which it is scored on. Folds are masks over pages."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.learning.randomness import stream
+from dboost.learning.scratch import Scratch
+from dboost.training.shard import Page
+
+
+@dataclass(frozen=True)
+class Positions:
+    """Puts the rows of each stratum in an order: by a random draw for each row or group, or by time."""
+
+    seed: int
+    strata: int = 1
+    """Above 1, each class is a stratum."""
+    by_group: bool = True
+    by_time: bool = False
+
+    def of(self, page: Page, scratch: Scratch) -> tuple[Array, Array]:
+        """Each row's stratum and position."""
+        labels = page.slots["labels"].load(scratch)
+        strata = labels.astype(np.uint16) if self.strata > 1 else np.zeros(page.rows, np.uint16)
+        if not self.by_time:
+            return strata, page.draws(stream("holdout", self.seed), scratch, self.by_group)
+        times = page.load("times", scratch)
+        times = page.row_numbers(scratch).astype(np.float64) if times is None else times
+        if "rows" in page.slots:  # A query stays whole, at the time of its first row.
+            groups = page.slots["groups"].load(scratch)
+            times = times[np.searchsorted(groups, groups)]
+        return strata, times
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """The rows whose position is above `after` and at most `until`, each given by stratum."""
+
+    name: str
+    positions: Positions
+    after: tuple[float, ...]
+    until: tuple[float, ...]
+
+    @classmethod
+    def of_share(cls, name: str, share: float, seed: int) -> "Holdout":
+        return cls(name, Positions(seed), (-math.inf,), (share,))
+
+    def masks(self, page: Page, scratch: Scratch) -> tuple[Array, Array]:
+        """The rows to learn from and those held out. In time, nothing after the held-out rows is learnt."""
+        strata, positions = self.positions.of(page, scratch)
+        later = positions > np.take(self.after, strata)
+        held = later & (positions <= np.take(self.until, strata))
+        return ~later if self.positions.by_time else ~held, held

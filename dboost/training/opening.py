@@ -1,0 +1,68 @@
+"""The reducer's side of opening a round: its rows, its scales, and if possible its roots' histograms."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dboost.errors import ParameterError
+from dboost.kernels.jit import Array
+from dboost.learning.sampling import certain_size
+from dboost.learning.scaling import Scales
+from dboost.learning.statistics import Noise
+from dboost.training.gradients import draws_by_gradient
+from dboost.training.messages import Advance, Resample, Shards
+from dboost.training.specs import Advanced, FitSpec, HistogramOrder, Opened, Opening, Update
+
+
+@dataclass(frozen=True)
+class OpenRound:
+    scales: Scales
+    noise: Noise | None
+    root_histograms: Array | None
+
+
+def diverged(number: int) -> ParameterError:
+    return ParameterError(f"Training diverged at round {number}. Lower learning_rate, or raise reg_lambda.")
+
+
+class Opener:
+    """Roots are filled at the last round's scales, and thrown away if the scales have moved."""
+
+    def __init__(self, shards: Shards, spec: FitSpec) -> None:
+        self._shards, self._spec = shards, spec
+        self._guess: Scales | None = None
+
+    def advance(
+        self, update: Update | None, finished: int, number: int, batch: int
+    ) -> tuple[Advanced, OpenRound]:
+        """Add round `finished` and open round `number`. One pass can fill `batch` histograms."""
+        roots, guess = np.arange(self._spec.objective.outputs), self._guess
+        opening = Opening(
+            number, HistogramOrder(roots, roots, guess) if guess and len(roots) <= batch else None
+        )
+        resampling = number > 0 and draws_by_gradient(self._spec)
+        reply = self._shards.ask(Advance(update, finished, Opening(number) if resampling else opening))
+        assert reply.opened is not None
+        opened, scales = reply.opened, self._scales(reply.opened, finished)
+        if opened.sizes is not None:
+            opened = self._shards.ask(
+                Resample(opening, certain_size(opened.sizes, self._spec.learning.subsample))
+            )
+            scales = self._scales(opened, finished)
+        self._guess = scales
+        return reply, OpenRound(scales, _noise(opened), opened.histograms if scales == guess else None)
+
+    def _scales(self, opened: Opened, finished: int) -> Scales:
+        gradient, hessian = opened.largest
+        if (
+            scales := Scales.fitting(gradient.value, hessian.value, self._spec.rows, self._spec.wide_hessians)
+        ) is None:
+            raise diverged(finished)
+        return scales
+
+
+def _noise(opened: Opened) -> Noise | None:
+    if opened.noise is None:
+        return None
+    count, squares, hessians = opened.noise
+    return Noise(float(hessians) / count, squares / hessians) if squares / hessians > 0 else None

@@ -1,0 +1,77 @@
+"""Changing a fit's pages after it has begun: other scores, more features, or other bins."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.learning.scratch import Scratch
+from dboost.model.encodings import Numbers
+from dboost.model.predictor import Predictor
+from dboost.training.converters import Bins, Converter, Scores
+from dboost.training.layout import Layout
+from dboost.training.pouring import Pour
+from dboost.training.shard import Shard
+from dboost.training.states import PageState, TrainingState, fill_slot
+from dboost.training.summaries import SAMPLE_STREAM
+
+
+def take_scores(shard: Shard, predictor: Predictor) -> None:
+    """Set the scores to a fitted model's."""
+
+    def revise(state: PageState, records: Array, scratch: Scratch) -> None:
+        fill_slot(state.scores, records["scores"].T, scratch)
+
+    _reread(shard, Scores(predictor), revise)
+
+
+def add_features(shard: Shard, layout: Layout, derived: Sequence[tuple[str, ...]]) -> None:
+    """Append the bins of the target statistics of these columns, which makes `layout`."""
+    fit = shard.fit
+
+    def revise(state: PageState, scratch: Scratch) -> None:
+        cells = scratch.array("cells", (state.page.rows, len(layout)), np.uint8)
+        done = len(fit.layout)
+        fit.layout.untile(state.bins.load(scratch), cells[:, :done])
+        for columns in derived:
+            added = state.derived.pop(columns).load(scratch)
+            cells[:, done : done + len(added)], done = added.T, done + len(added)
+        _replace_bins(shard, state, layout, cells, scratch)
+
+    fit.resources.fold(revise, fit.states)
+    fit.layout = layout
+
+
+def bin_again(shard: Shard, layout: Layout) -> None:
+    """Take the new thresholds of the number columns from `layout`."""
+    fit = shard.fit
+    changed = [index for index, encoding in enumerate(layout.encodings) if isinstance(encoding, Numbers)]
+
+    def revise(state: PageState, records: Array, scratch: Scratch) -> None:
+        cells = scratch.array("cells", (state.page.rows, len(layout)), np.uint8)
+        fit.layout.untile(state.bins.load(scratch), cells)[:, changed] = records["bins"]
+        _replace_bins(shard, state, layout, cells, scratch)
+
+    _reread(shard, Bins([layout.features[index] for index in changed]), revise)
+    fit.layout = layout
+
+
+def sample_hessians(share: float, state: TrainingState, scratch: Scratch) -> list[tuple[Array, Array]]:
+    """The numbers of the rows that the quantiles come from, and each one's sum of hessians."""
+    sampled = np.flatnonzero(state.page.draws(SAMPLE_STREAM, scratch) < share)
+    hessians = np.cumsum(state.pairs.load(scratch)[:, sampled, 1], axis=0, dtype=np.float64)[-1]
+    return [(state.page.row_numbers(scratch)[sampled], hessians)]
+
+
+def _replace_bins(shard: Shard, state: PageState, layout: Layout, cells: Array, scratch: Scratch) -> None:
+    if state.bins is state.page.slots["bins"]:
+        state.bins = shard.fit.store.allocate("bins", layout.page_shape(state.page.rows), np.uint8)
+    state.bins.save(layout.tile(cells, state.bins.blank(scratch)))
+
+
+def _reread(shard: Shard, converter: Converter, revise: Callable[[PageState, Array, Scratch], None]) -> None:
+    for dataset in shard.stores:
+        states = {state.page.span: state for state in shard.fit.states if state.page.dataset == dataset}
+        Pour(shard, dataset, converter, shard.fit.spec.group).into_pages(
+            lambda span, records, scratch: revise(states[span], records, scratch)  # noqa: B023
+        )

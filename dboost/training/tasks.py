@@ -1,0 +1,122 @@
+"""What a fit is asked to learn: the objective, the classes and their weights, checked against the data."""
+
+import logging
+from dataclasses import replace
+
+from dboost.errors import DataError, ParameterError
+from dboost.learning.objectives import make_objective, objective_of
+from dboost.learning.objectives.base import Objective
+from dboost.model.ensemble import Ensemble, Target
+from dboost.model.links import class_count
+from dboost.params import Learning
+from dboost.training.labels import check_class_count
+from dboost.training.preparation import Preparation
+from dboost.training.roles import Schema, holds_categories
+
+logger = logging.getLogger("dboost")
+
+_FEW_CLASSES = 20
+
+
+def choose_objective(
+    learning: Learning, data: Preparation, initial: Ensemble | None
+) -> tuple[Objective, Target]:
+    """The objective, and the target with its classes if the objective has any."""
+    target, distinct = data.roles.target, data.labels.distinct
+    if learning.objective == "auto":
+        learning = replace(learning, objective=_infer_objective(data))
+    classes = initial.target.classes if initial else None
+    if make_objective(learning, 2).classifies and classes is None:
+        check_class_count(distinct, target.column)
+        classes = distinct.vocabulary()
+    objective = make_objective(learning, len(classes or ()))
+    data.labels.check_for(objective, target, data.source)
+    if objective.needs_queries and target.group is None:
+        raise ParameterError(
+            f"{objective.name} needs group= or --group, the column that names each row's query."
+        )
+    if objective.classifies and classes is not None:
+        if len(classes) < 2 or len(classes) != class_count(objective.link, objective.outputs):
+            shown = ", ".join(map(repr, (classes.values or ())[:5])) + ", ..." * (len(classes) > 5)
+            needed = "more than one class" if objective.link == "softmax" else "exactly two classes"
+            raise DataError(
+                f"{objective.name} needs {needed}, but the target {target.column!r} has {len(classes)}: {shown}."
+            )
+        target = replace(target, classes=classes)
+    if initial is not None:
+        _check_continuable(initial, objective, learning, data)
+    return objective, target
+
+
+def _infer_objective(data: Preparation) -> str:
+    distinct, label_type = data.labels.distinct, data.roles.label_type
+    name, remark = "squared_error", ""
+    if distinct.count == 2:
+        name = "binary"
+    elif holds_categories(label_type) or label_type == "bool":
+        name = "multiclass"
+    elif 2 < distinct.count <= _FEW_CLASSES and all(float(value).is_integer() for value in distinct.values):
+        remark = f" The target has {distinct.count} whole values; if they are classes, choose multiclass."
+    logger.info("Objective: %s.%s", name, remark)
+    return name
+
+
+def _check_continuable(
+    initial: Ensemble, objective: Objective, learning: Learning, data: Preparation
+) -> None:
+    if initial.averaged or learning.boosting == "forest":
+        raise ParameterError(
+            "init_model adds boosting rounds, so neither it nor the new fit can be a forest."
+        )
+    if (initial.link, initial.outputs) != (objective.link, objective.outputs):
+        raise ParameterError(
+            f"init_model was trained for {objective_of(initial).name}, which {objective.name} cannot continue."
+        )
+    if initial.target.offset != data.roles.target.offset:
+        raise ParameterError(
+            f"init_model was trained with offset={initial.target.offset!r}, so this fit must be too."
+        )
+    Schema(data.source).require(initial.inputs)
+
+
+def class_weights(learning: Learning, target: Target) -> tuple[float, ...] | None:
+    """Those that the parameters give outright. Balancing needs the training rows, and comes later."""
+    if learning.class_weight is None and learning.scale_pos_weight == 1:
+        return None
+    labels = (target.classes and target.classes.values) or ()
+    if not labels or (learning.scale_pos_weight != 1 and len(labels) != 2):
+        raise ParameterError("class_weight needs a classifier, and scale_pos_weight one of two classes.")
+    weights = [1.0] * len(labels)
+    # The command line's JSON has only text for keys.
+    codes = {
+        key: code for code, label in enumerate(labels) for key in (str(label).lower(), str(label), label)
+    }
+    for label, weight in (learning.class_weight if isinstance(learning.class_weight, dict) else {}).items():
+        if label not in codes:
+            raise ParameterError(
+                f"class_weight names {label!r}, but the classes are {', '.join(map(repr, labels[:10]))}."
+            )
+        weights[codes[label]] = weight
+    weights[-1] *= learning.scale_pos_weight
+    return tuple(weights)
+
+
+def with_flat_constraints(learning: Learning, data: Preparation) -> Learning:
+    """Check the columns that constraints name, and expand lists and structs into their elements."""
+    schema, roles = Schema(data.source), data.roles
+
+    def expand(name: str) -> list[str]:
+        if not (names := sorted(schema.expand([name], "constrained column") & set(roles.inputs))):
+            raise ParameterError(f"The constrained column {name!r} is not a feature.")
+        return names
+
+    directions, sets = learning.monotone_constraints, learning.interaction_constraints
+    if directions is not None:
+        directions = {flat: sign for name, sign in directions.items() for flat in expand(name) if sign}
+        if unordered := roles.categorical.intersection(directions):
+            raise ParameterError(
+                f"Column {min(unordered)!r} holds categories, which have no order to be monotone in."
+            )
+    if sets is not None:
+        sets = tuple(tuple(flat for name in names for flat in expand(name)) for names in sets)
+    return replace(learning, monotone_constraints=directions, interaction_constraints=sets)
