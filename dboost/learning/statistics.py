@@ -6,7 +6,7 @@ into `FOLDS` folds by hash, and a training row gets the statistic of the other f
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -22,7 +22,7 @@ MOST_OUTPUTS = 8
 
 _SMOOTHINGS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0)  # In rows.
 _EVIDENCE = 6.0  # The out-of-fold gain, in units of noise, that chance reaches about once in a hundred.
-_PAIR_EVIDENCE = 10.0
+_PAIR_EVIDENCE = 4.0
 _MOST_PAIRED_COLUMNS, _MOST_PAIRS = 12, 12
 
 
@@ -75,8 +75,11 @@ class CategorySample:
     hessians: Array
 
 
-def choose_pairs(sample: CategorySample, noise: Noise) -> list[tuple[str, ...]]:
-    """The pairs of columns that explain, out of fold, what the columns one by one leave unexplained."""
+def choose_pairs(sample: CategorySample, large: Collection[str], noise: Noise) -> list[tuple[str, ...]]:
+    """The pairs of columns that explain, out of fold, what the columns one by one leave unexplained.
+
+    One of a pair must be `large`, because trees combine small columns well enough by themselves.
+    """
     gradients = sample.gradients.copy()
 
     def examine(*columns: str) -> tuple[float, Array]:
@@ -95,7 +98,9 @@ def choose_pairs(sample: CategorySample, noise: Noise) -> list[tuple[str, ...]]:
     for name in columns:
         gradients += examine(name)[1]
     pairs = {
-        pair: examine(*pair)[0] for pair in combinations([name for name in sample.keys if name in columns], 2)
+        pair: examine(*pair)[0]
+        for pair in combinations([name for name in sample.keys if name in columns], 2)
+        if pair[0] in large or pair[1] in large
     }
     best = sorted(pairs, key=lambda pair: -pairs[pair])[:_MOST_PAIRS]
     return [

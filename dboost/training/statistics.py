@@ -36,7 +36,7 @@ MOST_CATEGORIES = 2**20
 _CATEGORIES_IN_ALL, _CATEGORIES_OF_A_PAIR = 2**21, 2**16
 _SAMPLED_KEYS, _SAMPLED_ROWS, _SAMPLED_CELLS = 2**21, 2**16, 2**21
 _BLOCK_CATEGORIES = 2**16  # Whose sums travel at once.
-_BINS = 32  # Finer bins would let trees tell the folds apart.
+_BINS = 64  # Finer bins would help trees to tell the folds apart.
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class StatisticsMaker:
         wanted: dict[tuple[str, ...], int] = {
             (name,): limit for name, limit in _share_out(large, cardinalities).items()
         }
-        wanted |= dict.fromkeys(self._choose_pairs(list(cardinalities)), _CATEGORIES_OF_A_PAIR)
+        wanted |= dict.fromkeys(self._choose_pairs(list(cardinalities), large), _CATEGORIES_OF_A_PAIR)
         made = {}
         for columns, limit in wanted.items():
             keys = self._frequent_keys(columns, math.prod(cardinalities[name] + 1 for name in columns), limit)
@@ -71,15 +71,15 @@ class StatisticsMaker:
         self.shards.ask(AddFeatures(layout, tuple(made)))
         return layout
 
-    def _choose_pairs(self, columns: list[str]) -> list[tuple[str, ...]]:
-        if len(columns) < 2:
+    def _choose_pairs(self, columns: list[str], large: list[str]) -> list[tuple[str, ...]]:
+        if len(columns) < 2 or not large:
             return []
         share = min(_SAMPLED_ROWS, _SAMPLED_CELLS // len(columns)) / self.spec.rows
         numbers, *fields = map(np.concatenate, zip(*self.shards.ask(SampleRows(columns, share)), strict=True))
         folds, pairs, *keys = (field[np.argsort(numbers)] for field in fields)
         gradients, hessians = np.ascontiguousarray(pairs.T, np.float64)
         sample = CategorySample(dict(zip(columns, keys, strict=True)), folds, gradients, hessians)
-        return choose_pairs(sample, self.noise) if len(numbers) else []
+        return choose_pairs(sample, large, self.noise) if len(numbers) else []
 
     def _frequent_keys(self, columns: tuple[str, ...], cardinality: int, limit: int) -> Array:
         """Most frequent first, in a sample that is large enough to meet all but the rarest."""
