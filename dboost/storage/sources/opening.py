@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any, cast
 
 from dboost.errors import DataError
-from dboost.storage.sources import delta, in_memory, parquet, zarr_store
+from dboost.storage.sources import delta, in_memory, parquet, sparse, zarr_store
 from dboost.storage.sources.beside import Beside, JoinedSource
 from dboost.storage.sources.lazy import is_lazy
 from dboost.storage.sources.listing import find_entries
@@ -21,6 +21,7 @@ STORED_FORMATS = (delta.FORMAT, delta.ICEBERG, zarr_store.FORMAT, parquet.FORMAT
 OBJECT_FORMATS = (
     in_memory.ARROW,
     in_memory.NUMPY,
+    sparse.FORMAT,  # It takes the named arrays that are sparse.
     in_memory.NAMED_ARRAY,
     in_memory.NAMED_COLUMN,
     in_memory.PANDAS,
