@@ -1,6 +1,8 @@
 """Gradient-boosted trees on data larger than memory."""
 
+from contextlib import suppress
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from dboost.errors import ClusterError, DataError, DBoostError, ModelError, ParameterError, StorageError
@@ -10,6 +12,9 @@ if TYPE_CHECKING:
     from dboost.api.model import Model, load
     from dboost.api.scoring import evaluate, predict
     from dboost.api.training import CrossValidation, Prepared, cv, prepare, train
+    from dboost.estimators.classifier import DBoostClassifier
+    from dboost.estimators.ranker import DBoostRanker
+    from dboost.estimators.regressor import DBoostRegressor
     from dboost.learning.merging import ExactSum
     from dboost.learning.objectives.base import Objective
 
@@ -34,6 +39,11 @@ __all__ = [
     "train",
 ]
 
+# `import *` and `help` load every name that is listed, and these need an extra.
+with suppress(ImportError):
+    if find_spec("sklearn"):
+        __all__ += ["DBoostClassifier", "DBoostRanker", "DBoostRegressor"]
+
 # These load on first use, so that `dboost --help` does not wait for Numba.
 _HOMES = {
     name: module
@@ -41,6 +51,9 @@ _HOMES = {
         "api.model": "Model load",
         "api.scoring": "evaluate predict",
         "api.training": "CrossValidation Prepared cv prepare train",
+        "estimators.classifier": "DBoostClassifier",
+        "estimators.ranker": "DBoostRanker",
+        "estimators.regressor": "DBoostRegressor",
         "learning.merging": "ExactSum",
         "learning.objectives.base": "Objective",
     }.items()

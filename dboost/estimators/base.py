@@ -1,0 +1,175 @@
+"""What the estimators share."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from dboost.api.model import Model, as_model
+from dboost.api.scoring import evaluate
+from dboost.api.training import train
+from dboost.errors import DataError, ParameterError
+from dboost.estimators import inputs, keywords
+from dboost.estimators.inputs import Sides
+from dboost.estimators.offsets import check_offset, with_offset
+from dboost.kernels.jit import Array
+from dboost.learning.objectives import make_objective
+from dboost.params import Continuing, Learning, Running
+from dboost.storage.sources import Beside
+from dboost.storage.sources.lazy import is_collection
+from dboost.training.defaults import with_defaults
+
+
+class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
+    _objective: ClassVar[str]
+    """What "auto" means here."""
+    _classifies: ClassVar[bool] = False
+
+    client: Any
+    model_: Model
+
+    def __init__(self, **parameters: Any) -> None:
+        keywords.check_names(parameters, list(keywords.DEFAULTS))
+        self.__dict__.update(keywords.DEFAULTS | parameters)
+
+    __init__.__signature__ = keywords.SIGNATURE  # type: ignore[attr-defined]
+    __init__.__doc__ = keywords.HELP
+
+    def set_params(self, **parameters: Any) -> Self:
+        keywords.check_names((name.partition("__")[0] for name in parameters), self._get_param_names())
+        super().set_params(**parameters)
+        return self
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        eval_set: Any = None,
+        *,
+        offset: Any = None,
+        eval_sample_weight: Any = None,
+        eval_offset: Any = None,
+    ) -> Self:
+        """Rows are matched by position. `eval_set` is a tuple (X, y) or a list of such.
+
+        Where it is a list, so are the other `eval_` arguments.
+        """
+        sides = {"target": y, "weight": sample_weight, "offset": offset}
+        return self._fit(X, sides, eval_set, {"weight": eval_sample_weight, "offset": eval_offset})
+
+    def predict(self, X: Any, *, offset: Any = None) -> Any:
+        """A NumPy array, or for a Dask collection a lazy one."""
+        model, data = self._model_and_data(X, offset)
+        return self._present(model.predict(data))
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Any]:
+        """What `predict` would give after each round that was trained."""
+        model, data = self._model_and_data(X, offset)
+        if not is_collection(data):
+            return map(self._present, model.staged_predict(data))
+        stages = (replace(model.ensemble, best_iteration=n + 1) for n in range(len(model.ensemble.rounds)))
+        return (self._present(Model(stage).predict(data)) for stage in stages)
+
+    @property
+    def best_iteration_(self) -> int:
+        """How many rounds prediction uses."""
+        check_is_fitted(self)
+        return self.model_.best_iteration
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each column's share of the total gain."""
+        check_is_fitted(self)
+        gains = dict.fromkeys(self._columns, 0.0)
+        for name, gain in self.model_.feature_importances().items():
+            # The name of a list's or struct's element starts with that of its column.
+            gains[name if name in gains else max(filter(name.startswith, gains), key=len)] += gain
+        return np.fromiter(gains.values(), float) / (sum(gains.values()) or 1.0)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
+        return tags
+
+    def __sklearn_clone__(self) -> Self:
+        """Clones share the client, which cannot be copied."""
+        detached = copy.copy(self)
+        detached.client = None
+        twin: Self = BaseEstimator.__sklearn_clone__(detached)
+        twin.client = self.client
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A fitted estimator outlives its cluster. An unfitted one may be sent elsewhere to fit on it."""
+        client = self.client
+        if not isinstance(client, str):
+            address = getattr(getattr(client, "scheduler", None), "address", None)
+            client = None if self.__sklearn_is_fitted__() else address
+        return {**super().__getstate__(), "client": client}
+
+    def _fit(self, X: Any, sides: Sides, eval_set: Any, eval_sides: Sides) -> Self:
+        if sides["target"] is None:
+            raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        self.__dict__.pop("model_", None)  # A failed fit must not leave old trees with new columns.
+        given, X = self._keywords(), inputs.as_features(X)
+        validate_data(self, inputs.outline(X), skip_check_array=True)
+        inherits = given.get("init_model") is not None and not inputs.is_frame(X)
+        self._columns: list[str] = given["init_model"].feature_names if inherits else inputs.column_names(X)
+        if sets := inputs.validation_sets(eval_set, eval_sides):
+            if given["valid"] is not None:
+                raise ParameterError("Give either valid or eval_set, not both.")
+            given["valid"] = {name: inputs.beside(self._features(x), own) for name, (x, own) in sets.items()}
+        data = inputs.beside(inputs.with_names(X, self._columns), sides)
+        given = keywords.with_column_names(given, self._columns) | inputs.role_keywords(sides)
+        self.model_ = self._train(data, given)
+        return self
+
+    def _train(self, data: Beside, given: Mapping[str, Any]) -> Model:
+        return train(data, **given)
+
+    def _keywords(self) -> dict[str, Any]:
+        given, initial = keywords.given_keywords(self), None
+        if (model := Continuing(init_model=given.get("init_model")).init_model) is not None:
+            given["init_model"] = as_model(model, given.get("storage_options"))
+            initial = given["init_model"].ensemble
+        objective = with_defaults(given, initial).get("objective", "auto")
+        if objective == "auto":
+            return given | {"objective": self._objective}
+        if (made := make_objective(Learning(objective=objective), 2)).classifies != self._classifies:
+            raise ParameterError(f"{type(self).__name__} cannot use the objective {made.name!r}.")
+        return given
+
+    def _features(self, X: Any) -> Any:
+        X = inputs.as_features(X)
+        validate_data(self, inputs.outline(X), reset=False, skip_check_array=True)
+        return inputs.with_names(X, self._columns)
+
+    def _model_and_data(self, X: Any, offset: Any) -> tuple[Model, Any]:
+        check_is_fitted(self)
+        return with_offset(self.model_, self._features(X), offset)
+
+    def _present(self, predictions: Any) -> Any:
+        return predictions
+
+    def _evaluate(self, metric: str, X: Any, sides: Sides) -> float:
+        """Score where the data is."""
+        check_is_fitted(self)
+        check_offset(self.model_, sides["offset"])
+        given, data = keywords.given_keywords(self), inputs.beside(self._features(X), sides)
+        running = {spec.name: given[spec.name] for spec in fields(Running) if spec.name in given}
+        client = None if getattr(self.client, "status", None) == "closed" else self.client
+        weight = inputs.role_keywords(sides).get("weight")
+        return evaluate(self.model_, data, metric, weight=weight, client=client, **running)[metric]
+
+    def _score(self, metric: str, in_memory: Any, X: Any, y: Any, weight: Any, offset: Any) -> float:
+        if any(map(is_collection, (X, y, weight, offset))):
+            return self._evaluate(metric, X, {"target": y, "weight": weight, "offset": offset})
+        return float(in_memory(y, self.predict(X, offset=offset), sample_weight=weight))

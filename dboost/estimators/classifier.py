@@ -1,0 +1,49 @@
+"""The estimator of classes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+
+from dboost.api.model import Model
+from dboost.estimators.base import DBoostEstimator
+from dboost.estimators.labels import as_categories, in_dtype_of
+from dboost.storage.sources import Beside
+
+
+class DBoostClassifier(ClassifierMixin, DBoostEstimator):  # type: ignore[misc]
+    """Gradient-boosted trees that predict one of two or more classes."""
+
+    _objective = "auto"
+    _classifies = True
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
+        """Shape (rows, classes), in the order of `classes_`."""
+        model, data = self._model_and_data(X, offset)
+        return model.predict_proba(data)
+
+    def decision_function(self, X: Any, *, offset: Any = None) -> Any:
+        """Scores before the link: shape (rows,) for two classes, else (rows, classes)."""
+        model, data = self._model_and_data(X, offset)
+        scores = model.predict_raw(data)
+        if model.ensemble.outputs != 2:
+            return scores
+        first, second = (getattr(scores, "iloc", scores)[:, index] for index in (0, 1))
+        return second - first
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The accuracy."""
+        return self._score("accuracy", accuracy_score, X, y, sample_weight, offset)
+
+    def _train(self, data: Beside, given: Mapping[str, Any]) -> Model:
+        y = data.extra[given["target"]]
+        model = super()._train(replace(data, extra={**data.extra, given["target"]: as_categories(y)}), given)
+        assert model.classes is not None
+        self.classes_ = in_dtype_of(y, model.classes)
+        return model
+
+    def _present(self, predictions: Any) -> Any:
+        dtype = self.classes_.dtype
+        return predictions if predictions.dtype == dtype else predictions.astype(dtype)

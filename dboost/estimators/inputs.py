@@ -1,0 +1,97 @@
+"""From scikit-learn's X and y to data that `train` and `Model` take. Nothing here computes a collection."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_array, column_or_1d
+
+from dboost.errors import DataError, ParameterError
+from dboost.storage.sources import Beside, NamedArray
+from dboost.storage.sources.in_memory import is_instance
+from dboost.storage.sources.lazy import is_collection, is_dask_array, is_dask_frame
+
+# The brackets keep these apart from the names of features.
+ROLE_COLUMNS = {"target": "<y>", "weight": "<sample_weight>", "offset": "<offset>", "group": "<group>"}
+
+Sides = Mapping[str, Any]
+"""Values beside the features, one a row, by role. None stands for none."""
+
+
+class CellTypeError(DataError, TypeError):
+    """The TypeError that scikit-learn expects for an array of the wrong objects."""
+
+
+def is_frame(X: Any) -> bool:
+    return is_dask_frame(X) or any(is_instance(module, "DataFrame", X) for module in ("pandas", "polars"))
+
+
+def as_features(X: Any) -> Any:
+    """A frame, or a 2-D array of the type that it came in."""
+    if is_collection(X) and (X.ndim != 2 or math.isnan(X.shape[1])):
+        raise DataError("X must have rows, and a known number of columns.")
+    if is_frame(X) or is_collection(X) or isinstance(X, np.ma.MaskedArray):
+        return X
+    array = check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False, input_name="X")
+    if array.dtype.kind == "O" and dict in map(type, array.flat):
+        raise CellTypeError("The X argument must be made of strings and numbers, but it holds a dict.")
+    # NumPy turns a list's numbers into text if there is any text beside them.
+    return np.array(X, object) if isinstance(X, list | tuple) and array.dtype.kind == "U" else array
+
+
+def outline(X: Any) -> Any:
+    """Something with the columns of X that scikit-learn can inspect."""
+    return X._meta if is_dask_frame(X) else np.empty((0, X.shape[1])) if is_dask_array(X) else X
+
+
+def column_names(X: Any) -> list[str]:
+    return [str(name) for name in X.columns] if is_frame(X) else [f"x{i}" for i in range(X.shape[1])]
+
+
+def with_names(X: Any, names: Sequence[str]) -> Any:
+    """Columns go by position, as everywhere in scikit-learn."""
+    if not is_frame(X):
+        return NamedArray(X, names)
+    if column_names(X) == names:
+        return X
+    renames = dict(zip(X.columns, names, strict=True))
+    return X.rename(renames) if is_instance("polars", "DataFrame", X) else X.rename(columns=renames)
+
+
+def as_column(values: Any) -> Any:
+    if is_collection(values):
+        if values.ndim == 2 and values.shape[1] == 1:
+            return values[:, 0] if is_dask_array(values) else values[values.columns[0]]
+        return values
+    return values if is_instance("pandas", "Series", values) else column_or_1d(values, warn=True)
+
+
+def role_keywords(sides: Sides) -> dict[str, Any]:
+    return {role: ROLE_COLUMNS[role] for role, values in sides.items() if values is not None}
+
+
+def beside(features: Any, sides: Sides) -> Beside:
+    return Beside(features, {name: as_column(sides[role]) for role, name in role_keywords(sides).items()})
+
+
+def validation_sets(eval_set: Any, sides: Sides) -> dict[str, tuple[Any, Sides]]:
+    """Each set's X and sides, by its name in the history. `sides` has a list where `eval_set` is one."""
+    if eval_set is None:
+        return {}
+    if isinstance(eval_set, tuple) and not all(isinstance(pair, tuple) for pair in eval_set):
+        eval_set, sides = [eval_set], {role: [values] for role, values in sides.items() if values is not None}
+    if not isinstance(eval_set, list | tuple) or not all(_has_length(pair, 2) for pair in eval_set):
+        raise ParameterError("eval_set must be a tuple (X, y), or a list of such.")
+    lists = {role: values for role, values in sides.items() if values is not None}
+    for role, values in lists.items():
+        if not _has_length(values, len(eval_set)):
+            raise ParameterError(f"The {role}s of eval_set must be a list with one entry for each set.")
+    return {
+        f"valid_{index}" if index else "valid": (X, {"target": y} | {r: v[index] for r, v in lists.items()})
+        for index, (X, y) in enumerate(eval_set)
+    }
+
+
+def _has_length(items: Any, length: int) -> bool:
+    return isinstance(items, list | tuple) and len(items) == length

@@ -1,0 +1,74 @@
+"""The estimators' constructor keywords, derived from `dboost.params`."""
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from dboost.errors import ParameterError
+from dboost.params import GROUPS, Columns, Learning, hint_for
+
+UNSET = "<default>"
+"""Stands for a keyword that `train` is not given. None and the plain default each mean something there."""
+
+# The other parameters for columns give them parts, as the arguments of `fit` do.
+_FOR_BINNING = ("categorical", "max_bins")
+_SPECS = [
+    spec for group in GROUPS for spec in fields(group) if group is not Columns or spec.name in _FOR_BINNING
+]
+_OF_TRAIN_ITSELF = {
+    "valid": "The share of the rows to hold out for validation, in place of an eval_set.",
+    "client": "A distributed.Client or a scheduler's address; by default Dask's current client, or threads.",
+}
+
+DEFAULTS = dict.fromkeys((spec.name for spec in _SPECS), UNSET) | dict.fromkeys(_OF_TRAIN_ITSELF)
+
+SIGNATURE = inspect.Signature(
+    [
+        inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD),
+        *(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=x) for name, x in DEFAULTS.items()),
+    ]
+)
+
+HELP = "\n".join(
+    [
+        f"A keyword left at {UNSET!r} has the default of `dboost.train`.\n\nParameters\n----------",
+        *(f"{spec.name} : default={spec.default!r}\n    {spec.metadata['help']}" for spec in _SPECS),
+        *(f"{name} : default=None\n    {text}" for name, text in _OF_TRAIN_ITSELF.items()),
+    ]
+)
+
+
+def check_names(names: Iterable[str], accepted: Sequence[str]) -> None:
+    for name in names:
+        if name not in accepted:
+            raise ParameterError(f"Unknown parameter {name!r}.{hint_for(name, accepted)}")
+
+
+def given_keywords(estimator: object) -> dict[str, Any]:
+    """What the user set, as `train` takes it."""
+    values = {name: getattr(estimator, name) for name in DEFAULTS}
+    if isinstance(seed := values["random_state"], np.random.RandomState):
+        values["random_state"] = seed.randint(2**31 - 1)
+    elif seed is None:
+        del values["random_state"]
+    return {name: value for name, value in values.items() if not (isinstance(value, str) and value == UNSET)}
+
+
+def with_column_names(given: Mapping[str, Any], columns: Sequence[str]) -> dict[str, Any]:
+    """Replace positions by names in the keywords that refer to columns."""
+    by_position = {str(index): name for index, name in enumerate(columns)} | {name: name for name in columns}
+
+    def named(keys: Iterable[str]) -> list[str]:
+        return [by_position.get(key, key) for key in keys]
+
+    result = dict(given)
+    if keys := Columns(categorical=given.get("categorical", ())).categorical:
+        result["categorical"] = named(keys)
+    if signs := Learning(monotone_constraints=given.get("monotone_constraints")).monotone_constraints:
+        result["monotone_constraints"] = dict(zip(named(signs), signs.values(), strict=True))
+    if sets := Learning(interaction_constraints=given.get("interaction_constraints")).interaction_constraints:
+        result["interaction_constraints"] = [named(keys) for keys in sets]
+    return result

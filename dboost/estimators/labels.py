@@ -1,0 +1,42 @@
+"""A classifier's labels, on the way into `train` and back."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dboost.errors import DataError
+from dboost.kernels.jit import Array
+from dboost.model.values import numbers_of
+from dboost.storage.sources.lazy import is_collection, is_dask_array
+
+
+def as_categories(y: Any) -> Any:
+    """Mark labels as classes, so that `train` counts them and chooses between binary and multiclass."""
+    if is_dask_array(y):
+        return y.map_blocks(_encode, meta=y._meta)
+    return y.astype("category") if is_collection(y) else _encode(y)
+
+
+def _encode(labels: Any) -> pa.Array:
+    try:
+        encoded = pa.chunked_array(_chunks(labels)).dictionary_encode().combine_chunks()
+    except (pa.ArrowException, TypeError) as error:
+        raise DataError(f"Unknown label type: y must hold numbers, booleans or text. {error}") from None
+    if pa.types.is_floating(encoded.type.value_type) and (np.modf(numbers_of(encoded.dictionary))[0]).any():
+        raise DataError("Unknown label type: y is continuous. Use DBoostRegressor, or pass classes.")
+    return encoded
+
+
+def _chunks(labels: Any) -> list[pa.Array]:
+    values = pa.array(labels, from_pandas=True)
+    return list(getattr(values, "chunks", [values]))
+
+
+def in_dtype_of(y: Any, classes: Array) -> Array:
+    """Types that NumPy lacks, such as pandas' text, stay as the model has them."""
+    dtype = y.dtype.categories.dtype if getattr(y.dtype, "categories", None) is not None else y.dtype
+    dtype = getattr(dtype, "numpy_dtype", dtype)
+    # Dask guesses the type of categories that it has not seen.
+    is_guess = is_collection(y) and y.dtype.name == "category" and not y.cat.known
+    return classes.astype(dtype) if isinstance(dtype, np.dtype) and not is_guess else classes
