@@ -11,7 +11,7 @@ def boost(features, labels, weights, objective, settings):
         gradients, hessians = derivatives(scores, truth, objective)
         for output in range(truth.shape[1]):
             sums = np.column_stack([gradients[:, output], hessians[:, output]]) * weights[:, None]
-            scores[:, output] += settings["learning_rate"] * grow(features, sums, 0, settings)
+            scores[:, output] += settings["learning_rate"] * grow(features, sums, settings)
     return scores
 
 
@@ -49,16 +49,33 @@ def can_be_leaf(sums, settings):
     return len(sums) >= settings["min_samples_leaf"] and sums[:, 1].sum() >= settings["min_child_weight"]
 
 
-def grow(features, sums, depth, settings):
-    """Each row's leaf value."""
-    value, own_score = leaf(sums, settings)
+def best_split(features, sums, settings):
+    """The gain and the rows that go left, or None for those if no split gains enough."""
+    own_score = leaf(sums, settings)[1]
     best_gain, best_left = settings["min_split_gain"], None
-    for left in partitions(features) if depth < settings["max_depth"] else ():
+    for left in partitions(features):
         if can_be_leaf(sums[left], settings) and can_be_leaf(sums[~left], settings):
             gain = leaf(sums[left], settings)[1] + leaf(sums[~left], settings)[1] - own_score
             if gain > best_gain:
                 best_gain, best_left = gain, left
-    values = np.full(len(sums), value)
-    for side in () if best_left is None else (best_left, ~best_left):
-        values[side] = grow(features[side], sums[side], depth + 1, settings)
+    return best_gain, best_left
+
+
+def grow(features, sums, settings):
+    """Each row's leaf value. The best split is always made next, until no split or no leaf is left."""
+    values, waiting = np.empty(len(sums)), []
+
+    def add_leaf(rows, depth):
+        values[rows] = leaf(sums[rows], settings)[0]
+        if depth != settings["max_depth"]:
+            gain, left = best_split(features[rows], sums[rows], settings)
+            waiting.extend([] if left is None else [(gain, depth, rows[left], rows[~left])])
+
+    add_leaf(np.arange(len(sums)), 0)
+    for _ in range(settings.get("max_leaves", len(sums)) - 1):
+        if waiting:
+            waiting.sort(key=lambda split: split[0])
+            _, depth, *sides = waiting.pop()
+            for rows in sides:
+                add_leaf(rows, depth + 1)
     return values

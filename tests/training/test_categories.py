@@ -1,0 +1,85 @@
+"""Categories that are too many for bins."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import dboost
+from dboost.training import statistics
+from tests.settings import PLAIN
+
+SETTINGS = PLAIN | {"target": "y", "n_estimators": 20, "category_statistics": True}
+EFFECTS = np.random.default_rng(0).normal(size=1000)
+
+
+def shops(rows, seed):
+    """The noise has size 0.3, and the shop's effect size 1."""
+    random = np.random.default_rng(seed)
+    shop, (x, noise) = random.integers(0, 1000, rows), random.normal(size=(2, rows))
+    return pa.table({"shop": shop.astype(str), "x": x, "y": EFFECTS[shop] + x + 0.3 * noise})
+
+
+@pytest.fixture(scope="module")
+def model():
+    return dboost.train(shops(20_000, 1), valid=shops(3000, 2), **SETTINGS)
+
+
+def test_the_signal_is_learnt_and_survives_saving(model, tmp_path):
+    model.save(tmp_path / "model.json")
+    loss = dboost.evaluate(tmp_path / "model.json", shops(3000, 2))["rmse"]
+    assert loss == model.history["valid"]["rmse"][-1] < 0.45
+
+
+def test_a_new_shop_is_an_average_one(model, caplog):
+    assert abs(model.predict(pa.table({"shop": ["new"], "x": [0.0]}))[0]) < 0.3
+    assert "'shop'" in caplog.text
+
+
+def test_a_missing_category_scores_alone_as_it_does_among_others(model, models, table):
+    for fitted, rows, name in [(model, shops(2, 3), "shop"), (models["amount"], table[:2], "colour")]:
+        others = rows.drop_columns(name)
+        together = others.append_column(name, pa.array([None, rows[name][1].as_py()]))
+        for missing in (pa.nulls(1), pa.array([np.nan]), pa.nulls(1, pa.string())):
+            assert fitted.predict(others[:1].append_column(name, missing)) == fitted.predict(together)[0]
+
+
+def test_categories_beyond_the_first_block_count_as_much(monkeypatch):
+    monkeypatch.setattr(statistics, "_BLOCK_CATEGORIES", 300)
+    model = dboost.train(shops(20_000, 1), valid=shops(3000, 2), **SETTINGS)
+    assert dboost.evaluate(model, shops(3000, 2))["rmse"] == model.history["valid"]["rmse"][-1] < 0.45
+
+
+def test_continuing_equals_one_long_run(model):
+    half = SETTINGS | {"n_estimators": 10}
+    continued = dboost.train(shops(20_000, 1), init_model=dboost.train(shops(20_000, 1), **half), **half)
+    np.testing.assert_array_equal(continued.predict(shops(500, 2)), model.predict(shops(500, 2)))
+
+
+@pytest.mark.parametrize("values", [200, 3000, 10**9])
+def test_random_ids_do_not_hurt(values):
+    ids = np.random.default_rng(5).integers(0, values, 10_000).astype(str)
+    table = shops(10_000, 1).append_column("id", pa.array(ids))
+    without, with_ids = (
+        dboost.train(table, features=names, valid=0.3, **SETTINGS).history["valid"]["rmse"][-1]
+        for names in (["x"], ["x", "id"])
+    )
+    assert with_ids < 1.005 * without
+
+
+def test_a_pair_that_tells_nothing_one_by_one_is_learnt():
+    first, second = np.random.default_rng(1).integers(0, 30, (2, 20_000))
+    table = pa.table({"a": first, "b": second, "y": EFFECTS[30 * first + second]})
+    model = dboost.train(table, categorical=["a", "b"], valid=0.2, **SETTINGS)
+    assert model.history["valid"]["rmse"][-1] < 0.3
+
+
+def test_held_out_labels_never_reach_a_folds_model():
+    table = shops(9000, 1)
+    labels = table["y"].to_numpy().copy()
+    labels[6000:] = labels[6000:][::-1]
+    first, second = (
+        dboost.cv(data, folds=2, strategy="time", **SETTINGS).models[-1]
+        for data in (table, table.set_column(2, "y", pa.array(labels)))
+    )
+    assert first.history["valid"]["rmse"][-1] < 0.6 < second.history["valid"]["rmse"][-1]
+    np.testing.assert_array_equal(first.predict(table), second.predict(table))
