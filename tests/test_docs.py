@@ -1,0 +1,28 @@
+"""The examples in the docs run. A page's blocks share one namespace, and find `train.parquet` beside them."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from tests.files import write_parquet
+from tests.tables import FEATURES
+
+DOCS = Path(__file__).parent.parent / "docs"
+PAGES = ["extending.md", "tuning.md"]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_examples_run(page, table, tmp_path, monkeypatch):
+    minutes = pa.array(np.random.default_rng(0).normal(10 * table["level"].to_numpy(), 5))
+    flights = table.select(FEATURES).append_column("minutes", minutes)
+    write_parquet(flights.append_column("delayed", table["flag"]), tmp_path / "train.parquet")
+    monkeypatch.chdir(tmp_path)
+    text, namespace = (DOCS / page).read_text(encoding="utf-8"), {"__name__": "__main__"}
+    blocks = list(re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+    assert blocks
+    for block in blocks:
+        padding = "\n" * text.count("\n", 0, block.start(1))  # So that a traceback names the page's line.
+        exec(compile(padding + block[1], DOCS / page, "exec"), namespace)
