@@ -22,7 +22,9 @@ class Frontier:
         self.nodes["path"] = [
             stream("tree", learning.random_state, number, output) for output in range(outputs)
         ]
-        self.nodes["lowest"], self.nodes["highest"] = -objective.largest_step, objective.largest_step
+        # A forest has no later round to make up for a step that was cut short.
+        bound = np.inf if learning.boosting == "forest" else objective.largest_step
+        self.nodes["lowest"], self.nodes["highest"] = -bound, bound
         self.nodes["feature"] = self.nodes["slot"] = -1
 
     def waiting(self) -> Array:

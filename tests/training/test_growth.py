@@ -99,7 +99,9 @@ def test_rebinning_moves_the_bins_to_where_the_model_is_unsure():
     assert loss == moving.history["valid"]["log_loss"][-1] == moving.history["train"]["log_loss"][-1]
 
 
-@pytest.mark.parametrize("objective", ["squared_error", "binary", "multiclass"])
+@pytest.mark.parametrize(
+    "objective", ["squared_error", "poisson", "gamma", "tweedie", "binary", "exponential", "multiclass"]
+)
 def test_a_forest_predicts_the_mean_of_each_leaf(objective):
     kinds, means = np.repeat([0, 1, 2], [8000, 1000, 1000]), np.array([0.02, 0.3, 0.95])
     labels = np.arange(10_000) % 100 < 100 * means[kinds]

@@ -21,6 +21,11 @@ def class_totals(rows: Rows) -> dict[int, ExactSum]:
     return {code: ExactSum.of(rows.weights[rows.labels == code]) for code in present}
 
 
+def _log_odds(shares: Array) -> Array:
+    shares = np.clip(shares, _LEAST_SHARE, 1 - _LEAST_SHARE)
+    return log_each(shares / (1 - shares))
+
+
 class Classifier(Objective):
     def start_partial(self, rows: Rows) -> dict[int, ExactSum]:
         return class_totals(rows)
@@ -45,8 +50,7 @@ class Binary(Classifier):
 
     def full_steps(self, steps: Array, outputs: Array, base: Array) -> Array:
         prior = 1 / (1 + exp_each(-base))
-        share = np.clip(prior + steps * prior * (1 - prior), _LEAST_SHARE, 1 - _LEAST_SHARE)
-        return log_each(share / (1 - share)) - base
+        return _log_odds(prior + steps * prior * (1 - prior)) - base
 
 
 class Exponential(Classifier):
@@ -61,6 +65,12 @@ class Exponential(Classifier):
 
     def base_score(self, total: dict[int, ExactSum]) -> Array:
         return np.diff(self.log_priors(total, 2)) / 2
+
+    def full_steps(self, steps: Array, outputs: Array, base: Array) -> Array:
+        """The Newton step is the hyperbolic tangent of the best one."""
+        steps = np.clip(steps, -1, 1)
+        above, below = (1 + steps) * exp_each(base), (1 - steps) * exp_each(-base)
+        return _log_odds(above / (above + below)) / 2 - base
 
 
 class Multiclass(Classifier):

@@ -40,6 +40,11 @@ class Tweedie(Objective):
             raise DataError(f"{self.name} needs a label above zero, but every training row has zero.")
         return log_each(np.array([total[0] / total[1]]))
 
+    def full_steps(self, steps: Array, outputs: Array, base: Array) -> Array:
+        """If labels are r times their predictions, the step is (r - 1) / (2 - power - (1 - power) r)."""
+        above, below = 1 + (2 - self.power) * steps, 1 + (1 - self.power) * steps
+        return log_each(np.maximum(above, 1e-3) / np.maximum(below, 1e-7))
+
 
 class Poisson(Tweedie):
     name = "poisson"
@@ -47,9 +52,6 @@ class Poisson(Tweedie):
     @classmethod
     def create(cls, learning: Learning, classes: int) -> Objective:
         return cls(1.0)
-
-    def full_steps(self, steps: Array, outputs: Array, base: Array) -> Array:
-        return log_each(np.maximum(1 + steps, 1e-3))
 
 
 class Gamma(Tweedie):
