@@ -32,7 +32,7 @@ class Prepared:
 
     def __init__(self, session: Session, data: Preparation, objective: Any) -> None:
         self._session, self._data, self._objective = session, data, objective
-        self._turns = threading.RLock()
+        self._turns, self._in_use = threading.RLock(), False
         self.close = weakref.finalize(self, session.close)
 
     def __repr__(self) -> str:
@@ -70,12 +70,15 @@ class Prepared:
         chosen = {} if "quantile" in parameters else {"objective": self._objective}
         job = _plan(self._session, valid, {**chosen, **parameters})
         job.check(self._data.roles)
+        display = Display(running.progress if "progress" in parameters else self._session.running.progress)
         with self._turns:
-            yield (
-                self._data,
-                job,
-                Display(running.progress if "progress" in parameters else self._session.running.progress),
-            )
+            if self._in_use:  # Only the thread whose turn it is gets here.
+                raise ParameterError("The prepared data is in use by the fit that runs this callback.")
+            self._in_use = True
+            try:
+                yield self._data, job, display
+            finally:
+                self._in_use = False
 
 
 def prepare(

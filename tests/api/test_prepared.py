@@ -105,3 +105,11 @@ def test_prepared_data_outlasts_a_failed_fit_but_not_closing(table, models):
         assert dboost.train(data, valid=0.2, **PLAIN).history == models["flag"].history
     with pytest.raises(dboost.ParameterError, match="closed"):
         dboost.cv(data)
+
+
+def test_a_callback_cannot_start_a_fit_on_the_pages_in_use(table):
+    with (
+        dboost.prepare(table, **features_and("flag")) as data,
+        pytest.raises(dboost.ParameterError, match="in use"),
+    ):
+        dboost.train(data, callbacks=lambda state: dboost.train(data, **PLAIN), **PLAIN)
