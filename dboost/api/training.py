@@ -166,6 +166,8 @@ def cv(
     in the order of the rows). The default goes by `time`, else `group`, else the classes. Other parameters are
     those of `train`.
     """
+    if "valid" in parameters:
+        raise ParameterError("cv holds out each fold in turn, so it takes no valid.")
     folding = Folding(folds=folds, strategy=strategy)
     with _fitting(data, target, 0.5, client, parameters) as (preparation, job, display):
         fit = Fit(preparation, job, display)

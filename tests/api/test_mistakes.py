@@ -68,6 +68,7 @@ def test_train(given, advice):
         ({"time": "text"}, "numbers or dates"),
         ({"time": "gappy"}, "a time"),
         ({"time": "zero"}, "too few"),
+        ({"valid": 0.2}, "cv holds out"),
         ({"strategy": "time", "weight": "early", "early_stopping_rounds": 2}, "undefined"),
     ],
     ids=str,
