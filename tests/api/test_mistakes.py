@@ -1,5 +1,7 @@
 """Bad input to the learner gets one line that says what to change."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -44,6 +46,7 @@ SETTINGS = PLAIN | {"target": "y", "features": ["x", "text"]}
         ({"interaction_constraints": ["x", "text"]}, "list of lists"),
         ({"interaction_constraints": [["txet"]]}, "'text'"),
         ({"init_model": "nowhere.json"}, "nowhere"),
+        ({"valid": 0.2, "eval_metric": SimpleNamespace(partial=len)}, "higher_is_better"),
         (
             {"target": "flag", "valid": TABLE[:1], "eval_metric": "auc", "early_stopping_rounds": 2},
             "undefined",

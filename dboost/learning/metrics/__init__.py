@@ -37,6 +37,13 @@ def _makers(objective: Objective) -> dict[str, Maker]:
     return {objective.name: OwnLoss, **others, objective.metrics[0]: OwnLoss}
 
 
+def _checked(metric: Metric) -> Metric:
+    members = ("name", "higher_is_better", "partial", "finish")
+    if isinstance(metric, type) or not all(hasattr(metric, member) for member in members):
+        raise ParameterError(f"A metric of your own must be an instance that has {', '.join(members)}.")
+    return metric
+
+
 def make_metrics(wanted: Sequence[Any], setting: Setting) -> tuple[Metric, ...]:
     """Turn names into metrics, and pass the user's objects through. Nothing wanted means the defaults."""
     objective, makers = setting.objective, _makers(setting.objective)
@@ -50,5 +57,6 @@ def make_metrics(wanted: Sequence[Any], setting: Setting) -> tuple[Metric, ...]:
         return makers[generic](name, setting)
 
     return tuple(
-        make(metric) if isinstance(metric, str) else metric for metric in wanted or objective.metrics
+        make(metric) if isinstance(metric, str) else _checked(metric)
+        for metric in wanted or objective.metrics
     )
