@@ -22,6 +22,11 @@ class OpenRound:
 
 
 def diverged(number: int) -> ParameterError:
+    if number == 0:
+        return ParameterError(
+            "The gradients are not finite before the first round. Is an offset or a class weight too large? "
+            "Under a log link, the offset is the log of the exposure."
+        )
     return ParameterError(f"Training diverged at round {number}. Lower learning_rate, or raise reg_lambda.")
 
 

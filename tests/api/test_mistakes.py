@@ -46,6 +46,8 @@ SETTINGS = PLAIN | {"target": "y", "features": ["x", "text"]}
         ({"interaction_constraints": ["x", "text"]}, "list of lists"),
         ({"interaction_constraints": [["txet"]]}, "'text'"),
         ({"init_model": "nowhere.json"}, "nowhere"),
+        ({"objective": "poisson", "target": "count", "offset": "huge"}, "offset"),
+        ({"target": "flag", "scale_pos_weight": 1e300}, "[Cc]lass weight"),
         ({"valid": 0.2, "eval_metric": SimpleNamespace(partial=len)}, "higher_is_better"),
         (
             {"target": "flag", "valid": TABLE[:1], "eval_metric": "auc", "early_stopping_rounds": 2},
