@@ -31,8 +31,6 @@ from dboost.training.tasks import choose_objective, class_weights, with_flat_con
 
 logger = logging.getLogger("dboost")
 
-_NARROW_SPREAD = 14  # Bits between the heaviest weight and a typical one that packed hessians can spare.
-
 
 @dataclass(frozen=True)
 class Job:
@@ -100,7 +98,7 @@ class Fit:
             group=self.target.group,
             gradient_unit=power_of_two_near(size),
             weight_scale=labels.weight_scale,
-            wide_hessians=labels.weights.spread > _NARROW_SPREAD,
+            weight_spread=labels.weights.spread,
             holdout=holdout,
             metrics={name: make_metrics(wanted, found.setting(objective)) for name, found in scored.items()},
             class_weights=self._class_weights,

@@ -1,5 +1,6 @@
 """The values that the reducer and the shards exchange during a fit."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from dboost.params import Learning
 from dboost.training.folds import Holdout
 from dboost.training.layout import Layout
 
+_NARROW_SPREAD = 14  # Bits between the heaviest weight and a typical one that packed hessians can spare.
+
 
 @dataclass(frozen=True)
 class FitSpec:
@@ -29,11 +32,19 @@ class FitSpec:
     gradient_unit: float
     weight_scale: float
     """Turns the pages' weights into integers whose sum fits an int64."""
-    wide_hessians: bool
+    weight_spread: float
+    """How many bits the heaviest row's weight lies above a typical one, before class weights."""
     holdout: Holdout | None
     metrics: Mapping[str, tuple[Metric, ...]]
     """By validation set, the holdout included."""
     class_weights: tuple[float, ...] | None = None
+
+    @property
+    def wide_hessians(self) -> bool:
+        positive = [weight for weight in self.class_weights or () if weight > 0] or [1.0]
+        return (
+            self.weight_spread + math.frexp(max(positive))[1] - math.frexp(min(positive))[1] > _NARROW_SPREAD
+        )
 
 
 class Started(NamedTuple):

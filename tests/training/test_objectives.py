@@ -87,6 +87,18 @@ def test_one_very_heavy_row_leaves_the_others_their_say(objective):
     np.testing.assert_allclose(model.predict(np.arange(3.0)[:, None]), [1, 2, 1.5], atol=0.01)
 
 
+def test_a_very_heavy_class_leaves_the_other_its_say():
+    labels = np.arange(3000) % 3 == 0
+    table = pa.table({"x": labels * 1, "y": labels, "w": np.where(labels, 1e10, 1)})
+    settings = ONE_STUMP | {"objective": "binary", "features": "x"}
+    model, expected = (
+        dboost.train(table, "y", **given, **settings).predict_raw(table)
+        for given in ({"scale_pos_weight": 1e10}, {"weight": "w"})
+    )
+    assert np.ptp(expected) > 1
+    np.testing.assert_allclose(model, expected, rtol=0.01)
+
+
 def test_labels_beyond_int64_come_back_as_they_were(tmp_path):
     labels = np.array([1, 2**64 - 2, 2**64 - 1] * 20, np.uint64)
     table = pa.table({"x": np.arange(60) % 3, "y": labels})
