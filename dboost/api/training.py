@@ -18,7 +18,7 @@ from dboost.params import GROUPS, Columns, Continuing, Folding, Running, split_k
 from dboost.runtime.session import Session
 from dboost.training.defaults import with_defaults
 from dboost.training.fitting import Fit, Job
-from dboost.training.folding import make_folds
+from dboost.training.folding import check_groups, make_folds
 from dboost.training.folds import Holdout
 from dboost.training.preparation import Preparation
 from dboost.training.roles import assign_roles
@@ -169,6 +169,8 @@ def cv(
     if "valid" in parameters:
         raise ParameterError("cv holds out each fold in turn, so it takes no valid.")
     folding = Folding(folds=folds, strategy=strategy)
+    if not isinstance(data, Prepared):  # Before any row is read.
+        check_groups(folding.strategy, parameters.get("group"))
     with _fitting(data, target, 0.5, client, parameters) as (preparation, job, display):
         fit = Fit(preparation, job, display)
         holdouts = make_folds(preparation, fit.target, folding, VALID, job.learning.random_state)

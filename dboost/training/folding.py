@@ -20,6 +20,13 @@ def make_folds(data: Preparation, target: Target, folding: Folding, name: str, s
     return [Holdout(name, positions, after, until) for after, until in pairwise(bounds[positions.by_time :])]
 
 
+def check_groups(strategy: str, group: str | None) -> None:
+    if strategy == "grouped" and group is None:
+        raise ParameterError("Grouped folds need group= or --group, the column whose groups stay whole.")
+    if strategy in ("plain", "stratified") and group is not None:
+        raise ParameterError(f"{strategy.title()} folds would split the groups of {group!r}. Choose grouped.")
+
+
 def _positions(strategy: str, data: Preparation, target: Target, seed: int) -> Positions:
     if strategy == "auto":
         hints = {
@@ -29,12 +36,7 @@ def _positions(strategy: str, data: Preparation, target: Target, seed: int) -> P
             "plain": True,
         }
         strategy = next(name for name, hint in hints.items() if hint is not None)
-    if strategy == "grouped" and target.group is None:
-        raise ParameterError("Grouped folds need group= or --group, the column whose groups stay whole.")
-    if strategy in ("plain", "stratified") and target.group is not None:
-        raise ParameterError(
-            f"{strategy.title()} folds would split the groups of {target.group!r}. Choose grouped."
-        )
+    check_groups(strategy, target.group)
     if strategy != "stratified":
         return Positions(seed, by_time=strategy == "time")
     if target.classes is None:

@@ -47,6 +47,46 @@ def test_train_prints_json_and_logs_plain_lines(models):
     assert not {"\r", "\x1b"} & set(log)
 
 
+def test_train_never_saves_over_its_data(table):
+    assert "flights.parquet" in run(*TRAIN, "--out=flights.parquet", status=2)[1]
+    assert len(pq.read_table("flights.parquet")) == len(table)
+
+
+@pytest.mark.parametrize(
+    ("flags", "keywords"),
+    [
+        (
+            '--target=amount --quantile=0.1 --quantile=0.9 --prune --monotone-constraints={"level":-1}',
+            {
+                "target": "amount",
+                "quantile": [0.1, 0.9],
+                "prune": True,
+                "monotone_constraints": {"level": -1},
+            },
+        ),
+        (
+            '--class-weight={"true":3} --init-model=model.json --interaction-constraints=[["level"]]',
+            {"class_weight": {True: 3}, "init_model": "model.json", "interaction_constraints": [["level"]]},
+        ),
+        (
+            "--class-weight=balanced --boosting=forest --max-depth=none --max-leaves=12",
+            {"class_weight": "balanced", "boosting": "forest", "max_depth": None, "max_leaves": 12},
+        ),
+    ],
+)
+def test_flags_mean_what_their_keywords_do(flags, keywords, table):
+    run(*TRAIN, *flags.split())
+    expected = dboost.train(table, features=FEATURES, valid=0.2, **PLAIN | {"target": "flag"} | keywords)
+    np.testing.assert_array_equal(dboost.load("new.json").predict_raw(table), expected.predict_raw(table))
+
+
+def test_cv_prints_each_folds_score(table):
+    flags = [flag for flag in TRAIN[1:] if not flag.startswith(("--valid", "--out"))]
+    result = json.loads(run("cv", *flags, "--folds=3", "--time=moment", "--json")[0])
+    expected = dboost.cv(table, "flag", features=FEATURES, folds=3, time="moment", **PLAIN)
+    assert (result["scores"], result["mean"]) == (expected.scores, expected.mean)
+
+
 def test_predict_on_a_running_cluster(models, table, two_workers):
     where = f"--scheduler={two_workers.scheduler.address}"
     output, _ = run("predict", "model.json", "flights.parquet", "--out=scores", "--keep=id", where, "--json")
@@ -72,6 +112,9 @@ def test_evaluate_prints_json(models, table):
         ("train flights.parquet --target flag --out new.json --eta 0.1", "--learning-rate"),
         ("train flights.parquet --target flag --out new.json --subsample 2", "subsample must be"),
         ("train flights.parquet --target flag", "--out"),
+        ("train flights.parquet --target flag --out new.json --num-leaves 9", "--max-leaves"),
+        ("train flights.parquet --target flag --out new.json --monotone-constraints level", "mapping"),
+        ("cv flights.parquet --target flag --strategy grouped", "--group"),
         ("evaluate modle.json flights.parquet", "model.json"),
     ],
 )
