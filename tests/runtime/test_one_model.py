@@ -1,6 +1,7 @@
 """The same rows, parameters and seed give the same bits, wherever they run and however they are stored."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import dboost
@@ -12,13 +13,34 @@ from tests.tables import FEATURES, features_and, mixed_table, table_of
 ROWS = 150_000  # More than a packed histogram can count before it is flushed.
 SPILLED = {"memory_limit": "1MiB"}
 
-# Each entry is trained in every one of `WAYS`. A new objective or option needs one line here.
+# Each entry is trained in every one of `WAYS`.
 PARAMETER_SETS = {
     "squared_error": {"target": "amount", "objective": "squared_error", "weight": "weight", "reg_alpha": 0.5},
     "binary": {"target": "flag", "objective": "binary", "valid": 0.1, "eval_metric": ["auc", "log_loss"]},
     "multiclass": {"target": "grade", "objective": "multiclass", "max_bins": 32, "min_samples_leaf": 50},
     "every row, deep": {"target": "flag", "objective": "binary", "subsample": 1.0, "max_depth": 9},
 }
+
+# These take fewer rows, and `HARDEST_WAYS`. A new objective or option needs one line here.
+OPTIONS = {
+    "absolute_error": {"objective": "absolute_error", "weight": "weight"},
+    "huber": {"objective": "huber", "offset": "weight"},
+    "quantile": {"quantile": [0.1, 0.6], "valid": 0.2},
+    "poisson": {"target": "count", "objective": "poisson", "offset": "noise"},
+    "gamma": {"target": "weight", "objective": "gamma"},
+    "tweedie": {"target": "count", "objective": "tweedie", "weight": "weight"},
+    "exponential": {"target": "flag", "objective": "exponential", "scale_pos_weight": 3},
+    "ndcg": {"target": "count", "objective": "lambdarank", "group": "shop", "valid": 0.2, "rebin_every": 2},
+    "map": {"target": "count", "objective": "lambdarank", "group": "shop", "rank_by": "map"},
+    "balanced, best-first": {"target": "grade", "class_weight": "balanced", "max_leaves": 12},
+    "prune": {"prune": True, "min_split_gain": 30, "objective": "absolute_error"},
+    "constraints": {"monotone_constraints": {"level": 1}, "interaction_constraints": [["level", "steps"]]},
+    "rebin_every": {"target": "flag", "rebin_every": 1, "max_bins": 16},
+    "forest": {"target": "grade", "boosting": "forest", "sampling": "bootstrap", "valid": 0.2},
+    "gradient sampling": {"target": "grade", "sampling": "gradient", "subsample": 0.3},
+    "statistics": {"target": "grade", "features": ["level", "shop", "colour"], "categorical": "shop"},
+}
+HARDEST_WAYS = ["spilled", "three unlike workers"]
 
 # The client's fixture, how the table is stored, and the parameters for running.
 WAYS = {
@@ -64,6 +86,29 @@ def test_every_way_of_running_gives_one_model(way, reference, stored, table, req
     (cluster, storage, running), (parameters, expected) = WAYS[way], reference
     client = cluster and request.getfixturevalue(cluster)
     assert_same_model(dboost.train(stored[storage], client=client, **parameters, **running), expected, table)
+
+
+@pytest.fixture(scope="module")
+def short(tmp_path_factory):
+    table = mixed_table(20_000)
+    amounts = table["amount"].to_numpy()
+    shops = np.random.default_rng(0).normal(200 * amounts, 200).astype(int)
+    table = table.append_column("shop", pa.array(shops)).append_column("count", pa.array(abs(amounts) // 1))
+    return table, write_uneven_files(table, tmp_path_factory.mktemp("short") / "uneven")
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_every_option_gives_one_model(option, short, request):
+    (table, files), parameters = short, features_and("amount") | SAMPLED | OPTIONS[option]
+    first = dboost.train(table, n_threads=1, **parameters)
+    runs = [(parameters, first)]
+    if option in ("ndcg", "statistics"):
+        continuing = parameters | {"init_model": first}
+        runs.append((continuing, dboost.train(table, n_threads=1, **continuing)))
+    for cluster, _, running in map(WAYS.get, HARDEST_WAYS):
+        client = cluster and request.getfixturevalue(cluster)
+        for given, expected in runs:
+            assert_same_model(dboost.train(files, client=client, **given, **running), expected, table)
 
 
 @pytest.mark.parametrize(("zarr_format", "running"), [(2, {}), (3, SPILLED)])
