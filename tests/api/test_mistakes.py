@@ -12,8 +12,14 @@ from tests.settings import PLAIN
 ROWS = np.arange(200)
 TABLE = pa.table(
     {
-        **{"x": ROWS % 7, "text": (ROWS % 3).astype(str), "y": ROWS % 5 - 1.0, "flag": ROWS % 2 == 0},
-        **{"count": ROWS % 4, "zero": ROWS * 0, "huge": ROWS * 1e3, "gappy": np.where(ROWS, 1, np.nan)},
+        "x": ROWS % 7,
+        "text": (ROWS % 3).astype(str),
+        "y": ROWS % 5 - 1.0,
+        "flag": ROWS % 2 == 0,
+        "count": ROWS % 4,
+        "zero": ROWS * 0,
+        "huge": ROWS * 1e3,
+        "gappy": np.where(ROWS, 1, np.nan),
         "early": (ROWS < 20) * 1,
     }
 )

@@ -40,7 +40,8 @@ def test_leaves_are_the_weighted_quantiles_of_all_their_rows(level, cluster, req
     settings = ONE_STUMP | {"objective": "quantile", "quantile": level, "max_depth": 2}
     client = cluster and request.getfixturevalue(cluster)
     predicted = dboost.train(table, "y", weight="w", client=client, **settings).predict(table)
-    assert len(leaves := np.unique(predicted)) > 2
+    leaves = np.unique(predicted)
+    assert len(leaves) > 2
     for leaf in leaves:
         rows = predicted == leaf
         expected = np.quantile(labels[rows], level, weights=weights[rows], method="inverted_cdf")
