@@ -18,7 +18,7 @@ from dboost.params import GROUPS, Columns, Continuing, Folding, Running, split_k
 from dboost.runtime.session import Session
 from dboost.training.defaults import with_defaults
 from dboost.training.fitting import Fit, Job
-from dboost.training.folding import make_folds
+from dboost.training.folding import check_groups, make_folds
 from dboost.training.folds import Holdout
 from dboost.training.preparation import Preparation
 from dboost.training.roles import assign_roles
@@ -32,7 +32,7 @@ class Prepared:
 
     def __init__(self, session: Session, data: Preparation, objective: Any) -> None:
         self._session, self._data, self._objective = session, data, objective
-        self._turns = threading.RLock()
+        self._turns, self._in_use = threading.RLock(), False
         self.close = weakref.finalize(self, session.close)
 
     def __repr__(self) -> str:
@@ -70,12 +70,15 @@ class Prepared:
         chosen = {} if "quantile" in parameters else {"objective": self._objective}
         job = _plan(self._session, valid, {**chosen, **parameters})
         job.check(self._data.roles)
+        display = Display(running.progress if "progress" in parameters else self._session.running.progress)
         with self._turns:
-            yield (
-                self._data,
-                job,
-                Display(running.progress if "progress" in parameters else self._session.running.progress),
-            )
+            if self._in_use:  # Only the thread whose turn it is gets here.
+                raise ParameterError("The prepared data is in use by the fit that runs this callback.")
+            self._in_use = True
+            try:
+                yield self._data, job, display
+            finally:
+                self._in_use = False
 
 
 def prepare(
@@ -163,7 +166,11 @@ def cv(
     in the order of the rows). The default goes by `time`, else `group`, else the classes. Other parameters are
     those of `train`.
     """
+    if "valid" in parameters:
+        raise ParameterError("cv holds out each fold in turn, so it takes no valid.")
     folding = Folding(folds=folds, strategy=strategy)
+    if not isinstance(data, Prepared):  # Before any row is read.
+        check_groups(folding.strategy, parameters.get("group"))
     with _fitting(data, target, 0.5, client, parameters) as (preparation, job, display):
         fit = Fit(preparation, job, display)
         holdouts = make_folds(preparation, fit.target, folding, VALID, job.learning.random_state)
