@@ -2,18 +2,27 @@
 
 import json
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 import click
 
 from benchmarks.contestants import CONTESTANTS
 
+COUNT = click.IntRange(min=1)
+ROWS = click.IntRange(min=100)
+
+
+def choose_names(text: str | None, known: Collection[str]) -> list[str]:
+    """Return the names in a comma-separated list, or all that are known if there is no list."""
+    if text is None:
+        return list(known)
+    choice = click.Choice(list(known))
+    return list(dict.fromkeys(choice.convert(name.strip(), None, None) for name in text.split(",")))
+
 
 def parse_contestants(context: click.Context, option: click.Parameter, text: str | None) -> list[str]:
-    if text is None:
-        return list(CONTESTANTS)
-    choice = click.Choice(list(CONTESTANTS))
-    return list(dict.fromkeys(choice.convert(name.strip(), option, context) for name in text.split(",")))
+    return choose_names(text, CONTESTANTS)
 
 
 def parse_keywords(
@@ -29,6 +38,16 @@ def parse_keywords(
         except json.JSONDecodeError:
             keywords[key] = text
     return keywords
+
+
+keywords_option = click.option(
+    "--set",
+    "keywords",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=parse_keywords,
+    help="A keyword for dboost.train, with a JSON or text value. May be repeated.",
+)
 
 
 def prepare_data_dir(context: click.Context, option: click.Parameter, folder: Path | None) -> Path:

@@ -11,7 +11,18 @@ from dask.system import CPU_COUNT
 from benchmarks.local_cluster import THREADS_PER_WORKER, WORKERS
 
 MIB = 2**20
-PACKAGES = ["dboost", "numba", "numpy", "pyarrow", "distributed", "xgboost", "xgboost-cpu", "lightgbm"]
+PACKAGES = [
+    "dboost",
+    "numba",
+    "numpy",
+    "pyarrow",
+    "distributed",
+    "xgboost",
+    "xgboost-cpu",
+    "lightgbm",
+    "catboost",
+    "scikit-learn",
+]
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -22,14 +33,14 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(_format_line(line, widths) for line in lines)
 
 
-def describe_machine() -> str:
+def describe_machine(*, cluster: bool = True) -> str:
     memory = psutil.virtual_memory().total / 2**30
     installed = {distribution.name: distribution.version for distribution in metadata.distributions()}
     versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
+    workers = f"Cluster: {WORKERS} workers x {THREADS_PER_WORKER} thread(s)\n" if cluster else ""
     return (
         f"Hardware: {_processor()}, {CPU_COUNT} cores, {memory:.0f} GiB, {platform.system()}\n"
-        f"Cluster: {WORKERS} workers x {THREADS_PER_WORKER} thread(s)\n"
-        f"Versions: Python {platform.python_version()}, {versions}"
+        f"{workers}Versions: Python {platform.python_version()}, {versions}"
     )
 
 

@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 
 import click
-import numpy as np
 import pyarrow.parquet as pq
 
 from benchmarks.contestants import CONTESTANTS, Contestant, Job, Predict
 from benchmarks.isolation import RunError, has_private_network, run_isolated
 from benchmarks.local_cluster import local_client
+from benchmarks.losses import log_loss
 from benchmarks.rss import TreePeak
 from benchmarks.synthetic import TARGET, ensure_dataset
 from benchmarks.workloads import Workload
@@ -71,8 +71,4 @@ def _fill_file_cache(folder: Path) -> None:
 
 def _log_loss(predict: Predict, folder: Path) -> float:
     table = pq.read_table(folder)
-    probabilities = np.asarray(predict(table.drop_columns(TARGET)), np.float64)
-    if probabilities.ndim == 1:
-        probabilities = np.column_stack([1 - probabilities, probabilities])
-    of_true_class = probabilities[np.arange(len(table)), table[TARGET].to_numpy()]
-    return float(-np.log(np.maximum(of_true_class, 1e-15)).mean())
+    return log_loss(table[TARGET].to_numpy(), predict(table.drop_columns(TARGET)))
