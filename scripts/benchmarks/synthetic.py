@@ -1,7 +1,9 @@
-"""Seeded synthetic classification data, written as Parquet one file at a time."""
+"""Seeded synthetic data, written as Parquet one file at a time."""
 
 import math
 import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
@@ -12,46 +14,67 @@ import pyarrow.parquet as pq
 from benchmarks.workloads import Workload
 
 TARGET = "label"
+QUERY = "query"
 SEEDS = {"signal": 0, "train": 1, "test": 2, "warm-up": 3}
 CELLS_PER_FILE = 28_000_000
 TEST_ROWS = 200_000
 WARM_UP_ROWS = 10_000
 
+Columns = dict[str, np.ndarray | pa.Array]
 
-def ensure_dataset(data_dir: Path, workload: Workload, split: str) -> Path:
+
+@dataclass(frozen=True)
+class Recipe:
+    """Draws the label, and any other columns, to go with one file's features of shape (features, rows)."""
+
+    name: str
+    draw: Callable[[np.random.Generator, np.ndarray, Workload], Columns]
+
+
+def _draw_classes(generator: np.random.Generator, columns: np.ndarray, workload: Workload) -> Columns:
+    scores = np.stack([signal(columns, label) for label in range(workload.classes)])
+    # The largest score after Gumbel noise is a draw from the softmax of the scores.
+    return {TARGET: np.argmax(scores + generator.gumbel(size=scores.shape), axis=0).astype(np.int8)}
+
+
+CLASSES = Recipe("classes", _draw_classes)
+
+
+def ensure_dataset(data_dir: Path, workload: Workload, split: str, recipe: Recipe = CLASSES) -> Path:
     """Return the folder of the `train`, `test` or `warm-up` split, writing it unless it is there."""
     most_rows = {"train": workload.rows, "test": TEST_ROWS, "warm-up": WARM_UP_ROWS}[split]
     rows = min(workload.rows, most_rows)
-    folder = data_dir / f"{split}-{rows}x{workload.features}-{workload.classes}-classes"
+    folder = data_dir / f"{split}-{rows}x{workload.features}-{workload.classes}-{recipe.name}"
     if not folder.exists():
         click.echo(f"Writing {folder}", err=True)
         # The rename comes last, so that an interrupted run leaves nothing that looks complete.
         with tempfile.TemporaryDirectory(dir=data_dir) as scratch:
             draft = Path(scratch, "draft")
-            _write_files(draft, workload, rows, SEEDS[split])
+            _write_files(draft, replace(workload, rows=rows), recipe, SEEDS[split])
             draft.rename(folder)
     return folder
 
 
-def _write_files(folder: Path, workload: Workload, rows: int, seed: int) -> None:
+def _write_files(folder: Path, workload: Workload, recipe: Recipe, seed: int) -> None:
     folder.mkdir()
     # An even number of equal files lets the peers' two Dask workers take equal shares.
-    files = 2 * math.ceil(rows * workload.features / (2 * CELLS_PER_FILE))
+    files = 2 * math.ceil(workload.rows * workload.features / (2 * CELLS_PER_FILE))
     for index in range(files):
         generator = np.random.default_rng([seed, index])
-        table = _draw_table(generator, workload, (rows + index) // files)
+        columns = draw_columns(generator, workload.features, (workload.rows + index) // files)
+        table = pa.table(name_columns(columns) | recipe.draw(generator, columns, workload))
         pq.write_table(table, folder / f"part-{index:05}.parquet")
 
 
-def _draw_table(generator: np.random.Generator, workload: Workload, rows: int) -> pa.Table:
-    columns = generator.standard_normal((workload.features, rows), dtype=np.float32)
-    scores = np.stack([_class_score(columns, label) for label in range(workload.classes)])
-    # The largest score after Gumbel noise is a draw from the softmax of the scores.
-    labels = np.argmax(scores + generator.gumbel(size=scores.shape), axis=0).astype(np.int8)
-    return pa.table({f"x{index:03}": column for index, column in enumerate(columns)} | {TARGET: labels})
+def draw_columns(generator: np.random.Generator, features: int, rows: int) -> np.ndarray:
+    return generator.standard_normal((features, rows), dtype=np.float32)
 
 
-def _class_score(columns: np.ndarray, label: int) -> np.ndarray:
+def name_columns(columns: np.ndarray) -> Columns:
+    return {f"x{index:03}": column for index, column in enumerate(columns)}
+
+
+def signal(columns: np.ndarray, label: int = 0) -> np.ndarray:
     """Return a weak linear effect of every column plus curves and interactions of eight of them."""
     generator = np.random.default_rng([SEEDS["signal"], label])
     weights = generator.normal(scale=0.6 / math.sqrt(len(columns)), size=len(columns)).astype(np.float32)
