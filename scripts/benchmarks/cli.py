@@ -7,18 +7,19 @@ from pathlib import Path
 import click
 
 from benchmarks import options
+from benchmarks.accuracy.command import accuracy
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.isolation import RunError, has_private_network
 from benchmarks.memory import MEMORY_LIMIT, Footprint, measure_footprint
+from benchmarks.memory_jobs import JOBS
 from benchmarks.memory_report import format_memory
+from benchmarks.objectives.command import objectives
+from benchmarks.options import COUNT, ROWS
 from benchmarks.report import describe_machine
 from benchmarks.speed import race
 from benchmarks.speed_report import format_speed
 from benchmarks.synthetic import ensure_dataset
 from benchmarks.workloads import WORKLOADS, Workload
-
-COUNT = click.IntRange(min=1)
-ROWS = click.IntRange(min=100)
 
 data_dir_option = click.option(
     "--data-dir",
@@ -30,7 +31,11 @@ data_dir_option = click.option(
 
 @click.group(context_settings={"show_default": True})
 def main() -> None:
-    """Measure dboost on generated Parquet data."""
+    """Measure dboost's speed, memory and accuracy."""
+
+
+main.add_command(accuracy)
+main.add_command(objectives)
 
 
 @main.command()
@@ -84,34 +89,36 @@ def _skip_exposed(names: list[str]) -> list[str]:
 @main.command(cls=options.SizesCommand)
 @click.option("--rows", "sizes", type=ROWS, multiple=True, default=[20_000_000, 40_000_000], metavar="N ...")
 @click.option("--rounds", type=COUNT, default=10)
-@click.option(
-    "--set",
-    "keywords",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=options.parse_keywords,
-    help="A keyword for dboost.train, with a JSON or text value. May be repeated.",
-)
+@click.option("--job", "job_name", type=click.Choice(list(JOBS)), default="plain")
+@options.keywords_option
 @data_dir_option
-def memory(sizes: tuple[int, ...], rounds: int, keywords: dict[str, object], data_dir: Path) -> None:
+def memory(
+    sizes: tuple[int, ...], rounds: int, job_name: str, keywords: dict[str, object], data_dir: Path
+) -> None:
     """Show each process's peak RSS as the data outgrows two small workers.
 
     Each size gets a fresh client and cluster. So does a small warm-up, which compiles any kernels that
     are not cached yet, so that compiling cannot hide growth between the sizes.
+
+    The jobs: `plain` has two classes; `ranking` has queries of about 20 rows, scattered over the files;
+    `quantile` fits three quantiles; `statistics` adds text columns, one drawn from 2 million categories.
     """
     if sys.platform != "linux":
         raise click.UsageError("Exact peaks are read from /proc, so this benchmark needs Linux.")
-    keywords = {"n_estimators": rounds} | keywords
+    job = JOBS[job_name]
+    keywords = {"n_estimators": rounds} | job.keywords | keywords
     workloads = [Workload(rows) for rows in sorted(set(sizes))]
-    click.echo(f"{workloads[0].features} float32 features, {MEMORY_LIMIT} a worker, {keywords}")
+    click.echo(f"{job_name}: {workloads[0].features} float32 features, {MEMORY_LIMIT} a worker, {keywords}")
     click.echo(f"{describe_machine()}\n")
-    warm_up = _footprint(data_dir, workloads[0], "warm-up", keywords)
-    footprints = {workload.rows: _footprint(data_dir, workload, "train", keywords) for workload in workloads}
+    warm_up = _footprint(ensure_dataset(data_dir, workloads[0], "warm-up", job.recipe), keywords)
+    footprints = {
+        workload.rows: _footprint(ensure_dataset(data_dir, workload, "train", job.recipe), keywords)
+        for workload in workloads
+    }
     click.echo(format_memory(warm_up, footprints))
 
 
-def _footprint(data_dir: Path, workload: Workload, split: str, keywords: dict[str, object]) -> Footprint:
-    folder = ensure_dataset(data_dir, workload, split)
+def _footprint(folder: Path, keywords: dict[str, object]) -> Footprint:
     click.echo(f"Training on {folder.name}", err=True)
     try:
         return measure_footprint(folder, keywords)
