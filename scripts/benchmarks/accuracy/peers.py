@@ -17,7 +17,7 @@ XGBOOST_TASKS = {
     "regression": {"objective": "reg:squarederror"},
     "poisson": {"objective": "count:poisson"},
     "tweedie": {"objective": "reg:tweedie", "tweedie_variance_power": TWEEDIE_POWER},
-    "ranking": {"objective": "rank:ndcg", "eval_metric": f"ndcg@{NDCG_DEPTH}"},
+    "ranking": {"objective": "rank:ndcg"},
 }
 LIGHTGBM_TASKS = {
     "binary": {"objective": "binary"},
