@@ -139,7 +139,8 @@ OBJECTIVE_NAMES = (
     *("auto", "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"),
     *("binary", "multiclass", "exponential", "lambdarank"),
 )
-PATIENT_ROUNDS = 5000
+PATIENT_ROUNDS, TINY_ROWS, FEW_FEATURES = 5000, 250, 5
+_IF_TINY = f" Under {TINY_ROWS} rows the default is 1."
 
 
 def parameter(default: Any, kind: Kind, help: str) -> Any:
@@ -248,14 +249,16 @@ class Learning(Group):
         "How rows are drawn: evenly, with replacement (a forest's default), or by the size of their gradient.",
     )
     min_child_weight: float = parameter(0.1, NOT_NEGATIVE, "The least sum of hessians in a leaf.")
-    min_samples_leaf: int = parameter(1, whole(1), "The fewest rows in a leaf.")
+    min_samples_leaf: int = parameter(3, whole(1), f"The fewest rows in a leaf.{_IF_TINY}")
     min_split_gain: float = parameter(0.0, NOT_NEGATIVE, "The gain that a split must exceed.")
-    reg_lambda: float = parameter(1.0, NOT_NEGATIVE, "The L2 penalty on leaf values.")
+    reg_lambda: float = parameter(5.0, NOT_NEGATIVE, f"The L2 penalty on leaf values.{_IF_TINY}")
     reg_alpha: float = parameter(0.0, NOT_NEGATIVE, "The L1 penalty on leaf values.")
-    subsample: float = parameter(1.0, SHARE, "The share of rows that each round learns from.")
+    subsample: float = parameter(0.8, SHARE, f"The share of rows that each round learns from.{_IF_TINY}")
     colsample_bytree: float = parameter(1.0, SHARE, "The share of features that each tree may use.")
     colsample_bynode: float = parameter(
-        1.0, SHARE, "The share of the tree's features that each node may use."
+        0.5,
+        SHARE,
+        f"The share of the tree's features that each node may use. Under {FEW_FEATURES} features the default is 1.",
     )
 
 

@@ -22,6 +22,7 @@ from dboost.storage.outputs import output_location
 from dboost.storage.sources import open_source
 from dboost.storage.sources.in_memory import NamedArray
 from dboost.storage.sources.lazy import is_collection
+from dboost.storage.sources.sparse import is_sparse
 from dboost.training.roles import Schema
 from dboost.training.scoring import log_unseen
 from dboost.training.shard import SCORED, Share
@@ -133,7 +134,11 @@ class Model:
 
 def open_features(ensemble: Ensemble, data: Any, open_data: Callable[[Any], Source]) -> Source:
     """Open data that must have the model's feature columns, and its offset."""
-    is_array = isinstance(data, np.ndarray) or (is_collection(data) and not hasattr(data, "columns"))
+    is_array = (
+        isinstance(data, np.ndarray)
+        or is_sparse(data)
+        or (is_collection(data) and not hasattr(data, "columns"))
+    )
     schema = Schema(open_data(NamedArray(data, list(ensemble.inputs)) if is_array else data))
     schema.require(ensemble.inputs)
     if ensemble.target.offset is not None:

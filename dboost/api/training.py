@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
 
@@ -16,13 +16,14 @@ from dboost.api.progress import Display
 from dboost.errors import ParameterError
 from dboost.params import GROUPS, Columns, Continuing, Folding, Running, split_keywords
 from dboost.runtime.session import Session
-from dboost.training.defaults import with_defaults
+from dboost.training.defaults import defaults_for_shape, with_defaults
 from dboost.training.fitting import Fit, Job
 from dboost.training.folding import check_groups, make_folds
 from dboost.training.folds import Holdout
 from dboost.training.preparation import Preparation
-from dboost.training.roles import assign_roles
+from dboost.training.roles import Roles, assign_roles
 from dboost.training.shard import TRAIN
+from dboost.training.source import Source
 
 VALID = "valid"
 
@@ -60,16 +61,12 @@ class Prepared:
         if not self.close.alive:
             raise ParameterError("The prepared data has been closed.")
         columns, _, _, _, running = split_keywords(parameters, *GROUPS, also=also)
-        for spec in fields(Columns):
-            if spec.name in parameters and getattr(columns, spec.name) != getattr(
-                self._data.columns, spec.name
-            ):
-                raise ParameterError(
-                    f"{spec.name} was settled by prepare. Prepare the data again to change it."
-                )
+        settled = vars(self._data.columns) | vars(replace(self._session.running, progress=running.progress))
+        for name, value in (vars(columns) | vars(running)).items():
+            if name in parameters and value != settled[name]:
+                raise ParameterError(f"{name} was settled by prepare. Prepare the data again to change it.")
         chosen = {} if "quantile" in parameters else {"objective": self._objective}
-        job = _plan(self._session, valid, {**chosen, **parameters})
-        job.check(self._data.roles)
+        job = _plan(self._session, self._data.source, self._data.roles, valid, {**chosen, **parameters})
         display = Display(running.progress if "progress" in parameters else self._session.running.progress)
         with self._turns:
             if self._in_use:  # Only the thread whose turn it is gets here.
@@ -93,8 +90,8 @@ def prepare(
     )
     with ExitStack() as on_error:
         session, display = on_error.enter_context(Session(client, running)), Display(running.progress)
-        job, source = _plan(session, None, {"objective": objective}), session.open(data)
-        assign_roles(source, columns)
+        source = session.open(data)
+        job = _plan(session, source, assign_roles(source, columns), None, {"objective": objective})
         Fit(preparation := Preparation(session.runner, source, columns, display), job, display)
         on_error.pop_all()
     return Prepared(session, preparation, objective)
@@ -189,27 +186,30 @@ def _fitting(
         return
     columns, _, _, _, running = split_keywords(parameters, *GROUPS, also=("valid", "client"))
     with Session(client, running) as session:
-        source, job = session.open(data), _plan(session, valid, parameters)
-        job.check(assign_roles(source, columns))
-        display = Display(running.progress)
+        source, display = session.open(data), Display(running.progress)
+        job = _plan(session, source, assign_roles(source, columns), valid, parameters)
         yield Preparation(session.runner, source, columns, display), job, display
 
 
-def _plan(session: Session, valid: Any, parameters: Mapping[str, Any]) -> Job:
+def _plan(session: Session, source: Source, roles: Roles, valid: Any, parameters: Mapping[str, Any]) -> Job:
+    """Refuses what can be refused before any row is read."""
     init_model = Continuing(init_model=parameters.get("init_model")).init_model
     initial = None if init_model is None else as_model(init_model, session.running.storage_options).ensemble
-    _, learning, _, watching, _ = split_keywords(with_defaults(parameters, initial), *GROUPS)
+    keywords = defaults_for_shape(source.rows, len(roles.inputs)) | with_defaults(parameters, initial)
+    _, learning, _, watching, _ = split_keywords(keywords, *GROUPS)
+    job = Job(learning, watching, initial, *_validation(session, valid, learning.random_state))
+    job.check(roles)
+    return job
+
+
+def _validation(session: Session, valid: Any, seed: int) -> tuple[dict[str, Source], Holdout | None]:
     if isinstance(valid, Real):
         if not 0 < float(valid) < 1:
             raise ParameterError(f"valid must be data, or a share above 0 and below 1, not {valid!r}.")
-        return Job(
-            learning, watching, initial, {}, Holdout.of_share(VALID, float(valid), learning.random_state)
-        )
+        return {}, Holdout.of_share(VALID, float(valid), seed)
     tables = valid if isinstance(valid, Mapping) else {} if valid is None else {VALID: valid}
     if TRAIN in tables:
         raise ParameterError(
             f"A validation set cannot be named {TRAIN!r}, which the history uses for the training loss."
         )
-    return Job(
-        learning, watching, initial, {str(name): session.open(table) for name, table in tables.items()}, None
-    )
+    return {str(name): session.open(table) for name, table in tables.items()}, None

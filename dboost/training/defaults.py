@@ -1,12 +1,18 @@
-"""The defaults that depend on other parameters."""
+"""The defaults that depend on other parameters, or on the table's shape."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from dboost.model.ensemble import Ensemble
-from dboost.params import OBJECTIVE_NAMES, PATIENT_ROUNDS
+from dboost.params import FEW_FEATURES, OBJECTIVE_NAMES, PATIENT_ROUNDS, TINY_ROWS
 
 _OF_THE_OBJECTIVE = ("objective", "quantile", "huber_delta", "tweedie_power", "rank_by")
+
+
+def defaults_for_shape(rows: int, features: int) -> dict[str, Any]:
+    """Sampling and regularisation would starve a tiny table, and leave a narrow one little choice."""
+    tiny = {"subsample": 1.0, "min_samples_leaf": 1, "reg_lambda": 1.0} if rows < TINY_ROWS else {}
+    return tiny | ({"colsample_bynode": 1.0} if features < FEW_FEATURES else {})
 
 
 def with_defaults(given: Mapping[str, Any], initial: Ensemble | None) -> dict[str, Any]:

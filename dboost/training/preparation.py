@@ -52,7 +52,12 @@ class Preparation:
 
     def page_training_data(self, objective: Objective, target: Target, progress: Progress) -> None:
         """Pages serve every objective that reads the labels and groups in the same way."""
-        wanted = target.classes and target.classes.keys.tobytes(), objective.needs_queries
+        # Pages are sized for the outputs, so a few more do not matter but many do.
+        wanted = (
+            target.classes and target.classes.keys.tobytes(),
+            objective.needs_queries,
+            objective.outputs // 4,
+        )
         if wanted != self._paged_for:
             self._paged_for = None
             self.page(TRAIN, self.source, objective, target, progress)
