@@ -10,6 +10,7 @@ from dboost.kernels.hashing import mix
 from dboost.kernels.jit import Array, inline, kernel
 
 _TOP = 30  # A pair counts if one of its rows ranks this high.
+_CLOSE = 0.01
 _LOG2_E = 1.4426950408889634
 
 
@@ -116,6 +117,8 @@ def lambda_gradients(
                     change = (
                         abs(gains[one] - gains[other]) * (discounts[high] - discounts[low]) / ideals[query]
                     )
+                if scores[rows[0]] != scores[rows[-1]]:  # Pairs that are close can still be put right.
+                    change /= _CLOSE + (scores[one] - scores[other])
                 better, worse = (one, other) if gains[one] > gains[other] else (other, one)
                 wrong = 1.0 / (1.0 + exp(scores[better] - scores[worse]))
                 gradients[better] -= wrong * change
