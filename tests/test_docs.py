@@ -1,6 +1,8 @@
 """The examples in the docs run. A page's blocks share one namespace, and find `train.parquet` beside them."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ from tests.files import write_parquet
 from tests.tables import FEATURES
 
 DOCS = Path(__file__).parent.parent / "docs"
-PAGES = ["extending.md", "tuning.md"]
+PAGES = ["extending.md", "guide.md", "tuning.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -26,3 +28,9 @@ def test_the_examples_run(page, table, tmp_path, monkeypatch):
     for block in blocks:
         padding = "\n" * text.count("\n", 0, block.start(1))  # So that a traceback names the page's line.
         exec(compile(padding + block[1], DOCS / page, "exec"), namespace)
+
+
+def test_the_page_of_parameters_is_current():
+    script = DOCS.parent / "scripts" / "document_parameters.py"
+    expected = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout
+    assert (DOCS / "parameters.md").read_text(encoding="utf-8") == expected

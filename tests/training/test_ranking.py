@@ -70,6 +70,7 @@ def test_gradients_follow_what_each_swap_would_change(name, measure):
         swapped = scores.copy()
         swapped[pair] = scores[pair[::-1]]
         change = abs(measure(labels, swapped, 7) - measure(labels, scores, 7))
+        change /= 0.01 + abs(scores[pair[0]] - scores[pair[1]])
         wrong = 1 / (1 + np.exp(scores[pair[0]] - scores[pair[1]]))
         gradients[pair] += [-wrong * change, wrong * change]
         hessians[pair] += wrong * (1 - wrong) * change

@@ -1,0 +1,28 @@
+"""Prints docs/parameters.md, from the parameters' one definition."""
+
+from dataclasses import fields
+
+from dboost.params import GROUPS, Folding
+
+INTRODUCTION = """# Parameters
+
+These are keywords of `train` and `cv`, and flags of the command line: `max_depth` is `--max-depth`. There, a
+mapping or nested list is JSON, a list is a repeated flag, and `none` is `None`. `scripts/document_parameters.py`
+writes this page."""
+
+
+def main() -> None:
+    print(INTRODUCTION)
+    for group in (*GROUPS, Folding):
+        print(
+            f"\n## {group.__name__}\n\n{group.__doc__}\n\n| Name | Default | Takes | Meaning |\n|---|---|---|---|"
+        )
+        for spec in fields(group):
+            default = "" if spec.default in (None, ()) else f"`{spec.default!r}`"
+            print(
+                f"| `{spec.name}` | {default} | {spec.metadata['kind'].expected} | {spec.metadata['help']} |"
+            )
+
+
+if __name__ == "__main__":
+    main()
