@@ -87,6 +87,7 @@ NOT_NEGATIVE = number("a number from 0", lambda value: value >= 0)
 SHARE = number("a number above 0 and at most 1", lambda value: 0 < value <= 1)
 COLUMN = Kind("a column's name", lambda value: str(_require(isinstance(value, str | Integral), value)), str)
 FOLDER = Kind("a folder", lambda value: os.path.abspath(os.path.expanduser(value)), str)
+PLACE = Kind("a folder or URL", os.fspath, str)
 SIZE = Kind("a size such as '2GiB'", _parse_size, str)
 SWITCH = Kind("True or False", lambda value: bool(_require(value in (True, False), value)), bool)
 OPEN_SHARE = number("a number above 0 and below 1", lambda value: 0 < value < 1)
@@ -267,6 +268,14 @@ class Continuing(Group):
     """What a fit starts from."""
 
     init_model: Any = parameter(None, optional(MODEL), "A model, or its path, to add n_estimators rounds to.")
+    checkpoint: str | None = parameter(
+        None,
+        optional(PLACE),
+        "A folder or URL where the fit is saved as it goes. The same call resumes from it.",
+    )
+    checkpoint_every: int | None = parameter(
+        None, optional(whole(1)), "Rounds between checkpoints; by default as few as cost 2% of the time."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -298,6 +307,12 @@ class Running(Group):
     )
     cache_dir: tuple[str, ...] = parameter(
         (), several(FOLDER), "Local folders for pages; by default the worker's or the temporary folder."
+    )
+    worker_timeout: float = parameter(
+        30.0, POSITIVE, "Seconds without a heartbeat after which a worker is lost."
+    )
+    worker_wait: float = parameter(
+        120.0, NOT_NEGATIVE, "Seconds to wait for a worker when the cluster has none."
     )
     storage_options: Mapping[str, Any] | None = parameter(
         None, optional(MAPPING), "Options for the file system of a URL, as fsspec takes them."

@@ -4,7 +4,7 @@ import statistics
 import threading
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
@@ -13,9 +13,12 @@ import numpy as np
 
 from dboost.api.model import Model, as_model
 from dboost.api.progress import Display
+from dboost.api.signals import catching_sigterm
 from dboost.errors import ParameterError
 from dboost.params import GROUPS, Columns, Continuing, Folding, Running, split_keywords
 from dboost.runtime.session import Session
+from dboost.storage.checkpoints import CheckpointFolder
+from dboost.storage.outputs import output_location
 from dboost.training.defaults import defaults_for_shape, with_defaults
 from dboost.training.fitting import Fit, Job
 from dboost.training.folding import check_groups, make_folds
@@ -92,7 +95,7 @@ def prepare(
         session, display = on_error.enter_context(Session(client, running)), Display(running.progress)
         source = session.open(data)
         job = _plan(session, source, assign_roles(source, columns), None, {"objective": objective})
-        Fit(preparation := Preparation(session.runner, source, columns, display), job, display)
+        Fit(preparation := Preparation(session.runner, source, columns, display), job, display).write_pages()
         on_error.pop_all()
     return Prepared(session, preparation, objective)
 
@@ -115,9 +118,17 @@ def train(
         threads in this process.
     **parameters
         See docs/parameters.md.
+
+    A KeyboardInterrupt during the fit has the rounds trained so far as its attribute `model`.
     """
     with _fitting(data, target, valid, client, parameters) as (preparation, job, display):
-        return Model(Fit(preparation, job, display).run(job.holdout))
+        fit = Fit(preparation, job, display)
+        try:
+            return Model(fit.run(job.holdout, job.checkpoints))
+        except KeyboardInterrupt as interruption:
+            ensemble = fit.latest()
+            vars(interruption)["model"] = ensemble and Model(ensemble)
+            raise
 
 
 @dataclass(frozen=True)
@@ -170,8 +181,16 @@ def cv(
         check_groups(folding.strategy, parameters.get("group"))
     with _fitting(data, target, 0.5, client, parameters) as (preparation, job, display):
         fit = Fit(preparation, job, display)
+        fit.write_pages()
         holdouts = make_folds(preparation, fit.target, folding, VALID, job.learning.random_state)
-        models = [Model(fit.run(holdout, f"Fold {number}")) for number, holdout in enumerate(holdouts, 1)]
+        models = [
+            Model(
+                fit.run(
+                    holdout, job.checkpoints and job.checkpoints.within(f"fold-{number}"), f"Fold {number}"
+                )
+            )
+            for number, holdout in enumerate(holdouts, 1)
+        ]
     return CrossValidation(tuple(models))
 
 
@@ -180,12 +199,13 @@ def _fitting(
     data: Any, target: str | None, valid: Any, client: Any, parameters: Mapping[str, Any]
 ) -> Iterator[tuple[Preparation, Job, Display]]:
     parameters = parameters if target is None else {"target": target, **parameters}
+    signals = catching_sigterm() if parameters.get("checkpoint") is not None else nullcontext()
     if isinstance(data, Prepared):
-        with data.fitting(valid, parameters, "valid") as fitting:
+        with signals, data.fitting(valid, parameters, "valid") as fitting:
             yield fitting
         return
     columns, _, _, _, running = split_keywords(parameters, *GROUPS, also=("valid", "client"))
-    with Session(client, running) as session:
+    with signals, Session(client, running) as session:
         source, display = session.open(data), Display(running.progress)
         job = _plan(session, source, assign_roles(source, columns), valid, parameters)
         yield Preparation(session.runner, source, columns, display), job, display
@@ -196,8 +216,23 @@ def _plan(session: Session, source: Source, roles: Roles, valid: Any, parameters
     init_model = Continuing(init_model=parameters.get("init_model")).init_model
     initial = None if init_model is None else as_model(init_model, session.running.storage_options).ensemble
     keywords = defaults_for_shape(source.rows, len(roles.inputs)) | with_defaults(parameters, initial)
-    _, learning, _, watching, _ = split_keywords(keywords, *GROUPS)
-    job = Job(learning, watching, initial, *_validation(session, valid, learning.random_state))
+    _, learning, continuing, watching, _ = split_keywords(keywords, *GROUPS)
+    checkpoints = None
+    if continuing.checkpoint is not None:
+        checkpoints = CheckpointFolder(
+            output_location(continuing.checkpoint, session.running.storage_options)
+        )
+        checkpoints.check()
+    elif continuing.checkpoint_every is not None:
+        raise ParameterError("checkpoint_every needs checkpoint, the folder to save in.")
+    job = Job(
+        learning,
+        watching,
+        initial,
+        *_validation(session, valid, learning.random_state),
+        checkpoints,
+        continuing.checkpoint_every,
+    )
     job.check(roles)
     return job
 

@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from dboost.api.signals import catching_sigterm
 from dboost.cli.commands import commands
 from dboost.errors import ClusterError, DBoostError
 from dboost.params import hint_for
@@ -16,7 +17,8 @@ def main() -> None:
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     try:
-        commands.main(prog_name="dboost", standalone_mode=False)
+        with catching_sigterm():
+            commands.main(prog_name="dboost", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(2)

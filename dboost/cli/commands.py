@@ -42,7 +42,19 @@ def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool
         sources = [source, *([held := session.open(held)] if isinstance(held, list) else [])]
         check_apart(location, sources)
         check_writable(location)
-        model = dboost.train(source, valid=held, client=lambda: session.client, **given(flags))
+        try:
+            model = dboost.train(source, valid=held, client=lambda: session.client, **given(flags))
+        except KeyboardInterrupt as interruption:
+            if (so_far := getattr(interruption, "model", None)) and not flags["checkpoint"]:
+                # Under another name, so that it never replaces or passes for a finished model.
+                so_far.save(
+                    partial := f"{out.removesuffix('.json')}.interrupted.json", running.storage_options
+                )
+                click.echo(
+                    f"Saved the rounds so far as {output_location(partial, running.storage_options).name}.",
+                    err=True,
+                )
+            raise
         model.save(out, running.storage_options)
     best, name = model.best_iteration, location.name
     scores = {

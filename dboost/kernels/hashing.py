@@ -84,6 +84,15 @@ def text_keys(offsets: Array, data: Array, keys: Array) -> None:
         keys[i] = key
 
 
+@kernel
+def checksum(keys: Array, first_row: int) -> int:
+    """Sums of these, modulo 2 ** 64, tell whether a column has the same values in the same rows."""
+    total = np.uint64(0)
+    for i in range(len(keys)):
+        total += keys[i] * np.uint64(2 * (first_row + i) + 1)
+    return total  # type: ignore[return-value]
+
+
 @inline
 def _probe(table: Array, key: Any) -> Any:
     """The slot that holds the key, or the empty one where it belongs. The length is a power of two."""

@@ -117,6 +117,8 @@ def _check(ensemble: Ensemble) -> Ensemble:
     _require(ensemble.outputs > 0 and ensemble.link in INVERSE_LINKS, "the link is unknown")
     _require(all(len(trees) == ensemble.outputs for trees in ensemble.rounds), "a round lacks a tree")
     _require(all(isinstance(name, str) for name in [*target.columns, *ensemble.inputs]), "a name is not text")
+    lengths = {len(scores) for metrics in ensemble.history.values() for scores in metrics.values()}
+    _require(lengths <= {len(ensemble.rounds)}, "the history does not have one score a round")
     _require(ensemble.encodings, "there are no features")
     for encoding in ensemble.encodings:
         families = {ensemble.inputs[column] for column in encoding.columns}

@@ -15,6 +15,8 @@ def join(*runs: tuple[Sequence[Encoding], Rounds]) -> tuple[tuple[Encoding, ...]
     kept: dict[object, tuple[int, Encoding]] = {}
     joined: list[tuple[Tree, ...]] = []
     for encodings, rounds in runs:
+        if not rounds:
+            continue
         features = np.concatenate([tree.splits["feature"] for trees in rounds for tree in trees])
         numbers = np.zeros(len(encodings), np.int32)
         for old in features[np.sort(np.unique(features, return_index=True)[1])]:

@@ -1,5 +1,6 @@
 """Running a job on threads of this process, as one shard."""
 
+import logging
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
@@ -8,9 +9,13 @@ from dask.system import cpu_count
 from dboost.params import Running
 from dboost.runtime.memory import machine_limit, reducer_memory
 from dboost.runtime.workspace import Lease, Workspace
-from dboost.training.messages import Request
+from dboost.training.journal import Journal
+from dboost.training.messages import Request, rebuild
 from dboost.training.reducer import Reducer
+from dboost.training.resources import PageDamagedError
 from dboost.training.shard import Shard, Share
+
+logger = logging.getLogger("dboost")
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -20,11 +25,22 @@ class LocalRunner:
     def __init__(self, running: Running) -> None:
         limit = running.memory_limit or machine_limit()
         self._workspace = Workspace(running.n_threads or cpu_count(), limit)
-        self._shard = Shard(Lease(self._workspace, running))
+        lease = Lease(self._workspace, running)
+        self._shard, self._journal = Shard(lease), Journal()
         self._reducer = Reducer(self, reducer_memory(limit))
+        for warning in lease.warnings:
+            logger.warning("%s", warning)
 
     def ask(self, request: Request[Result]) -> Result:
-        return cast(Result, request.answer(self._shard))
+        try:
+            reply = request.answer(self._shard)
+        except PageDamagedError as error:
+            logger.warning("This process %s. Its rows are rebuilt.", error)
+            shares = self._shard.shares
+            self._shard.close()
+            reply = rebuild(self._shard, shares, self._journal.requests, request)
+        self._journal.record(request)
+        return cast(Result, reply)
 
     def place(self, share: Share) -> None:
         self._shard.shares.append(share)
@@ -38,9 +54,12 @@ class LocalRunner:
         return step(self._reducer, *args, **kwargs)
 
     def rows_read(self) -> int:
-        return self._shard.rows_read
+        return self._shard.meter.rows
 
     def close(self) -> None:
         self._workspace.close()
         self._shard.close()
-        self._reducer = Reducer(self, 0)  # The old one's histograms are freed now, not at a collection.
+        self._reducer, self._journal = (
+            Reducer(self, 0),
+            Journal(),
+        )  # Frees the old ones now, not at a collection.

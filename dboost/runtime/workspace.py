@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import reduce
 from typing import TypeVar
 
@@ -12,7 +12,9 @@ from dboost.learning.merging import merge
 from dboost.learning.scratch import Scratch
 from dboost.params import Running
 from dboost.runtime.memory import plan_budget, resident_bytes
+from dboost.storage.disks import check_space, memory_warnings
 from dboost.storage.pages import PinnedBytes, SpillingStore
+from dboost.training.resources import JobEndedError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -43,9 +45,16 @@ class Lease:
         self.budget = plan_budget(limit, workspace.resident, self.threads)
         self.scratch_folder = self._folders[0]
         SpillingStore.check(self._folders)
+        self.warnings = memory_warnings(self._folders)
+        self._expected = 0
 
     def new_store(self) -> SpillingStore:
-        return SpillingStore(self._folders, self._workspace.pinned, self.budget.pinned)
+        return SpillingStore(self._folders, self._workspace.pinned, self.budget.pinned, self._expected)
+
+    def expect(self, size: int) -> None:
+        spilled = max(0, size - max(0, self.budget.pinned - self._workspace.pinned.used))
+        self._expected = max(self._expected, spilled)
+        check_space(self._folders, spilled)
 
     def end(self) -> None:
         """Make work in progress stop soon. Any thread may call this."""
@@ -53,7 +62,7 @@ class Lease:
 
     def check_alive(self) -> None:
         if self._ended or self._failed:
-            raise CancelledError
+            raise JobEndedError
 
     def release_buffers(self) -> None:
         for scratch in self._workspace.scratches:

@@ -1,6 +1,7 @@
 """Model files."""
 
 import json
+from typing import Any
 
 from dboost.errors import ModelError
 from dboost.model.document import from_document, to_document
@@ -16,11 +17,19 @@ def save_model(ensemble: Ensemble, location: Location) -> None:
 
 def load_model(location: Location) -> Ensemble:
     try:
-        document = json.loads(location.filesystem.cat_file(location.path))
+        return from_document(read_json(location), location.name)
     except FileNotFoundError:
         raise missing_path(location) from None
+
+
+def read_json(location: Location) -> Any:
+    """Raises FileNotFoundError as it is."""
+    try:
+        location.filesystem.invalidate_cache(location.path)
+        return json.loads(location.filesystem.cat_file(location.path))
+    except FileNotFoundError:
+        raise
     except OSError as error:
         raise ModelError(f"Cannot read {location.name}: {location.explain(error)}") from None
     except (ValueError, RecursionError) as error:
-        raise ModelError(f"{location.name} is damaged, or not a dboost model: {error}") from None
-    return from_document(document, location.name)
+        raise ModelError(f"{location.name} is damaged, or not a file of dboost's: {error}") from None

@@ -10,7 +10,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO
 
@@ -20,7 +20,8 @@ from numpy.typing import DTypeLike
 from dboost.errors import StorageError
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
-from dboost.training.resources import Slot
+from dboost.storage.disks import size_in_words
+from dboost.training.resources import PageDamagedError, Slot
 
 _ALIGNMENT = 64
 _ARENA_BYTES = 16 * 2**20  # Large enough for the system to back it with huge pages.
@@ -30,17 +31,17 @@ class PinnedBytes:
     """What all the jobs of one process have pinned."""
 
     def __init__(self) -> None:
-        self._used, self._lock = 0, threading.Lock()
+        self.used, self._lock = 0, threading.Lock()
 
     def reserve(self, size: int, limit: int) -> bool:
         with self._lock:
-            fits = self._used + size <= limit
-            self._used += size * fits
+            fits = self.used + size <= limit
+            self.used += size * fits
             return fits
 
     def release(self, size: int) -> None:
         with self._lock:
-            self._used -= size
+            self.used -= size
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,31 +60,43 @@ class _Pinned:
         pass
 
 
-@contextmanager
-def _blaming(folder: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StorageError(
-            f"Cannot keep pages in {folder}: {error.strerror}. Choose another cache_dir."
-        ) from None
+def _bytes_of(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
+
+
+def _checksum(array: Array) -> int:
+    """The sum of the 64-bit words. It runs at the speed of memory, which a CRC does not."""
+    content, whole = _bytes_of(array), array.nbytes // 8 * 8
+    return int(content[:whole].view(np.uint64).sum()) + int.from_bytes(content[whole:].tobytes())
 
 
 class _SpillFile:
-    def __init__(self, folder: str) -> None:
-        self.folder, self.size = folder, 0
-        with _blaming(folder):
+    def __init__(self, folder: str, needed: int = 0) -> None:
+        self.folder, self.size, self._needed = folder, 0, needed
+        with self._blaming():
             os.makedirs(folder, mode=0o700, exist_ok=True)
             self._file: IO[bytes] = tempfile.TemporaryFile(prefix="dboost-", dir=folder, buffering=0)  # noqa: SIM115
 
-    def read(self, array: Array, offset: int) -> None:
-        with _blaming(self.folder):
-            if os.preadv(self._file.fileno(), [array.view(np.uint8).data], offset) != array.nbytes:
-                raise OSError(0, "a page was cut short")
+    @contextmanager
+    def _blaming(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            needed = f" They need about {size_in_words(max(self._needed, self.size))}." if self.size else ""
+            raise StorageError(
+                f"Cannot keep pages in {self.folder}: {error.strerror}.{needed} Choose another cache_dir."
+            ) from None
+
+    def read(self, array: Array, offset: int, checksum: int | None) -> None:
+        with suppress(OSError):
+            complete = os.preadv(self._file.fileno(), [_bytes_of(array).data], offset) == array.nbytes
+            if complete and checksum in (None, _checksum(array)):
+                return
+        raise PageDamagedError(f"found a damaged page in {self.folder}")
 
     def write(self, array: Array, offset: int) -> None:
-        rest = array.reshape(-1).view(np.uint8).data
-        with _blaming(self.folder):
+        rest = _bytes_of(array).data
+        with self._blaming():
             while len(rest):
                 written = os.pwrite(self._file.fileno(), rest, offset)
                 rest, offset = rest[written:], offset + written
@@ -92,35 +105,38 @@ class _SpillFile:
         self._file.close()
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class _Spilled:
     file: _SpillFile
     offset: int
     name: str
     shape: tuple[int, ...]
     dtype: DTypeLike
+    checksum: int = 0
 
     def blank(self, scratch: Scratch) -> Array:
         return scratch.array(self.name, self.shape, self.dtype)
 
     def load(self, scratch: Scratch) -> Array:
         array = self.blank(scratch)
-        self.file.read(array, self.offset)
+        self.file.read(array, self.offset, self.checksum)
         return array
 
     def part(self, start: int, stop: int) -> Array:
         array = np.empty((stop - start, *self.shape[1:]), self.dtype)
-        self.file.read(array, self.offset + start * array.strides[0])
+        self.file.read(array, self.offset + start * array.strides[0], None)
         return array
 
     def save(self, array: Array) -> None:
+        self.checksum = _checksum(array)
         self.file.write(array, self.offset)
 
 
 class SpillingStore:
     """Spilled slots go to whichever of `folders` holds least, so several disks share the work."""
 
-    def __init__(self, folders: Sequence[str], pinned: PinnedBytes, limit: int) -> None:
+    def __init__(self, folders: Sequence[str], pinned: PinnedBytes, limit: int, needed: int) -> None:
+        self._needed, self._absorbed = needed, list["SpillingStore"]()
         self._folders, self._pinned, self._limit = folders, pinned, limit
         self._reserved = 0
         self._arena = np.empty(0, np.uint8)
@@ -140,7 +156,7 @@ class SpillingStore:
             if size <= len(self._arena) or self._add_arena(size):
                 array, self._arena = np.ndarray(shape, dtype, self._arena), self._arena[size:]
                 return _Pinned(array)
-            self._files = self._files or [_SpillFile(folder) for folder in self._folders]
+            self._files = self._files or [_SpillFile(folder, self._needed) for folder in self._folders]
             file = min(self._files, key=lambda file: file.size)
             offset, file.size = file.size, file.size + size + -size % 4096
             return _Spilled(file, offset, name, shape, dtype)
@@ -155,7 +171,12 @@ class SpillingStore:
         self._arena = memory[-memory.ctypes.data % _ALIGNMENT :][:size]
         return True
 
+    def absorb(self, other: "SpillingStore") -> None:
+        self._absorbed.append(other)
+
     def close(self) -> None:
+        while self._absorbed:
+            self._absorbed.pop().close()
         with self._lock:
             self._pinned.release(self._reserved)
             for file in self._files:

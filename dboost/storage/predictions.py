@@ -1,8 +1,9 @@
 """Predictions as a folder of Parquet files, which workers write and the caller then publishes."""
 
 import re
+import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -24,6 +25,8 @@ _MARKER = "_SUCCESS"
 _OUR_FILES = re.compile(rf"predictions-\d{{15}}\.parquet|{_MARKER}")
 _ROW_GROUP_BYTES = 4 * 2**20
 
+Written = tuple[list[tuple[int, str]], Counter[str]]
+
 
 def prediction_columns(ensemble: Ensemble) -> list[str]:
     classes = ensemble.target.classes
@@ -44,7 +47,10 @@ def _prediction_arrays(ensemble: Ensemble, scores: Array, classes: pa.Array | No
 
 @dataclass(frozen=True)
 class WritePredictions:
-    """Replies with the counts of unknown categories. A file is named for its first row."""
+    """Replies with each file's first row and name, and the counts of unknown categories.
+
+    A lost worker may leave files behind, or finish one later, so only those in the reply are published.
+    """
 
     predictor: Predictor
     classes: pa.Array | None
@@ -58,10 +64,10 @@ class WritePredictions:
         classes = ensemble.classes
         return cls(Predictor(ensemble), None if classes is None else pa.array(classes), keep, folder)
 
-    def answer(self, shard: Shard) -> Counter[str] | None:
+    def answer(self, shard: Shard) -> Written | None:
         return shard.scan(shard.parts_of(SCORED), [*self.predictor.columns, *self.keep.names], self._write)
 
-    def _write(self, share: Share, batches: Batches, _: Scratch) -> Counter[str]:
+    def _write(self, share: Share, batches: Batches, _: Scratch) -> Written:
         unseen = Counter[str]()
         tables = _row_groups(self._outputs(batches, unseen))
         first, filesystem = next(tables), self.folder.filesystem
@@ -70,7 +76,7 @@ class WritePredictions:
                 raise FileNotFoundError(
                     "a worker cannot see it. Use a shared file system or an object store."
                 )
-            path = self.folder.child(f"predictions-{share.first_row:015d}.parquet").path
+            path = self.folder.child(name := uuid.uuid4().hex).path
             repetitive = [*self.keep.names, "prediction"] if self.classes is not None else self.keep.names
             with (
                 filesystem.open(path, "wb") as file,
@@ -78,7 +84,7 @@ class WritePredictions:
             ):
                 for table in chain([first], tables):
                     writer.write_table(table)
-        return unseen
+        return [(share.first_row, name)], unseen
 
     def _outputs(self, batches: Batches, unseen: Counter[str]) -> Iterator[pa.RecordBatch]:
         ensemble = self.predictor.ensemble
@@ -103,21 +109,39 @@ def _row_groups(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(group)
 
 
+@dataclass(frozen=True)
+class Draft:
+    """A hidden folder for workers to write in."""
+
+    folder: Location
+    out: Location
+    overwrite: bool
+
+    def publish(self, files: Sequence[tuple[int, str]]) -> None:
+        """Put a folder of just these files, named for their first rows, in the place of `out`."""
+        filesystem, final = self.out.filesystem, self.folder.child("final")
+        write_whole(final.child(_MARKER), b"", named=self.out)
+        with writing(self.out):
+            filesystem.invalidate_cache()
+            for first_row, name in files:
+                filesystem.mv(
+                    self.folder.child(name).path, final.child(f"predictions-{first_row:015d}.parquet").path
+                )
+            _check_replaceable(self.out, self.overwrite)
+            _swap(final, self.out)
+
+
 @contextmanager
-def publishing(out: Location, overwrite: bool) -> Iterator[Location]:
-    """Yield a hidden folder to write in, which takes the place of `out` if all goes well."""
-    filesystem, staging = out.filesystem, hidden_sibling(out)
+def drafting(out: Location, overwrite: bool) -> Iterator[Draft]:
+    draft = Draft(hidden_sibling(out), out, overwrite)
     with writing(out):
         _check_replaceable(out, overwrite)
     try:
-        write_whole(staging.child(_MARKER), b"", named=out)
-        yield staging
-        with writing(out):
-            _check_replaceable(out, overwrite)
-            _swap(staging, out)
+        write_whole(draft.folder.child(_MARKER), b"", named=out)
+        yield draft
     finally:
         with suppress(OSError):
-            filesystem.rm(staging.path, recursive=True)
+            out.filesystem.rm(draft.folder.path, recursive=True)
 
 
 def _check_replaceable(out: Location, overwrite: bool) -> None:

@@ -1,32 +1,34 @@
 """One whole fit on prepared data."""
 
+import hashlib
 import json
 import logging
 import math
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 
-from dboost.errors import ClusterError, ParameterError
+from dboost.errors import ParameterError
 from dboost.kernels.jit import Array
 from dboost.learning.metrics import make_metrics
 from dboost.learning.objectives.base import Objective
 from dboost.learning.scaling import power_of_two_near
+from dboost.model.document import to_document
 from dboost.model.encodings import Encoding
 from dboost.model.ensemble import Ensemble, History
 from dboost.model.joining import join
 from dboost.params import Learning, Watching
-from dboost.training.booster import Plan
+from dboost.training.booster import Plan, Round
+from dboost.training.checkpoints import CheckpointStore, Saver
 from dboost.training.folds import Holdout
 from dboost.training.labels import LabelSummary
-from dboost.training.loop import Record, run_rounds
-from dboost.training.messages import Forget
-from dboost.training.preparation import Preparation, survey_labels
+from dboost.training.loop import Record, State, describe, run_rounds
+from dboost.training.preparation import Preparation
 from dboost.training.progress import Progress
 from dboost.training.reducer import Reducer
 from dboost.training.roles import Roles, Schema
 from dboost.training.source import Source
 from dboost.training.specs import FitSpec
+from dboost.training.summaries import Summary
 from dboost.training.tasks import choose_objective, class_weights, with_flat_constraints
 
 logger = logging.getLogger("dboost")
@@ -39,6 +41,8 @@ class Job:
     initial: Ensemble | None
     validation: Mapping[str, Source]
     holdout: Holdout | None
+    checkpoints: CheckpointStore | None
+    checkpoint_every: int | None
 
     def check(self, roles: Roles) -> None:
         """Refuse what can be refused before any row is read."""
@@ -52,7 +56,7 @@ class Job:
 
 
 class Fit:
-    """Settles the objective and bins the training data for it."""
+    """Settles the objective, and checks the job against the data."""
 
     def __init__(self, data: Preparation, job: Job, progress: Progress) -> None:
         self._data, self._job, self._progress = data, job, progress
@@ -60,32 +64,101 @@ class Fit:
         self._learning = with_flat_constraints(job.learning, data)
         self._class_weights = class_weights(job.learning, self.target)
         make_metrics(job.watching.eval_metric, data.labels.setting(self.objective))
-        data.page_training_data(self.objective, self.target, progress)
+        self._targets = {
+            name: Schema(source).scored_target(self.target, self.objective.needs_queries)
+            for name, source in job.validation.items()
+        }
+        self.latest: Callable[[], Ensemble | None] = lambda: None
+        """Gives the model of the rounds so far, also after an interruption."""
 
-    def run(self, holdout: Holdout | None, title: str = "Training") -> Ensemble:
-        data, job, runner = self._data, self._job, self._data.runner
-        try:
-            scored = {holdout.name: data.labels} if holdout else {}
-            scored |= {name: self._page_validation(name, source) for name, source in job.validation.items()}
-            spec = self._specify(holdout, scored)
-            with self._progress.rounds(title, job.learning.n_estimators) as report:
-                base_score, encodings = runner.run(
-                    Reducer.begin, Plan(spec, data.sketch, data.cardinalities), job.initial
-                )
-                record = run_rounds(runner, spec, job.watching, report)
-        finally:
-            with suppress(ClusterError):
-                for name in job.validation:
-                    runner.run(Reducer.ask, Forget(name))
+    def write_pages(self) -> None:
+        self._data.page_training_data(self.objective, self.target, self._progress)
+
+    def run(
+        self, holdout: Holdout | None, checkpoints: CheckpointStore | None, title: str = "Training"
+    ) -> Ensemble:
+        data, job = self._data, self._job
+        data.drop_validation()  # Left by a fit that failed.
+        checked = list(data.roles.inputs) if checkpoints else []
+        surveyed = {
+            name: data.survey_validation(name, source, self._targets[name], self.objective, checked)
+            for name, source in job.validation.items()
+        }
+        scored = {holdout.name: data.labels} if holdout else {}
+        spec = self._specify(holdout, scored | {name: summary.labels for name, summary in surveyed.items()})
+        saver = (
+            Saver(checkpoints, self._identify(spec, surveyed), job.checkpoint_every) if checkpoints else None
+        )
+        ensemble = saver.resume() if saver else None
+        record = Record(spec, job.watching, _scored_rounds(ensemble, self._done) if ensemble else ())
+        if ensemble is not None:
+            logger.info("Resuming after round %d.", len(record.rounds))
+        if ensemble is None or not record.is_complete:
+            ensemble = self._train(spec, record, ensemble, saver, title)
+        data.drop_validation()
         if job.watching.early_stopping_rounds:
             logger.info("The best round is %d of %d.", record.best, len(record.rounds))
-        return self._assemble(base_score, encodings, record)
+        return ensemble
 
-    def _page_validation(self, name: str, source: Source) -> LabelSummary:
-        target = Schema(source).scored_target(self.target, self.objective.needs_queries)
-        labels = survey_labels(self._data.runner, name, source, target, self.objective)
-        self._data.page(name, source, self.objective, target, self._progress)
-        return labels
+    @property
+    def _done(self) -> int:
+        return self._job.initial.best_iteration if self._job.initial else 0
+
+    def _train(
+        self, spec: FitSpec, record: Record, resumed: Ensemble | None, saver: Saver | None, title: str
+    ) -> Ensemble:
+        data, job, runner, total = self._data, self._job, self._data.runner, spec.learning.n_estimators
+        self.write_pages()
+        for name, source in job.validation.items():
+            data.page(name, source, self.objective, self._targets[name], self._progress)
+
+        def assemble() -> Ensemble:
+            # An interruption can leave `record` half updated, but never its list of rounds.
+            return self._assemble(*begun, Record(spec, job.watching, record.rounds), resumed)
+
+        def note(state: State) -> None:
+            report(state.round, describe(state.metrics))
+            if saver:
+                saver.save_if_due(state.round, assemble)
+
+        with self._progress.rounds(title, total) as report:
+            begun = runner.run(Reducer.begin, Plan(spec, data.sketch, data.cardinalities), job.initial)
+            if resumed:
+                runner.run(Reducer.replay, resumed)
+            self.latest = lambda: assemble() if record.rounds else None
+            try:
+                run_rounds(runner, record, total, [note, *job.watching.callbacks])
+            finally:
+                if saver and record.rounds:
+                    saver.save(assemble())
+        return assemble()
+
+    def _identify(self, spec: FitSpec, surveyed: Mapping[str, Summary]) -> dict[str, object]:
+        data, job, holdout = self._data, self._job, spec.holdout
+        identity: dict[str, object] = {
+            **{
+                role: getattr(data.columns, role)
+                for role in ("target", "weight", "offset", "group", "time", "max_bins")
+            },
+            **plain_parameters(self._learning, self.objective),
+            "early_stopping_rounds": job.watching.early_stopping_rounds,
+            "eval_metric": {
+                name: [metric.name for metric in metrics] for name, metrics in spec.metrics.items()
+            },
+            "valid": holdout and repr(holdout.until),
+            "the init_model": job.initial
+            and hashlib.sha256(json.dumps(to_document(job.initial)["rounds"]).encode()).hexdigest(),
+            "the set of categorical columns": sorted(data.roles.categorical),
+        }
+        datasets = {"training": (data.labels, data.checksums)} | {
+            repr(x): (s.labels, s.checksums) for x, s in surveyed.items()
+        }
+        for name, (labels, checksums) in datasets.items():
+            identity[f"number of rows in the {name} data"] = labels.rows
+            identity |= {
+                f"the column {column!r} of the {name} data": x % 2**64 for column, x in checksums.items()
+            }
+        return identity
 
     def _specify(self, holdout: Holdout | None, scored: Mapping[str, LabelSummary]) -> FitSpec:
         labels, objective, wanted = self._data.labels, self.objective, self._job.watching.eval_metric
@@ -104,11 +177,20 @@ class Fit:
             class_weights=self._class_weights,
         )
 
-    def _assemble(self, base_score: Array, encodings: tuple[Encoding, ...], record: Record) -> Ensemble:
-        initial, inputs = self._job.initial, self._data.roles.inputs
-        done = initial.best_iteration if initial else 0
-        earlier = [(initial.encodings, initial.rounds[:done])] if initial else []
-        encodings, rounds = join(*earlier, (encodings, tuple(record.rounds)))
+    def _assemble(
+        self, base_score: Array, encodings: tuple[Encoding, ...], record: Record, resumed: Ensemble | None
+    ) -> Ensemble:
+        initial, inputs, done = self._job.initial, self._data.roles.inputs, self._done
+        earlier = (
+            [(resumed.encodings, resumed.rounds)]
+            if resumed
+            else [(initial.encodings, initial.rounds[:done])]
+            if initial
+            else []
+        )
+        encodings, rounds = join(
+            *earlier, (encodings, tuple(made.trees for made in record.rounds if made.trees))
+        )
         return Ensemble(
             inputs={**initial.inputs, **inputs} if initial else inputs,
             encodings=encodings,
@@ -130,6 +212,20 @@ def plain_parameters(learning: Learning, objective: Objective) -> dict[str, obje
     }
     plain: dict[str, object] = json.loads(json.dumps(values))
     return plain
+
+
+def _scored_rounds(ensemble: Ensemble, first: int) -> list[Round]:
+    history = ensemble.history.items()
+    return [
+        Round(
+            (),
+            {
+                dataset: {name: scores[index] for name, scores in metrics.items()}
+                for dataset, metrics in history
+            },
+        )
+        for index in range(first, len(ensemble.rounds))
+    ]
 
 
 def _join_histories(earlier: History, rounds: int, later: History) -> History:

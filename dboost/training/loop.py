@@ -1,19 +1,15 @@
 """The round loop, which stays in the caller's process with its callbacks."""
 
-import logging
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from dboost.errors import DataError
 from dboost.model.ensemble import History
-from dboost.model.tree import Tree
 from dboost.params import Watching
 from dboost.training.booster import Round, Scores
-from dboost.training.progress import Report
 from dboost.training.reducer import Reducer, Runner
 from dboost.training.specs import FitSpec
-
-logger = logging.getLogger("dboost")
 
 
 @dataclass(frozen=True)
@@ -27,51 +23,55 @@ class State:
     history: History
 
 
-@dataclass
 class Record:
-    """The rounds that one fit has made so far."""
+    """A fit's rounds so far, and the best of them. Those from a checkpoint have scores but no trees."""
 
-    rounds: list[tuple[Tree, ...]] = field(default_factory=list)
-    history: History = field(default_factory=dict)
-    best: int = 0
+    def __init__(self, spec: FitSpec, watching: Watching, rounds: Iterable[Round] = ()) -> None:
+        self._spec, self._patience = spec, watching.early_stopping_rounds
+        self.rounds: list[Round] = []
+        self.history: History = {}
+        self.best = 0
+        for finished in rounds:
+            self.add(finished)
+
+    @property
+    def is_complete(self) -> bool:
+        out_of_patience = self._patience is not None and len(self.rounds) - self.best >= self._patience
+        return out_of_patience or len(self.rounds) >= self._spec.learning.n_estimators
 
     def add(self, finished: Round) -> None:
-        self.rounds.append(finished.trees)
+        improved = self._patience is None or self._improves(finished.scores)
+        self.rounds.append(finished)
+        self.best = len(self.rounds) if improved else self.best
         for dataset, scores in finished.scores.items():
             for name, score in scores.items():
                 self.history.setdefault(dataset, {}).setdefault(name, []).append(score)
 
+    def _improves(self, scores: Scores) -> bool:
+        dataset, (metric, *_) = next(iter(self._spec.metrics.items()))
+        if math.isnan(latest := scores[dataset][metric.name]):
+            raise DataError(
+                f"Early stopping cannot work: {metric.name} is undefined on {dataset!r}. Are its labels all alike?"
+            )
+        if self.best == 0:
+            return True
+        best = self.rounds[self.best - 1].scores[dataset][metric.name]
+        return latest > best if metric.higher_is_better else latest < best
 
-def run_rounds(runner: Runner, spec: FitSpec, watching: Watching, report: Report) -> Record:
-    patience, total, record = watching.early_stopping_rounds, spec.learning.n_estimators, Record()
-    for number in range(1, total + 1):
-        finished = runner.run(Reducer.boost, number == total)
-        record.add(finished)
-        if patience is None or _has_improved(record, spec):
-            record.best = number
-        report(number, describe(finished.scores))
-        answers = [
-            callback(State(number, finished.scores, record.history)) for callback in watching.callbacks
-        ]
-        if any(map(_means_stop, answers)) or (patience and number - record.best >= patience):
-            break
-    return record
+
+def run_rounds(
+    runner: Runner, record: Record, total: int, callbacks: Sequence[Callable[[State], object]]
+) -> None:
+    while not record.is_complete:
+        record.add(finished := runner.run(Reducer.boost, len(record.rounds) + 1 == total))
+        state = State(len(record.rounds), finished.scores, record.history)
+        if any([_means_stop(callback(state)) for callback in callbacks]):  # noqa: C419  # Each one is called.
+            return
 
 
 def _means_stop(answer: object) -> bool:
     """Only a boolean does, so that a callback can end in a call that returns something else."""
     return answer is True or (getattr(answer, "dtype", None) == bool and bool(answer))  # noqa: E721
-
-
-def _has_improved(record: Record, spec: FitSpec) -> bool:
-    dataset, (metric, *_) = next(iter(spec.metrics.items()))
-    scores = record.history[dataset][metric.name]
-    latest, best = scores[-1], scores[record.best - 1]
-    if math.isnan(latest):
-        raise DataError(
-            f"Early stopping cannot work: {metric.name} is undefined on {dataset!r}. Are its labels all alike?"
-        )
-    return record.best == 0 or (latest > best if metric.higher_is_better else latest < best)
 
 
 def describe(scores: Scores) -> str:

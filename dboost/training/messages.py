@@ -8,7 +8,7 @@ each round one `Descend` for each level of the trees and one `Advance`.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from dboost.kernels.jit import Array
 from dboost.learning.merging import Largest
@@ -22,7 +22,7 @@ from dboost.training.layout import Layout
 from dboost.training.paging import PageSpec, write_pages
 from dboost.training.passes import ShardFit
 from dboost.training.populations import Counter, Population, Residuals
-from dboost.training.shard import Shard
+from dboost.training.shard import Shard, Share
 from dboost.training.specs import Advanced, FitSpec, HistogramOrder, Opened, Opening, Routing, Started, Update
 from dboost.training.summaries import Summary, Survey, summarise
 from dboost.training.tallying import Tallier
@@ -41,6 +41,23 @@ class Shards(Protocol):
         """Send the request to every shard, and merge the replies."""
 
 
+def rebuild(
+    shard: Shard, shares: Sequence[Share], journal: Sequence[Request[Any]], request: Request[Reply]
+) -> Reply | None:
+    """Bring these shares to the state of `shard`, add them to it, and give their reply to `request`."""
+    newcomer = Shard(shard.resources, shard.meter)
+    newcomer.shares += shares
+    try:
+        for earlier in journal:
+            earlier.answer(newcomer)
+        reply = request.answer(newcomer)
+    except BaseException:
+        newcomer.close()
+        raise
+    shard.absorb(newcomer)
+    return reply
+
+
 # From sources to pages
 
 
@@ -50,7 +67,7 @@ class Summarise:
     survey: Survey
 
     def answer(self, shard: Shard) -> Summary | None:
-        columns = [*self.survey.categorical, *self.survey.target.columns]
+        columns = [*self.survey.categorical, *self.survey.others]
         return shard.scan(shard.parts_of(self.dataset), columns, partial(summarise, self.survey))
 
 

@@ -12,6 +12,8 @@ from dboost.training.layout import Layout
 from dboost.training.pouring import Pour
 from dboost.training.shard import Page, Shard
 
+_STATE_BYTES = 18  # What a fit keeps for each row and output: a score, a gradient pair and a place.
+
 
 @dataclass(frozen=True)
 class PageSpec:
@@ -24,8 +26,10 @@ class PageSpec:
 
 
 def write_pages(shard: Shard, dataset: str, spec: PageSpec) -> list[Page]:
-    store = shard.stores[dataset] = shard.resources.new_store()
     converter = Together(Sides(spec.target, spec.time), Keys(spec.keyed), Bins(spec.layout.features))
+    rows = sum(share.expected_rows for share in shard.shares_of(dataset))
+    shard.resources.expect(rows * (np.dtype(converter.fields).itemsize + _STATE_BYTES * spec.outputs))
+    store = shard.stores[dataset] = shard.resources.new_store()
 
     def write(span: range, records: Array, scratch: Scratch) -> list[Page]:
         slots = {"bins": store.allocate("bins", spec.layout.page_shape(len(records)), np.uint8)}

@@ -38,9 +38,7 @@ class Pour:
 
         def spans_of(share: Share) -> list[range]:
             # A page of queries has room to spare, because its size is only known on average.
-            rows = (
-                len(share.rows) if share.queries is None else len(share.rows) * len(share.queries) * 5 >> 64
-            )
+            rows = share.expected_rows if share.queries is None else share.expected_rows * 5 // 4
             threads = max(1, min(resources.threads, rows // LEAST_PART_ROWS))
             return cut(share.span, max(1, -(-rows // (page_rows * threads))) * threads)
 

@@ -1,7 +1,7 @@
 """From sources to pages, which any number of fits can then use."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,6 @@ from dboost.model.encodings import Categories
 from dboost.model.ensemble import Target
 from dboost.model.vocabulary import Vocabulary
 from dboost.params import Columns
-from dboost.training.labels import LabelSummary
 from dboost.training.layout import BinnedFeature, Layout
 from dboost.training.messages import Bin, Forget, Summarise
 from dboost.training.paging import PageSpec
@@ -21,7 +20,7 @@ from dboost.training.roles import assign_roles
 from dboost.training.shard import TRAIN, Share
 from dboost.training.sketching import Sketch
 from dboost.training.source import Source
-from dboost.training.summaries import Survey
+from dboost.training.summaries import Summary, Survey
 
 logger = logging.getLogger("dboost")
 
@@ -42,13 +41,17 @@ class Preparation:
         with progress.reading(
             "Summarising", source.rows * len(list(self.sketch.surveys())), runner.rows_read
         ):
-            self.labels, features, self.cardinalities = runner.run(Reducer.choose_bins, self.sketch)
+            self.labels, features, self.cardinalities, self.checksums = runner.run(
+                Reducer.choose_bins, self.sketch
+            )
         self.labels.check(roles.target)
         _warn_of_identifiers(self.cardinalities, source.rows)
         self.layout = Layout(features or [_placeholder(next(iter(roles.inputs)))])
         binned = {feature.encoding.columns[0] for feature in features}
         self._keyed = tuple(name for name in self.cardinalities if name not in binned)
         self._paged_for: object = None
+        self._binned_before = False
+        self._scored: set[str] = set()
 
     def page_training_data(self, objective: Objective, target: Target, progress: Progress) -> None:
         """Pages serve every objective that reads the labels and groups in the same way."""
@@ -67,13 +70,25 @@ class Preparation:
         self, dataset: str, source: Source, objective: Objective, target: Target, progress: Progress
     ) -> None:
         time = self.columns.time if dataset == TRAIN else None
-        place(self.runner, Share.whole(dataset, source, objective.needs_queries))
+        if dataset != TRAIN or objective.needs_queries or self._binned_before:
+            place(self.runner, Share.whole(dataset, source, objective.needs_queries))
+        self._binned_before = True
         with progress.reading(
             "Binning" if dataset == TRAIN else f"Binning {dataset}", source.rows, self.runner.rows_read
         ):
             self.runner.run(
                 Reducer.ask, Bin(dataset, PageSpec(self.layout, self._keyed, target, time, objective.outputs))
             )
+
+    def survey_validation(
+        self, name: str, source: Source, target: Target, objective: Objective, checked: Sequence[str]
+    ) -> Summary:
+        self._scored.add(name)
+        return survey_labels(self.runner, name, source, target, objective, checked)
+
+    def drop_validation(self) -> None:
+        while self._scored:
+            self.runner.run(Reducer.ask, Forget(self._scored.pop()))
 
 
 def place(runner: Runner, share: Share) -> None:
@@ -82,15 +97,20 @@ def place(runner: Runner, share: Share) -> None:
 
 
 def survey_labels(
-    runner: Runner, dataset: str, source: Source, target: Target, objective: Objective
-) -> LabelSummary:
+    runner: Runner,
+    dataset: str,
+    source: Source,
+    target: Target,
+    objective: Objective,
+    checked: Sequence[str] = (),
+) -> Summary:
     """Place a dataset that is to be scored, and check its labels."""
     place(runner, Share.whole(dataset, source))
     summary = runner.run(
-        Reducer.ask, Summarise(dataset, Survey(replace(target, classes=None), {}, 0.0))
-    ).labels
-    summary.check(target)
-    summary.check_for(objective, target, source)
+        Reducer.ask, Summarise(dataset, Survey(replace(target, classes=None), {}, 0.0, tuple(checked)))
+    )
+    summary.labels.check(target)
+    summary.labels.check_for(objective, target, source)
     return summary
 
 

@@ -6,6 +6,7 @@ from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
+from dboost.errors import ModelError
 from dboost.kernels.jit import Array
 from dboost.model.encodings import Encoding, Statistic
 from dboost.model.ensemble import Ensemble
@@ -57,6 +58,16 @@ class Reducer:
                 booster.replay(initial, initial.best_iteration)
                 return booster
         return None
+
+    def replay(self, ensemble: Ensemble) -> None:
+        """Go on from the rounds of a checkpoint."""
+        assert self._booster is not None
+        try:
+            self._booster.replay(ensemble, len(ensemble.rounds))
+        except ForeignTreeError:
+            raise ModelError(
+                "The checkpoint's trees do not fit this job's bins. Delete it to start afresh."
+            ) from None
 
     def boost(self, is_last: bool) -> Round:
         assert self._booster is not None

@@ -2,15 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from numpy.typing import DTypeLike
 
+from dboost.errors import ClusterError, StorageError
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class PageDamagedError(StorageError):
+    """A page on disk is not what was written. Runners rebuild it."""
+
+
+class JobEndedError(ClusterError):
+    def __init__(self, message: str = "The job was ended.") -> None:
+        super().__init__(message)
 
 
 class Slot(Protocol):
@@ -31,6 +41,9 @@ class Slot(Protocol):
 class PageStore(Protocol):
     def allocate(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Slot:
         """Slots of one name share a thread's buffer when they are on disk."""
+
+    def absorb(self, other: Any) -> None:
+        """Close another store of the same kind along with this one."""
 
     def close(self) -> None: ...
 
@@ -56,6 +69,9 @@ class Resources(Protocol):
     def scratch_folder(self) -> str | None: ...
 
     def new_store(self) -> PageStore: ...
+
+    def expect(self, size: int) -> None:
+        """Fail now if pages of this many bytes will not fit in memory and on disk."""
 
     def fold(
         self,

@@ -65,7 +65,7 @@ def evaluate(
     target = Schema(source).scored_target(target, objective.needs_queries)
     with progress.reading("Evaluating", 2 * source.rows, runner.rows_read):
         metrics = make_metrics(
-            wanted, survey_labels(runner, SCORED, source, target, objective).setting(objective)
+            wanted, survey_labels(runner, SCORED, source, target, objective).labels.setting(objective)
         )
         if objective.needs_queries:
             place(runner, Share.whole(SCORED, source, by_query=True))

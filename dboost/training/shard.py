@@ -56,6 +56,14 @@ class Share:
     def span(self) -> range:
         return self.rows if self.queries is None else self.queries
 
+    @property
+    def expected_rows(self) -> int:
+        return self.kept(self.source.rows)
+
+    def kept(self, rows: int) -> int:
+        """About how many of these rows of the source are the share's."""
+        return rows * len(self.queries or ALL_QUERIES) // len(ALL_QUERIES)
+
     def part(self, span: range) -> "Share":
         return self.slice(span) if self.queries is None else replace(self, queries=span)
 
@@ -113,15 +121,24 @@ class Page:
         return draws
 
 
+class Meter:
+    """Counts the rows read from sources."""
+
+    def __init__(self) -> None:
+        self.rows, self._lock = 0, threading.Lock()
+
+    def add(self, rows: int) -> None:
+        with self._lock:
+            self.rows += rows
+
+
 class Shard:
-    def __init__(self, resources: Resources) -> None:
-        self.resources = resources
+    def __init__(self, resources: Resources, meter: Meter | None = None) -> None:
+        self.resources, self.meter = resources, meter or Meter()
         self.shares: list[Share] = []
         self.pages: list[Page] = []
         self.stores: dict[str, PageStore] = {}
-        self.rows_read = 0
         self._fit: ShardFit | None = None
-        self._counting = threading.Lock()
 
     @property
     def fit(self) -> "ShardFit":
@@ -155,8 +172,7 @@ class Shard:
             for row, batch in part.read(names, limits):
                 resources.check_alive()
                 yield row, batch
-                with self._counting:
-                    self.rows_read += batch.num_rows * len(part.queries or ALL_QUERIES) // len(ALL_QUERIES)
+                self.meter.add(part.kept(batch.num_rows))
 
         try:
             return resources.fold(
@@ -169,6 +185,40 @@ class Shard:
         if self._fit is not None:
             self._fit.store.close()
         self._fit = fit
+
+    def absorb(self, other: "Shard") -> None:
+        """Take over all of a shard that has answered the same requests."""
+        if self._fit is not None and other._fit is not None and self.shares:
+            self._fit.states += other._fit.states
+            self._fit.store.absorb(other._fit.store)
+        else:
+            self.set_fit(other._fit)
+        self.shares += other.shares
+        self.pages += other.pages
+        for dataset, store in other.stores.items():
+            if self.stores.setdefault(dataset, store) is not store:
+                self.stores[dataset].absorb(store)
+
+    def shed(self, excess: Mapping[str, int]) -> dict[str, list[range]]:
+        """Give up whole pages from the ends of shares, at least this much of each dataset's span."""
+        left, given, shares = dict(excess), {dataset: list[range]() for dataset in excess}, []
+        for share in reversed(self.shares):
+            span, dataset = share.span, share.dataset
+            if left[dataset] <= 0:
+                shares.append(share)
+                continue
+            starts = [page.span.start for page in self.pages if page.dataset == dataset]
+            end = max([span.start, *(start for start in starts if start <= span.stop - left[dataset])])
+            given[dataset].append(range(end, span.stop))
+            left[dataset] -= span.stop - end
+            shares += [share.part(range(span.start, end))] if end > span.start else []
+        self.shares = shares[::-1]
+        self.pages = [
+            page for page in self.pages if not any(page.span.start in x for x in given[page.dataset])
+        ]
+        kept = set(self.pages)
+        self.fit.states = [state for state in self.fit.states if state.page in kept]
+        return given
 
     def forget(self, dataset: str) -> None:
         self.set_fit(None)

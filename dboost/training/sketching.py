@@ -27,6 +27,7 @@ class Findings(NamedTuple):
     """All but the categories that are too many for bins."""
     cardinalities: dict[str, int]
     """Of the category columns."""
+    checksums: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,10 @@ class Sketch:
 
     def choose_bins(self, shards: Shards, weigh: Callable[[Array], Array] | None = None) -> Findings:
         """`weigh` takes row numbers and gives the weights to use in place of the rows' own."""
-        features, cardinalities = [], {}
+        features, cardinalities, checksums = [], {}, dict[str, int]()
         for survey in self.surveys():
             summary = shards.ask(Summarise(TRAIN, survey))
+            checksums |= summary.checksums
             samples = sorted(summary.samples, key=lambda sample: sample.rows[0])
             weights = None
             if samples and (weigh or self.target.weight is not None):
@@ -75,4 +77,4 @@ class Sketch:
                     features.append(
                         BinnedFeature(Categories((name,), vocabulary), category_thresholds(vocabulary))
                     )
-        return Findings(summary.labels, features, cardinalities)
+        return Findings(summary.labels, features, cardinalities, checksums)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dboost.kernels.hashing import float_keys
+from dboost.kernels.hashing import checksum, float_keys
 from dboost.kernels.jit import Array
 from dboost.learning.randomness import row_draws, stream
 from dboost.learning.scratch import Scratch
@@ -28,6 +28,16 @@ class Survey:
     categorical: Mapping[str, bool]
     """The feature columns, and whether each holds categories."""
     sample_share: float
+    checked: tuple[str, ...] = ()
+    """More columns, of which only a checksum is wanted."""
+
+    @property
+    def others(self) -> list[str]:
+        return [
+            name
+            for name in dict.fromkeys([*self.target.columns, *self.checked])
+            if name not in self.categorical
+        ]
 
 
 class Sample(NamedTuple):
@@ -43,6 +53,7 @@ class Summary(NamedTuple):
     labels: LabelSummary
     distinct: dict[str, Distinct]
     samples: list[Sample]
+    checksums: dict[str, int]
 
 
 def summarise(survey: Survey, share: Share, batches: Batches, scratch: Scratch) -> Summary:
@@ -51,6 +62,7 @@ def summarise(survey: Survey, share: Share, batches: Batches, scratch: Scratch) 
         name: DistinctFinder(object if is_set else float) for name, is_set in survey.categorical.items()
     }
     width, samples = list(survey.categorical.values()).count(False), []
+    checksums = dict.fromkeys([*finders, *survey.others], 0)
     for first_row, batch in batches:
         shape = (batch.num_rows,)
         weights = labels.add(Located(share, range(first_row, first_row + batch.num_rows), batch))
@@ -69,7 +81,12 @@ def summarise(survey: Survey, share: Share, batches: Batches, scratch: Scratch) 
             else:
                 next(cells)[:] = numbers_of(batch[name], numbers)[sampled]
                 float_keys(numbers, keys)
+            checksums[name] += checksum(keys, first_row)
             keys[ignored] = 0
             finder.add(keys, batch[name] if categorical else numbers)
+        for name in survey.others:
+            checksums[name] += checksum(keys_of(batch[name], keys), first_row)
         samples += [sample] if len(sampled) else []
-    return Summary(labels.result(), {name: finder.result() for name, finder in finders.items()}, samples)
+    return Summary(
+        labels.result(), {name: finder.result() for name, finder in finders.items()}, samples, checksums
+    )

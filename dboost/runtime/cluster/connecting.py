@@ -10,9 +10,6 @@ from dask.system import cpu_count
 from distributed import Client, LocalCluster, get_client
 
 from dboost.errors import ClusterError, ParameterError
-from dboost.version import __version__
-
-_LEAST_WORKER_MIB = 320  # Python, Dask, Arrow and Numba take most of this.
 
 
 @contextmanager
@@ -68,26 +65,3 @@ def local_cluster(workers: int, threads: int | None, memory_limit: int | None) -
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
-
-
-def check_processes(client: Client) -> None:
-    """Run before anything of dboost's is sent, which only the same version can unpickle, given the memory."""
-
-    def describe(dask_worker: Any = None) -> tuple[str, int | None]:
-        limit = getattr(getattr(dask_worker, "memory_manager", None), "memory_limit", None)
-        try:
-            return str(__import__("dboost").__version__), limit
-        except ImportError:
-            return "none", limit
-
-    found = {"the scheduler": client.run_on_scheduler(describe), **client.run(describe, on_error="ignore")}
-    if wrong := [
-        f"{process} has {version}" for process, (version, _) in found.items() if version != __version__
-    ]:
-        listed = ", ".join(wrong[:3]) + ", ..." * (len(wrong) > 3)
-        raise ClusterError(f"Every process needs dboost {__version__}, but {listed}. Install it there.")
-    for process, (_, limit) in found.items():
-        if limit and limit < _LEAST_WORKER_MIB * 2**20:
-            raise ParameterError(
-                f"Workers need {_LEAST_WORKER_MIB} MiB, but {process} is limited to {limit >> 20} MiB."
-            )

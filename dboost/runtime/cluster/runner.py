@@ -1,52 +1,53 @@
 """The caller's side of a job on a cluster."""
 
+import logging
+import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate, pairwise
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from distributed import Client
+from distributed import Client, Future
+from distributed.client import ClosedClientError
 
+from dboost.errors import ClusterError
 from dboost.params import Running
 from dboost.runtime.cluster import wire
-from dboost.runtime.cluster.connecting import check_processes
+from dboost.runtime.cluster.installing import check_scheduler
 from dboost.runtime.cluster.scheduler import ReducerPlugin
-from dboost.runtime.cluster.worker import ShardPlugin
+from dboost.runtime.cluster.worker import stay_busy
 from dboost.training.reducer import Reducer
 from dboost.training.shard import Share
 
+logger = logging.getLogger("dboost")
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+_NEWS_SECONDS = 0.2
 
 
 class ClusterRunner:
     def __init__(self, client: Client, running: Running) -> None:
         self._client, self._job = client, uuid.uuid4().hex
-        check_processes(client)
+        self._ended = threading.Event()
+        self._tasks: dict[str | None, Future[None]] = {}
+        self._told: set[str] = set()
+        self._follower = threading.Thread(target=self._follow, name="dboost-news", daemon=True)
+        check_scheduler(client)
         client.register_plugin(ReducerPlugin())
-        client.register_plugin(ShardPlugin())
         try:
-            self._threads: dict[str, int] = self._call(
-                "open", client.id, replace(running, storage_options=None)
-            )
+            self._call("open", client.id, replace(running, storage_options=None))
         except BaseException:
-            self.close()
+            with suppress(ClusterError):
+                self._call("close")
             raise
-
-    def _call(self, method: str, *args: Any) -> Any:
-        return self._client.sync(wire.call, self._client.scheduler, method, wire.pack((self._job, *args)))
+        self._follower.start()
 
     def place(self, share: Share) -> None:
-        """Each worker gets a part in proportion to its threads."""
-        total = sum(self._threads.values())
-        bounds = [
-            len(share.span) * threads // total for threads in accumulate(self._threads.values(), initial=0)
-        ]
-        for worker, (start, stop) in zip(self._threads, pairwise(bounds), strict=True):
-            if stop > start:
-                self._call("place", worker, share.part(share.span[start:stop]))
+        self._call("place", wire.pack(share))
 
     def run(
         self,
@@ -60,5 +61,51 @@ class ClusterRunner:
         return int(self._call("rows_read"))
 
     def close(self) -> None:
-        with suppress(wire.PeerGoneError):  # The job went with the scheduler.
-            self._call("close")
+        if not self._ended.is_set():
+            self._ended.set()
+            with suppress(ClusterError):  # The job went with the scheduler.
+                self._tell(self._call("close"))
+            if self._follower is not threading.current_thread():
+                self._follower.join()
+
+    def _call(self, method: str, *args: Any) -> Any:
+        arguments = wire.pack((self._job, *args))
+        try:
+            return self._client.sync(
+                wire.call_while, self._is_connected, self._client.scheduler, method, arguments
+            )
+        except wire.PeerGoneError:
+            raise ClusterError("The connection to the scheduler was lost.") from None
+        except (RuntimeError, CancelledError):
+            if self._is_connected():
+                raise
+            raise ClusterError("The client has closed, or lost its scheduler.") from None
+
+    def _is_connected(self) -> bool:
+        return bool(self._client.status == "running")
+
+    def _follow(self) -> None:
+        with suppress(ClusterError, ClosedClientError):
+            while not self._ended.wait(_NEWS_SECONDS):
+                members, notices = self._call("news")
+                self._tell(notices)
+                self._keep_busy(members or {None: None})
+        self._keep_busy({})
+
+    def _tell(self, notices: Iterable[str]) -> None:
+        for notice in notices:
+            if notice not in self._told:
+                self._told.add(notice)
+                logger.warning("%s", notice)
+
+    def _keep_busy(self, members: Mapping[Any, str | None]) -> None:
+        """Dask takes plugin work for idleness, so each member holds a task. With none, one asks for a worker."""
+        for ticket in [
+            ticket for ticket, task in self._tasks.items() if ticket not in members or task.done()
+        ]:
+            self._tasks.pop(ticket).release()
+        for ticket in members.keys() - self._tasks.keys():
+            key = f"dboost-{uuid.uuid4().hex}"
+            self._tasks[ticket] = self._client.submit(
+                stay_busy, ticket, key=key, workers=members[ticket], priority=10**6
+            )

@@ -4,13 +4,15 @@ Each plugin adds one handler. Calls and results travel as parcels that Dask cann
 that cannot be unpickled is an error for its job and never a broken connection.
 """
 
+import asyncio
 import pickle
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from distributed.protocol import pickle as dask_pickle
-from distributed.protocol.serialize import ToPickle
+from distributed.protocol.serialize import Serialized, ToPickle, deserialize
 
 from dboost.errors import ClusterError, DBoostError
 
@@ -43,9 +45,12 @@ def _pack_error(error: BaseException) -> Parcel:
 def serve(server: Any, service: object, operation: str = _OPERATION) -> None:
     """Let `call` reach the coroutine methods of `service` through a scheduler or a worker."""
 
-    async def handle(method: str, arguments: Any) -> dict[str, Any]:
+    async def handle(method: str, arguments: Any, ticket: str | None = None) -> dict[str, Any]:
         try:
-            return {"result": ToPickle(pack(await getattr(service, method)(*unpack(_opened(arguments)))))}
+            named = () if ticket is None else (ticket,)
+            return {
+                "result": ToPickle(pack(await getattr(service, method)(*named, *unpack(_opened(arguments)))))
+            }
         except Exception as error:
             return {"error": ToPickle(_pack_error(error))}
 
@@ -56,15 +61,47 @@ class PeerGoneError(ClusterError):
     """The connection failed, as opposed to the method that was called."""
 
 
-async def call(peer: Any, method: str, arguments: Parcel, operation: str = _OPERATION) -> Any:
-    """`peer` is a Dask RPC object, and `arguments` is a packed tuple."""
-    try:
-        reply = await getattr(peer, operation)(method=method, arguments=ToPickle(arguments))
-    except OSError as error:
-        raise PeerGoneError(f"The connection to {peer.address} was lost.") from error
+async def call(
+    peer: Any, method: str, arguments: Parcel, operation: str = _OPERATION, ticket: str | None = None
+) -> Any:
+    """`peer` is a Dask RPC object, and `arguments` is a packed tuple, which `ticket` precedes if it is given."""
+    reply = await _send(peer, operation, method=method, arguments=ToPickle(arguments), ticket=ticket)
+    if reply is None:
+        raise ClusterError(f"{peer.address} does not have dboost's plugin.")
     if "error" in reply:
         raise unpack(_opened(reply["error"]))
     return unpack(_opened(reply["result"]))
+
+
+async def call_while(is_connected: Callable[[], bool], peer: Any, method: str, arguments: Parcel) -> Any:
+    """Give up when `is_connected` turns false, because Dask keeps dialling a dead peer."""
+    if peer is not None:
+        reply = asyncio.ensure_future(call(peer, method, arguments))
+        while is_connected() and not reply.done():
+            await asyncio.wait([reply], timeout=0.2)
+        if not reply.cancel():
+            return reply.result()
+    raise PeerGoneError("The connection was lost.")
+
+
+async def run_on(worker: Any, function: Callable[..., Any]) -> Any:
+    """As `Client.run` does, but from the scheduler and for one worker."""
+    reply = await _send(worker, "run", function=dask_pickle.dumps(function))
+    if reply["status"] != "OK":
+        raise ClusterError(f"The worker {worker.address} cannot load dboost: {reply['exception_text']}")
+    result = reply["result"]
+    return (
+        deserialize(result.header, result.frames)
+        if isinstance(result, Serialized)
+        else getattr(result, "data", result)
+    )
+
+
+async def _send(peer: Any, operation: str, **message: Any) -> Any:
+    try:
+        return await getattr(peer, operation)(**message)
+    except OSError as error:
+        raise PeerGoneError(f"The connection to {peer.address} was lost.") from error
 
 
 def _opened(parcel: Any) -> Parcel:

@@ -1,20 +1,38 @@
-"""A worker's side: the shard of each job, and one workspace for all of them."""
+"""A worker's side: the shard of each job, and one workspace for all of them.
+
+A *ticket* names one spell of a worker in one job. A worker that rejoins gets a new one, so a late message for
+the old one finds no shard.
+"""
 
 import asyncio
-from collections.abc import Callable
+import threading
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from distributed import Worker, WorkerPlugin
+from distributed import Worker, WorkerPlugin, get_worker, secede
 
 from dboost.params import Running
 from dboost.runtime.cluster import wire
 from dboost.runtime.memory import machine_limit
 from dboost.runtime.workspace import Lease, Workspace
-from dboost.training.messages import Request
+from dboost.training.messages import Request, rebuild
 from dboost.training.shard import Shard, Share
 
 Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class _Guest:
+    lease: Lease
+    shard: Shard
+    gone: threading.Event = field(default_factory=threading.Event)
+
+    def dismiss(self) -> None:
+        self.lease.end()
+        self.gone.set()
 
 
 class ShardHost:
@@ -24,57 +42,81 @@ class ShardHost:
         self._worker = worker
         self._turns = ThreadPoolExecutor(1, thread_name_prefix="dboost-shards")
         self._workspace: Workspace | None = None
-        self._leases: dict[str, Lease] = {}
-        self._shards: dict[str, Shard] = {}
+        self._closed: deque[str] = deque(maxlen=64)  # After a freeze, a close can overtake its open.
+        self.guests: dict[str, _Guest] = {}
 
-    async def open(self, job: str, running: Running) -> None:
-        await self._in_turn(self._open, job, running)
+    async def open(self, ticket: str, running: Running) -> list[str]:
+        """Returns warnings for the user."""
+        return await self._in_turn(self._open, ticket, running)
 
-    async def place(self, job: str, share: Share) -> None:
-        self._shards[job].shares.append(share)
+    async def answer(self, ticket: str, request: Request[Result]) -> Result | None:
+        return await self._in_turn(request.answer, self.guests[ticket].shard)
 
-    async def answer(self, job: str, request: Request[Result]) -> Result | None:
-        return await self._in_turn(request.answer, self._shards[job])
+    async def adopt(
+        self, ticket: str, shares: Sequence[Share], journal: Sequence[Request[Any]], request: Request[Result]
+    ) -> Result | None:
+        return await self._in_turn(rebuild, self.guests[ticket].shard, shares, journal, request)
 
-    async def rows_read(self, job: str) -> int:
-        return self._shards[job].rows_read
+    async def shed(self, ticket: str, excess: Mapping[str, int]) -> dict[str, list[range]]:
+        return await self._in_turn(self.guests[ticket].shard.shed, excess)
 
-    async def close(self, job: str) -> None:
-        if job in self._leases:
-            self._leases[job].end()
-        await self._in_turn(self._close, job)
+    async def rows_read(self, ticket: str) -> int:
+        return self.guests[ticket].shard.meter.rows
 
-    async def shut_down(self) -> None:
-        await asyncio.gather(*map(self.close, list(self._leases)))
+    async def close(self, ticket: str) -> None:
+        self._closed.append(ticket)
+        if ticket in self.guests:
+            self.guests[ticket].dismiss()
+        await self._in_turn(self._close, ticket)
+
+    def shut_down(self) -> None:
+        for ticket, guest in list(self.guests.items()):
+            guest.dismiss()
+            self._turns.submit(self._close, ticket)
         self._turns.shutdown(wait=False)
 
     async def _in_turn(self, function: Callable[..., Result], *args: Any) -> Result:
-        return await asyncio.get_running_loop().run_in_executor(self._turns, function, *args)
+        try:
+            turn = self._turns.submit(function, *args)
+        except RuntimeError:
+            raise wire.PeerGoneError("The worker is closing.") from None
+        return await asyncio.wrap_future(turn)
 
-    def _open(self, job: str, running: Running) -> None:
+    def _open(self, ticket: str, running: Running) -> list[str]:
+        if ticket in self._closed:
+            return []
         if self._workspace is None:
             worker = self._worker
             limit = worker.memory_manager.memory_limit or machine_limit()
             self._workspace = Workspace(worker.state.nthreads, limit, worker.local_directory)
-        self._leases[job] = Lease(self._workspace, running)
-        self._shards[job] = Shard(self._leases[job])
+        lease = Lease(self._workspace, running)
+        self.guests[ticket] = _Guest(lease, Shard(lease))
+        return lease.warnings
 
-    def _close(self, job: str) -> None:
-        if job in self._leases:
-            self._shards.pop(job).close()
-            self._leases.pop(job).release_buffers()
-        if self._workspace is not None and not self._leases:
+    def _close(self, ticket: str) -> None:
+        if (guest := self.guests.pop(ticket, None)) is not None:
+            guest.dismiss()
+            guest.shard.close()
+            guest.lease.release_buffers()
+        if self._workspace is not None and not self.guests:
             self._workspace.close()
             self._workspace = None
 
 
 class ShardPlugin(WorkerPlugin):
     name = "dboost"
-    idempotent = True
 
     def setup(self, worker: Worker) -> None:
         self.host = ShardHost(worker)
         wire.serve(worker, self.host)
 
-    async def teardown(self, worker: Worker) -> None:
-        await self.host.shut_down()
+    def teardown(self, worker: Worker) -> None:
+        self.host.shut_down()
+
+
+def stay_busy(ticket: str | None) -> None:
+    """A task that lasts as long as the ticket, and takes no thread from the worker."""
+    plugin: Any = get_worker().plugins.get(ShardPlugin.name)
+    if guest := plugin and plugin.host.guests.get(ticket):
+        secede()
+        guest.gone.wait()

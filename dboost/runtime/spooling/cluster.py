@@ -9,7 +9,7 @@ from distributed import Client, KilledWorker
 
 from dboost.errors import ClusterError
 from dboost.params import Running
-from dboost.runtime.cluster.connecting import check_processes
+from dboost.runtime.cluster.installing import check_processes
 from dboost.runtime.spooling.finding import FinderPlugin
 from dboost.runtime.spooling.hosting import HostPlugin, Receipt, spool_here
 from dboost.runtime.spooling.remote import CLIENTS, RemoteFile

@@ -1,0 +1,41 @@
+"""Checkpoint files. docs/model-format.md describes them."""
+
+from dataclasses import dataclass
+
+from dboost.errors import ModelError
+from dboost.model.document import from_document, to_document
+from dboost.storage.outputs import check_writable
+from dboost.storage.sealed import Seal
+from dboost.storage.sources.locations import Location
+from dboost.training.checkpoints import Checkpoint
+
+_SEAL = Seal("dboost-checkpoint", 1)
+
+
+@dataclass(frozen=True)
+class CheckpointFolder:
+    folder: Location
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def _file(self) -> Location:
+        return self.folder.child("checkpoint.json")
+
+    def check(self) -> None:
+        check_writable(self._file)
+
+    def load(self) -> Checkpoint | None:
+        if (content := _SEAL.read(self._file)) is None:
+            return None
+        if not isinstance(content.get("identity"), dict):
+            raise ModelError(f"{self._file.name} is damaged: it does not say which job it is of.")
+        return Checkpoint(content["identity"], from_document(content.get("model"), self._file.name))
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        _SEAL.write(self._file, {"identity": checkpoint.identity, "model": to_document(checkpoint.ensemble)})
+
+    def within(self, name: str) -> "CheckpointFolder":
+        return CheckpointFolder(self.folder.child(name))

@@ -1,0 +1,42 @@
+"""Checking the folders that pages go to, before the work."""
+
+import os
+import shutil
+from collections.abc import Sequence
+
+import psutil
+
+from dboost.errors import StorageError
+
+_IN_MEMORY = ("tmpfs", "ramfs")
+
+
+def size_in_words(size: int) -> str:
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{-(-size // 2**20)} MiB"
+
+
+def check_space(folders: Sequence[str], needed: int) -> None:
+    """Pages are spread evenly, so the fullest disk decides."""
+    devices = [os.stat(folder).st_dev for folder in folders]
+    for folder, device in zip(folders, devices, strict=True):
+        own, free = needed * devices.count(device) // len(folders), shutil.disk_usage(folder).free
+        if own > free:
+            raise StorageError(
+                f"The pages need {size_in_words(own)} in {folder}, which has {size_in_words(free)} free. "
+                "Choose another cache_dir, or add workers."
+            )
+
+
+def memory_warnings(folders: Sequence[str]) -> list[str]:
+    mounts = {mount.mountpoint.rstrip("/") + "/": mount.fstype for mount in psutil.disk_partitions(all=True)}
+
+    def kind_of(folder: str) -> str:
+        return mounts.get(
+            max(filter((os.path.realpath(folder) + "/").startswith, mounts), key=len, default=""), ""
+        )
+
+    return [
+        f"The cache {folder} is on {kind}, so pages that spill still take memory. Give cache_dir a disk."
+        for folder in folders
+        if (kind := kind_of(folder)) in _IN_MEMORY
+    ]
