@@ -29,6 +29,7 @@ from dboost.training.shard import SCORED, Share
 from dboost.training.source import ReadLimits, Source
 
 Path = str | os.PathLike[str]
+StorageOptions = Mapping[str, Any] | None
 
 
 class Model:
@@ -36,7 +37,7 @@ class Model:
 
     Its methods take any data that `train` takes, match columns by name, and return NumPy arrays. The columns
     of a 2-D array are taken in the order of `feature_names`. Given a Dask DataFrame or array, `predict`,
-    `predict_proba` and `predict_raw` return a lazy Dask collection.
+    `predict_proba` and `predict_raw` return a lazy Dask collection. `storage_options` are for a URL.
     """
 
     def __init__(self, ensemble: Ensemble) -> None:
@@ -72,24 +73,24 @@ class Model:
     def parameters(self) -> Mapping[str, Any]:
         return self.ensemble.parameters
 
-    def predict(self, data: Any) -> Array:
+    def predict(self, data: Any, storage_options: StorageOptions = None) -> Array:
         """Values, or class labels as training was given them."""
-        return self._predict(data, self.ensemble.decide)
+        return self._predict(data, self.ensemble.decide, storage_options)
 
-    def predict_proba(self, data: Any) -> Array:
+    def predict_proba(self, data: Any, storage_options: StorageOptions = None) -> Array:
         """Shape (rows, classes), in the order of `classes`."""
         if self.ensemble.target.classes is None:
             raise ModelError("This model predicts values, not classes. Use predict.")
-        return self._predict(data, lambda scores: by_row(self.ensemble.respond(scores)))
+        return self._predict(data, lambda scores: by_row(self.ensemble.respond(scores)), storage_options)
 
-    def predict_raw(self, data: Any) -> Array:
+    def predict_raw(self, data: Any, storage_options: StorageOptions = None) -> Array:
         """Scores before the link: shape (rows,), or (rows, outputs) if there are several."""
-        return self._predict(data, by_row)
+        return self._predict(data, by_row, storage_options)
 
-    def staged_predict(self, data: Any) -> Iterator[Array]:
+    def staged_predict(self, data: Any, storage_options: StorageOptions = None) -> Iterator[Array]:
         """What `predict` would give after each round that was trained."""
         predictor, unseen = self._predictor, Counter[str]()
-        batches = self._open(data).read(predictor.columns, ReadLimits())
+        batches = self._open(data, storage_options).read(predictor.columns, ReadLimits())
         matrices = [
             np.empty((len(predictor.encodings), 0)),
             *(predictor.encode(batch, unseen) for batch in batches),
@@ -101,7 +102,7 @@ class Model:
         """Each column's total "gain", total "cover", or "count" of splits."""
         return importances(self.ensemble, kind)
 
-    def save(self, path: Path, storage_options: Mapping[str, Any] | None = None) -> None:
+    def save(self, path: Path, storage_options: StorageOptions = None) -> None:
         """Write the model as JSON. The file appears whole or not at all."""
         save_model(self.ensemble, output_location(path, storage_options))
 
@@ -109,15 +110,21 @@ class Model:
     def _predictor(self) -> Predictor:
         return Predictor(self.ensemble)
 
-    def _open(self, data: Any) -> Source:
-        return open_features(self.ensemble, data, open_source)
+    def _open(self, data: Any, storage_options: StorageOptions = None) -> Source:
+        return open_features(self.ensemble, data, partial(open_source, storage_options=storage_options))
 
-    def _predict(self, data: Any, finish: Callable[[Array], Array], cores: int = CPU_COUNT) -> Array:
+    def _predict(
+        self,
+        data: Any,
+        finish: Callable[[Array], Array],
+        storage_options: StorageOptions = None,
+        cores: int = CPU_COUNT,
+    ) -> Array:
         if is_collection(data):
             one_partition = partial(self._predict, finish=finish, cores=1)
             return predict_lazily(data, self.ensemble, one_partition, self._open)  # type: ignore[no-any-return]
         predictor = self._predictor
-        shares = Share(SCORED, 0, self._open(data)).split(cores)
+        shares = Share(SCORED, 0, self._open(data, storage_options)).split(cores)
 
         def work(share: Share) -> tuple[list[Array], Counter[str]]:
             unseen, batches = Counter[str](), share.read(predictor.columns, ReadLimits())
@@ -146,12 +153,12 @@ def open_features(ensemble: Ensemble, data: Any, open_data: Callable[[Any], Sour
     return schema.source
 
 
-def as_model(model: Model | Path, storage_options: Mapping[str, Any] | None) -> Model:
+def as_model(model: Model | Path, storage_options: StorageOptions) -> Model:
     if not isinstance(model, Model | str | os.PathLike):
         raise ParameterError(f"model must be a dboost.Model or the path of one, not {model!r}.")
     return model if isinstance(model, Model) else load(model, storage_options)
 
 
-def load(path: Path, storage_options: Mapping[str, Any] | None = None) -> Model:
+def load(path: Path, storage_options: StorageOptions = None) -> Model:
     """Read a model that `Model.save` wrote."""
     return Model(load_model(output_location(path, storage_options)))

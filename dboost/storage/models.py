@@ -16,11 +16,13 @@ def save_model(ensemble: Ensemble, location: Location) -> None:
 
 def load_model(location: Location) -> Ensemble:
     try:
-        document = json.loads(location.filesystem.cat_file(location.path))
+        content = location.read_bytes()
     except FileNotFoundError:
         raise missing_path(location) from None
-    except OSError as error:
+    except location.failures as error:
         raise ModelError(f"Cannot read {location.name}: {location.explain(error)}") from None
+    try:
+        document = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise ModelError(f"{location.name} is damaged, or not a dboost model: {error}") from None
     return from_document(document, location.name)

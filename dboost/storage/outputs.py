@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from dboost.errors import StorageError
+from dboost.errors import DBoostError, StorageError
 from dboost.storage.sources.locations import Location
 from dboost.training.source import Source
 
@@ -20,7 +20,9 @@ def output_location(path: str | os.PathLike[str], storage_options: Mapping[str, 
 def writing(location: Location) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
+    except (DBoostError, MemoryError):
+        raise
+    except location.failures as error:
         raise StorageError(f"Cannot write {location.name}: {location.explain(error)}") from None
 
 

@@ -54,6 +54,10 @@ class Source(Protocol):
     def places(self) -> Sequence[str]:
         """The names of the files and stores that hold the rows."""
 
+    @property
+    def fingerprint(self) -> str | None:
+        """A digest that changes whenever the stored data does. None for data in memory or spooled."""
+
     def slice(self, start: int, stop: int) -> "Source":
         """These rows, numbered from 0 again, with the same columns. It pickles only what they need."""
 

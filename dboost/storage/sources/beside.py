@@ -58,6 +58,10 @@ class JoinedSource:
     def places(self) -> list[str]:
         return [place for source in self.sources for place in source.places]
 
+    @property
+    def fingerprint(self) -> None:
+        """The extra columns are in memory or spooled."""
+
     def slice(self, start: int, stop: int) -> "JoinedSource":
         return JoinedSource(tuple(source.slice(start, stop) for source in self.sources))
 

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from dboost.errors import DataError
 from dboost.storage.sources import parquet
+from dboost.storage.sources.extras import import_extra
 from dboost.storage.sources.layout import scalar_leaf
 from dboost.storage.sources.locations import Location
-from dboost.storage.sources.pieces import Constant, Entry, Part, StoredFormat, import_extra
+from dboost.storage.sources.pieces import Constant, Entry, Part, StoredFormat
 from dboost.training.source import natural_key
 
 # These leave the meaning of the Parquet files as it is.

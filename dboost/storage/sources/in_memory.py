@@ -19,6 +19,7 @@ from dboost.storage.sources.layout import (
     FieldPath,
     Layout,
     Leaf,
+    check_width,
     describe_schema,
     scalar_leaf,
     unreadable_leaf,
@@ -149,6 +150,7 @@ def _open_numpy(array: NDArray[Any], names: Sequence[str] | None = None) -> Part
         raise DataError(
             f"A NumPy array must have the shape (rows, features), but this one has {array.shape}."
         )
+    check_width(array.shape[1], _ARRAY_NAME)
     names = names or [f"x{index}" for index in range(array.shape[1])]
     if len(names) != array.shape[1]:
         raise DataError(f"The array has {array.shape[1]} columns, but the model has {len(names)} features.")

@@ -18,7 +18,9 @@ FieldPath = tuple[str, ...]
 LengthFinder = Callable[[FieldPath], int]
 """Gives the length of the first list at a path that has any elements, or 0."""
 
+MOST_COLUMNS = 250_000
 MAX_LIST_LENGTH = 100_000
+MOST_NESTING = 32
 PANDAS_INDEX = "it is the pandas index"
 _SPARK_METADATA = b"org.apache.spark.sql.parquet.row.metadata"
 
@@ -46,7 +48,13 @@ class Layout:
         for leaf in leaves:
             if by_name.setdefault(leaf.column.name, leaf) is not leaf:
                 raise DataError(f"Two columns of {piece_name} are named {leaf.column.name!r}. Rename one.")
+        check_width(len(by_name), piece_name)
         return cls(by_name)
+
+
+def check_width(columns: int, piece_name: str) -> None:
+    if columns > MOST_COLUMNS:
+        raise DataError(f"There are more than {MOST_COLUMNS:,} columns in {piece_name}, which is the limit.")
 
 
 def describe_schema(schema: pa.Schema, find_length: LengthFinder) -> list[Leaf]:
@@ -59,6 +67,8 @@ def describe_schema(schema: pa.Schema, find_length: LengthFinder) -> list[Leaf]:
         if field.name in index_names:
             found = [with_column(leaf, left_out=PANDAS_INDEX) for leaf in found]
         leaves += found
+        if len(leaves) > MOST_COLUMNS:
+            return leaves  # They are already too many for a layout.
     wanted = [labels.get((leaf.path[0], leaf.element)) for leaf in leaves]
     names = labelled_names([leaf.column for leaf in leaves], wanted)
     return [with_column(leaf, name=name) for leaf, name in zip(leaves, names, strict=True)]
@@ -122,6 +132,8 @@ def _describe(stored: pa.DataType, path: FieldPath, find_length: LengthFinder) -
         yield Leaf(Column(".".join(path), column_type, _parent(path)), path)
     elif (element_type := lists.element_type(stored)) is not None:
         yield from _describe_list(stored, flat_type(element_type), path, find_length)
+    elif pa.types.is_struct(stored) and len(path) > MOST_NESTING:
+        yield unreadable_leaf(path, f"it nests more than {MOST_NESTING} structs, which is the limit")
     elif pa.types.is_struct(stored):
         for field in stored:
             yield from _describe(field.type, (*path, field.name), find_length)

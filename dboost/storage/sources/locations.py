@@ -13,10 +13,12 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from dboost.errors import DataError, DBoostError
+from dboost.storage.sources.extras import import_extra
 
 _USER = re.compile(r"(?<=://)([^/\s]*)@")
 # A question mark with no "=" after it is a wildcard, except on the web.
 _QUERY = re.compile(r"(https?://[^?\s]*|://[^?\s]*(?=\?\S*=))\?(\S*)")
+_S3 = re.compile(r"(^|::)s3a?://")
 _SHORTEST_SECRET = 4
 
 
@@ -31,6 +33,8 @@ class Location:
         """Resolve a path or URL. A relative path becomes absolute here, in the caller's process."""
         if not url:
             raise DataError("The data path is empty.")
+        if _S3.search(url):
+            import_extra("s3fs", "s3", f"{_redact(url)} is on S3")
         secrets = _find_secrets(url, storage_options or {})
         try:
             filesystem, path = fsspec.core.url_to_fs(url, **(storage_options or {}))
@@ -58,6 +62,11 @@ class Location:
     def base_name(self) -> str:
         return self.name.rstrip("/").rpartition("/")[2]
 
+    @property
+    def failures(self) -> type[Exception]:
+        """What a failed request raises. The clients of object stores have exceptions of their own."""
+        return OSError if self.is_local else Exception
+
     def at(self, path: str) -> "Location":
         return replace(self, path=path)
 
@@ -69,6 +78,12 @@ class Location:
         if self.is_local:
             return pa.OSFile(self.path)
         return self.filesystem.open(self.path, "rb", cache_type="none")
+
+    def read_bytes(self) -> bytes:
+        if not self.is_local:
+            return bytes(self.filesystem.cat_file(self.path))
+        with open(self.path, "rb", buffering=0) as file:
+            return file.read()
 
     def explain(self, error: Exception) -> str:
         """A library's error on one line, without this location's credentials."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dboost.errors import DataError
 from dboost.storage.sources.batches import Batches, trim
 from dboost.storage.sources.flattening import probe_length
 from dboost.storage.sources.layout import FieldPath, Layout, describe_schema, pandas_index_names, spark_labels
@@ -17,17 +17,20 @@ from dboost.storage.sources.locations import Location
 from dboost.storage.sources.parquet_plan import Planner
 from dboost.storage.sources.pieces import Entry, Part, StoredFormat
 from dboost.storage.sources.spooling import read_blocks
+from dboost.storage.sources.stamps import Stamp, changed, file_stamp
 from dboost.training.source import ReadLimits
 
 # Threads wait on an object store, but on a local disk they only contend for the interpreter.
 _LOCAL_THREADS, _REMOTE_THREADS = 2, 16
 _LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 16 * 1024, 1024 * 1024
+_TINY_FILE_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True)
 class ParquetPiece:
     location: Location
     rows: int
+    stamp: Stamp
 
     @property
     def name(self) -> str:
@@ -36,12 +39,13 @@ class ParquetPiece:
     def narrow(self, start: int, stop: int) -> "ParquetPiece":
         return self
 
+    def fingerprint(self) -> str:
+        return repr(self.stamp)
+
     def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
-        with self.location.reading("Parquet"), self.location.open() as file:
+        with self.location.reading("Parquet"), self._open() as file:
             buffer_bytes = _LOCAL_BUFFER_BYTES if self.location.is_local else _REMOTE_BUFFER_BYTES
-            readers = _Readers(file, buffer_bytes)
-            if readers.metadata.num_rows != self.rows:
-                raise DataError(f"{self.name} has changed: it had {self.rows} rows when it was opened.")
+            readers = _Readers(file, 0 if self._is_tiny else buffer_bytes)
             planner = Planner(readers.get(()), file, paths, buffer_bytes, limits)
             for group, first, last in _row_groups(readers.metadata, start, stop):
                 plan = planner.plan(group)
@@ -49,6 +53,27 @@ class ParquetPiece:
                 # Only `trim` may refer to a decoder, so that its buffers go as soon as its block ends.
                 decoders = (self._decode(reader, group, block, plan.batch_rows) for block in plan.blocks)
                 yield from read_blocks([trim(decoder, first, last) for decoder in decoders], limits.scratch)
+
+    @property
+    def _is_tiny(self) -> bool:
+        return 0 < (self.stamp.size or 0) <= _TINY_FILE_BYTES
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        """Yield the file as it was when its footer was read. A tiny one is fetched in one call."""
+        if self._is_tiny:
+            content = self.location.read_bytes()
+            self._check_unchanged()
+            yield pa.BufferReader(content)
+            return
+        self._check_unchanged()
+        with self.location.open() as file:
+            yield file
+        self._check_unchanged()
+
+    def _check_unchanged(self) -> None:
+        if file_stamp(self.location) != self.stamp:
+            raise changed(self.name)
 
     def _decode(self, reader: pq.ParquetReader, group: int, columns: list[int], batch_rows: int) -> Batches:
         with self.location.reading("Parquet"):
@@ -123,11 +148,12 @@ def open_files(entries: Sequence[Entry]) -> list[Part]:
 
 def _read_footer(families: dict[Hashable, _Family], location: Location) -> tuple[ParquetPiece, _Family]:
     with location.reading("Parquet"), location.open() as file:
-        reader = _open_reader(file)
+        stamp, reader = file_stamp(location), _open_reader(file)
         schema = reader.schema_arrow
         fields = schema.remove_metadata().serialize().to_pybytes()
         key = fields, pandas_index_names(schema), tuple(spark_labels(schema).items())
-        return ParquetPiece(location, reader.metadata.num_rows), families.setdefault(key, _Family(schema))
+        piece = ParquetPiece(location, reader.metadata.num_rows, stamp)
+        return piece, families.setdefault(key, _Family(schema))
 
 
 # Hive's files have no extension, and a file that is skipped loses rows unseen, so every file is tried.

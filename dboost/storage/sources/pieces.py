@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import pyarrow as pa
 
-from dboost.errors import DataError
 from dboost.storage.sources.layout import FieldPath, Layout
 from dboost.storage.sources.locations import Location
 from dboost.training.source import Column, ReadLimits
@@ -26,6 +24,14 @@ class Piece(Protocol):
 
     def narrow(self, start: int, stop: int) -> "Piece":
         """The same piece, with the same row numbers, free to forget all other rows."""
+
+
+@runtime_checkable
+class Fingerprinted(Protocol):
+    """A piece that outlives the job."""
+
+    def fingerprint(self) -> str:
+        """Text that changes whenever the stored data does."""
 
 
 @dataclass(frozen=True)
@@ -80,13 +86,3 @@ class ObjectFormat:
 
     recognises: Callable[[object], bool]
     open: Callable[[Any], Part]
-
-
-def import_extra(module: str, extra: str, reason: str) -> Any:
-    """Import an optional package, or say how to install it."""
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise DataError(
-            f'{reason}, which needs the {module} package. In a clone of dboost, run: pip install ".[{extra}]"'
-        ) from error

@@ -9,7 +9,8 @@ from dboost.errors import DataError, suggestion
 from dboost.storage.sources.batches import Batches, blank_batches, coalesce
 from dboost.storage.sources.drift import unify_columns
 from dboost.storage.sources.flattening import Flattener
-from dboost.storage.sources.pieces import Part
+from dboost.storage.sources.pieces import Fingerprinted, Part
+from dboost.storage.sources.stamps import digest
 from dboost.training.source import Column, ReadLimits
 
 
@@ -37,6 +38,15 @@ class PiecewiseSource:
     @property
     def places(self) -> list[str]:
         return [part.piece.name for part in self.parts]
+
+    @property
+    def fingerprint(self) -> str | None:
+        marks = []
+        for part in self.parts:
+            if not isinstance(part.piece, Fingerprinted):
+                return None
+            marks.append((part.piece.name, part.piece.fingerprint(), part.start, part.stop))
+        return digest(marks) if marks else None
 
     def slice(self, start: int, stop: int) -> "PiecewiseSource":
         parts = []

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from dboost.errors import DataError
+from dboost.storage.sources.extras import import_extra
 from dboost.storage.sources.grids import Grid, Variable
-from dboost.storage.sources.pieces import import_extra
 from dboost.storage.sources.zarr_columns import Contents, chunk_shape
 from dboost.storage.sources.zarr_nodes import Node
 

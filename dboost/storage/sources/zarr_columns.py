@@ -8,7 +8,14 @@ from typing import Any
 from dboost.errors import DataError
 from dboost.storage.sources.buffers import arrow_type
 from dboost.storage.sources.grids import Grid, GridColumn, Variable
-from dboost.storage.sources.layout import Leaf, labelled_names, scalar_leaf, unreadable_leaf, with_column
+from dboost.storage.sources.layout import (
+    MAX_LIST_LENGTH,
+    Leaf,
+    labelled_names,
+    scalar_leaf,
+    unreadable_leaf,
+    with_column,
+)
 
 _ROW = "row"
 
@@ -104,6 +111,8 @@ def _why_unreadable(variable: Variable, contents: Contents) -> str | None:
     extra_dimensions = sum(name not in contents.grid for name in variable.dimensions)
     if extra_dimensions > (0 if variable.dtype.names else 1):
         return f"it has {len(variable.shape)} dimensions"
+    if (axis := variable.feature_axis(contents.grid)) is not None and variable.shape[axis] > MAX_LIST_LENGTH:
+        return f"it has {variable.shape[axis]:,} columns, and the limit is {MAX_LIST_LENGTH:,}"
     return contents.unreadable.get(variable.name)
 
 

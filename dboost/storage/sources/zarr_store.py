@@ -1,6 +1,7 @@
 """Zarr stores in formats 2 and 3, as folders or zip files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +13,10 @@ from dboost.storage.sources.layout import FieldPath, Layout
 from dboost.storage.sources.locations import Location
 from dboost.storage.sources.pieces import Entry, Part, StoredFormat
 from dboost.storage.sources.spooling import pack, read_blocks
+from dboost.storage.sources.stamps import tree_stamp
 from dboost.storage.sources.zarr_columns import describe_plain, describe_variables
 from dboost.storage.sources.zarr_nodes import METADATA_NAMES, Node, log_absent_chunks, open_node
+from dboost.storage.sources.zarr_watches import Watch, watch_arrays
 from dboost.training.source import ReadLimits
 
 
@@ -23,6 +26,8 @@ class ZarrPiece:
     grid: Grid
     columns: Mapping[str, GridColumn]
     by_xarray: bool
+    watches: Mapping[str, Watch]
+    """For each array."""
 
     @property
     def name(self) -> str:
@@ -30,6 +35,10 @@ class ZarrPiece:
 
     def narrow(self, start: int, stop: int) -> "ZarrPiece":
         return self
+
+    def fingerprint(self) -> str:
+        with self.location.reading("Zarr"):
+            return tree_stamp(self.location)
 
     def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
         budget = reader_bytes(limits)
@@ -39,20 +48,25 @@ class ZarrPiece:
         )
         costs = [band.window_bytes for band in bands]
         # The store is opened afresh, because absent chunks are legal: one that is gone would read as zeros.
-        with open_node(self.location) as node:
+        with self._unchanged(bands), open_node(self.location) as node:
             arrays = self._arrays(node, bands)
             streams = [self._decode(band, arrays[band.variable.name], start, stop, limits) for band in bands]
             blocks = [side_by_side(block) for block in pack(streams, costs, budget - 2 * max(costs))]
             yield from read_blocks(blocks, limits.scratch)
 
+    @contextmanager
+    def _unchanged(self, bands: Sequence[Band]) -> Iterator[None]:
+        watches = {self.watches[band.variable.name] for band in bands}
+        for watch in watches:
+            watch.check()
+        yield
+        for watch in watches:
+            watch.check()
+
     def _arrays(self, node: Node, bands: Sequence[Band]) -> dict[str, Any]:
-        variables = {band.variable.name: band.variable for band in bands}
+        variables = {band.variable.name for band in bands}
         holder = xarray_store.decode(node, self.name).variables if self.by_xarray else node.members(variables)
-        arrays = {name: holder[name] for name in variables}
-        for name, array in arrays.items():
-            if array.shape != variables[name].shape:
-                raise DataError(f"{self.name} has changed: an array had the shape {variables[name].shape}.")
-        return arrays
+        return {name: holder[name] for name in variables}
 
     def _decode(self, band: Band, array: Any, start: int, stop: int, limits: ReadLimits) -> Batches:
         with self.location.reading("Zarr"):
@@ -75,11 +89,12 @@ def _open_store(entry: Entry) -> Part:
             raise DataError(f"{name} holds no arrays with rows.{inside}")
         _refuse_pickles(arrays, name)
         log_absent_chunks(arrays, name)
+        watches = watch_arrays(entry.location, arrays)
         by_xarray = xarray_store.is_written_by_xarray(arrays)
         contents = xarray_store.describe(node, arrays, name) if by_xarray else describe_plain(arrays, name)
     contents = replace(contents, groups=[key for key in members if key not in arrays])
     leaves, columns = describe_variables(contents)
-    piece = ZarrPiece(entry.location, contents.grid, columns, by_xarray)
+    piece = ZarrPiece(entry.location, contents.grid, columns, by_xarray, watches)
     return Part(piece, Layout.of(leaves, name), 0, contents.rows, entry=entry)
 
 
