@@ -25,11 +25,12 @@ def load_model(location: Location) -> Ensemble:
 def read_json(location: Location) -> Any:
     """Raises FileNotFoundError as it is."""
     try:
-        location.filesystem.invalidate_cache(location.path)
-        return json.loads(location.filesystem.cat_file(location.path))
+        content = location.read_bytes()
     except FileNotFoundError:
         raise
-    except OSError as error:
+    except location.failures as error:
         raise ModelError(f"Cannot read {location.name}: {location.explain(error)}") from None
+    try:
+        return json.loads(content)
     except (ValueError, RecursionError) as error:
         raise ModelError(f"{location.name} is damaged, or not a file of dboost's: {error}") from None
