@@ -11,8 +11,9 @@ from dboost.api.progress import Display
 from dboost.errors import DataError
 from dboost.params import Columns, Running, Watching, split_keywords
 from dboost.runtime.session import Session
+from dboost.storage.folders import drafting
 from dboost.storage.outputs import check_apart, output_location
-from dboost.storage.predictions import WritePredictions, drafting
+from dboost.storage.predictions import WritePredictions
 from dboost.training import scoring
 from dboost.training.reducer import Reducer
 from dboost.training.roles import Schema
@@ -47,10 +48,10 @@ def predict(
             raise DataError(f"There are no rows in {source.name}.")
         kept = _kept_fields(source, Columns(features=keep).features)
         check_apart(folder, [source])
-        with drafting(folder, overwrite) as draft, closing(runner := session.runner):
+        with drafting(folder, "predictions", overwrite) as draft, closing(runner := session.runner):
             runner.place(Share.whole(SCORED, source))
             with Display(running.progress).reading("Predicting", source.rows, runner.rows_read):
-                files, unseen = runner.run(Reducer.ask, WritePredictions.of(ensemble, kept, draft.folder))
+                files, unseen = runner.run(Reducer.ask, WritePredictions.of(ensemble, kept, draft))
             draft.publish(files)
     scoring.log_unseen(unseen)
     return source.rows

@@ -11,13 +11,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from dboost.api.model import Model, as_model
+from dboost.api.model import Model, Path, as_model
 from dboost.api.progress import Display
 from dboost.api.signals import catching_sigterm
 from dboost.errors import ParameterError
 from dboost.params import GROUPS, Columns, Continuing, Folding, Running, split_keywords
 from dboost.runtime.session import Session
 from dboost.storage.checkpoints import CheckpointFolder
+from dboost.storage.kept import KeptFolder
 from dboost.storage.outputs import output_location
 from dboost.training.defaults import defaults_for_shape, with_defaults
 from dboost.training.fitting import Fit, Job
@@ -82,20 +83,34 @@ class Prepared:
 
 
 def prepare(
-    data: Any, target: str | None = None, *, objective: Any = "auto", client: Any = None, **parameters: Any
+    data: Any,
+    target: str | None = None,
+    *,
+    objective: Any = "auto",
+    keep: Path | None = None,
+    client: Any = None,
+    **parameters: Any,
 ) -> Prepared:
     """Read and bin data once, for many calls of `train` and `cv`.
 
     Takes the parameters of `train` for columns and for running. Close the result, or use it in a `with` block.
+    With `keep`, a folder that all workers can see, the bins are stored there, and the same call in any later
+    process takes them from there unless the data has changed.
     """
     columns, running = split_keywords(
-        {"target": target, **parameters}, Columns, Running, also=("objective", "client")
+        {"target": target, **parameters}, Columns, Running, also=("objective", "keep", "client")
     )
     with ExitStack() as on_error:
         session, display = on_error.enter_context(Session(client, running)), Display(running.progress)
         source = session.open(data)
         job = _plan(session, source, assign_roles(source, columns), None, {"objective": objective})
-        Fit(preparation := Preparation(session.runner, source, columns, display), job, display).write_pages()
+        options = running.storage_options
+        kept = None if keep is None else KeptFolder(output_location(keep, options), source, columns, options)
+        preparation = Preparation(session.runner, source, columns, display, kept.findings if kept else None)
+        fit = Fit(preparation, job, display)
+        if kept:
+            kept.attach(preparation)
+        fit.write_pages()
         on_error.pop_all()
     return Prepared(session, preparation, objective)
 

@@ -42,7 +42,7 @@ def to_document(ensemble: Ensemble) -> Json:
             "classes": _write_vocabulary(target.classes),
         },
         "inputs": [{"name": name, "holds": str(family)} for name, family in ensemble.inputs.items()],
-        "features": [_write_encoding(encoding, tables) for encoding in ensemble.encodings],
+        "features": [write_encoding(encoding, tables) for encoding in ensemble.encodings],
         "tables": [_write_binary(vocabulary.keys, "<u8") for vocabulary in tables],
         "link": ensemble.link,
         "base_score": ensemble.base_score.tolist(),
@@ -87,7 +87,7 @@ def _read_ensemble(document: Json) -> Ensemble:
     tables = [_checked_vocabulary(_read_binary(keys, "<u8"), None) for keys in document["tables"]]
     target, encodings = (
         document["target"],
-        tuple(_read_encoding(feature, tables) for feature in document["features"]),
+        tuple(read_encoding(feature, tables) for feature in document["features"]),
     )
     return Ensemble(
         inputs={column["name"]: Family(column["holds"]) for column in document["inputs"]},
@@ -158,7 +158,7 @@ def _read_binary(text: str, dtype: str) -> Array:
     return _vector(np.frombuffer(base64.b64decode(text, validate=True), dtype), dtype)
 
 
-def _write_encoding(encoding: Encoding, tables: dict[Vocabulary, int]) -> Json:
+def write_encoding(encoding: Encoding, tables: dict[Vocabulary, int]) -> Json:
     """Statistics of the same columns share their keys, which are added to `tables`."""
     if isinstance(encoding, Categories):
         return {
@@ -177,7 +177,7 @@ def _write_encoding(encoding: Encoding, tables: dict[Vocabulary, int]) -> Json:
     return {"kind": "numbers", "columns": encoding.columns}
 
 
-def _read_encoding(fields: Json, tables: Sequence[Vocabulary]) -> Encoding:
+def read_encoding(fields: Json, tables: Sequence[Vocabulary]) -> Encoding:
     columns = tuple(fields["columns"])
     if fields["kind"] == "categories" and (vocabulary := _read_vocabulary(fields)) is not None:
         return Categories(columns, vocabulary)

@@ -110,7 +110,7 @@ class Fit:
         data, job, runner, total = self._data, self._job, self._data.runner, spec.learning.n_estimators
         self.write_pages()
         for name, source in job.validation.items():
-            data.page(name, source, self.objective, self._targets[name], self._progress)
+            data.page_validation(name, source, self.objective, self._targets[name], self._progress)
 
         def assemble() -> Ensemble:
             # An interruption can leave `record` half updated, but never its list of rounds.

@@ -7,7 +7,7 @@ import numpy as np
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
 from dboost.model.ensemble import Target
-from dboost.training.converters import Bins, Keys, Sides, Together
+from dboost.training.converters import Converter, Keys, Sides, Together
 from dboost.training.layout import Layout
 from dboost.training.pouring import Pour
 from dboost.training.shard import Page, Shard
@@ -18,6 +18,7 @@ _STATE_BYTES = 18  # What a fit keeps for each row and output: a score, a gradie
 @dataclass(frozen=True)
 class PageSpec:
     layout: Layout
+    bins: Converter
     keyed: tuple[str, ...]
     """The category columns that keep their keys, having too many for bins."""
     target: Target
@@ -26,7 +27,7 @@ class PageSpec:
 
 
 def write_pages(shard: Shard, dataset: str, spec: PageSpec) -> list[Page]:
-    converter = Together(Sides(spec.target, spec.time), Keys(spec.keyed), Bins(spec.layout.features))
+    converter = Together(Sides(spec.target, spec.time), Keys(spec.keyed), spec.bins)
     rows = sum(share.expected_rows for share in shard.shares_of(dataset))
     shard.resources.expect(rows * (np.dtype(converter.fields).itemsize + _STATE_BYTES * spec.outputs))
     store = shard.stores[dataset] = shard.resources.new_store()

@@ -11,6 +11,7 @@ from dboost.model.encodings import Categories
 from dboost.model.ensemble import Target
 from dboost.model.vocabulary import Vocabulary
 from dboost.params import Columns
+from dboost.training.converters import Bins, Converter
 from dboost.training.layout import BinnedFeature, Layout
 from dboost.training.messages import Bin, Forget, Summarise
 from dboost.training.paging import PageSpec
@@ -18,7 +19,7 @@ from dboost.training.progress import Progress
 from dboost.training.reducer import Reducer, Runner
 from dboost.training.roles import assign_roles
 from dboost.training.shard import TRAIN, Share
-from dboost.training.sketching import Sketch
+from dboost.training.sketching import Findings, Sketch
 from dboost.training.source import Source
 from dboost.training.summaries import Summary, Survey
 
@@ -28,57 +29,62 @@ logger = logging.getLogger("dboost")
 class Preparation:
     """The training data on a runner. It is summarised at once, and binned when the objective is known."""
 
-    def __init__(self, runner: Runner, source: Source, columns: Columns, progress: Progress) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        source: Source,
+        columns: Columns,
+        progress: Progress,
+        findings: Findings | None = None,
+    ) -> None:
         self.runner, self.source, self.columns = runner, source, columns
         self.roles = roles = assign_roles(source, columns)
-        self.sketch = Sketch(
-            roles.target,
-            {name: name in roles.categorical for name in roles.inputs},
-            source.rows,
-            columns.max_bins,
-        )
+        categorical = {name: name in roles.categorical for name in roles.inputs}
+        self.sketch = Sketch(roles.target, categorical, source.rows, columns.max_bins)
         runner.place(Share.whole(TRAIN, source))
-        with progress.reading(
-            "Summarising", source.rows * len(list(self.sketch.surveys())), runner.rows_read
-        ):
-            self.labels, features, self.cardinalities, self.checksums = runner.run(
-                Reducer.choose_bins, self.sketch
-            )
+        self.findings = findings or self._summarise(progress)
+        self.labels, features, self.cardinalities, self.checksums = self.findings
         self.labels.check(roles.target)
         _warn_of_identifiers(self.cardinalities, source.rows)
         self.layout = Layout(features or [_placeholder(next(iter(roles.inputs)))])
         binned = {feature.encoding.columns[0] for feature in features}
         self._keyed = tuple(name for name in self.cardinalities if name not in binned)
+        self._kept_bins: Converter | None = None
         self._paged_for: object = None
-        self._binned_before = False
+        self._placed_afresh = True
         self._scored: set[str] = set()
 
-    def page_training_data(self, objective: Objective, target: Target, progress: Progress) -> None:
-        """Pages serve every objective that reads the labels and groups in the same way."""
-        # Pages are sized for the outputs, so a few more do not matter but many do.
-        wanted = (
-            target.classes and target.classes.keys.tobytes(),
-            objective.needs_queries,
-            objective.outputs // 4,
-        )
-        if wanted != self._paged_for:
-            self._paged_for = None
-            self.page(TRAIN, self.source, objective, target, progress)
-            self._paged_for = wanted
+    def _summarise(self, progress: Progress) -> Findings:
+        rows = self.source.rows * len(list(self.sketch.surveys()))
+        with progress.reading("Summarising", rows, self.runner.rows_read):
+            return self.runner.run(Reducer.choose_bins, self.sketch)
 
-    def page(
-        self, dataset: str, source: Source, objective: Objective, target: Target, progress: Progress
+    def take_bins_from(self, source: Source, bins: Converter) -> None:
+        """`source` has the training data's columns, and those that `bins` reads."""
+        self.source, self._kept_bins, self._placed_afresh = source, bins, False
+
+    def page_training_data(self, objective: Objective, target: Target, progress: Progress) -> None:
+        """Pages serve every objective that reads labels and groups alike, and has about as many outputs."""
+        classes = target.classes and target.classes.keys.tobytes()
+        if (wanted := (classes, objective.needs_queries, objective.outputs // 4)) == self._paged_for:
+            return
+        if objective.needs_queries or not self._placed_afresh:
+            place(self.runner, Share.whole(TRAIN, self.source, objective.needs_queries))
+        self._paged_for, self._placed_afresh = None, False
+        bins = self._kept_bins or Bins(self.layout.features)
+        spec = PageSpec(self.layout, bins, self._keyed, target, self.columns.time, objective.outputs)
+        with progress.reading("Binning", self.source.rows, self.runner.rows_read):
+            self.runner.run(Reducer.ask, Bin(TRAIN, spec))
+        self._paged_for = wanted
+
+    def page_validation(
+        self, name: str, source: Source, objective: Objective, target: Target, progress: Progress
     ) -> None:
-        time = self.columns.time if dataset == TRAIN else None
-        if dataset != TRAIN or objective.needs_queries or self._binned_before:
-            place(self.runner, Share.whole(dataset, source, objective.needs_queries))
-        self._binned_before = True
-        with progress.reading(
-            "Binning" if dataset == TRAIN else f"Binning {dataset}", source.rows, self.runner.rows_read
-        ):
-            self.runner.run(
-                Reducer.ask, Bin(dataset, PageSpec(self.layout, self._keyed, target, time, objective.outputs))
-            )
+        if objective.needs_queries:
+            place(self.runner, Share.whole(name, source, by_query=True))
+        spec = PageSpec(self.layout, Bins(self.layout.features), self._keyed, target, None, objective.outputs)
+        with progress.reading(f"Binning {name}", source.rows, self.runner.rows_read):
+            self.runner.run(Reducer.ask, Bin(name, spec))
 
     def survey_validation(
         self, name: str, source: Source, target: Target, objective: Objective, checked: Sequence[str]

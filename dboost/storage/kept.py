@@ -1,0 +1,133 @@
+"""Prepared data that outlives its process: the bins as Parquet, and what the first pass found.
+
+Both are used only while the source, the columns' parameters and dboost's version are what they were.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dboost.errors import DataError, ModelError, ParameterError
+from dboost.kernels.jit import Array
+from dboost.learning.merging import Largest
+from dboost.learning.scratch import Scratch
+from dboost.learning.sketch import Distinct
+from dboost.model.document import read_encoding, write_encoding
+from dboost.model.values import arrow_of, to_numpy
+from dboost.params import Columns
+from dboost.storage.folders import Draft, Files, drafting
+from dboost.storage.outputs import check_apart
+from dboost.storage.sealed import Seal, digest_of
+from dboost.storage.sources import open_source
+from dboost.storage.sources.beside import JoinedSource
+from dboost.storage.sources.locations import Location
+from dboost.training.converters import Bins, Fields, Located
+from dboost.training.labels import Extent, LabelSummary, Weights
+from dboost.training.layout import BinnedFeature
+from dboost.training.preparation import Preparation
+from dboost.training.reducer import Reducer
+from dboost.training.shard import TRAIN, Batches, Shard, Share
+from dboost.training.sketching import Findings
+from dboost.training.source import Source
+from dboost.version import __version__
+
+_SEAL, _STEM = Seal("dboost-prepared", 1), "bins"
+
+
+class KeptBins:
+    """Reads the bins back. Each uint64 column holds eight of them."""
+
+    def __init__(self, features: int) -> None:
+        self._features = features
+        self.columns = [f"dboost bins {word}" for word in range(-(-features // 8))]
+        self.fields: Fields = [("bins", "u1", (features,))]
+
+    def convert(self, rows: Located, out: Array, scratch: Scratch) -> None:
+        words = np.stack([to_numpy(rows.batch[name]) for name in self.columns], axis=1)
+        out["bins"] = words.view(np.uint8)[:, : self._features]
+
+
+@dataclass(frozen=True)
+class WriteBins:
+    features: tuple[BinnedFeature, ...]
+    draft: Draft
+
+    def answer(self, shard: Shard) -> Files | None:
+        bins, names = Bins(self.features), KeptBins(len(self.features)).columns
+        dtype = np.dtype([("bins", "u1", (8 * len(names),))])
+
+        def convert(share: Share, batches: Batches, scratch: Scratch) -> Iterator[pa.RecordBatch]:
+            for row, batch in batches:
+                records = np.zeros(batch.num_rows, dtype)
+                bins.convert(Located(share, range(row, row + batch.num_rows), batch), records, scratch)
+                yield pa.RecordBatch.from_arrays(
+                    list(map(arrow_of, records["bins"].view(np.uint64).T)), names
+                )
+
+        def write(share: Share, batches: Batches, scratch: Scratch) -> Files:
+            return self.draft.write(share.first_row, convert(share, batches, scratch), use_dictionary=False)
+
+        return shard.scan(shard.parts_of(TRAIN), bins.columns, write)
+
+
+class KeptFolder:
+    def __init__(self, folder: Location, source: Source, columns: Columns, storage_options: Any) -> None:
+        if source.fingerprint is None:
+            raise ParameterError(
+                f"keep needs Parquet or Zarr files, whose changes can be seen, not {source.name}."
+            )
+        check_apart(folder, [source])
+        self._folder, self._source, self._options = folder, source, storage_options
+        self._manifest = folder.child(f"_{_STEM}.json")
+        self._key = digest_of([__version__, source.fingerprint, asdict(columns)])
+        self.findings: Findings | None = None
+        """None if nothing is kept, or if it is stale or damaged."""
+        with suppress(DataError, ModelError):
+            manifest = _SEAL.read(self._manifest)
+            if manifest and (manifest["key"], manifest["files"]) == (self._key, self._open().fingerprint):
+                self.findings = _read_findings(manifest)
+
+    def attach(self, data: Preparation) -> None:
+        """Write the bins if they are not there, and have pages made from them."""
+        if self.findings is None:
+            with drafting(self._folder, _STEM) as draft:
+                draft.publish(data.runner.run(Reducer.ask, WriteBins(data.layout.features, draft)))
+            _SEAL.write(
+                self._manifest,
+                {"key": self._key, "files": self._open().fingerprint, **_write_findings(data.findings)},
+            )
+        data.take_bins_from(JoinedSource.of([self._source, self._open()]), KeptBins(len(data.layout)))
+
+    def _open(self) -> Source:
+        return open_source(self._folder.url, self._options)
+
+
+def _write_findings(findings: Findings) -> dict[str, Any]:
+    labels = findings.labels
+    return {
+        "rows": labels.rows,
+        "distinct": [labels.distinct.keys.tolist(), labels.distinct.values.tolist()],
+        "extent": labels.labels and [extreme.value for extreme in labels.labels],
+        "weights": [labels.weights.heaviest.value, *labels.weights[1:]],
+        "features": [[write_encoding(x.encoding, {}), x.thresholds.tolist()] for x in findings.features],
+        "cardinalities": findings.cardinalities,
+        "checksums": findings.checksums,
+    }
+
+
+def _read_findings(fields: dict[str, Any]) -> Findings:
+    (keys, values), (heaviest, *counts) = fields["distinct"], fields["weights"]
+    labels = LabelSummary(
+        fields["rows"],
+        Distinct(np.array(keys, np.uint64), np.array(values, object)),
+        fields["extent"] and Extent(*map(Largest, fields["extent"])),
+        Weights(Largest(heaviest), *counts),
+    )
+    features = [
+        BinnedFeature(read_encoding(x, []), np.array(edges, float)) for x, edges in fields["features"]
+    ]
+    return Findings(labels, features, fields["cardinalities"], fields["checksums"])
