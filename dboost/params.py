@@ -255,6 +255,11 @@ class Learning(Group):
     reg_lambda: float = parameter(5.0, NOT_NEGATIVE, f"The L2 penalty on leaf values.{_IF_TINY}")
     reg_alpha: float = parameter(0.0, NOT_NEGATIVE, "The L1 penalty on leaf values.")
     subsample: float = parameter(0.8, SHARE, f"The share of rows that each round learns from.{_IF_TINY}")
+    resample_every: int | None = parameter(
+        None,
+        optional(whole(1)),
+        "Rounds that share one sample, copied to compact pages. It saves reading the disk.",
+    )
     colsample_bytree: float = parameter(1.0, SHARE, "The share of features that each tree may use.")
     colsample_bynode: float = parameter(
         0.5,
@@ -364,6 +369,7 @@ _PEER_SPELLINGS = {
     "reg_lambda": "lambda lambda_l2 l2_regularization l2_leaf_reg",
     "reg_alpha": "alpha lambda_l1",
     "subsample": "bagging_fraction",
+    "resample_every": "bagging_freq subsample_freq",
     "colsample_bytree": "feature_fraction",
     "colsample_bynode": "feature_fraction_bynode max_features colsample_bylevel rsm",
     "valid": "eval_set evals valid_sets validation_fraction",

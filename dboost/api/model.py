@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import Any
@@ -25,7 +25,7 @@ from dboost.storage.sources.lazy import is_collection
 from dboost.storage.sources.sparse import is_sparse
 from dboost.training.roles import Schema
 from dboost.training.scoring import log_unseen
-from dboost.training.shard import SCORED, Share
+from dboost.training.shard import LEAST_PART_ROWS, SCORED, Share, cut
 from dboost.training.source import ReadLimits, Source
 
 Path = str | os.PathLike[str]
@@ -113,6 +113,12 @@ class Model:
     def _open(self, data: Any, storage_options: StorageOptions = None) -> Source:
         return open_features(self.ensemble, data, partial(open_source, storage_options=storage_options))
 
+    def _takes_directly(self, data: Any) -> bool:
+        """An array of floats needs no source, whose opening would take longer than scoring a few rows."""
+        if type(data) is not np.ndarray or data.dtype not in (np.float32, np.float64) or not data.size:
+            return False
+        return data.shape[1:] == (len(self.ensemble.inputs),) and self._predictor.positions is not None
+
     def _predict(
         self,
         data: Any,
@@ -120,6 +126,12 @@ class Model:
         storage_options: StorageOptions = None,
         cores: int = CPU_COUNT,
     ) -> Array:
+        if self._takes_directly(data):
+            parts = [
+                data[x.start : x.stop]
+                for x in cut(range(len(data)), min(cores, 1 + len(data) // LEAST_PART_ROWS))
+            ]
+            return np.concatenate(_in_threads(lambda part: finish(self._predictor.score_array(part)), parts))
         if is_collection(data):
             one_partition = partial(self._predict, finish=finish, cores=1)
             return predict_lazily(data, self.ensemble, one_partition, self._open)  # type: ignore[no-any-return]
@@ -132,11 +144,17 @@ class Model:
                 finish(part[2]) for _, batch in batches for part in predictor.score_batch(batch, unseen)
             ], unseen
 
-        with ThreadPoolExecutor(cores) as threads:
-            results = list((threads.map if len(shares) > 1 else map)(work, shares))
+        results = _in_threads(work, shares)
         log_unseen(sum((unseen for _, unseen in results), Counter()))
         parts = [part for parts, _ in results for part in parts]
         return np.concatenate(parts) if parts else finish(np.empty((self.ensemble.outputs, 0)))
+
+
+def _in_threads(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    if len(items) < 2:
+        return list(map(work, items))
+    with ThreadPoolExecutor(len(items)) as threads:
+        return list(threads.map(work, items))
 
 
 def open_features(ensemble: Ensemble, data: Any, open_data: Callable[[Any], Source]) -> Source:

@@ -1,6 +1,7 @@
 """Walking fitted trees with encoded values."""
 
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -57,3 +58,14 @@ def add_trees(
                     at[i] = np.uint64(step["left"]) + right
             for i in range(size):
                 scores[tree["output"], np.uint64(start + i)] += values[at[i]]
+
+
+@kernel
+def gather_columns(array: Array, first_row: int, positions: Any, matrix: Array) -> None:
+    """Copy some columns of a (rows, columns) array into the rows of `matrix`."""
+    for start in range(0, matrix.shape[1], BLOCK):
+        for feature in range(len(positions)):
+            for row in range(start, min(start + BLOCK, matrix.shape[1])):
+                matrix[feature, np.uint64(row)] = array[
+                    np.uint64(first_row + row), np.uint64(positions[feature])
+                ]

@@ -6,7 +6,7 @@ from dboost.kernels.elementary import exp_each
 from dboost.kernels.jit import Array
 
 _SIZE_SHIFT = 19  # Leaves a float32's exponent and four bits of its mantissa.
-_LEAST_CHANCE = 0.25  # Of the share. Without a floor, a row of tiny gradient would weigh too much when drawn.
+LEAST_CHANCE = 0.25  # Of the share. Without a floor, a row of tiny gradient would weigh too much when drawn.
 
 
 def uniform_factors(draws: Array, share: float) -> Array:
@@ -17,6 +17,9 @@ def bootstrap_factors(draws: Array, share: float) -> Array:
     """How often each row is drawn with replacement, which for many rows is Poisson with mean `share`."""
     chances = np.cumprod([exp_each(np.array([-share]))[0], *(share / np.arange(1, 16))])
     return np.searchsorted(np.cumsum(chances), draws, side="right").astype(np.float64)
+
+
+FACTORS = {"uniform": uniform_factors, "bootstrap": bootstrap_factors}
 
 
 def gradient_sizes(pairs: Array) -> Array:
@@ -51,4 +54,4 @@ def gradient_factors(draws: Array, sizes: Array, certain: float, share: float) -
 
 
 def _chances(sizes: Array, certain: float, share: float) -> Array:
-    return np.clip(sizes / certain, share * _LEAST_CHANCE, 1.0)
+    return np.clip(sizes / certain, share * LEAST_CHANCE, 1.0)

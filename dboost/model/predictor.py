@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from dboost.errors import DataError
 from dboost.kernels.jit import Array
-from dboost.kernels.prediction import BLOCK, STEP, TREE, add_trees
+from dboost.kernels.prediction import BLOCK, STEP, TREE, add_trees, gather_columns
 from dboost.model.encodings import Numbers
 from dboost.model.ensemble import Ensemble
+from dboost.model.values import Family
 
 _BYTES_AT_ONCE = 2**21  # Of encoded features and scores.
 
@@ -34,6 +35,13 @@ class Predictor:
         self.encodings = [ensemble.encodings[feature] for feature in used]
         offset = ensemble.target.offset
         self._inputs = [*self.encodings, *([] if offset is None else [Numbers((offset,))])]
+        self._step = max(1024, _BYTES_AT_ONCE // (8 * (len(self._inputs) + ensemble.outputs)))
+        self.positions: Array | None = None
+        """Where the features are among the model's inputs, if all of those are plain numbers."""
+        plain = all(isinstance(encoding, Numbers) for encoding in self.encodings) and offset is None
+        if plain and set(ensemble.inputs.values()) == {Family.NUMBER}:
+            order = {name: position for position, name in enumerate(ensemble.inputs)}
+            self.positions = np.array([order[encoding.columns[0]] for encoding in self.encodings])
         on_categories = is_split & np.array([encoding.categorical for encoding in self.encodings])[features]
         on_numbers = is_split & ~on_categories
 
@@ -71,9 +79,18 @@ class Predictor:
         self, batch: pa.RecordBatch, unseen: Counter[str]
     ) -> Iterator[tuple[int, pa.RecordBatch, Array]]:
         """Yield slices that fit the cache: where each starts, its rows, and their scores."""
-        step = max(1024, _BYTES_AT_ONCE // (8 * (len(self._inputs) + self.ensemble.outputs)))
+        step = self._step
         for start in range(0, batch.num_rows, step):
             yield start, (part := batch.slice(start, step)), self.scores(self.encode(part, unseen))
+
+    def score_array(self, array: Array) -> Array:
+        """The scores of numbers of shape (rows, inputs), for a model that has `positions`."""
+        scores = np.empty((self.ensemble.outputs, len(array)))
+        for start in range(0, len(array), self._step):
+            matrix = np.empty((len(self.encodings), min(self._step, len(array) - start)))
+            gather_columns(array, start, self.positions, matrix)
+            scores[:, start : start + self._step] = self.scores(matrix)
+        return scores
 
     def scores(self, matrix: Array) -> Array:
         """Shape (outputs, rows), at the best round."""

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -16,9 +17,15 @@ _LEAST_WORKING, _WORKING_PER_THREAD = 32 * MIB, 384 * MIB
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def resident_bytes() -> int:
-    """What the process holds before a job's data, with Numba's runtime loaded."""
+def must_compile() -> bool:
+    """Load Numba's runtime with one small kernel. If that was not in the cache, the others are not either."""
+    dispatcher: Any = exp_each
+    misses = dispatcher.stats.cache_misses.total()
     exp_each(np.zeros(1))
+    return bool(dispatcher.stats.cache_misses.total() > misses)
+
+
+def resident_bytes() -> int:
     return int(psutil.Process().memory_info().rss)
 
 

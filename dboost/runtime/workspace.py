@@ -11,8 +11,8 @@ import pyarrow as pa
 from dboost.learning.merging import merge
 from dboost.learning.scratch import Scratch
 from dboost.params import Running
-from dboost.runtime.memory import plan_budget, resident_bytes
-from dboost.storage.disks import check_space, memory_warnings
+from dboost.runtime.memory import must_compile, plan_budget, resident_bytes
+from dboost.storage.disks import DiskClock, check_space, memory_warnings
 from dboost.storage.pages import PinnedBytes, SpillingStore
 from dboost.training.resources import JobEndedError
 
@@ -23,10 +23,15 @@ Result = TypeVar("Result")
 class Workspace:
     def __init__(self, threads: int, memory_limit: int, folder: str | None = None) -> None:
         self.threads, self.memory_limit, self.folder = threads, memory_limit, folder or tempfile.gettempdir()
+        self._compiling = must_compile()
         self.resident = resident_bytes()
         self.pinned = PinnedBytes()
         self.scratches = [Scratch() for _ in range(threads)]
         self.helpers = ThreadPoolExecutor(max(1, threads - 1), thread_name_prefix="dboost")
+
+    def take_warnings(self) -> list[str]:
+        compiling, self._compiling = self._compiling, False
+        return ["Compiling dboost's kernels, which happens once after installing."] if compiling else []
 
     def close(self) -> None:
         self.helpers.shutdown()
@@ -45,11 +50,16 @@ class Lease:
         self.budget = plan_budget(limit, workspace.resident, self.threads)
         self.scratch_folder = self._folders[0]
         SpillingStore.check(self._folders)
-        self.warnings = memory_warnings(self._folders)
-        self._expected = 0
+        self.warnings = memory_warnings(self._folders) + workspace.take_warnings()
+        self._expected, self._clock = 0, DiskClock()
 
     def new_store(self) -> SpillingStore:
-        return SpillingStore(self._folders, self._workspace.pinned, self.budget.pinned, self._expected)
+        return SpillingStore(
+            self._folders, self._workspace.pinned, self.budget.pinned, self._expected, self._clock
+        )
+
+    def waits_for_disk(self) -> bool:
+        return self._clock.is_slow(self.threads)
 
     def expect(self, size: int) -> None:
         spilled = max(0, size - max(0, self.budget.pinned - self._workspace.pinned.used))
@@ -75,15 +85,18 @@ class Lease:
         items: Sequence[Item],
         finish: Callable[[Scratch], None] | None = None,
         threads: int | None = None,
+        ahead: Callable[[Item], None] | None = None,
     ) -> Result | None:
-        queue = iter(items)
+        queue, lead = enumerate(items), 2 * self.threads
         errors: list[BaseException] = []
 
         def drain(scratch: Scratch) -> Result | None:
             total = None
             try:
-                for item in queue:
+                for index, item in queue:
                     self.check_alive()
+                    if ahead and index + lead < len(items):
+                        ahead(items[index + lead])
                     total = merge(total, work(item, scratch))
                 if finish is not None:
                     finish(scratch)

@@ -1,7 +1,9 @@
-"""Checking the folders that pages go to, before the work."""
+"""Checking the folders that pages go to, and noticing when they are slow."""
 
 import os
+import resource
 import shutil
+import time
 from collections.abc import Sequence
 
 import psutil
@@ -9,6 +11,24 @@ import psutil
 from dboost.errors import StorageError
 
 _IN_MEMORY = ("tmpfs", "ramfs")
+_SECONDS_WATCHED, _SLOW_SHARE = 5.0, 0.25
+
+
+class DiskClock:
+    """Counts the seconds that threads spend in reads, off the CPU."""
+
+    def __init__(self) -> None:
+        self.waited = 0.0
+        self._since, self._blocks = time.monotonic(), resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+
+    def is_slow(self, threads: int) -> bool:
+        """Whether reads that reached the disk took much of the last few seconds."""
+        seconds, blocks = time.monotonic() - self._since, resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+        if seconds < _SECONDS_WATCHED:
+            return False
+        slow = blocks > self._blocks and self.waited > _SLOW_SHARE * seconds * threads
+        self.waited, self._since, self._blocks = 0.0, time.monotonic(), blocks
+        return slow
 
 
 def size_in_words(size: int) -> str:

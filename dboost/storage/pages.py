@@ -9,6 +9,7 @@ import math
 import os
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from numpy.typing import DTypeLike
 from dboost.errors import StorageError
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
-from dboost.storage.disks import size_in_words
+from dboost.storage.disks import DiskClock, size_in_words
 from dboost.training.resources import PageDamagedError, Slot
 
 _ALIGNMENT = 64
@@ -57,6 +58,10 @@ class _Pinned:
         return self.array[start:stop]
 
     def save(self, array: Array) -> None:
+        if array is not self.array:
+            np.copyto(self.array, array)
+
+    def expect(self) -> None:
         pass
 
 
@@ -71,8 +76,8 @@ def _checksum(array: Array) -> int:
 
 
 class _SpillFile:
-    def __init__(self, folder: str, needed: int = 0) -> None:
-        self.folder, self.size, self._needed = folder, 0, needed
+    def __init__(self, folder: str, clock: DiskClock, needed: int = 0) -> None:
+        self.folder, self.size, self._clock, self._needed = folder, 0, clock, needed
         with self._blaming():
             os.makedirs(folder, mode=0o700, exist_ok=True)
             self._file: IO[bytes] = tempfile.TemporaryFile(prefix="dboost-", dir=folder, buffering=0)  # noqa: SIM115
@@ -89,10 +94,16 @@ class _SpillFile:
 
     def read(self, array: Array, offset: int, checksum: int | None) -> None:
         with suppress(OSError):
+            started = time.perf_counter() - time.thread_time()
             complete = os.preadv(self._file.fileno(), [_bytes_of(array).data], offset) == array.nbytes
+            self._clock.waited += time.perf_counter() - time.thread_time() - started
             if complete and checksum in (None, _checksum(array)):
                 return
         raise PageDamagedError(f"found a damaged page in {self.folder}")
+
+    def read_ahead(self, offset: int, size: int) -> None:
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._file.fileno(), offset, size, os.POSIX_FADV_WILLNEED)
 
     def write(self, array: Array, offset: int) -> None:
         rest = _bytes_of(array).data
@@ -131,11 +142,17 @@ class _Spilled:
         self.checksum = _checksum(array)
         self.file.write(array, self.offset)
 
+    def expect(self) -> None:
+        self.file.read_ahead(self.offset, math.prod(self.shape) * np.dtype(self.dtype).itemsize)
+
 
 class SpillingStore:
     """Spilled slots go to whichever of `folders` holds least, so several disks share the work."""
 
-    def __init__(self, folders: Sequence[str], pinned: PinnedBytes, limit: int, needed: int) -> None:
+    def __init__(
+        self, folders: Sequence[str], pinned: PinnedBytes, limit: int, needed: int, clock: DiskClock
+    ) -> None:
+        self._clock = clock
         self._needed, self._absorbed = needed, list["SpillingStore"]()
         self._folders, self._pinned, self._limit = folders, pinned, limit
         self._reserved = 0
@@ -147,7 +164,7 @@ class SpillingStore:
     def check(folders: Sequence[str]) -> None:
         """Fail now if pages could not be written later."""
         for folder in folders:
-            _SpillFile(folder).close()
+            _SpillFile(folder, DiskClock()).close()
 
     def allocate(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Slot:
         size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -156,7 +173,9 @@ class SpillingStore:
             if size <= len(self._arena) or self._add_arena(size):
                 array, self._arena = np.ndarray(shape, dtype, self._arena), self._arena[size:]
                 return _Pinned(array)
-            self._files = self._files or [_SpillFile(folder, self._needed) for folder in self._folders]
+            self._files = self._files or [
+                _SpillFile(folder, self._clock, self._needed) for folder in self._folders
+            ]
             file = min(self._files, key=lambda file: file.size)
             offset, file.size = file.size, file.size + size + -size % 4096
             return _Spilled(file, offset, name, shape, dtype)

@@ -7,6 +7,7 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.shaping import enforce_directions
+from dboost.learning.sampling import certain_size
 from dboost.model.encodings import Encoding, Numbers
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
@@ -21,9 +22,11 @@ from dboost.training.messages import (
     BinAgain,
     Capacity,
     Descend,
+    DrawSample,
     SampleHessians,
     Shards,
     TakeScores,
+    Weigh,
 )
 from dboost.training.opening import Opener, OpenRound, diverged
 from dboost.training.refit import refit_leaves
@@ -42,6 +45,7 @@ _REPLAYED_AT_ONCE = 32
 class Round:
     trees: tuple[Tree, ...]
     scores: Scores
+    waited_for_disk: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class Booster:
         else:
             shards.ask(TakeScores(Predictor(scores_of)))
             self.base_score, self.finished = scores_of.base_score, scores_of.best_iteration
+        self._first = self.finished
         self._adopt(self._with_statistics(plan.cardinalities))
 
     @property
@@ -75,6 +80,7 @@ class Booster:
     def boost(self, is_last: bool) -> Round:
         spec, number = self._spec, self.finished + 1
         self._rebin_if_due()
+        self._draw_if_due()
         opened = self._open or self._opener.advance(None, self.finished, number, self._pool.batch)[1]
         grower = Grower(spec, self._constraints, number, opened, self._pool, self._shards)
         nodes = grower.grow()
@@ -90,16 +96,20 @@ class Booster:
             reply, self._open = self._opener.advance(update, number, number + 1, self._pool.batch)
         self.finished = number
         return Round(
-            harvest(nodes, kept, values, self._layout, grower.rules.hessian_step), self._scores(reply)
+            harvest(nodes, kept, values, self._layout, grower.rules.hessian_step),
+            self._scores(reply),
+            reply.slow_disks > 0,
         )
 
     def replay(self, ensemble: Ensemble, rounds: int) -> None:
         """Take over the first rounds of a model that was grown on these very pages, or raise `ForeignTreeError`."""
         if not np.array_equal(ensemble.base_score, self.base_score):
             raise ForeignTreeError
-        every = self._spec.learning.rebin_every or rounds
+        every = self._spec.learning.rebin_every or self._spec.learning.resample_every or rounds + 1
         while self.finished < rounds:
             self._rebin_if_due()
+            if self.finished // every == rounds // every:  # Only the last sample is still in use.
+                self._draw_if_due()
             stop = min(rounds, self.finished + _REPLAYED_AT_ONCE, (self.finished // every + 1) * every)
             replanter = Replanter(ensemble.encodings, self._layout)
             self._shards.ask(
@@ -121,6 +131,16 @@ class Booster:
         self._layout, self._constraints, self._open = layout, Constraints(self._spec.learning, layout), None
         batch = min(-self._shards.ask(Capacity()).value, max(2, self._memory // 4 // layout.histogram_bytes))
         self._pool = HistogramPool(layout, batch, self._memory // 2)
+
+    def _draw_if_due(self) -> None:
+        learning = self._spec.learning
+        if learning.resample_every and (
+            self.finished % learning.resample_every == 0 or self.finished == self._first
+        ):
+            sizes = self._shards.ask(Weigh())
+            certain = certain_size(sizes, learning.subsample) if learning.sampling == "gradient" else None
+            self._shards.ask(DrawSample(self.finished + 1, certain))
+            self._open = None
 
     def _rebin_if_due(self) -> None:
         every, features = self._spec.learning.rebin_every, self._layout.features

@@ -33,6 +33,11 @@ from dboost.training.tasks import choose_objective, class_weights, with_flat_con
 
 logger = logging.getLogger("dboost")
 
+_SLOW_DISK = (
+    "Training is waiting on its disk. With sampling='gradient', subsample=0.1 and resample_every=10 it reads "
+    "about a seventh as much. More memory or more cache_dir disks also help."
+)
+
 
 @dataclass(frozen=True)
 class Job:
@@ -118,6 +123,10 @@ class Fit:
 
         def note(state: State) -> None:
             report(state.round, describe(state.metrics))
+            if record.rounds[-1].waited_for_disk and not any(
+                made.waited_for_disk for made in record.rounds[:-1]
+            ):
+                logger.warning(_SLOW_DISK)
             if saver:
                 saver.save_if_due(state.round, assemble)
 

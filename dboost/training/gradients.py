@@ -20,7 +20,11 @@ _NOISE_ROWS = 2**14  # About this many estimate a round's noise.
 
 
 def draws_by_gradient(spec: FitSpec) -> bool:
-    return spec.learning.sampling == "gradient" and spec.learning.subsample < 1
+    return (
+        spec.learning.sampling == "gradient"
+        and spec.learning.subsample < 1
+        and not spec.learning.resample_every
+    )
 
 
 @dataclass(frozen=True)
@@ -37,10 +41,7 @@ class Gradients:
         if number and (
             learning.sampling == "bootstrap" or (learning.sampling == "uniform" and learning.subsample < 1)
         ):
-            draw = (
-                sampling.bootstrap_factors if learning.sampling == "bootstrap" else sampling.uniform_factors
-            )
-            factors = draw(self._draws(state, scratch), learning.subsample)
+            factors = sampling.FACTORS[learning.sampling](self._draws(state, scratch), learning.subsample)
             weights = np.multiply(factors, weights, out=factors)
         opened, pairs = self._open(state, *derivatives[1:], weights, self.spec.gradient_unit, bins, scratch)
         if number and draws_by_gradient(self.spec):

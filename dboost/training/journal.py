@@ -14,6 +14,7 @@ _CHANGE_THE_FIT = (
     messages.EncodeCategories,
     messages.AddFeatures,
     messages.BinAgain,
+    messages.DrawSample,
 )
 
 
@@ -45,6 +46,9 @@ class Journal:
                 self._round = [messages.Advance(None, finished, Opening(opening.number))] if opening else []
             case messages.Resample(opening):
                 self._round.append(replace(request, opening=Opening(opening.number)))
+            case messages.Weigh():
+                self._fit = [step for step in self._fit if not isinstance(step, messages.DrawSample)]
+                self._round = []
             case messages.Descend(routing):
                 self._round.append(messages.Descend(routing, None))
             case _ if isinstance(request, _CHANGE_THE_FIT):

@@ -22,6 +22,7 @@ from dboost.training.layout import Layout
 from dboost.training.paging import PageSpec, write_pages
 from dboost.training.passes import ShardFit
 from dboost.training.populations import Counter, Population, Residuals
+from dboost.training.sampled import SampledFit, weigh
 from dboost.training.shard import Shard, Share
 from dboost.training.specs import Advanced, FitSpec, HistogramOrder, Opened, Opening, Routing, Started, Update
 from dboost.training.summaries import Summary, Survey, summarise
@@ -163,6 +164,26 @@ class Resample:
 
     def answer(self, shard: Shard) -> Opened | None:
         return shard.fit.resample(self.opening, self.certain_size)
+
+
+@dataclass(frozen=True)
+class Weigh:
+    """Drop the last sample, and bring all rows up to date."""
+
+    def answer(self, shard: Shard) -> Array | None:
+        full, pending = shard.fit.unsampled()
+        shard.swap_fit(full)
+        return weigh(full, pending)
+
+
+@dataclass(frozen=True)
+class DrawSample:
+    number: int
+    certain_size: float | None
+
+    def answer(self, shard: Shard) -> None:
+        shard.swap_fit(sampled := SampledFit(shard.fit))
+        sampled.draw(self.number, self.certain_size)
 
 
 # Exact quantiles

@@ -47,7 +47,8 @@ class Opener:
         )
         resampling = number > 0 and draws_by_gradient(self._spec)
         reply = self._shards.ask(Advance(update, finished, Opening(number) if resampling else opening))
-        assert reply.opened is not None
+        if reply.opened is None:
+            raise ParameterError("The sample has no rows. Raise subsample.")
         opened, scales = reply.opened, self._scales(reply.opened, finished)
         if opened.sizes is not None:
             opened = self._shards.ask(

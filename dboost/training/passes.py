@@ -32,16 +32,33 @@ class ShardFit:
         self._place_type = (
             np.uint16 if depth and depth < 15 and self._outputs << depth + 2 <= 2**16 else np.uint32
         )
-        self.states = [self._allocate(page) for page in pages]
+        self.states = [self.allocate(page) for page in pages]
 
     @property
     def training(self) -> list[TrainingState]:
         return [state for state in self.states if isinstance(state, TrainingState)]
 
+    def absorb(self, other: "ShardFit") -> None:
+        self.states += other.states
+        self.store.absorb(other.store)
+
+    def keep_only(self, pages: Sequence[Page]) -> bool:
+        """Returns whether that can be done."""
+        kept = set(pages)
+        self.states = [state for state in self.states if state.page in kept]
+        return True
+
+    def unsampled(self) -> tuple["ShardFit", Sequence[Update]]:
+        """The fit on all the rows, and the rounds that its training rows lack."""
+        return self, ()
+
+    def close(self) -> None:
+        self.store.close()
+
     def over_training(self, work: Callable[[TrainingState, Scratch], Result]) -> Result | None:
         return self.resources.fold(work, self.training)
 
-    def _allocate(self, page: Page) -> PageState:
+    def allocate(self, page: Page) -> PageState:
         spec, allocate, shape = self.spec, self.store.allocate, (self._outputs, page.rows)
         origins = allocate("origins", shape, np.float64) if spec.learning.boosting == "forest" else None
         common = page, page.slots["bins"], allocate("scores", shape, np.float64), origins
@@ -100,14 +117,14 @@ class ShardFit:
         def work(state: PageState, scratch: Scratch) -> None:
             bins, scores = state.bins.load(scratch), state.scores.load(scratch)
             for update in updates:
-                self._add_from_roots(update, bins, scores, scratch)
+                self.add_from_roots(update, bins, scores, scratch)
             state.scores.save(scores)
             if to_origins and state.origins:
                 fill_slot(state.origins, scores, scratch)
 
         self.resources.fold(work, self.states)
 
-    def _add_from_roots(self, update: Update, bins: Array, scores: Array, scratch: Scratch) -> None:
+    def add_from_roots(self, update: Update, bins: Array, scores: Array, scratch: Scratch) -> None:
         places = scratch.array("walking places", scores.shape, self._place_type)
         place_at_roots(places, scratch.ones(scores.shape[1]))
         route(bins, places, *update.routing, update.depth)
@@ -124,7 +141,12 @@ class ShardFit:
             if accumulator:
                 accumulator.add(bins, state.pairs.load(scratch), places, scratch)
 
-        self.resources.fold(work, self.training, accumulator.finish if accumulator else None)
+        self.resources.fold(
+            work,
+            self.training,
+            accumulator.finish if accumulator else None,
+            ahead=TrainingState.expect_routing,
+        )
         return accumulator.histograms if accumulator else None
 
     def advance(self, update: Update | None, finished: int, opening: Opening | None) -> Advanced:
@@ -157,8 +179,14 @@ class ShardFit:
             )
 
         states = self.states if update else self.training
-        reply = self.resources.fold(work, states, accumulator.finish if accumulator else None) or Advanced()
-        return reply._replace(opened=self._with_histograms(reply.opened, accumulator))
+        reply = (
+            self.resources.fold(
+                work, states, accumulator.finish if accumulator else None, ahead=PageState.expect_scoring
+            )
+            or Advanced()
+        )
+        opened = self._with_histograms(reply.opened, accumulator)
+        return reply._replace(opened=opened, slow_disks=int(self.resources.waits_for_disk()))
 
     def resample(self, opening: Opening, certain: float) -> Opened | None:
         """Draw the round's rows by the size of their gradients."""
@@ -180,7 +208,7 @@ class ShardFit:
             route(bins, places, *update.routing, 1)
             add_values(scores, places, update.values)
         else:
-            self._add_from_roots(update, bins, scores, scratch)
+            self.add_from_roots(update, bins, scores, scratch)
         state.scores.save(scores)
 
     def _accumulator(self, order: HistogramOrder | None, nodes: int) -> Accumulator | None:

@@ -23,7 +23,9 @@ def refit_leaves(shards: Shards, spec: FitSpec, leaves: Array, outputs: Array, o
     objective = spec.objective
     assert objective.leaf_quantiles is not None
     leaf_of_node = np.minimum(np.searchsorted(leaves, owners), len(leaves) - 1)
-    residuals = Residuals(np.repeat(leaf_of_node, 2), spec.weight_scale)
+    # A drawn row's weight is divided by its chance.
+    shrink = spec.learning.subsample / 16 if spec.learning.resample_every else 1.0
+    residuals = Residuals(np.repeat(leaf_of_node, 2), spec.weight_scale * shrink)
     values = quantiles_of(shards, residuals, np.take(objective.leaf_quantiles, outputs), spec.rows)
     if objective.leaf_clip is not None:
         clip = min(

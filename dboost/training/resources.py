@@ -35,7 +35,10 @@ class Slot(Protocol):
         """Some of the first axis, which nobody may change."""
 
     def save(self, array: Array) -> None:
-        """Keep the array that `blank` or `load` gave."""
+        """Keep a contiguous array. It costs no copy in memory if `blank` or `load` gave it."""
+
+    def expect(self) -> None:
+        """Start reading it from disk, for a `load` that is to come."""
 
 
 class PageStore(Protocol):
@@ -79,8 +82,14 @@ class Resources(Protocol):
         items: Sequence[Item],
         finish: Callable[[Scratch], None] | None = None,
         threads: int | None = None,
+        ahead: Callable[[Item], None] | None = None,
     ) -> Result | None:
-        """Merge `work` over the items, on at most this many threads, each of which calls `finish` last."""
+        """Merge `work` over the items, on at most this many threads, each of which calls `finish` last.
+
+        `ahead` is called on items shortly before their turn.
+        """
+
+    def waits_for_disk(self) -> bool: ...
 
     def check_alive(self) -> None:
         """Raise if the job has ended, or another thread of this `fold` has failed."""

@@ -183,14 +183,17 @@ class Shard:
 
     def set_fit(self, fit: "ShardFit | None") -> None:
         if self._fit is not None:
-            self._fit.store.close()
+            self._fit.close()
+        self._fit = fit
+
+    def swap_fit(self, fit: "ShardFit") -> None:
+        """For a fit that takes the present one with it."""
         self._fit = fit
 
     def absorb(self, other: "Shard") -> None:
         """Take over all of a shard that has answered the same requests."""
         if self._fit is not None and other._fit is not None and self.shares:
-            self._fit.states += other._fit.states
-            self._fit.store.absorb(other._fit.store)
+            self._fit.absorb(other._fit)
         else:
             self.set_fit(other._fit)
         self.shares += other.shares
@@ -212,12 +215,12 @@ class Shard:
             given[dataset].append(range(end, span.stop))
             left[dataset] -= span.stop - end
             shares += [share.part(range(span.start, end))] if end > span.start else []
-        self.shares = shares[::-1]
-        self.pages = [
-            page for page in self.pages if not any(page.span.start in x for x in given[page.dataset])
-        ]
-        kept = set(self.pages)
-        self.fit.states = [state for state in self.fit.states if state.page in kept]
+        pages = [page for page in self.pages if not any(page.span.start in x for x in given[page.dataset])]
+        if self.fit.keep_only(pages):
+            self.shares, self.pages = shares[::-1], pages
+        else:
+            given = {dataset: [share.span for share in self.shares_of(dataset)] for dataset in excess}
+            self.close()
         return given
 
     def forget(self, dataset: str) -> None:

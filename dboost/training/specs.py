@@ -120,3 +120,4 @@ class Advanced(NamedTuple):
     metrics: dict[str, tuple[Any, ...]] | None = None
     """By validation set, each metric's partial result."""
     opened: Opened | None = None
+    slow_disks: int = 0

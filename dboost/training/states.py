@@ -23,6 +23,10 @@ class PageState:
     derived: dict[tuple[str, ...], Slot] = field(default_factory=dict, kw_only=True)
     """The bins of target statistics, by their columns, until they join `bins`."""
 
+    def expect_scoring(self) -> None:
+        for slot in (self.bins, self.scores, self.page.slots["labels"]):
+            slot.expect()
+
     def rows(self, scores: Array, scratch: Scratch) -> Rows:
         page = self.page
         groups = page.load("groups", scratch) if "rows" in page.slots else None
@@ -36,6 +40,10 @@ class TrainingState(PageState):
     own_weights: Slot | None
     """The page's weights with class weights applied and held-out rows at zero, if that changes any."""
     held: Slot | None
+
+    def expect_routing(self) -> None:
+        for slot in (self.bins, self.places, self.pairs):
+            slot.expect()
 
     def weights(self, scratch: Scratch) -> Array:
         return self.page.weights(scratch) if self.own_weights is None else self.own_weights.load(scratch)

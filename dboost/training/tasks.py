@@ -43,6 +43,10 @@ def choose_objective(
                 f"{objective.name} needs {needed}, but the target {target.column!r} has {len(classes)}: {shown}."
             )
         target = replace(target, classes=classes)
+    if learning.resample_every and (
+        objective.needs_queries or learning.rebin_every or learning.boosting == "forest"
+    ):
+        raise ParameterError("resample_every does not go with ranking, rebin_every or a forest.")
     if initial is not None:
         _check_continuable(initial, objective, learning, data)
     return objective, target

@@ -38,6 +38,14 @@ OPTIONS = {
     "rebin_every": {"target": "flag", "rebin_every": 1, "max_bins": 16},
     "forest": {"target": "grade", "boosting": "forest", "sampling": "bootstrap", "valid": 0.2},
     "gradient sampling": {"target": "grade", "sampling": "gradient", "subsample": 0.3},
+    "resample_every": {
+        "target": "grade",
+        "sampling": "gradient",
+        "subsample": 0.3,
+        "resample_every": 2,
+        "valid": 0.2,
+    },
+    "resample_every, refitted": {"objective": "absolute_error", "weight": "weight", "resample_every": 2},
     "statistics": {"target": "grade", "features": ["level", "shop", "colour"], "categorical": "shop"},
 }
 HARDEST_WAYS = ["spilled", "three unlike workers"]

@@ -10,20 +10,30 @@ from collections import defaultdict
 from collections.abc import Coroutine, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import accumulate, pairwise
+from itertools import accumulate, count, pairwise
 from typing import Any, TypeVar, cast
 
 from dboost.errors import ClusterError
 from dboost.learning.merging import merge
 from dboost.runtime.cluster import wire
+from dboost.runtime.cluster.relay import FAN_IN, branches
 from dboost.runtime.cluster.roster import Call, Member, Roster
 from dboost.training.journal import Journal
-from dboost.training.messages import Advance, Forget, Request
+from dboost.training.messages import (
+    Advance,
+    CountBuckets,
+    Descend,
+    Forget,
+    Request,
+    Resample,
+    TallyCategories,
+)
 from dboost.training.shard import Share, cut
 
 Result = TypeVar("Result")
 
 _TOLERANCE = 0.05  # Of an even share. A smaller surplus is not worth moving.
+_PRE_MERGED = Advance | Descend | Resample | CountBuckets | TallyCategories
 _MOST_DEATHS = 4
 _SUSPECT_DEATHS, _SUSPECT_PARTS = 2, 16  # Such rows are rebuilt a part at a time, to find the one at fault.
 
@@ -45,6 +55,7 @@ class Crew:
         self._datasets: dict[str, Share] = {}
         self._held: dict[Member, list[Rows]] = {}
         self._orphans: list[Rows] = []
+        self._steps = count()
         self._balanced: set[Member] = set()
 
     def place(self, share: Share) -> None:
@@ -77,9 +88,16 @@ class Crew:
         if isinstance(request, Advance) and not self._balanced.issuperset(self._roster.members):
             self._make_room()
         asked = [member for member, rows in self._held.items() if rows or isinstance(request, Forget)]
-        call = "answer", wire.pack((request,))
-        replies = []
-        for member, answers in zip(asked, self._exchange({member: [call] for member in asked}), strict=True):
+        call, merged = "answer", None
+        arguments = wire.pack((request,))
+        if len(asked) > FAN_IN and isinstance(request, _PRE_MERGED):
+            step, parcel = next(self._steps), wire.pack(request)
+            merged = self._relay(asked, step, parcel)
+            call, arguments = "relay", wire.pack((step, parcel, ()))
+        replies, asked = ([], asked) if merged is None else (merged, [])
+        for member, answers in zip(
+            asked, self._exchange({member: [(call, arguments)] for member in asked}), strict=True
+        ):
             replies += answers
             if not answers:
                 self._orphans += [replace(rows, deaths=1) for rows in self._held.pop(member)]
@@ -87,6 +105,13 @@ class Crew:
         while self._orphans and not isinstance(request, Forget):
             replies += self._adopt(request)
         return replies
+
+    def _relay(self, members: Sequence[Member], step: int, request: wire.Parcel) -> list[Any] | None:
+        """If this fails, each member is asked for its own reply to the same step."""
+        by_ticket = {member.ticket: member for member in members}
+        leaders = branches(sorted((member.address, member.ticket) for member in members))
+        calls = {by_ticket[x.ticket]: ("relay", wire.pack((step, request, x.followers))) for x in leaders}
+        return self._wait(self._roster.relay(members, calls))
 
     def _exchange(self, calls: dict[Member, list[Call]]) -> list[list[Any]]:
         return self._wait(self._roster.exchange(calls)) if calls else []

@@ -91,6 +91,26 @@ class Roster:
 
         return await asyncio.gather(*(converse(member, own) for member, own in calls.items()))
 
+    async def relay(self, members: Sequence[Member], calls: Mapping[Member, Call]) -> list[Any] | None:
+        """Call the leaders of `members`. None if anything goes wrong with any of them, whoever is at fault."""
+        peers = {leader: self._scheduler.rpc(leader.address) for leader in calls}
+        replies = [
+            asyncio.ensure_future(wire.call(peers[x], *call, ticket=x.ticket)) for x, call in calls.items()
+        ]
+        try:
+            while not any(member.lost for member in members):
+                done, waiting = await asyncio.wait(
+                    replies, timeout=_TICK_SECONDS, return_when=asyncio.FIRST_EXCEPTION
+                )
+                if any([reply.exception() for reply in done]):  # noqa: C419  # Each exception is retrieved.
+                    break
+                if not waiting:
+                    return [reply.result() for reply in replies]
+            return None
+        finally:
+            for reply in replies:
+                reply.cancel()
+
     async def rows_read(self) -> int:
         async def update(member: Member) -> None:
             with suppress(DBoostError, KeyError):

@@ -5,17 +5,21 @@ the old one finds no shard.
 """
 
 import asyncio
+import copy
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, TypeVar
 
 from distributed import Worker, WorkerPlugin, get_worker, secede
 
+from dboost.learning.merging import merge
 from dboost.params import Running
 from dboost.runtime.cluster import wire
+from dboost.runtime.cluster.relay import Branch
 from dboost.runtime.memory import machine_limit
 from dboost.runtime.workspace import Lease, Workspace
 from dboost.training.messages import Request, rebuild
@@ -29,6 +33,8 @@ class _Guest:
     lease: Lease
     shard: Shard
     gone: threading.Event = field(default_factory=threading.Event)
+    relayed: dict[int, asyncio.Future[Any]] = field(default_factory=dict)
+    """The shard's own reply to the last relayed step, in case that must be asked for again."""
 
     def dismiss(self) -> None:
         self.lease.end()
@@ -51,6 +57,24 @@ class ShardHost:
 
     async def answer(self, ticket: str, request: Request[Result]) -> Result | None:
         return await self._in_turn(request.answer, self.guests[ticket].shard)
+
+    async def relay(self, ticket: str, step: int, request: wire.Parcel, followers: Sequence[Branch]) -> Any:
+        """Answer for this worker and its followers. However often a step is asked, it is worked on once."""
+        relayed = self.guests[ticket].relayed
+        if any(step < later for later in relayed):
+            raise wire.PeerGoneError("The step is over.")
+        if step not in relayed:
+            relayed.clear()
+            relayed[step] = asyncio.ensure_future(self.answer(ticket, wire.unpack(request)))
+        calls = [
+            wire.call(
+                self._worker.rpc(x.address), "relay", wire.pack((step, request, x.followers)), ticket=x.ticket
+            )
+            for x in followers
+        ]
+        own, *others = await asyncio.gather(asyncio.shield(relayed[step]), *calls)
+        # Merging changes its first argument, and the replies that are kept must stay as they are.
+        return await asyncio.to_thread(lambda: reduce(merge, others, copy.deepcopy(own))) if others else own
 
     async def adopt(
         self, ticket: str, shares: Sequence[Share], journal: Sequence[Request[Any]], request: Request[Result]
