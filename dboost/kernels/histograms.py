@@ -1,7 +1,8 @@
 """Integer gradient histograms. `routing` describes `bins` and `places`.
 
-Rows are added to *packed* cells of two int64: the gradient, and the hessian with the count in its top bits.
-Before those can overflow they are flushed into *wide* cells of three: gradient, hessian and count.
+Rows are added to *packed* cells, which are flushed into *wide* ones before they can overflow. A wide cell is
+three int64: gradient, hessian and count. A packed cell is two: the gradient, and the hessian with the count in
+its top bits. For coarse gradients it is one, with the gradient above the count and the hessian below.
 """
 
 import numpy as np
@@ -11,9 +12,11 @@ from dboost.kernels.jit import Array, inline, kernel
 
 GRADIENT, HESSIAN, COUNT = range(3)
 MOST_PAGE_ROWS = 2**16
-MOST_PACKED_ROWS = 2**17 - 1
 HESSIAN_BITS = 30
-_COUNT_SHIFT = 47
+_COUNT_SHIFT, _PACKED_ROWS = 47, 2**17 - 1
+COARSE_SCALE = 2.0**11
+"""For gradients of at most 1 and hessians of at most 1/2."""
+_COARSE_COUNT_SHIFT, _COARSE_GRADIENT_SHIFT, _COARSE_ROWS = 24, 38, 2**14 - 1
 _LOOKAHEAD = 24
 
 
@@ -41,6 +44,19 @@ def store_gradients(
             largest_gradient = max(largest_gradient, np.int32(flat_bits[2 * row] & 0x7FFFFFFF))
             largest_hessian = max(largest_hessian, np.int32(flat_bits[2 * row + 1] & 0x7FFFFFFF))
     return int(largest_gradient), int(largest_hessian)
+
+
+@kernel
+def coarsen(pairs: Array, first_row: int, seed: int) -> None:
+    """Round to multiples of 1 / `COARSE_SCALE`, up or down at random so that sums stay unbiased."""
+    for output in range(len(pairs)):
+        flat, salt = pairs[output].reshape(-1), np.uint32(seed + output * 0x632BE5AB)
+        for i in range(len(flat)):
+            # A 32-bit hash of the global position, which vectorises.
+            bits = np.uint32(np.uint32(np.uint32(2 * first_row + i) * np.uint32(0x9E3779B1)) + salt)
+            bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(15))) * np.uint32(0x85EBCA6B))
+            draw = np.float32(np.int32(bits >> np.uint32(20))) * np.float32(2.0**-12)
+            flat[i] = np.floor(flat[i] * np.float32(COARSE_SCALE) + draw) * np.float32(1 / COARSE_SCALE)
 
 
 @inline
@@ -90,6 +106,54 @@ def _add_row(
         add_to_1(packed, cell, bins, position, first, second)
 
 
+@inline
+def _add_rows(
+    packed: Array,
+    cell: int,
+    tile: Array,
+    derivatives: Array,
+    rows: Array,
+    count: int,
+    scales: tuple[float, float],
+) -> None:
+    """Add the first `count` of `rows`, of which `_LOOKAHEAD` more can be read."""
+    width = tile.shape[1]
+    for i in range(count):
+        ahead = np.int64(rows[i + _LOOKAHEAD])
+        prefetch(tile, ahead * width)
+        prefetch(tile, ahead * width + width - 1)
+        prefetch(derivatives, 2 * ahead)
+        row = int(rows[i])
+        first = int(derivatives[np.uint64(2 * row)] * scales[0])
+        second = int(derivatives[np.uint64(2 * row + 1)] * scales[1])
+        if packed.ndim == 3:
+            first = (first << _COARSE_GRADIENT_SHIFT) + (second + (1 << _COARSE_COUNT_SHIFT))
+        _add_row(packed, cell, tile, row * width, width, first, second + (1 << _COUNT_SHIFT))
+
+
+@inline
+def _flush_slot(packed: Array, offsets: Array, wide: Array) -> None:
+    for feature in range(len(offsets) - 1):
+        source, target = (
+            packed[feature].reshape(-1),
+            wide[offsets[feature] : offsets[feature + 1]].reshape(-1),
+        )
+        for i in range(len(target) // 3):
+            if packed.ndim == 2:
+                target[3 * i + GRADIENT] += source[i] >> _COARSE_GRADIENT_SHIFT
+                target[3 * i + HESSIAN] += source[i] & ((1 << _COARSE_COUNT_SHIFT) - 1)
+                target[3 * i + COUNT] += (source[i] >> _COARSE_COUNT_SHIFT) & _COARSE_ROWS
+                source[i] = 0
+            else:
+                target[3 * i + GRADIENT] += source[2 * i]
+                target[3 * i + HESSIAN] += source[2 * i + 1] & ((1 << _COUNT_SHIFT) - 1)
+                target[3 * i + COUNT] += (source[2 * i + 1] >> _COUNT_SHIFT) & _PACKED_ROWS
+                source[2 * i] = source[2 * i + 1] = 0
+    for padding in range(len(offsets) - 1, len(packed)):
+        first_cell = packed[padding].reshape(-1)
+        first_cell[0] = first_cell[1] = 0
+
+
 @kernel
 def fill(
     bins: Array,
@@ -98,18 +162,19 @@ def fill(
     slot_of_place: Array,
     first_slots: Array,
     scales: tuple[float, float],
+    lists: Array,
     packed: Array,
     packed_rows: Array,
-    lists: Array,
+    offsets: Array,
+    wide: Array,
 ) -> None:
-    """Add a page's rows to `packed`, of shape (slots, tiles * width, FEATURE_STRIDE, 2).
+    """Add a page's rows to histograms. The last four arguments are those of `flush`.
 
     Output k owns the slots from ``first_slots[k]`` to ``first_slots[k + 1]``; `slot_of_place` counts them
-    from 1, with 0 for none. `packed_rows` counts each slot's rows. `lists` is uint16 scratch of shape
-    (3, rows + 32).
+    from 1, with 0 for none. `lists` is uint16 scratch of shape (3, rows + 32).
     """
-    tiles, rows, width = bins.shape
-    grouped = lists[0]
+    tiles, _, width = bins.shape
+    limit = _COARSE_ROWS if packed.ndim == 3 else _PACKED_ROWS
     for output in range(len(places)):
         slots = first_slots[output + 1] - first_slots[output]
         if slots == 0:
@@ -118,40 +183,29 @@ def fill(
         _group_rows(places[output], slot_of_place, ends, lists)
         derivatives = pairs[output].reshape(-1)
         for index in range(slots):
-            slot = first_slots[output] + index
-            packed_rows[slot] += ends[index + 1] - ends[index]
-            for tile in range(tiles):
-                cell, start = (slot * tiles + tile) * width * FEATURE_STRIDE, tile * rows * width
-                for i in range(ends[index], ends[index + 1]):
-                    ahead = np.int64(grouped[np.uint64(i + _LOOKAHEAD)])
-                    prefetch(bins, start + ahead * width)
-                    prefetch(bins, start + ahead * width + width - 1)
-                    prefetch(derivatives, 2 * ahead)
-                    row = np.int64(grouped[np.uint64(i)])
-                    gradient = np.int64(derivatives[np.uint64(2 * row)] * scales[0])
-                    hessian = np.int64(derivatives[np.uint64(2 * row + 1)] * scales[1]) + (1 << _COUNT_SHIFT)
-                    _add_row(packed, cell, bins, start + row * width, width, gradient, hessian)  # type: ignore[arg-type]
+            slot, done = first_slots[output] + index, ends[index]
+            while done < ends[index + 1]:
+                if packed_rows[slot] == limit:
+                    _flush_slot(packed[slot], offsets, wide[slot])
+                    packed_rows[slot] = 0
+                count = min(ends[index + 1] - done, limit - packed_rows[slot])
+                for tile in range(tiles):
+                    cell = (slot * tiles + tile) * width * FEATURE_STRIDE
+                    _add_rows(packed, cell, bins[tile], derivatives, lists[0, done:], count, scales)
+                packed_rows[slot] += count
+                done += count
 
 
 @kernel
-def flush(packed: Array, packed_rows: Array, above: int, offsets: Array, wide: Array) -> None:
-    """Move the slots that hold more than `above` rows into `wide`, of shape (slots, all bins, 3).
+def flush(packed: Array, packed_rows: Array, offsets: Array, wide: Array) -> None:
+    """Empty `packed` into `wide`. `packed_rows` counts the rows in each packed slot.
 
+    The shapes are (slots, tiles * width, FEATURE_STRIDE), with one more axis for pairs, and (slots, all bins, 3).
     Feature f has the bins from ``offsets[f]`` to ``offsets[f + 1]``.
     """
     for slot in range(len(wide)):
-        if packed_rows[slot] <= above:
-            continue
-        packed_rows[slot] = 0
-        for feature in range(len(offsets) - 1):
-            source, target = packed[slot, feature], wide[slot, offsets[feature] : offsets[feature + 1]]
-            for i in range(len(target)):
-                target[i, GRADIENT] += source[i, 0]
-                target[i, HESSIAN] += source[i, 1] & ((1 << _COUNT_SHIFT) - 1)
-                target[i, COUNT] += np.int64(np.uint64(source[i, 1]) >> np.uint64(_COUNT_SHIFT))
-                source[i, 0] = source[i, 1] = 0
-        for padding in range(len(offsets) - 1, packed.shape[1]):
-            packed[slot, padding, 0, 0] = packed[slot, padding, 0, 1] = 0
+        if packed_rows[slot]:
+            _flush_slot(packed[slot], offsets, wide[slot])
 
 
 @kernel

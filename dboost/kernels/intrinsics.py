@@ -46,30 +46,32 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.int64), generate
 
 
-def _pair_adder(features: int) -> Any:
+def _row_adder(features: int) -> Any:
     """Make ``add(cells, cell, bins, position, first, second)``, unrolled over this many features.
 
-    It reads the bins as one little-endian word, and adds the two integers to each feature's cell as one
-    128-bit vector.
+    It reads the bins as one little-endian word. If `cells` has a fourth axis, it adds both integers to each
+    feature's cell as one 128-bit vector, and otherwise only the first.
     """
 
     def typer(_: Any, cells: Any, cell: Any, bins: Any, position: Any, first: Any, second: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+            term = arguments[4]
+            if cells.ndim == 4:
+                term = builder.insert_element(ir.Constant(_PAIR, None), term, _INT32(0))
+                term = builder.insert_element(term, arguments[5], _INT32(1))
             base = _address(context, builder, cells, arguments[0], _INT64(0))
-            base = builder.gep(builder.bitcast(base, _PAIR.as_pointer()), [arguments[1]])
+            base = builder.gep(builder.bitcast(base, term.type.as_pointer()), [arguments[1]])
             source = _address(context, builder, bins, arguments[2], arguments[3])
             word = builder.load(builder.bitcast(source, ir.IntType(8 * features).as_pointer()), align=1)
-            pair = builder.insert_element(ir.Constant(_PAIR, None), arguments[4], _INT32(0))
-            pair = builder.insert_element(pair, arguments[5], _INT32(1))
             for feature in range(features):
                 byte = builder.trunc(builder.lshr(word, word.type(8 * feature)), _BYTE)
                 index = builder.add(builder.zext(byte, _INT64), _INT64(feature * FEATURE_STRIDE))
                 target = builder.gep(base, [index])
-                builder.store(builder.add(builder.load(target, align=8), pair), target, align=8)
+                builder.store(builder.add(builder.load(target, align=8), term), target, align=8)
 
         return types.void(cells, types.int64, bins, types.int64, types.int64, types.int64), generate
 
     return intrinsic(typer)
 
 
-add_to_8, add_to_4, add_to_2, add_to_1 = (_pair_adder(features) for features in (8, 4, 2, 1))
+add_to_8, add_to_4, add_to_2, add_to_1 = (_row_adder(features) for features in (8, 4, 2, 1))

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
-from dboost.kernels.histograms import HESSIAN_BITS
+from dboost.kernels.histograms import COARSE_SCALE, HESSIAN_BITS
 
 
 def integer_bits(rows: int) -> int:
@@ -20,26 +21,35 @@ def _exponent(largest: float) -> int:
     return exponent + exponent % 2
 
 
+class Precision(Enum):
+    COARSE = auto()
+    """Eleven bits, rounded at random, in one word a cell. For many rows whose gradients are bounded."""
+    PLAIN = auto()
+    WIDE = auto()
+    """Hessians have as many bits as gradients, which takes a second fill. For very unequal weights."""
+
+
 @dataclass(frozen=True)
 class Scales:
     """Powers of two that stored gradients and hessians are multiplied by before they are truncated."""
 
     gradient: float = 1.0
     hessian: float = 1.0
-    wide_hessians: bool = False
-    """Whether hessians have as many bits as gradients, which takes a second fill."""
+    precision: Precision = Precision.PLAIN
 
     @classmethod
     def fitting(
-        cls, gradient_bits: int, hessian_bits: int, rows: int, wide_hessians: bool
+        cls, gradient_bits: int, hessian_bits: int, rows: int, precision: Precision
     ) -> "Scales | None":
         """From the float32 bits of the largest magnitudes; None if one is not finite."""
         gradient, hessian = np.array([gradient_bits, hessian_bits], np.int32).view(np.float32).tolist()
         if not math.isfinite(gradient + hessian):
             return None
+        if precision is Precision.COARSE:
+            return cls(COARSE_SCALE, COARSE_SCALE, precision)
         bits = integer_bits(rows)
-        narrowed = bits if wide_hessians else min(bits, HESSIAN_BITS)
-        return cls(2.0 ** (bits - _exponent(gradient)), 2.0 ** (narrowed - _exponent(hessian)), wide_hessians)
+        narrowed = bits if precision is Precision.WIDE else min(bits, HESSIAN_BITS)
+        return cls(2.0 ** (bits - _exponent(gradient)), 2.0 ** (narrowed - _exponent(hessian)), precision)
 
 
 def power_of_two_near(size: float) -> float:

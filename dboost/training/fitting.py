@@ -180,6 +180,7 @@ class Fit:
             group=self.target.group,
             gradient_unit=power_of_two_near(size),
             weight_scale=labels.weight_scale,
+            weighted=self.target.weight is not None,
             weight_spread=labels.weights.spread,
             holdout=holdout,
             metrics={name: make_metrics(wanted, found.setting(objective)) for name, found in scored.items()},

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dboost.kernels.histograms import store_gradients
+from dboost.kernels.histograms import coarsen, store_gradients
 from dboost.kernels.jit import Array
 from dboost.learning import sampling
 from dboost.learning.merging import ExactSum, Largest
 from dboost.learning.randomness import stream
 from dboost.learning.rows import Derivatives
+from dboost.learning.scaling import Precision
 from dboost.learning.scratch import Scratch
 from dboost.training.accumulator import Accumulator
 from dboost.training.layout import Layout
@@ -73,6 +74,8 @@ class Gradients:
     ) -> tuple[Opened, Array]:
         pairs = state.pairs.blank(scratch)
         largest = store_gradients(gradients, hessians, weights, unit, pairs)
+        if self.spec.precision is Precision.COARSE:
+            coarsen(pairs, state.page.span.start, int(stream("rounding", self.opening.number)) >> 33)
         state.pairs.save(pairs)
         places = state.restart(weights, scratch)
         if self.accumulator:

@@ -132,7 +132,7 @@ class Capacity:
     """Replies with how many histograms the tightest shard can fill in one pass, negated."""
 
     def answer(self, shard: Shard) -> Largest:
-        return Largest(-capacity(shard.fit.layout, shard.resources, shard.fit.spec.wide_hessians))
+        return Largest(-capacity(shard.fit.layout, shard.resources, shard.fit.spec.precision))
 
 
 # Rounds

@@ -61,7 +61,7 @@ class Opener:
     def _scales(self, opened: Opened, finished: int) -> Scales:
         gradient, hessian = opened.largest
         if (
-            scales := Scales.fitting(gradient.value, hessian.value, self._spec.rows, self._spec.wide_hessians)
+            scales := Scales.fitting(gradient.value, hessian.value, self._spec.rows, self._spec.precision)
         ) is None:
             raise diverged(finished)
         return scales

@@ -12,11 +12,14 @@ from dboost.kernels.splitting import NODE
 from dboost.learning.merging import ExactSum, Largest
 from dboost.learning.metrics.base import Metric
 from dboost.learning.objectives.base import Objective
-from dboost.learning.scaling import Scales
+from dboost.learning.scaling import Precision, Scales
 from dboost.params import Learning
 from dboost.training.folds import Holdout
 from dboost.training.layout import Layout
 
+# With this many rows, and this much hessian under every step, rounding gradients to 11 bits adds far less noise
+# than the labels have.
+_COARSE_ROWS, _COARSE_DAMPING = 2**18, 0.1
 _NARROW_SPREAD = 14  # Bits between the heaviest weight and a typical one that packed hessians can spare.
 
 
@@ -32,6 +35,7 @@ class FitSpec:
     gradient_unit: float
     weight_scale: float
     """Turns the pages' weights into integers whose sum fits an int64."""
+    weighted: bool
     weight_spread: float
     """How many bits the heaviest row's weight lies above a typical one, before class weights."""
     holdout: Holdout | None
@@ -40,11 +44,20 @@ class FitSpec:
     class_weights: tuple[float, ...] | None = None
 
     @property
-    def wide_hessians(self) -> bool:
+    def precision(self) -> Precision:
+        learning = self.learning
         positive = [weight for weight in self.class_weights or () if weight > 0] or [1.0]
-        return (
-            self.weight_spread + math.frexp(max(positive))[1] - math.frexp(min(positive))[1] > _NARROW_SPREAD
+        if self.weight_spread + math.frexp(max(positive))[1] - math.frexp(min(positive))[1] > _NARROW_SPREAD:
+            return Precision.WIDE
+        unweighted = (
+            not (self.weighted or self.class_weights or learning.resample_every)
+            and learning.sampling == "uniform"
         )
+        damped = learning.reg_lambda + learning.min_child_weight >= _COARSE_DAMPING
+        is_coarse = (
+            self.objective.has_small_derivatives and unweighted and damped and self.rows >= _COARSE_ROWS
+        )
+        return Precision.COARSE if is_coarse else Precision.PLAIN
 
 
 class Started(NamedTuple):

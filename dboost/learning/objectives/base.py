@@ -24,6 +24,8 @@ class Objective(ABC):
     highest_label: float = math.inf
     largest_step: float = math.inf
     """Bounds a leaf's Newton step, for losses whose curvature changes fast."""
+    has_small_derivatives: bool = False
+    """Whether gradients lie within 1 of zero, and hessians within 1/2."""
     needs_queries: bool = False
     """Whether `Rows` must hold whole queries."""
     leaf_quantiles: tuple[float, ...] | None = None

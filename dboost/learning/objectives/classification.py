@@ -40,6 +40,7 @@ class Classifier(Objective):
 class Binary(Classifier):
     name = "binary"
     link = "logit"
+    has_small_derivatives = True
     metrics = ("log_loss", "auc")
 
     def differentiate(self, rows: Rows, out: Derivatives) -> None:
@@ -76,6 +77,7 @@ class Exponential(Classifier):
 class Multiclass(Classifier):
     name = "multiclass"
     link = "softmax"
+    has_small_derivatives = True
     metrics = ("log_loss", "accuracy")
 
     def __init__(self, classes: int) -> None:
