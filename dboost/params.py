@@ -288,7 +288,7 @@ class Watching(Group):
 
 @dataclass(frozen=True, kw_only=True)
 class Running(Group):
-    """How a job uses its machines. None of it changes a result."""
+    """How a job reaches its data and uses its machines. The same rows give the same result with any of it."""
 
     memory_limit: int | None = parameter(
         None, optional(SIZE), "Memory for each process; by default the worker's or the machine's limit."
@@ -301,6 +301,9 @@ class Running(Group):
     )
     storage_options: Mapping[str, Any] | None = parameter(
         None, optional(MAPPING), "Options for the file system of a URL, as fsspec takes them."
+    )
+    csv_options: Mapping[str, Any] | None = parameter(
+        None, optional(MAPPING), 'How to read CSV files that are ambiguous, such as {"decimal": ","}.'
     )
     progress: bool | None = parameter(
         None, optional(SWITCH), "Show progress on standard error; by default only on a terminal."

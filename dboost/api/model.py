@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,9 +18,12 @@ from dboost.model.ensemble import Ensemble, History, by_row
 from dboost.model.importance import importances
 from dboost.model.predictor import Predictor
 from dboost.model.values import Family
+from dboost.params import Running
+from dboost.runtime.inputs import Inputs
 from dboost.storage.models import load_model, save_model
 from dboost.storage.outputs import output_location
 from dboost.storage.sources import open_source
+from dboost.storage.sources.csv_options import Expected
 from dboost.storage.sources.in_memory import NamedArray
 from dboost.storage.sources.lazy import is_collection
 from dboost.storage.sources.sparse import is_sparse
@@ -29,6 +33,7 @@ from dboost.training.shard import SCORED, Share
 from dboost.training.source import ReadLimits, Source
 
 Path = str | os.PathLike[str]
+Options = Mapping[str, Any] | None
 
 
 class Model:
@@ -72,28 +77,26 @@ class Model:
     def parameters(self) -> Mapping[str, Any]:
         return self.ensemble.parameters
 
-    def predict(self, data: Any) -> Array:
+    def predict(self, data: Any, *, csv_options: Options = None) -> Array:
         """Values, or class labels as training was given them."""
-        return self._predict(data, self.ensemble.decide)
+        return self._predict(data, self.ensemble.decide, csv_options)
 
-    def predict_proba(self, data: Any) -> Array:
+    def predict_proba(self, data: Any, *, csv_options: Options = None) -> Array:
         """Shape (rows, classes), in the order of `classes`."""
         if self.ensemble.target.classes is None:
             raise ModelError("This model predicts values, not classes. Use predict.")
-        return self._predict(data, lambda scores: by_row(self.ensemble.respond(scores)))
+        return self._predict(data, lambda scores: by_row(self.ensemble.respond(scores)), csv_options)
 
-    def predict_raw(self, data: Any) -> Array:
+    def predict_raw(self, data: Any, *, csv_options: Options = None) -> Array:
         """Scores before the link: shape (rows,), or (rows, outputs) if there are several."""
-        return self._predict(data, by_row)
+        return self._predict(data, by_row, csv_options)
 
-    def staged_predict(self, data: Any) -> Iterator[Array]:
+    def staged_predict(self, data: Any, *, csv_options: Options = None) -> Iterator[Array]:
         """What `predict` would give after each round that was trained."""
         predictor, unseen = self._predictor, Counter[str]()
-        batches = self._open(data).read(predictor.columns, ReadLimits())
-        matrices = [
-            np.empty((len(predictor.encodings), 0)),
-            *(predictor.encode(batch, unseen) for batch in batches),
-        ]
+        matrices = [np.empty((len(predictor.encodings), 0))]
+        with self._opened(data, csv_options) as source:
+            matrices += (predictor.encode(b, unseen) for b in source.read(predictor.columns, ReadLimits()))
         log_unseen(unseen)
         return map(self.ensemble.decide, predictor.staged_scores(np.concatenate(matrices, axis=1)))
 
@@ -109,15 +112,19 @@ class Model:
     def _predictor(self) -> Predictor:
         return Predictor(self.ensemble)
 
-    def _open(self, data: Any) -> Source:
-        return open_features(self.ensemble, data, open_source)
+    @contextmanager
+    def _opened(self, data: Any, csv_options: Options) -> Iterator[Source]:
+        with Inputs(lambda: None, Running(csv_options=csv_options), expected_by(self.ensemble)) as inputs:
+            yield open_features(self.ensemble, data, inputs.open)
 
-    def _predict(self, data: Any, finish: Callable[[Array], Array], cores: int = CPU_COUNT) -> Array:
+    def _predict(
+        self, data: Any, finish: Callable[[Array], Array], csv_options: Options = None, cores: int = CPU_COUNT
+    ) -> Array:
         if is_collection(data):
             one_partition = partial(self._predict, finish=finish, cores=1)
-            return predict_lazily(data, self.ensemble, one_partition, self._open)  # type: ignore[no-any-return]
+            open_meta = partial(open_features, self.ensemble, open_data=open_source)
+            return predict_lazily(data, self.ensemble, one_partition, open_meta)  # type: ignore[no-any-return]
         predictor = self._predictor
-        shares = Share(SCORED, 0, self._open(data)).split(cores)
 
         def work(share: Share) -> tuple[list[Array], Counter[str]]:
             unseen, batches = Counter[str](), share.read(predictor.columns, ReadLimits())
@@ -125,11 +132,17 @@ class Model:
                 finish(part[2]) for _, batch in batches for part in predictor.score_batch(batch, unseen)
             ], unseen
 
-        with ThreadPoolExecutor(cores) as threads:
+        with self._opened(data, csv_options) as source, ThreadPoolExecutor(cores) as threads:
+            shares = Share(SCORED, 0, source).split(cores)
             results = list((threads.map if len(shares) > 1 else map)(work, shares))
         log_unseen(sum((unseen for _, unseen in results), Counter()))
         parts = [part for parts, _ in results for part in parts]
         return np.concatenate(parts) if parts else finish(np.empty((self.ensemble.outputs, 0)))
+
+
+def expected_by(ensemble: Ensemble, keeps_empty_rows: bool = True) -> Expected:
+    text = frozenset(name for name, family in ensemble.inputs.items() if family is Family.TEXT)
+    return Expected(text, keeps_empty_rows)
 
 
 def open_features(ensemble: Ensemble, data: Any, open_data: Callable[[Any], Source]) -> Source:

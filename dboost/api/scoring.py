@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from dboost.api.model import Model, Path, as_model, open_features
+from dboost.api.model import Model, Path, as_model, expected_by, open_features
 from dboost.api.progress import Display
 from dboost.errors import DataError
 from dboost.params import Columns, Running, Watching, split_keywords
@@ -41,7 +41,7 @@ def predict(
         as_model(model, running.storage_options).ensemble,
         output_location(out, running.storage_options),
     )
-    with Session(client, running) as session:
+    with Session(client, running, expected_by(ensemble)) as session:
         source = open_features(ensemble, data, session.open)
         if source.rows == 0:
             raise DataError(f"There are no rows in {source.name}.")
@@ -77,7 +77,7 @@ def evaluate(
     )
     named: dict[str, Any] = {"column": target, "weight": weight, "group": group}
     labelled = replace(ensemble.target, **{role: name for role, name in named.items() if name is not None})
-    with Session(client, running) as session:
+    with Session(client, running, expected_by(ensemble, keeps_empty_rows=False)) as session:
         source = open_features(ensemble, data, session.open)
         if weight is not None:
             Schema(source).one(weight, "weight")

@@ -1,25 +1,33 @@
 """Opening a job's data, including the kinds that must be spooled first."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any, Self
 
+from dboost.model.values import Family, family_of
 from dboost.params import Running
 from dboost.runtime.spooling.collections import collection_name, collection_streams
+from dboost.runtime.spooling.delimited import csv_source
 from dboost.runtime.spooling.local import LocalSpooler
 from dboost.runtime.spooling.streams import Spooler, Stream, spooled_source
-from dboost.storage.sources import Beside, open_source
+from dboost.storage.sources import Beside
 from dboost.storage.sources.beside import JoinedSource
+from dboost.storage.sources.csv_options import CsvOptions, Expected
 from dboost.storage.sources.lazy import is_lazy
+from dboost.storage.sources.opening import Stored, find_source
 from dboost.training.source import Source
 
 
 class Inputs:
     """Its sources can be read until it closes. `connect` gives the client, or None to work in this process."""
 
-    def __init__(self, connect: Callable[[], Any], running: Running) -> None:
+    def __init__(
+        self, connect: Callable[[], Any], running: Running, expected: Expected | None = None
+    ) -> None:
         self._connect, self._running = connect, running
-        self._spooler: Spooler | None = None
+        self._csv = CsvOptions.of(running.csv_options or {}, expected or Expected())
+        self._spoolers: list[Spooler] = []
 
     def __enter__(self) -> Self:
         return self
@@ -30,29 +38,44 @@ class Inputs:
     def open(self, data: Any) -> Source:
         tables = data.tables if isinstance(data, Beside) else [data]
         # What is cheap to open goes first, so that its errors come before any computing.
-        ready = [None if is_lazy(t) else open_source(t, self._running.storage_options) for t in tables]
+        ready = [None if is_lazy(t) else self._open_eager(t) for t in tables]
         lazy = [table for table in tables if is_lazy(table)]
         spooled = self._spool([(collection_name(t), collection_streams(t, len(lazy) == 1)) for t in lazy])
         sources = [spooled.pop(0) if source is None else source for source in ready]
-        return JoinedSource.of(sources) if isinstance(data, Beside) else sources[0]
+        source = JoinedSource.of(sources) if isinstance(data, Beside) else sources[0]
+        self._expect_text_of(source)
+        return source
 
     def close(self) -> None:
-        if self._spooler is not None:
-            self._spooler.close()
+        while self._spoolers:
+            self._spoolers.pop().close()
+
+    def _open_eager(self, data: Any) -> Source:
+        found = find_source(data, self._running.storage_options)
+        if not isinstance(found, Stored):
+            return found
+        return csv_source(found, self._csv, self._new_spooler) if found.is_csv else found.open()
+
+    def _expect_text_of(self, source: Source) -> None:
+        """Validation data is opened after the training data, whose text columns it shares."""
+        text = {c.name for c in source.columns if family_of(c.type) is Family.TEXT and not c.unreadable}
+        expected = self._csv.expected
+        self._csv = replace(self._csv, expected=replace(expected, text=expected.text | text))
 
     def _spool(self, tables: Sequence[tuple[str, Sequence[Stream]]]) -> list[Source]:
         """Make a source of each name and its streams."""
         if not tables:
             return []
-        self._spooler = self._spooler or self._new_spooler()
-        results = iter(self._spooler.spool([stream for _, streams in tables for stream in streams]))
+        results = iter(self._new_spooler().spool([stream for _, streams in tables for stream in streams]))
         return [
             spooled_source(name, streams, list(islice(results, len(streams)))) for name, streams in tables
         ]
 
     def _new_spooler(self) -> Spooler:
         if (client := self._connect()) is None:
-            return LocalSpooler(self._running)
-        from dboost.runtime.spooling.cluster import ClusterSpooler
+            self._spoolers.append(LocalSpooler(self._running))
+        else:
+            from dboost.runtime.spooling.cluster import ClusterSpooler
 
-        return ClusterSpooler(client, self._running)
+            self._spoolers.append(ClusterSpooler(client, self._running))
+        return self._spoolers[-1]

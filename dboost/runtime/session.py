@@ -8,6 +8,7 @@ from typing import Any, Self
 from dboost.params import Running
 from dboost.runtime.inputs import Inputs
 from dboost.runtime.local import LocalRunner
+from dboost.storage.sources.csv_options import Expected
 from dboost.training.reducer import Runner
 from dboost.training.source import Source
 
@@ -15,10 +16,10 @@ from dboost.training.source import Source
 class Session:
     """`client` is what the user gave, or a function that returns it. Bad input fails before that is called."""
 
-    def __init__(self, client: Any, running: Running) -> None:
+    def __init__(self, client: Any, running: Running, expected: Expected | None = None) -> None:
         self._given, self.running = client, running
         self._stack = ExitStack()
-        self._inputs = Inputs(lambda: self.client, running)
+        self._inputs = Inputs(lambda: self.client, running, expected)
 
     def __enter__(self) -> Self:
         return self

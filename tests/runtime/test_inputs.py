@@ -11,7 +11,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client
+from distributed import Client, get_client
 
 import dboost
 from dboost.errors import DataError
@@ -35,8 +35,16 @@ def inputs_in(folder, client):
     return Inputs(lambda: client, Running(cache_dir=str(folder)))
 
 
-def wait_until_empty(folder):
-    while os.listdir(folder):
+def open_files_in(folder, client):
+    def count():
+        targets = [os.path.realpath(f"/dev/fd/{handle}") for handle in os.listdir("/dev/fd")]
+        return sum(target.startswith(str(folder)) for target in targets)
+
+    return sum(client.run(count).values()) if client else count()
+
+
+def wait_until_empty(folder, client):
+    while open_files_in(folder, client):
         time.sleep(0.02)
 
 
@@ -64,11 +72,11 @@ def test_a_frame_is_computed_once_and_gives_the_model_of_parquet(client, table, 
     with inputs_in(tmp_path / "cache", client) as inputs:
         source = inputs.open(Beside(lazy[FEATURES], {"flag": lazy["flag"]}))
         model = dboost.train(source, target="flag", client=client, **PLAIN)
-        assert {file.stat().st_mode & 0o777 for file in (tmp_path / "cache").iterdir()} == {0o600}
+        assert not os.listdir(tmp_path / "cache")  # With no names, the files cannot outlive a crash.
     expected = dboost.train(write_parquet(table, tmp_path / "one.parquet"), **features_and("flag"), **PLAIN)
     np.testing.assert_array_equal(model.predict_raw(table), expected.predict_raw(table))
     assert len(os.listdir(calls)) == 4
-    wait_until_empty(tmp_path / "cache")
+    wait_until_empty(tmp_path / "cache", client)
 
 
 def test_partitions_may_differ_and_the_index_is_no_feature(client, tmp_path):
@@ -100,8 +108,16 @@ def test_files_go_with_their_client(two_workers, tmp_path):
     with Client(two_workers.scheduler.address, set_as_default=False) as visitor:
         inputs = inputs_in(tmp_path, visitor)
         inputs.open(da.arange(100, chunks=25))
-        assert len(os.listdir(tmp_path)) == 4
-    wait_until_empty(tmp_path)
+        assert open_files_in(tmp_path, two_workers) or sys.platform != "linux"
+    wait_until_empty(tmp_path, two_workers)
+
+
+def test_a_task_can_spool_on_a_full_cluster(one_worker):
+    def spool(_):
+        with Inputs(get_client, Running()) as inputs:
+            return inputs.open(da.arange(100, chunks=25)).rows
+
+    assert one_worker.gather(one_worker.map(spool, range(2))) == [100, 100]
 
 
 def test_lost_partitions_are_computed_again_and_checked():

@@ -14,7 +14,6 @@ from distributed import Worker, WorkerPlugin, get_worker
 from dboost.runtime.cluster import wire
 from dboost.runtime.spooling.calls import OPERATION
 from dboost.runtime.spooling.streams import Producer
-from dboost.storage.sources.layout import Layout
 from dboost.storage.sources.spool_files import SpoolFile, write_spool
 
 HOSTS: dict[str, "SpoolHost"] = {}
@@ -23,7 +22,7 @@ HOSTS: dict[str, "SpoolHost"] = {}
 
 @dataclass(frozen=True, eq=False)
 class Receipt:
-    layout: Layout
+    description: Any
     rows: int
     checksum: int
 
@@ -63,14 +62,14 @@ def _reply(file: SpoolFile, fields: Sequence[str], start: int, stop: int) -> Rep
     return Reply(file.rows, file.checksum, sink.getvalue())
 
 
-def spool_here(produce: Producer, argument: Any, folder: str | None) -> Receipt:
+def spool_here(produce: Producer, argument: Any, folder: str | None, owner: str) -> Receipt:
     """The task that spools one stream."""
     worker = get_worker()
     host, key = HOSTS[worker.id], worker.get_current_task()
-    layout, batches = produce(argument)
+    description, batches = produce(argument)
     host.drop(key)
-    host.files[key] = file = write_spool(batches, folder or worker.local_directory)
-    return Receipt(layout, file.rows, file.checksum)
+    host.files[key] = file = write_spool(batches, folder or worker.local_directory, owner)
+    return Receipt(description, file.rows, file.checksum)
 
 
 class HostPlugin(WorkerPlugin):

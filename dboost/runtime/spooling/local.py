@@ -1,6 +1,7 @@
 """Spooling on threads of this process."""
 
 import tempfile
+import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
@@ -18,7 +19,7 @@ from dboost.storage.sources.spool_files import SpoolFile, write_spool
 
 class LocalSpooler:
     def __init__(self, running: Running) -> None:
-        self._running = running
+        self._running, self._id = running, uuid.uuid4().hex
         self._files: list[SpoolFile] = []
 
     def spool(self, streams: Sequence[Stream]) -> list[Spooled]:
@@ -34,6 +35,6 @@ class LocalSpooler:
             self._files.pop().remove()
 
     def _write(self, produce: Producer, argument: Any, folder: str) -> Spooled:
-        layout, batches = produce(argument)
-        self._files.append(file := write_spool(batches, folder))
-        return Spooled(layout, file.rows, file)
+        description, batches = produce(argument)
+        self._files.append(file := write_spool(batches, folder, self._id))
+        return Spooled(description, file.rows, file)

@@ -12,7 +12,8 @@ from dboost.storage.sources.spool_files import Blocks, SpooledPiece
 from dboost.storage.sources.table import PiecewiseSource
 from dboost.training.source import Source
 
-Producer = Callable[[Any], tuple[Layout, Iterable[pa.RecordBatch]]]
+Producer = Callable[[Any], tuple[Any, Iterable[pa.RecordBatch]]]
+"""Returns a description of the rows, such as their layout, which need not be complete until they are read."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class Stream:
 
 @dataclass(frozen=True, eq=False)
 class Spooled:
-    layout: Layout
+    description: Any
     rows: int
     blocks: Blocks
 
@@ -45,6 +46,6 @@ def spooled_source(name: str, streams: Sequence[Stream], results: Sequence[Spool
     layouts: dict[tuple[Leaf, ...], Layout] = {}
     parts = []
     for stream, result in zip(streams, results, strict=True):
-        layout = layouts.setdefault(tuple(result.layout.leaves.values()), result.layout)
+        layout = layouts.setdefault(tuple(result.description.leaves.values()), result.description)
         parts.append(Part(SpooledPiece(stream.name, result.blocks), layout, 0, result.rows))
     return PiecewiseSource.of(name, parts)

@@ -1,15 +1,16 @@
 """From what a user passes as data to a source. Every format is registered here."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, cast
 
 from dboost.errors import DataError
-from dboost.storage.sources import delta, in_memory, parquet, sparse, zarr_store
+from dboost.storage.sources import csv_files, delta, in_memory, parquet, sparse, zarr_store
 from dboost.storage.sources.beside import Beside, JoinedSource
 from dboost.storage.sources.lazy import is_lazy
-from dboost.storage.sources.listing import find_entries
+from dboost.storage.sources.listing import Match, find_entries
 from dboost.storage.sources.locations import Location
 from dboost.storage.sources.partitions import add_partition_columns
 from dboost.storage.sources.pieces import Part
@@ -17,7 +18,7 @@ from dboost.storage.sources.table import PiecewiseSource
 from dboost.training.source import Source
 
 # The first format that recognises a path reads it. Parquet is last because it takes any file.
-STORED_FORMATS = (delta.FORMAT, delta.ICEBERG, zarr_store.FORMAT, parquet.FORMAT)
+STORED_FORMATS = (delta.FORMAT, delta.ICEBERG, zarr_store.FORMAT, csv_files.FORMAT, parquet.FORMAT)
 OBJECT_FORMATS = (
     in_memory.ARROW,
     in_memory.NUMPY,
@@ -31,8 +32,33 @@ OBJECT_FORMATS = (
 _SOURCE_MEMBERS = ("name", "rows", "columns", "slice", "read", "locate")
 
 
+@dataclass(frozen=True)
+class Stored:
+    """The files and stores that some paths stand for."""
+
+    name: str
+    found: Sequence[Match]
+
+    @property
+    def is_csv(self) -> bool:
+        return all(stored_format is csv_files.FORMAT for stored_format, _ in self.found)
+
+    def open(self) -> Source:
+        runs = groupby(self.found, key=lambda match: match[0])
+        return self.source(part for known, run in runs for part in known.open([entry for _, entry in run]))
+
+    def source(self, parts: Iterable[Part]) -> Source:
+        return PiecewiseSource.of(self.name, add_partition_columns(list(parts)))
+
+
 def open_source(data: object, storage_options: Mapping[str, Any] | None = None) -> Source:
     """Open a path, folder, glob, URL, a list of those, or a table in memory. A source passes through."""
+    found = find_source(data, storage_options)
+    return found.open() if isinstance(found, Stored) else found
+
+
+def find_source(data: object, storage_options: Mapping[str, Any] | None) -> Source | Stored:
+    """Like `open_source`, but paths are only listed."""
     if isinstance(data, Beside):
         return JoinedSource.of([open_source(table, storage_options) for table in data.tables])
     if is_lazy(data):
@@ -41,7 +67,7 @@ def open_source(data: object, storage_options: Mapping[str, Any] | None = None) 
         return PiecewiseSource.of(part.piece.name, [part])
     if all(hasattr(data, member) for member in _SOURCE_MEMBERS):
         return cast(Source, data)
-    return _open_stored([Location.parse(path, storage_options) for path in _paths(data)])
+    return _find_stored([Location.parse(path, storage_options) for path in _paths(data)])
 
 
 def open_object(data: object) -> Part | None:
@@ -58,15 +84,12 @@ def _paths(data: object) -> list[str]:
             kind = f"{type(item).__module__}.{type(item).__qualname__}".removeprefix("builtins.")
             raise DataError(
                 f"Cannot read data from {'a list of ' if items is data else 'an object of type '}{kind}. "
-                "Pass paths or URLs of Parquet or Zarr, a pandas, Polars or Arrow table, or a 2-D array."
+                "Pass paths or URLs of Parquet, Zarr or CSV, a pandas, Polars or Arrow table, or a 2-D array."
             )
     return [os.fsdecode(item) for item in items]
 
 
-def _open_stored(locations: Sequence[Location]) -> Source:
+def _find_stored(locations: Sequence[Location]) -> Stored:
     found = [match for location in locations for match in find_entries(location, STORED_FORMATS)]
-    parts: list[Part] = []
-    for stored_format, run in groupby(found, key=lambda match: match[0]):
-        parts += stored_format.open([entry for _, entry in run])
     others = f" and {len(locations) - 1:,} more" if len(locations) > 1 else ""
-    return PiecewiseSource.of(locations[0].name + others, add_partition_columns(parts))
+    return Stored(locations[0].name + others, found)

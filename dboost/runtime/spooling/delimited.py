@@ -1,0 +1,55 @@
+"""CSV files as streams, one for each file.
+
+The first rows suggest the types. Where later rows need wider ones, the files are parsed once more.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from dboost.runtime.spooling.streams import Spooled, Spooler, Stream
+from dboost.storage.sources.batches import Batches
+from dboost.storage.sources.csv_cells import Spelling, Tally
+from dboost.storage.sources.csv_columns import confirms, layout_of, plan_of, warn_of_codes
+from dboost.storage.sources.csv_files import CsvFile, Tallies, open_files
+from dboost.storage.sources.csv_options import CsvOptions
+from dboost.storage.sources.opening import Stored
+from dboost.storage.sources.pieces import Part
+from dboost.storage.sources.spool_files import SpooledPiece
+from dboost.training.source import Source
+
+
+def csv_source(stored: Stored, options: CsvOptions, new_spooler: Callable[[], Spooler]) -> Source:
+    files, sampled = open_files([entry for _, entry in stored.found], options)
+    for file in files[:1]:
+        layout_of(file, sampled)  # A bad header fails before any work.
+    results, tallies = _spool(spooler := new_spooler(), files, plan := plan_of(sampled))
+    if not confirms(tallies, plan):
+        spooler.close()
+        results, _ = _spool(new_spooler(), files, plan_of(tallies))
+    warn_of_codes(tallies)
+    layouts = {header: layout_of(file, tallies) for header, file in {f.header: f for f in files}.items()}
+    return stored.source(
+        Part(SpooledPiece(file.name, result.blocks), layouts[file.header], 0, result.rows, entry=file.entry)
+        for file, result in zip(files, results, strict=True)
+    )
+
+
+def _spool(
+    spooler: Spooler, files: Sequence[CsvFile], plan: Mapping[str, Spelling]
+) -> tuple[list[Spooled], Tallies]:
+    results = spooler.spool([Stream(file.name, _Parser(file, plan), None) for file in files])
+    tallies = Tallies()
+    for result in results:
+        for name, tally in result.description.items():
+            tallies[name] = tallies.get(name, Tally()) + tally
+    return results, tallies
+
+
+class _Parser:
+    """A plain class, because Dask looks inside dataclasses and partials, and prints them when a task fails."""
+
+    def __init__(self, file: CsvFile, plan: Mapping[str, Spelling]) -> None:
+        self._file, self._plan = file, plan
+
+    def __call__(self, _: None) -> tuple[Tallies, Batches]:
+        tallies = Tallies()
+        return tallies, self._file.read(self._plan, tallies)
