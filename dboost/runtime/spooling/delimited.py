@@ -24,7 +24,7 @@ def csv_source(stored: Stored, options: CsvOptions, new_spooler: Callable[[], Sp
     results, tallies = _spool(spooler := new_spooler(), files, plan := plan_of(sampled))
     if not confirms(tallies, plan):
         spooler.close()
-        results, _ = _spool(new_spooler(), files, plan_of(tallies))
+        results, tallies = _spool(new_spooler(), files, plan_of(tallies))
     warn_of_codes(tallies)
     layouts = {header: layout_of(file, tallies) for header, file in {f.header: f for f in files}.items()}
     return stored.source(

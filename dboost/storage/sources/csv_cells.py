@@ -5,7 +5,7 @@ Arrow infers a type from a file's first block alone. Tallies merge, so the type 
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import numpy as np
@@ -75,13 +75,16 @@ class Tally:
     spellings: frozenset[Spelling] = frozenset()
     cells: int = 0
     quantities: int = 0
-    example: tuple[int, str, str] = (0, "", "")
+    example: tuple[int, str, str] = (-1, "", "")
     """How well a cell explains why the column has no type, the cell, and its file."""
+    fits_plan: bool = True
 
     def __add__(self, other: "Tally") -> "Tally":
         example = max(self.example, other.example, key=lambda example: example[0])
         cells, quantities = self.cells + other.cells, self.quantities + other.quantities
-        return Tally(self.spellings | other.spellings, cells, quantities, example)
+        return Tally(
+            self.spellings | other.spellings, cells, quantities, example, self.fits_plan and other.fits_plan
+        )
 
     @property
     def spelling(self) -> Spelling:
@@ -107,12 +110,16 @@ class CellParser:
         """The values in the planned type, and their tally. They are null if the tally refutes the plan."""
         if self._options.is_text(name):
             return self._trim(cells), Tally(frozenset({Spelling.TEXT}))
+        if planned is Spelling.POINT and (numbers := _parse(cells, planned)):  # The commonest case is brief.
+            count = len(cells) - cells.null_count
+            return numbers, Tally(frozenset({planned}), count, count, (0, "", self._file))
         spelling, values = self._spell(cells) if planned is not Spelling.TEXT else (planned, cells)
         if spelling is Spelling.TEXT:
             spelling, values = self._spell(cells := self._trim(cells))
-        if spelling is not planned:
-            values = _parse(cells, planned) or pa.nulls(len(cells), TYPES[planned])
-        return values, self._tally(cells, spelling)
+        tally = self._tally(cells, spelling)
+        if spelling is not planned and (values := _parse(cells, planned)) is None:
+            return pa.nulls(len(cells), TYPES[planned]), replace(tally, fits_plan=False)
+        return values, tally
 
     def _trim(self, cells: pa.Array) -> pa.Array:
         cells = pc.utf8_trim_whitespace(cells)

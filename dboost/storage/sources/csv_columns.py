@@ -61,7 +61,7 @@ def _why_unreadable(name: str, tally: Tally, has_commas: bool) -> str | None:
             f"it has points in {file} while other columns have decimal commas. Save it with one decimal mark"
         )
     if not tally.is_spoilt:
-        return None
+        return None if tally.fits_plan else f"not all its values fit {TYPES[tally.spelling]}"
     mark = f"{setting(decimal=',')} if that is a decimal comma, " if "," in value else ""
     return (
         f"it looks like numbers or dates, but holds {value!r} in {file}. Write plain numbers and ISO dates, "

@@ -52,16 +52,27 @@ class CsvFile:
         """Yield the rows in the planned types, and add what their cells hold to `tallies`."""
         if not self.header:
             return
-        with _opened(self.entry.location) as stream:
-            yield from self.parse(stream, self.options.encoding, plan, tallies)
+        with (
+            _opened(self.entry.location) as stream,
+            _reader(stream, self.options.encoding, self.options, self.columns) as blocks,
+        ):
+            yield from self.parse(self._with_quotes_closed(blocks), plan, tallies)
 
-    def parse(self, stream: Any, encoding: str, plan: Mapping[str, Spelling], tallies: Tallies) -> Batches:
+    def parse(self, blocks: Batches, plan: Mapping[str, Spelling], tallies: Tallies) -> Batches:
         parser = CellParser(self.name, self.options, _missing(self.options))
-        with _reader(stream, encoding, self.options, self.columns) as blocks:
-            for batch, found in _in_threads(partial(self._typed, parser, plan), blocks):
-                for name, tally in zip(batch.schema.names, found, strict=True):
-                    tallies[name] = tallies.get(name, Tally()) + tally
-                yield batch
+        for batch, found in _in_threads(partial(self._typed, parser, plan), blocks):
+            for name, tally in zip(batch.schema.names, found, strict=True):
+                tallies[name] = tallies.get(name, Tally()) + tally
+            yield batch
+
+    def _with_quotes_closed(self, blocks: Batches) -> Batches:
+        """Arrow lets a quote that never closes take the rest of the file, with its last line end."""
+        last = None
+        for block in blocks:
+            last = block.columns[-1][-1].as_py() if block.num_rows else last
+            yield block
+        if last and last.endswith(("\n", "\r")):
+            raise DataError(f"{self.name} ends inside a cell that starts {last[:30]!r}. Close its quote.")
 
     def _typed(
         self, parser: CellParser, plan: Mapping[str, Spelling], block: pa.RecordBatch
@@ -90,7 +101,7 @@ def open_files(entries: Sequence[Entry], options: CsvOptions) -> tuple[list[CsvF
             data = pa.py_buffer(sample.encode())
             files.append(file := CsvFile(entry, dialects[start], _header(data, dialects[start], entry)))
             if is_new:
-                deque(file.parse(data, "utf-8", {}, tallies), maxlen=0)
+                deque(file.parse(_reader(data, "utf-8", file.options, file.columns), {}, tallies), maxlen=0)
     return files, tallies
 
 

@@ -68,7 +68,13 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(content, message, op
 
 
 @pytest.mark.parametrize(
-    "content", [CLEAN + "4,1\n", CLEAN + "4,1,1,a,9\n", gzip.compress(CLEAN.encode())[:-12]]
+    "content",
+    [
+        CLEAN + "4,1\n",
+        CLEAN + '4,1,1,"a\n5,1,1,b\n',
+        CLEAN + "4,1,1,a,9\n",
+        gzip.compress(CLEAN.encode())[:-12],
+    ],
 )
 def test_a_damaged_file_is_named(content, tmp_path):
     with pytest.raises(dboost.DBoostError, match=r"t\.csv"):
@@ -81,6 +87,12 @@ def test_a_file_with_no_header_needs_names(tmp_path):
         read(path)
     assert read(path, names=["n", "c"]) == {"n": [1, 2], "c": ["a", "b"]}
     assert list(read(path, header=False)) == ["x0", "x1"]
+
+
+def test_values_that_no_type_holds_do_not_become_missing(tmp_path):
+    files = [write(tmp_path / "a.csv", "n,y\n-1,1\n"), write(tmp_path / "b.csv", f"n,y\n{2**64 - 1},1\n")]
+    with pytest.raises(dboost.DBoostError, match=r"'n'.*uint64"):
+        read(files)
 
 
 def test_late_rows_decide_the_types(tmp_path):
