@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,9 +18,12 @@ from dboost.model.ensemble import Ensemble, History, by_row
 from dboost.model.importance import importances
 from dboost.model.predictor import Predictor
 from dboost.model.values import Family
+from dboost.params import Running, split_keywords
+from dboost.runtime.inputs import Inputs
 from dboost.storage.models import load_model, save_model
 from dboost.storage.outputs import output_location
 from dboost.storage.sources import open_source
+from dboost.storage.sources.csv_options import Expected
 from dboost.storage.sources.in_memory import NamedArray
 from dboost.storage.sources.lazy import is_collection
 from dboost.storage.sources.sparse import is_sparse
@@ -29,7 +33,7 @@ from dboost.training.shard import LEAST_PART_ROWS, SCORED, Share, cut
 from dboost.training.source import ReadLimits, Source
 
 Path = str | os.PathLike[str]
-StorageOptions = Mapping[str, Any] | None
+Options = Mapping[str, Any] | None
 
 
 class Model:
@@ -37,7 +41,8 @@ class Model:
 
     Its methods take any data that `train` takes, match columns by name, and return NumPy arrays. The columns
     of a 2-D array are taken in the order of `feature_names`. Given a Dask DataFrame or array, `predict`,
-    `predict_proba` and `predict_raw` return a lazy Dask collection. `storage_options` are for a URL.
+    `predict_proba` and `predict_raw` return a lazy Dask collection. They take `storage_options` and `csv_options`
+    as keywords. `storage_options` are for a URL.
     """
 
     def __init__(self, ensemble: Ensemble) -> None:
@@ -73,28 +78,26 @@ class Model:
     def parameters(self) -> Mapping[str, Any]:
         return self.ensemble.parameters
 
-    def predict(self, data: Any, storage_options: StorageOptions = None) -> Array:
+    def predict(self, data: Any, **reading: Any) -> Array:
         """Values, or class labels as training was given them."""
-        return self._predict(data, self.ensemble.decide, storage_options)
+        return self._predict(data, self.ensemble.decide, reading)
 
-    def predict_proba(self, data: Any, storage_options: StorageOptions = None) -> Array:
+    def predict_proba(self, data: Any, **reading: Any) -> Array:
         """Shape (rows, classes), in the order of `classes`."""
         if self.ensemble.target.classes is None:
             raise ModelError("This model predicts values, not classes. Use predict.")
-        return self._predict(data, lambda scores: by_row(self.ensemble.respond(scores)), storage_options)
+        return self._predict(data, lambda scores: by_row(self.ensemble.respond(scores)), reading)
 
-    def predict_raw(self, data: Any, storage_options: StorageOptions = None) -> Array:
+    def predict_raw(self, data: Any, **reading: Any) -> Array:
         """Scores before the link: shape (rows,), or (rows, outputs) if there are several."""
-        return self._predict(data, by_row, storage_options)
+        return self._predict(data, by_row, reading)
 
-    def staged_predict(self, data: Any, storage_options: StorageOptions = None) -> Iterator[Array]:
+    def staged_predict(self, data: Any, **reading: Any) -> Iterator[Array]:
         """What `predict` would give after each round that was trained."""
         predictor, unseen = self._predictor, Counter[str]()
-        batches = self._open(data, storage_options).read(predictor.columns, ReadLimits())
-        matrices = [
-            np.empty((len(predictor.encodings), 0)),
-            *(predictor.encode(batch, unseen) for batch in batches),
-        ]
+        matrices = [np.empty((len(predictor.encodings), 0))]
+        with self._opened(data, reading) as source:
+            matrices += (predictor.encode(b, unseen) for b in source.read(predictor.columns, ReadLimits()))
         log_unseen(unseen)
         return map(self.ensemble.decide, predictor.staged_scores(np.concatenate(matrices, axis=1)))
 
@@ -102,7 +105,7 @@ class Model:
         """Each column's total "gain", total "cover", or "count" of splits."""
         return importances(self.ensemble, kind)
 
-    def save(self, path: Path, storage_options: StorageOptions = None) -> None:
+    def save(self, path: Path, storage_options: Options = None) -> None:
         """Write the model as JSON. The file appears whole or not at all."""
         save_model(self.ensemble, output_location(path, storage_options))
 
@@ -110,8 +113,10 @@ class Model:
     def _predictor(self) -> Predictor:
         return Predictor(self.ensemble)
 
-    def _open(self, data: Any, storage_options: StorageOptions = None) -> Source:
-        return open_features(self.ensemble, data, partial(open_source, storage_options=storage_options))
+    @contextmanager
+    def _opened(self, data: Any, reading: Mapping[str, Any]) -> Iterator[Source]:
+        with Inputs(lambda: None, *split_keywords(reading, Running), expected_by(self.ensemble)) as inputs:
+            yield open_features(self.ensemble, data, inputs.open)
 
     def _takes_directly(self, data: Any) -> bool:
         """An array of floats needs no source, whose opening would take longer than scoring a few rows."""
@@ -123,7 +128,7 @@ class Model:
         self,
         data: Any,
         finish: Callable[[Array], Array],
-        storage_options: StorageOptions = None,
+        reading: Mapping[str, Any],
         cores: int = CPU_COUNT,
     ) -> Array:
         if self._takes_directly(data):
@@ -133,10 +138,10 @@ class Model:
             ]
             return np.concatenate(_in_threads(lambda part: finish(self._predictor.score_array(part)), parts))
         if is_collection(data):
-            one_partition = partial(self._predict, finish=finish, cores=1)
-            return predict_lazily(data, self.ensemble, one_partition, self._open)  # type: ignore[no-any-return]
+            one_partition = partial(self._predict, finish=finish, reading={}, cores=1)
+            open_meta = partial(open_features, self.ensemble, open_data=open_source)
+            return predict_lazily(data, self.ensemble, one_partition, open_meta)  # type: ignore[no-any-return]
         predictor = self._predictor
-        shares = Share(SCORED, 0, self._open(data, storage_options)).split(cores)
 
         def work(share: Share) -> tuple[list[Array], Counter[str]]:
             unseen, batches = Counter[str](), share.read(predictor.columns, ReadLimits())
@@ -144,7 +149,8 @@ class Model:
                 finish(part[2]) for _, batch in batches for part in predictor.score_batch(batch, unseen)
             ], unseen
 
-        results = _in_threads(work, shares)
+        with self._opened(data, reading) as source:
+            results = _in_threads(work, Share(SCORED, 0, source).split(cores))
         log_unseen(sum((unseen for _, unseen in results), Counter()))
         parts = [part for parts, _ in results for part in parts]
         return np.concatenate(parts) if parts else finish(np.empty((self.ensemble.outputs, 0)))
@@ -155,6 +161,11 @@ def _in_threads(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return list(map(work, items))
     with ThreadPoolExecutor(len(items)) as threads:
         return list(threads.map(work, items))
+
+
+def expected_by(ensemble: Ensemble, keeps_empty_rows: bool = True) -> Expected:
+    text = frozenset(name for name, family in ensemble.inputs.items() if family is Family.TEXT)
+    return Expected(text, keeps_empty_rows)
 
 
 def open_features(ensemble: Ensemble, data: Any, open_data: Callable[[Any], Source]) -> Source:
@@ -171,12 +182,12 @@ def open_features(ensemble: Ensemble, data: Any, open_data: Callable[[Any], Sour
     return schema.source
 
 
-def as_model(model: Model | Path, storage_options: StorageOptions) -> Model:
+def as_model(model: Model | Path, storage_options: Options) -> Model:
     if not isinstance(model, Model | str | os.PathLike):
         raise ParameterError(f"model must be a dboost.Model or the path of one, not {model!r}.")
     return model if isinstance(model, Model) else load(model, storage_options)
 
 
-def load(path: Path, storage_options: StorageOptions = None) -> Model:
+def load(path: Path, storage_options: Options = None) -> Model:
     """Read a model that `Model.save` wrote."""
     return Model(load_model(output_location(path, storage_options)))

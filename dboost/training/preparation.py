@@ -1,6 +1,7 @@
 """From sources to pages, which any number of fits can then use."""
 
 import logging
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -46,6 +47,7 @@ class Preparation:
         self.labels, features, self.cardinalities, self.checksums = self.findings
         self.labels.check(roles.target)
         _warn_of_identifiers(self.cardinalities, source.rows)
+        _warn_of_respellings(features)
         self.layout = Layout(features or [_placeholder(next(iter(roles.inputs)))])
         binned = {feature.encoding.columns[0] for feature in features}
         self._keyed = tuple(name for name in self.cardinalities if name not in binned)
@@ -129,3 +131,17 @@ def _warn_of_identifiers(cardinalities: Mapping[str, int], rows: int) -> None:
     for name, count in cardinalities.items():
         if count > max(100, 0.9 * rows):
             logger.warning("Column %r has another value in nearly every row, so it can teach little.", name)
+
+
+def _warn_of_respellings(features: Sequence[BinnedFeature]) -> None:
+    """They may differ on purpose, so they are never merged."""
+    for encoding in (feature.encoding for feature in features if isinstance(feature.encoding, Categories)):
+        seen: dict[str, str] = {}
+        for value in (value for value in encoding.vocabulary.values or () if isinstance(value, str)):
+            if (
+                other := seen.setdefault(unicodedata.normalize("NFKC", value).casefold().strip(" ."), value)
+            ) != value:
+                logger.warning(
+                    "Column %r has both %a and %a, which are two categories.", *encoding.columns, other, value
+                )
+                break
