@@ -9,6 +9,7 @@ from dboost.errors import ClusterError, DataError, DBoostError, ModelError, Para
 from dboost.version import __version__
 
 if TYPE_CHECKING:
+    from dboost.api.inspection import Inspection, inspect
     from dboost.api.model import Model, load
     from dboost.api.scoring import evaluate, predict
     from dboost.api.training import CrossValidation, Prepared, cv, prepare, train
@@ -24,6 +25,7 @@ __all__ = [
     "DBoostError",
     "DataError",
     "ExactSum",
+    "Inspection",
     "Model",
     "ModelError",
     "Objective",
@@ -33,6 +35,7 @@ __all__ = [
     "__version__",
     "cv",
     "evaluate",
+    "inspect",
     "load",
     "predict",
     "prepare",
@@ -48,6 +51,7 @@ with suppress(ImportError):
 _HOMES = {
     name: module
     for module, names in {
+        "api.inspection": "Inspection inspect",
         "api.model": "Model load",
         "api.scoring": "evaluate predict",
         "api.training": "CrossValidation Prepared cv prepare train",

@@ -143,8 +143,8 @@ PATIENT_ROUNDS, TINY_ROWS, FEW_FEATURES = 5000, 250, 5
 _IF_TINY = f" Under {TINY_ROWS} rows the default is 1."
 
 
-def parameter(default: Any, kind: Kind, help: str) -> Any:
-    return field(default=default, metadata={"kind": kind, "help": help})
+def parameter(default: Any, kind: Kind, help: str, secret: bool = False) -> Any:
+    return field(default=default, repr=not secret, metadata={"kind": kind, "help": help})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -300,7 +300,7 @@ class Running(Group):
         (), several(FOLDER), "Local folders for pages; by default the worker's or the temporary folder."
     )
     storage_options: Mapping[str, Any] | None = parameter(
-        None, optional(MAPPING), "Options for the file system of a URL, as fsspec takes them."
+        None, optional(MAPPING), "Options for the file system of a URL, as fsspec takes them.", secret=True
     )
     progress: bool | None = parameter(
         None, optional(SWITCH), "Show progress on standard error; by default only on a terminal."

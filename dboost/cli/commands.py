@@ -3,13 +3,14 @@
 import json
 import math
 import time
+from dataclasses import asdict
 from typing import Any
 
 import click
 
 import dboost
 from dboost.cli.options import cluster_flags, cluster_of, given, json_flag, parameter_flags, running_of
-from dboost.params import GROUPS, Folding, Running
+from dboost.params import GROUPS, Columns, Folding, Running
 
 _data = click.argument("data", nargs=-1, required=True)
 
@@ -116,6 +117,18 @@ def cv(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
         "best_iterations": found.best_iterations,
     }
     _print(result, "\n".join(lines), as_json)
+
+
+@commands.command()
+@_data
+@parameter_flags(Columns, Running)
+@cluster_flags
+@json_flag
+def inspect(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Show how training would read DATA."""
+    with cluster_of(flags) as client:
+        found = dboost.inspect(list(data), client=client, **given(flags))
+    _print(asdict(found), str(found), as_json)
 
 
 def _validation(values: tuple[str, ...]) -> Any:

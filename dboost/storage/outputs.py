@@ -10,6 +10,9 @@ from dboost.errors import DBoostError, StorageError
 from dboost.storage.sources.locations import Location
 from dboost.training.source import Source
 
+MARKER = "_SUCCESS"
+"""The file that says that a folder is complete."""
+
 
 def output_location(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> Location:
     location = Location.parse(os.fspath(path), storage_options)
@@ -73,3 +76,28 @@ def write_whole(location: Location, content: bytes, named: Location | None = Non
         finally:
             with suppress(FileNotFoundError):
                 os.remove(partial)
+
+
+def replace_folder(staging: Location, out: Location) -> None:
+    """Put the files of `staging` in the place of `out`. The caller removes what is left of `staging`."""
+    filesystem = out.filesystem
+    if not out.is_local:
+        _replace_objects(staging, out)
+        return
+    if replacing := filesystem.exists(out.path):
+        filesystem.mv(out.path, (old := hidden_sibling(out)).path, recursive=True)
+    filesystem.mv(staging.path, out.path, recursive=True)
+    if replacing:
+        filesystem.rm(old.path, recursive=True)
+
+
+def _replace_objects(staging: Location, out: Location) -> None:
+    """An object store cannot rename, so the marker goes first and comes last."""
+    filesystem, marker = out.filesystem, out.child(MARKER).path
+    filesystem.invalidate_cache()
+    for path in sorted(filesystem.find(out.path), key=lambda path: path != marker):
+        filesystem.rm_file(path)
+    for name in sorted(
+        (path.removeprefix(staging.path + "/") for path in filesystem.find(staging.path)), key=MARKER.__eq__
+    ):
+        filesystem.cp_file(staging.child(name).path, out.child(name).path)

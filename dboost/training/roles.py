@@ -95,7 +95,7 @@ def assign_roles(source: Source, wanted: Columns) -> Roles:
         raise DataError(f"The target {target.column!r} holds {family_of(label_type)}. Convert it to numbers.")
     if wanted.time is not None and holds_categories(schema.one(wanted.time, "time").type):
         raise DataError(f"The time {wanted.time!r} must hold numbers or dates.")
-    chosen = _feature_names(schema, wanted, set(target.columns))
+    chosen = feature_names(schema, wanted, set(target.columns))
     features = [schema.one(column.name, "feature") for column in source.columns if column.name in chosen]
     if not features:
         raise DataError(f"No column of {source.name} is left to learn from.")
@@ -112,7 +112,7 @@ def holds_categories(arrow_type: pa.DataType) -> bool:
     return pa.types.is_dictionary(arrow_type) or family_of(arrow_type) is Family.TEXT
 
 
-def _feature_names(schema: Schema, wanted: Columns, taken: set[str]) -> set[str]:
+def feature_names(schema: Schema, wanted: Columns, taken: set[str]) -> set[str]:
     if wanted.target in wanted.features:
         raise ParameterError(f"The target {wanted.target!r} cannot also be a feature.")
     if wanted.features:

@@ -15,6 +15,7 @@ from benchmarks.memory_jobs import JOBS
 from benchmarks.memory_report import format_memory
 from benchmarks.objectives.command import objectives
 from benchmarks.options import COUNT, ROWS
+from benchmarks.reading import reading
 from benchmarks.report import describe_machine
 from benchmarks.speed import race
 from benchmarks.speed_report import format_speed
@@ -36,6 +37,7 @@ def main() -> None:
 
 main.add_command(accuracy)
 main.add_command(objectives)
+main.add_command(reading)
 
 
 @main.command()
@@ -87,7 +89,7 @@ def _skip_exposed(names: list[str]) -> list[str]:
 
 
 @main.command(cls=options.SizesCommand)
-@click.option("--rows", "sizes", type=ROWS, multiple=True, default=[20_000_000, 40_000_000], metavar="N ...")
+@click.option("--rows", "sizes", type=ROWS, multiple=True, metavar="N ...", help="By default the job's own.")
 @click.option("--rounds", type=COUNT, default=10)
 @click.option("--job", "job_name", type=click.Choice(list(JOBS)), default="plain")
 @options.keywords_option
@@ -101,13 +103,14 @@ def memory(
     are not cached yet, so that compiling cannot hide growth between the sizes.
 
     The jobs: `plain` has two classes; `ranking` has queries of about 20 rows, scattered over the files;
-    `quantile` fits three quantiles; `statistics` adds text columns, one drawn from 2 million categories.
+    `quantile` fits three quantiles; `statistics` adds text columns, one drawn from 2 million categories;
+    `row-group` is one file of a single 2 GB row group; `wide` has 2,000 columns.
     """
     if sys.platform != "linux":
         raise click.UsageError("Exact peaks are read from /proc, so this benchmark needs Linux.")
     job = JOBS[job_name]
     keywords = {"n_estimators": rounds} | job.keywords | keywords
-    workloads = [Workload(rows) for rows in sorted(set(sizes))]
+    workloads = [Workload(rows, job.features) for rows in sorted(set(sizes or job.sizes))]
     click.echo(f"{job_name}: {workloads[0].features} float32 features, {MEMORY_LIMIT} a worker, {keywords}")
     click.echo(f"{describe_machine()}\n")
     warm_up = _footprint(ensure_dataset(data_dir, workloads[0], "warm-up", job.recipe), keywords)

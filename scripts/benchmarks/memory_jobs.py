@@ -1,6 +1,6 @@
 """The jobs whose memory is measured: the labels and extra columns of each, and its keywords."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,8 @@ CATEGORIES = {"customer": 2_000_000, "region": 50, "product": 12, "channel": 4}
 class MemoryJob:
     recipe: Recipe
     keywords: dict[str, object]
+    sizes: tuple[int, ...] = (20_000_000, 40_000_000)
+    features: int = Workload.features
 
 
 def _scattered_queries(generator: Generator, columns: np.ndarray, workload: Workload) -> Columns:
@@ -47,4 +49,6 @@ JOBS = {
     "ranking": MemoryJob(Recipe("queries", _scattered_queries), {"objective": "lambdarank", "group": QUERY}),
     "quantile": MemoryJob(Recipe("values", _values), {"objective": "quantile", "quantile": [0.1, 0.5, 0.9]}),
     "statistics": MemoryJob(Recipe("categories", _categories), {"category_statistics": True}),
+    "row-group": MemoryJob(replace(CLASSES, name="row-group", one_row_group=True), {}, (18_000_000,)),
+    "wide": MemoryJob(CLASSES, {}, (200_000,), features=2000),
 }

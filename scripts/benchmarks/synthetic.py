@@ -29,6 +29,8 @@ class Recipe:
 
     name: str
     draw: Callable[[np.random.Generator, np.ndarray, Workload], Columns]
+    one_row_group: bool = False
+    """Whether all rows go in one row group of one file, which needs them all in memory."""
 
 
 def _draw_classes(generator: np.random.Generator, columns: np.ndarray, workload: Workload) -> Columns:
@@ -59,11 +61,13 @@ def _write_files(folder: Path, workload: Workload, recipe: Recipe, seed: int) ->
     folder.mkdir()
     # An even number of equal files lets the peers' two Dask workers take equal shares.
     files = 2 * math.ceil(workload.rows * workload.features / (2 * CELLS_PER_FILE))
+    files = 1 if recipe.one_row_group else files
     for index in range(files):
         generator = np.random.default_rng([seed, index])
         columns = draw_columns(generator, workload.features, (workload.rows + index) // files)
         table = pa.table(name_columns(columns) | recipe.draw(generator, columns, workload))
-        pq.write_table(table, folder / f"part-{index:05}.parquet")
+        group_rows = len(table) if recipe.one_row_group else None
+        pq.write_table(table, folder / f"part-{index:05}.parquet", row_group_size=group_rows)
 
 
 def draw_columns(generator: np.random.Generator, features: int, rows: int) -> np.ndarray:

@@ -17,7 +17,7 @@ from dboost.storage.sources.spooling import pack
 from dboost.training.source import ReadLimits
 
 _READER_OVERHEAD_BYTES = 8 * 1024
-_SMALL_CHUNK_BYTES = 64 * 1024
+_SMALL_CHUNK_BYTES, _SMALL_GROUP_BYTES = 64 * 1024, 256 * 1024
 # Writers give up on a dictionary at about 1 MiB, so one well below that holds all the chunk's values.
 _COMPLETE_DICTIONARY_BYTES = 768 * 1024
 _HEADER_BYTES = 48
@@ -72,6 +72,21 @@ class Planner:
 
     def plan(self, group: int) -> Plan:
         metadata = self._metadata.row_group(group)
+        return self._plan_small(metadata) or self._plan_by_cost(metadata)
+
+    def _plan_small(self, metadata: pq.RowGroupMetaData) -> Plan | None:
+        """Costing each column of a small, flat row group takes a third as long as decoding it."""
+        held = 3 * metadata.total_byte_size + _READER_OVERHEAD_BYTES * len(self._columns)
+        if self._nested or metadata.total_byte_size > _SMALL_GROUP_BYTES or held > reader_bytes(self._limits):
+            return None
+        describe = self._metadata.schema.column
+        texts = tuple(column for column in self._columns if describe(column).physical_type == "BYTE_ARRAY")
+        if not all(_suits_dictionary(metadata.column(column), None) for column in texts):
+            return None
+        rows = rows_within(batch_bytes(self._limits), _OTHER_VALUE_BYTES * len(self._columns), self._limits)
+        return Plan([self._columns], texts, rows)
+
+    def _plan_by_cost(self, metadata: pq.RowGroupMetaData) -> Plan:
         budget = reader_bytes(self._limits)
         chunks = {column: metadata.column(column) for column in self._columns}
         is_tight = sum(map(_whole_chunk_bytes, chunks.values())) > budget

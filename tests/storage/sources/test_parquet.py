@@ -103,7 +103,7 @@ def test_damaged_and_absent_files_are_named(tmp_path: Path) -> None:
     source, stored = open_source(tmp_path), path.read_bytes()
     path.write_bytes(stored[:500] + bytes(100) + stored[600:])
     with pytest.raises(DataError, match=r"Cannot read .*a\.parquet"):
-        read_all(source)
+        read_all(open_source(tmp_path))
     path.write_bytes(stored[:-20])
     with pytest.raises(DataError, match=r"Cannot read .*a\.parquet"):
         open_source(tmp_path)

@@ -118,8 +118,8 @@ def test_different_lengths_and_widths_are_refused(tmp_path: Path) -> None:
 
 def test_a_damaged_or_absent_store_is_named(tmp_path: Path) -> None:
     write_group(tmp_path / "a.zarr")
-    source = open_source(tmp_path / "a.zarr")
     (tmp_path / "a.zarr/X/c/1/1").write_bytes(b"damaged")
+    source = open_source(tmp_path / "a.zarr")
     with pytest.raises(DataError, match=r"Cannot read .*a\.zarr"):
         read_all(source)
     shutil.rmtree(tmp_path / "a.zarr")

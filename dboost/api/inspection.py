@@ -1,0 +1,83 @@
+"""`dboost.inspect`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dask.utils import format_bytes
+
+from dboost.api.progress import Display
+from dboost.params import Columns, Running, split_keywords
+from dboost.runtime.session import Session
+from dboost.training.inspection import (
+    UNUSABLE,
+    ColumnReport,
+    describe_columns,
+    profile_requests,
+    row_bytes,
+)
+from dboost.training.reducer import Reducer
+from dboost.training.shard import TRAIN, Share
+from dboost.training.source import Source
+
+_HEADER = ("Column", "Role", "Type", "Missing", "Distinct", "")
+
+
+@dataclass(frozen=True, repr=False)
+class Inspection:
+    """What `inspect` found. It prints as a table."""
+
+    rows: int
+    columns: tuple[ColumnReport, ...]
+    disk_bytes: int
+    """About how much training keeps on all workers together. What fits their memory stays off the disk."""
+
+    def __repr__(self) -> str:
+        cells = [_HEADER, *(tuple(map(_printable, _cells(column))) for column in self.columns)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = [f"{self.rows:,} rows, {len(self.columns):,} columns", ""]
+        lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+        lines += ["", f"Training needs about {format_bytes(self.disk_bytes)} of disk, over all workers."]
+        if any(column.role == UNUSABLE for column in self.columns):
+            lines.append("Leave out the unusable columns with exclude= or --exclude.")
+        return "\n".join(lines)
+
+
+def inspect(data: Any, target: str | None = None, *, client: Any = None, **parameters: Any) -> Inspection:
+    """Show how `train` would read data: each column's role, type, missing share and cardinality.
+
+    Takes the parameters of `train` for columns and for running. The data is streamed, and no target is needed.
+    """
+    wanted, running = split_keywords({"target": target, **parameters}, Columns, Running, also=("client",))
+    with Session(client, running) as session:
+        source = session.open(data)
+        columns = describe_columns(source, wanted)
+        if source.rows:
+            columns = _measure(session, source, columns)
+    return Inspection(source.rows, tuple(columns), source.rows * row_bytes(columns, wanted.max_bins))
+
+
+def _measure(session: Session, source: Source, columns: Sequence[ColumnReport]) -> list[ColumnReport]:
+    runner, requests = session.runner, profile_requests(columns)
+    measured = {column.name: column for column in columns}
+    runner.place(Share.whole(TRAIN, source))
+    with Display(session.running.progress).reading(
+        "Inspecting", source.rows * len(requests), runner.rows_read
+    ):
+        for request in requests:
+            for name, (present, distinct) in runner.run(Reducer.ask, request).items():
+                share, count = (source.rows - present) / source.rows, min(present, distinct.count)
+                measured[name] = replace(measured[name], missing_share=share, cardinality=count)
+    return list(measured.values())
+
+
+def _cells(column: ColumnReport) -> tuple[str, ...]:
+    kind = f"{column.type} (categories)" if column.categorical and column.type else column.type or ""
+    missing = "" if column.missing_share is None else f"{100 * column.missing_share:.3g}%"
+    distinct = "" if column.cardinality is None else f"{column.cardinality:,}"
+    return column.name, column.role, kind, missing, distinct, column.reason or ""
+
+
+def _printable(text: str) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

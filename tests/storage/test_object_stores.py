@@ -1,0 +1,174 @@
+"""Sources, models and predictions on S3, which moto serves on loopback."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import traceback
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import s3fs
+from moto.server import ThreadedMotoServer
+
+import dboost
+from dboost.params import Running
+from dboost.storage.sources import open_source
+from dboost.training.source import ReadLimits
+from tests.files import arrays_of, write_parquet, write_uneven_files, write_zarr
+from tests.settings import PLAIN
+from tests.tables import features_and
+
+KEY, SECRET = "dummy-key-0451", "dummy-secret-0451"
+SETTINGS = PLAIN | features_and("flag")
+# With these, the AWS library asks no metadata service and reads none of the user's settings.
+SEALED = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+}
+
+
+@pytest.fixture(scope="module")
+def options():
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in SEALED.items():
+            patch.setenv(name, value)
+        server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+        server.start()
+        yield {
+            "key": KEY,
+            "secret": SECRET,
+            "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        }
+        server.stop()
+
+
+@pytest.fixture(scope="module")
+def bucket(options, table, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bucket")
+    write_uneven_files(table, folder / "files")
+    write_zarr(arrays_of(table), folder / "table.zarr", 3)
+    filesystem = fsspec.filesystem("s3", skip_instance_cache=True, **options)
+    filesystem.mkdir("bucket")
+    filesystem.put(f"{folder}/", "bucket", recursive=True)
+    return filesystem
+
+
+@pytest.fixture(scope="module")
+def local_model(table, tmp_path_factory):
+    return dboost.train(write_parquet(table, tmp_path_factory.mktemp("local") / "table.parquet"), **SETTINGS)
+
+
+@pytest.fixture(params=["in process", "on workers"])
+def running(request, options, bucket):
+    if request.param == "in process":
+        return {"storage_options": options}
+    client = request.getfixturevalue("two_workers")
+    client.run(lambda variables: __import__("os").environ.update(variables), SEALED)
+    client.run_on_scheduler(lambda variables: __import__("os").environ.update(variables), SEALED)
+    return {"storage_options": options, "client": client}
+
+
+def assert_no_credentials(*texts):
+    assert not [text for text in map(str, texts) if KEY in text or SECRET in text]
+
+
+@pytest.mark.parametrize("name", ["files", "table.zarr"])
+def test_s3_gives_the_model_of_local_parquet(name, running, local_model, table):
+    model = dboost.train(f"s3://bucket/{name}", **SETTINGS, **running)
+    np.testing.assert_array_equal(model.predict_raw(table), local_model.predict_raw(table))
+
+
+@pytest.mark.xfail(
+    raises=dboost.StorageError, strict=True, reason="`publishing` does not use `replace_folder`."
+)
+def test_models_and_predictions_go_to_s3(running, options, bucket, local_model, table):
+    local_model.save("s3://bucket/model.json", options)
+    assert dboost.predict(
+        "s3://bucket/model.json", "s3://bucket/files", "s3://bucket/scores", keep="id", **running
+    )
+    bucket.invalidate_cache()
+    scores = pq.read_table("bucket/scores", filesystem=bucket)
+    assert scores["id"].equals(table["id"])
+    assert scores["prediction"].to_pylist() == local_model.predict("s3://bucket/files", options).tolist()
+    assert not [path for path in bucket.find("bucket") if "partial" in path]
+
+
+def test_only_the_needed_columns_are_fetched(options, bucket, tmp_path, monkeypatch):
+    columns = np.random.default_rng(0).random((20, 30_000))
+    path = write_parquet(pa.table(list(columns), [f"x{index}" for index in range(20)]), tmp_path / "wide")
+    bucket.put_file(path, "bucket/wide")
+    fetched, call = [], s3fs.S3FileSystem._call_s3
+
+    async def counting(self, method, *arguments, **keywords):
+        reply = await call(self, method, *arguments, **keywords)
+        fetched.append(reply["ContentLength"] if method == "get_object" else 0)
+        return reply
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", counting)
+    list(open_source("s3://bucket/wide", options).read(["x7"], ReadLimits()))
+    assert columns[7].nbytes < sum(fetched) < path.stat().st_size / 8
+
+
+def test_a_replaced_object_is_noticed(options, bucket, tmp_path):
+    def upload(value):
+        bucket.put_file(write_parquet(pa.table({"x": [value]}), tmp_path / "file"), "bucket/changing/file")
+        return open_source("s3://bucket/changing", options)
+
+    first, second = upload(1), upload(2)
+    assert first.fingerprint != second.fingerprint
+    with pytest.raises(dboost.DataError, match="s3://bucket/changing/file has changed"):
+        list(first.read(["x"], ReadLimits()))
+
+
+def test_credentials_are_in_no_model_log_or_repr(options, bucket, caplog):
+    caplog.set_level(logging.DEBUG, "dboost")
+    source = open_source("s3://bucket/files", options)
+    model = dboost.train(source, **SETTINGS, storage_options=options)
+    model.save("s3://bucket/clean.json", options)
+    saved = bucket.cat_file("bucket/clean.json")
+    assert_no_credentials(
+        saved, model.parameters, caplog.text, source, source.parts, Running(storage_options=options)
+    )
+
+
+@pytest.mark.parametrize("wrong", [{}, {"no_such_option": SECRET}, {"config_kwargs": {"retries": SECRET}}])
+def test_failures_are_ours_and_hold_no_credentials(wrong, options, local_model, table):
+    url, given = "s3://absent/thing", {"storage_options": options | wrong}
+    for attempt in (
+        lambda: dboost.train(url, "flag", **given),
+        lambda: dboost.load(url, **given),
+        lambda: local_model.save(url, **given),
+        lambda: dboost.predict(local_model, table, url, **given),
+    ):
+        with pytest.raises(dboost.DBoostError, match=url) as caught:
+            attempt()
+        assert_no_credentials(*traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize(("cut", "status"), [(None, 0), (-1, 2)], ids=["JSON", "broken JSON"])
+def test_the_command_line_shows_no_credentials(cut, status, options, bucket):
+    command = [
+        sys.executable,
+        "-m",
+        "dboost",
+        "train",
+        "s3://bucket/files",
+        "--target=flag",
+        "--n-estimators=2",
+    ]
+    command += ["--out=s3://bucket/typed.json", "--json", "--storage-options", json.dumps(options)[:cut]]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    assert finished.returncode == status, finished.stderr
+    assert_no_credentials(finished.stdout, finished.stderr)
+
+
+def test_a_missing_package_gives_the_install_command(options, monkeypatch):
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    with pytest.raises(dboost.DataError, match=r'pip install "\.\[s3\]"'):
+        dboost.load("s3://bucket/model.json", options)
