@@ -144,8 +144,8 @@ PATIENT_ROUNDS, TINY_ROWS, FEW_FEATURES = 5000, 250, 5
 _IF_TINY = f" Under {TINY_ROWS} rows the default is 1."
 
 
-def parameter(default: Any, kind: Kind, help: str) -> Any:
-    return field(default=default, metadata={"kind": kind, "help": help})
+def parameter(default: Any, kind: Kind, help: str, secret: bool = False) -> Any:
+    return field(default=default, repr=not secret, metadata={"kind": kind, "help": help})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -320,7 +320,7 @@ class Running(Group):
         120.0, NOT_NEGATIVE, "Seconds to wait for a worker when the cluster has none."
     )
     storage_options: Mapping[str, Any] | None = parameter(
-        None, optional(MAPPING), "Options for the file system of a URL, as fsspec takes them."
+        None, optional(MAPPING), "Options for the file system of a URL, as fsspec takes them.", secret=True
     )
     csv_options: Mapping[str, Any] | None = parameter(
         None, optional(MAPPING), 'How to read CSV files that are ambiguous, such as {"decimal": ","}.'
