@@ -115,7 +115,7 @@ class Model:
 
     @contextmanager
     def _opened(self, data: Any, reading: Mapping[str, Any]) -> Iterator[Source]:
-        with Inputs(lambda: None, *split_keywords(reading, Running), expected_by(self.ensemble)) as inputs:
+        with Inputs(lambda: None, split_keywords(reading, Running)[0], expected_by(self.ensemble)) as inputs:
             yield open_features(self.ensemble, data, inputs.open)
 
     def _takes_directly(self, data: Any) -> bool:

@@ -12,10 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dboost.errors import StorageError
-from dboost.storage.outputs import hidden_sibling, write_whole, writing
+from dboost.storage.outputs import MARKER, hidden_sibling, replace_folder, write_whole, writing
 from dboost.storage.sources.locations import Location
 
-_MARKER = "_SUCCESS"
 _ROW_GROUP_BYTES = 4 * 2**20
 
 Files = list[tuple[int, str]]
@@ -36,7 +35,7 @@ class Draft:
         tables, filesystem = _row_groups(batches), self.folder.filesystem
         first, name = next(tables), uuid.uuid4().hex
         with writing(self.out):
-            if not filesystem.exists(self.folder.child(_MARKER).path):
+            if not filesystem.exists(self.folder.child(MARKER).path):
                 raise FileNotFoundError(
                     "a worker cannot see it. Use a shared file system or an object store."
                 )
@@ -51,7 +50,7 @@ class Draft:
     def publish(self, files: Sequence[tuple[int, str]]) -> None:
         """Put a folder of just these files, named for their first rows, in the place of `out`."""
         filesystem, final = self.out.filesystem, self.folder.child("final")
-        write_whole(final.child(_MARKER), b"", named=self.out)
+        write_whole(final.child(MARKER), b"", named=self.out)
         with writing(self.out):
             filesystem.invalidate_cache()
             for first_row, name in files:
@@ -59,7 +58,7 @@ class Draft:
                     self.folder.child(name).path, final.child(f"{self.stem}-{first_row:015d}.parquet").path
                 )
             self.check_replaceable()
-            _swap(final, self.out)
+            replace_folder(final, self.out)
 
     def check_replaceable(self) -> None:
         """An earlier run's files can go, because they can be made again."""
@@ -67,7 +66,7 @@ class Draft:
         filesystem.invalidate_cache()
         if self.overwrite or not filesystem.exists(path):
             return
-        ours = re.compile(rf"{self.stem}-\d{{15}}\.parquet|_{self.stem}\.json|{_MARKER}")
+        ours = re.compile(rf"{self.stem}-\d{{15}}\.parquet|_{self.stem}\.json|{MARKER}")
         names = [name.rstrip("/").rpartition("/")[2] for name in filesystem.ls(path, detail=False)]
         if not filesystem.isdir(path) or not all(map(ours.fullmatch, names)):
             raise StorageError(
@@ -81,7 +80,7 @@ def drafting(out: Location, stem: str, overwrite: bool = False) -> Iterator[Draf
     with writing(out):
         draft.check_replaceable()
     try:
-        write_whole(draft.folder.child(_MARKER), b"", named=out)
+        write_whole(draft.folder.child(MARKER), b"", named=out)
         yield draft
     finally:
         with suppress(OSError):
@@ -97,12 +96,3 @@ def _row_groups(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
             group, size = [], 0
     if group:
         yield pa.Table.from_batches(group)
-
-
-def _swap(staging: Location, out: Location) -> None:
-    filesystem, old = out.filesystem, hidden_sibling(out)
-    if replacing := filesystem.exists(out.path):
-        filesystem.mv(out.path, old.path, recursive=True)
-    filesystem.mv(staging.path, out.path, recursive=True)
-    if replacing:
-        filesystem.rm(old.path, recursive=True)

@@ -84,9 +84,6 @@ def test_s3_gives_the_model_of_local_parquet(name, running, local_model, table):
     np.testing.assert_array_equal(model.predict_raw(table), local_model.predict_raw(table))
 
 
-@pytest.mark.xfail(
-    raises=dboost.StorageError, strict=True, reason="`publishing` does not use `replace_folder`."
-)
 def test_models_and_predictions_go_to_s3(running, options, bucket, local_model, table):
     local_model.save("s3://bucket/model.json", options)
     assert dboost.predict(

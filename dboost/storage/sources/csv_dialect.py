@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from dboost.errors import DataError
 from dboost.storage.sources.csv_options import CsvOptions, setting
-from dboost.storage.sources.pieces import import_extra
+from dboost.storage.sources.extras import import_extra
 
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
 _SNIFF = """
