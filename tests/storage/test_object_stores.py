@@ -92,7 +92,10 @@ def test_models_and_predictions_go_to_s3(running, options, bucket, local_model, 
     bucket.invalidate_cache()
     scores = pq.read_table("bucket/scores", filesystem=bucket)
     assert scores["id"].equals(table["id"])
-    assert scores["prediction"].to_pylist() == local_model.predict("s3://bucket/files", options).tolist()
+    assert (
+        scores["prediction"].to_pylist()
+        == local_model.predict("s3://bucket/files", storage_options=options).tolist()
+    )
     assert not [path for path in bucket.find("bucket") if "partial" in path]
 
 

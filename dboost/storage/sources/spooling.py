@@ -1,8 +1,7 @@
 """Reading more columns than fit in memory at once: block by block, through a temporary file."""
 
-import os
 from collections.abc import Sequence
-from tempfile import TemporaryDirectory, gettempdir
+from tempfile import TemporaryFile, gettempdir
 from typing import TypeVar
 
 import pyarrow as pa
@@ -34,9 +33,9 @@ def read_blocks(blocks: Sequence[Batches], scratch: str | None) -> Batches:
         yield from blocks[0]
         return
     try:
-        with TemporaryDirectory(prefix="dboost-spool-", dir=scratch) as folder:
+        with TemporaryFile(prefix="dboost-", dir=scratch) as file:
             # The blocks share a file, because thousands of columns would run out of file handles.
-            path = os.path.join(folder, "blocks.arrows")
+            path = f"/dev/fd/{file.fileno()}"  # It has no name, so a crash leaves nothing.
             with pa.output_stream(path, compression=None, buffer_size=_WRITE_BUFFER_BYTES) as sink:
                 extents = [_write(block, sink) for block in blocks[:-1]]
             with pa.OSFile(path) as spool:
