@@ -7,7 +7,7 @@ its top bits. For coarse gradients it is one, with the gradient above the count 
 
 import numpy as np
 
-from dboost.kernels.intrinsics import FEATURE_STRIDE, add_to_1, add_to_2, add_to_4, add_to_8, prefetch
+from dboost.kernels.intrinsics import FEATURE_STRIDE, LOOKAHEAD, STRIP, add_strip, prefetch
 from dboost.kernels.jit import Array, inline, kernel
 
 GRADIENT, HESSIAN, COUNT = range(3)
@@ -17,7 +17,7 @@ _COUNT_SHIFT, _PACKED_ROWS = 47, 2**17 - 1
 COARSE_SCALE = 2.0**11
 """For gradients of at most 1 and hessians of at most 1/2."""
 _COARSE_COUNT_SHIFT, _COARSE_GRADIENT_SHIFT, _COARSE_ROWS = 24, 38, 2**14 - 1
-_LOOKAHEAD = 24
+_BLOCK_ROWS = 4096  # Whose bins stay in the second-level cache from one strip to the next.
 
 
 @kernel
@@ -90,45 +90,31 @@ def _group_rows(places: Array, slot_of_place: Array, ends: Array, lists: Array) 
 
 
 @inline
-def _add_row(
-    packed: Array, cell: int, bins: Array, position: int, width: int, first: int, second: int
-) -> None:
-    for _ in range(width >> 3):
-        add_to_8(packed, cell, bins, position, first, second)
-        cell, position = cell + 8 * FEATURE_STRIDE, position + 8
-    if width & 4:
-        add_to_4(packed, cell, bins, position, first, second)
-        cell, position = cell + 4 * FEATURE_STRIDE, position + 4
-    if width & 2:
-        add_to_2(packed, cell, bins, position, first, second)
-        cell, position = cell + 2 * FEATURE_STRIDE, position + 2
-    if width & 1:
-        add_to_1(packed, cell, bins, position, first, second)
-
-
-@inline
 def _add_rows(
     packed: Array,
-    cell: int,
-    tile: Array,
-    derivatives: Array,
+    slot: int,
+    bins: Array,
+    pairs: Array,
     rows: Array,
     count: int,
     scales: tuple[float, float],
+    terms: Array,
 ) -> None:
-    """Add the first `count` of `rows`, of which `_LOOKAHEAD` more can be read."""
-    width = tile.shape[1]
+    """Add the first `count` of `rows`, of which `LOOKAHEAD` more can be read."""
     for i in range(count):
-        ahead = np.int64(rows[i + _LOOKAHEAD])
-        prefetch(tile, ahead * width)
-        prefetch(tile, ahead * width + width - 1)
-        prefetch(derivatives, 2 * ahead)
-        row = int(rows[i])
-        first = int(derivatives[np.uint64(2 * row)] * scales[0])
-        second = int(derivatives[np.uint64(2 * row + 1)] * scales[1])
+        prefetch(pairs, 2 * np.int64(rows[i + LOOKAHEAD]))
+        gradient, hessian = int(pairs[rows[i], 0] * scales[0]), int(pairs[rows[i], 1] * scales[1])
         if packed.ndim == 3:
-            first = (first << _COARSE_GRADIENT_SHIFT) + (second + (1 << _COARSE_COUNT_SHIFT))
-        _add_row(packed, cell, tile, row * width, width, first, second + (1 << _COUNT_SHIFT))
+            terms[i] = (gradient << _COARSE_GRADIENT_SHIFT) + hessian + (1 << _COARSE_COUNT_SHIFT)
+        else:
+            terms[2 * i], terms[2 * i + 1] = gradient, hessian + (1 << _COUNT_SHIFT)
+    tiles, _, width = bins.shape
+    strips = (width + STRIP - 1) // STRIP
+    for tile in range(tiles):
+        for strip in range(strips):
+            start, stop = width * strip // strips, width * (strip + 1) // strips
+            cell = ((slot * tiles + tile) * width + start) * FEATURE_STRIDE
+            add_strip(packed, cell, bins[tile], start, stop - start, rows, terms, count)
 
 
 @inline
@@ -173,7 +159,7 @@ def fill(
     Output k owns the slots from ``first_slots[k]`` to ``first_slots[k + 1]``; `slot_of_place` counts them
     from 1, with 0 for none. `lists` is uint16 scratch of shape (3, rows + 32).
     """
-    tiles, _, width = bins.shape
+    terms = np.empty(2 * _BLOCK_ROWS, np.int64)
     limit = _COARSE_ROWS if packed.ndim == 3 else _PACKED_ROWS
     for output in range(len(places)):
         slots = first_slots[output + 1] - first_slots[output]
@@ -181,17 +167,14 @@ def fill(
             continue
         ends = np.empty(slots + 1, np.int64)
         _group_rows(places[output], slot_of_place, ends, lists)
-        derivatives = pairs[output].reshape(-1)
         for index in range(slots):
             slot, done = first_slots[output] + index, ends[index]
             while done < ends[index + 1]:
                 if packed_rows[slot] == limit:
                     _flush_slot(packed[slot], offsets, wide[slot])
                     packed_rows[slot] = 0
-                count = min(ends[index + 1] - done, limit - packed_rows[slot])
-                for tile in range(tiles):
-                    cell = (slot * tiles + tile) * width * FEATURE_STRIDE
-                    _add_rows(packed, cell, bins[tile], derivatives, lists[0, done:], count, scales)
+                count = min(ends[index + 1] - done, limit - packed_rows[slot], _BLOCK_ROWS)
+                _add_rows(packed, slot, bins, pairs[output], lists[0, done:], count, scales, terms)
                 packed_rows[slot] += count
                 done += count
 

@@ -5,12 +5,17 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
+from numba.core import cgutils
 
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
 _BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _PAIR = ir.VectorType(_INT64, 2)
 
+STRIP = 16
+"""The histograms of this many features about fit the first-level cache."""
+LOOKAHEAD = 24
+"""How many rows ahead `add_strip` reads, to prefetch."""
 FEATURE_STRIDE = 260
 """Cells from one feature's histogram to the next. At 256, equal bins would all share one cache set."""
 
@@ -33,45 +38,84 @@ float_bits = _bit_cast(types.float64, types.int64)
 bits_float = _bit_cast(types.int64, types.float64)
 
 
+def _emit_prefetch(builder: Any, address: Any) -> None:
+    address = builder.bitcast(address, _BYTE.as_pointer())
+    signature = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], signature)
+    builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])
+
+
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Ask for an element's cache line. The index may lie outside the array."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        address = builder.bitcast(_address(context, builder, array, *arguments), _BYTE.as_pointer())
-        signature = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], signature)
-        builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])
+        _emit_prefetch(builder, _address(context, builder, array, *arguments))
 
     return types.void(array, types.int64), generate
 
 
-def _row_adder(features: int) -> Any:
-    """Make ``add(cells, cell, bins, position, first, second)``, unrolled over this many features.
+def _emit_strip(
+    builder: Any, features: int, cells: Any, bins: Any, width: Any, rows: Any, terms: Any, count: Any
+) -> None:
+    with cgutils.for_range(builder, count) as loop:
+        here, ahead = (
+            builder.gep(
+                bins, [builder.mul(builder.zext(builder.load(builder.gep(rows, [index])), _INT64), width)]
+            )
+            for index in (loop.index, builder.add(loop.index, _INT64(LOOKAHEAD)))
+        )
+        _emit_prefetch(builder, builder.gep(ahead, [_INT64(features - 1)]))
+        term = builder.load(builder.gep(terms, [loop.index]), align=8)
+        # All loads of bins come first, because a load waits for the addresses of earlier stores.
+        pointers = (
+            builder.bitcast(
+                builder.gep(here, [_INT64(start)]), ir.IntType(8 * min(4, features - start)).as_pointer()
+            )
+            for start in range(0, features, 4)
+        )
+        words = [builder.load(pointer, align=1) for pointer in pointers]  # Little-endian.
+        for feature in range(features):
+            word = words[feature // 4]
+            code = builder.zext(builder.trunc(builder.lshr(word, word.type(feature % 4 * 8)), _BYTE), _INT64)
+            cell = builder.gep(cells, [builder.add(code, _INT64(feature * FEATURE_STRIDE))])
+            builder.store(builder.add(builder.load(cell, align=8), term), cell, align=8)
 
-    It reads the bins as one little-endian word. If `cells` has a fourth axis, it adds both integers to each
-    feature's cell as one 128-bit vector, and otherwise only the first.
+
+@intrinsic
+def add_strip(
+    _: Any, cells: Any, cell: Any, tile: Any, column: Any, features: Any, rows: Any, terms: Any, count: Any
+) -> Any:
+    """Add each of `count` terms to its row's cell in the histograms of up to `STRIP` features.
+
+    The features start at `column` of the (rows, width) `tile`, and their histograms at `cell`. If `cells` has a
+    fourth axis, a term is a pair, added as one 128-bit vector. Each number of features gets its own unrolled
+    loop, in a function of its own so that nothing else competes for its registers.
     """
+    term = (_PAIR if cells.ndim == 4 else _INT64).as_pointer()
 
-    def typer(_: Any, cells: Any, cell: Any, bins: Any, position: Any, first: Any, second: Any) -> Any:
-        def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-            term = arguments[4]
-            if cells.ndim == 4:
-                term = builder.insert_element(ir.Constant(_PAIR, None), term, _INT32(0))
-                term = builder.insert_element(term, arguments[5], _INT32(1))
-            base = _address(context, builder, cells, arguments[0], _INT64(0))
-            base = builder.gep(builder.bitcast(base, term.type.as_pointer()), [arguments[1]])
-            source = _address(context, builder, bins, arguments[2], arguments[3])
-            word = builder.load(builder.bitcast(source, ir.IntType(8 * features).as_pointer()), align=1)
-            for feature in range(features):
-                byte = builder.trunc(builder.lshr(word, word.type(8 * feature)), _BYTE)
-                index = builder.add(builder.zext(byte, _INT64), _INT64(feature * FEATURE_STRIDE))
-                target = builder.gep(base, [index])
-                builder.store(builder.add(builder.load(target, align=8), term), target, align=8)
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        first_cell, first_term = (
+            builder.bitcast(_address(context, builder, kind, array, _INT64(0)), term)
+            for kind, array in ((cells, arguments[0]), (terms, arguments[6]))
+        )
+        values = [
+            builder.gep(first_cell, [arguments[1]]),
+            _address(context, builder, tile, arguments[2], arguments[3]),
+            builder.extract_value(context.make_array(tile)(context, builder, arguments[2]).shape, 1),
+            _address(context, builder, rows, arguments[5], _INT64(0)),
+            first_term,
+            arguments[7],
+        ]
+        signature = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        for size in range(1, STRIP + 1):
+            function = ir.Function(builder.module, signature, builder.module.get_unique_name("strip"))
+            function.linkage = "internal"
+            function.attributes.add("noinline")
+            inner = ir.IRBuilder(function.append_basic_block())
+            _emit_strip(inner, size, *function.args)
+            inner.ret_void()
+            with builder.if_then(builder.icmp_signed("==", arguments[4], _INT64(size))):
+                builder.call(function, values)
 
-        return types.void(cells, types.int64, bins, types.int64, types.int64, types.int64), generate
-
-    return intrinsic(typer)
-
-
-add_to_8, add_to_4, add_to_2, add_to_1 = (_row_adder(features) for features in (8, 4, 2, 1))
+    return types.void(cells, types.int64, tile, types.int64, types.int64, rows, terms, types.int64), generate

@@ -17,6 +17,7 @@ import pytest
 from dboost.errors import DataError, StorageError
 from dboost.storage.sources import open_source
 from dboost.training.source import ReadLimits
+from tests.spilling import spilled_bytes
 from tests.storage.sources.reading import read_all, write
 
 
@@ -130,9 +131,9 @@ def test_a_wide_row_group_goes_through_scratch(tmp_path: Path) -> None:
     batches = source.read(table.column_names, limits)
     next(batches)
     assert pa.total_allocated_bytes() - before < limits.memory
-    assert list(scratch.iterdir())
+    assert spilled_bytes(scratch) > 0
     del batches
-    assert not list(scratch.iterdir())
+    assert spilled_bytes(scratch) == 0
 
 
 def test_reading_imports_nothing_heavy(tmp_path: Path) -> None:
