@@ -6,6 +6,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import dboost
+from faults.cluster import forked_cluster
 from tests.settings import PLAIN
 from tests.tables import features_and, mixed_table
 
@@ -57,6 +58,19 @@ def three_unlike_workers():
         client.wait_for_workers(3, timeout=120)
         assert "generic" in client.run(cpu_name).values()
         yield client
+
+
+@pytest.fixture(scope="session")
+def _forked_cluster():
+    with forked_cluster(0) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(_forked_cluster):
+    """Two workers that a test may kill, and add to."""
+    _forked_cluster.resize(2)
+    return _forked_cluster
 
 
 @pytest.fixture(scope="session")

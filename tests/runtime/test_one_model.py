@@ -5,13 +5,13 @@ import pyarrow as pa
 import pytest
 
 import dboost
+from tests.disturbing import SPILLED
 from tests.files import arrays_of, write_parquet, write_uneven_files, write_zarr
 from tests.settings import SAMPLED
 from tests.spilling import spilled_bytes
 from tests.tables import FEATURES, features_and, mixed_table, table_of
 
 ROWS = 150_000  # More than a packed histogram can count before it is flushed.
-SPILLED = {"memory_limit": "1MiB"}
 
 # Each entry is trained in every one of `WAYS`.
 PARAMETER_SETS = {

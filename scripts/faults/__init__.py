@@ -1,0 +1,1 @@
+"""Jobs on real worker processes that are killed, frozen, added and retired while they work."""

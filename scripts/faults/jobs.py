@@ -1,0 +1,75 @@
+"""The small jobs that are disturbed. Between them they have every phase."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import dboost
+
+_FILES, _ROWS_PER_FILE = 3, 8000
+_FEATURES = ["level", "gappy", "steps", "colour"]
+_COMMON = {"features": _FEATURES, "n_estimators": 8, "max_depth": 4, "learning_rate": 0.3}
+
+JOBS: dict[str, dict[str, Any]] = {
+    "large categories": {
+        "target": "flag",
+        "features": [*_FEATURES, "shop"],
+        "categorical": "shop",
+        "valid": 0.2,
+    },
+    "multiclass": {"target": "grade", "valid": "part-0.parquet", "early_stopping_rounds": 3},
+    "quantile": {"target": "amount", "quantile": [0.2, 0.7], "n_estimators": 4},
+    "ranking": {"target": "stars", "objective": "lambdarank", "group": "shop", "valid": "part-1.parquet"},
+    "best-first": {"target": "amount", "max_depth": None, "max_leaves": 12},
+    "gradient sampling": {"target": "flag", "sampling": "gradient", "subsample": 0.3},
+    "rebin_every": {"target": "flag", "rebin_every": 3, "max_bins": 32, "valid": "part-2.parquet"},
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model_file: bytes
+    predictions: pa.Table
+
+
+def write_data(folder: Path) -> None:
+    (folder / "data").mkdir()
+    for index in range(_FILES):
+        pq.write_table(_draw_table(index), folder / "data" / f"part-{index}.parquet", row_group_size=3000)
+
+
+def _draw_table(index: int) -> pa.Table:
+    random, rows = np.random.default_rng(index), _ROWS_PER_FILE
+    level, gappy, noise = random.normal(size=(3, rows))
+    steps, colour, shop = (random.integers(0, count, rows) for count in (20, 9, 900))
+    amount = level + gappy * (steps > 9) + (colour % 3 - 1) + (shop % 5 - 2) / 2 + noise / 2
+    stars = np.digitize(amount, [0, 1.5])
+    return pa.table(
+        {
+            "id": np.arange(rows) + index * rows,
+            "level": level.astype(np.float32),
+            "gappy": np.where(random.random(rows) < 0.2, np.nan, gappy),
+            "steps": steps,
+            "colour": colour.astype(str),
+            "shop": shop,
+            "amount": amount,
+            "flag": amount > 0.5,
+            "stars": stars,
+            "grade": np.array(["low", "middle", "top"])[stars],
+        }
+    )
+
+
+def run_job(name: str, folder: Path, **running: Any) -> Outcome:
+    """Train on the data that `write_data` put in `folder`, and predict it."""
+    data, keywords = folder / "data", _COMMON | JOBS[name]
+    if isinstance(valid := keywords.get("valid"), str):
+        keywords["valid"] = data / valid
+    model = dboost.train(data, progress=False, **keywords, **running)
+    model.save(folder / "model.json")
+    dboost.predict(model, data, folder / "scores", keep=["id"], progress=False, **running)
+    return Outcome((folder / "model.json").read_bytes(), pq.read_table(folder / "scores"))

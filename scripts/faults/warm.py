@@ -1,0 +1,12 @@
+"""Importing this runs every job once, so that workers forked from the process have their kernels loaded."""
+
+import tempfile
+from pathlib import Path
+
+import dboost.runtime.cluster.worker  # noqa: F401
+from faults.jobs import JOBS, run_job, write_data
+
+with tempfile.TemporaryDirectory(prefix="dboost-chaos-") as folder:
+    write_data(Path(folder))
+    for name in JOBS:
+        run_job(name, Path(folder), n_threads=1)
