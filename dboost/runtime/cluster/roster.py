@@ -93,7 +93,7 @@ class Roster:
 
     async def rows_read(self) -> int:
         async def update(member: Member) -> None:
-            with suppress(DBoostError, KeyError):
+            with suppress(DBoostError):
                 member.rows_read = await self._call(member, "rows_read", wire.pack(()))
 
         if members := self.members:

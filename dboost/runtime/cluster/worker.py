@@ -19,6 +19,7 @@ from dboost.runtime.cluster import wire
 from dboost.runtime.memory import machine_limit
 from dboost.runtime.workspace import Lease, Workspace
 from dboost.training.messages import Request, rebuild
+from dboost.training.resources import JobEndedError
 from dboost.training.shard import Shard, Share
 
 Result = TypeVar("Result")
@@ -50,18 +51,18 @@ class ShardHost:
         return await self._in_turn(self._open, ticket, running)
 
     async def answer(self, ticket: str, request: Request[Result]) -> Result | None:
-        return await self._in_turn(request.answer, self.guests[ticket].shard)
+        return await self._in_turn(request.answer, self._shard(ticket))
 
     async def adopt(
         self, ticket: str, shares: Sequence[Share], journal: Sequence[Request[Any]], request: Request[Result]
     ) -> Result | None:
-        return await self._in_turn(rebuild, self.guests[ticket].shard, shares, journal, request)
+        return await self._in_turn(rebuild, self._shard(ticket), shares, journal, request)
 
     async def shed(self, ticket: str, excess: Mapping[str, int]) -> dict[str, list[range]]:
-        return await self._in_turn(self.guests[ticket].shard.shed, excess)
+        return await self._in_turn(self._shard(ticket).shed, excess)
 
     async def rows_read(self, ticket: str) -> int:
-        return self.guests[ticket].shard.meter.rows
+        return self._shard(ticket).meter.rows
 
     async def close(self, ticket: str) -> None:
         self._closed.append(ticket)
@@ -74,6 +75,12 @@ class ShardHost:
             guest.dismiss()
             self._turns.submit(self._close, ticket)
         self._turns.shutdown(wait=False)
+
+    def _shard(self, ticket: str) -> Shard:
+        """A worker that closes drops its shards while the scheduler may still be calling."""
+        if (guest := self.guests.get(ticket)) is None:
+            raise JobEndedError
+        return guest.shard
 
     async def _in_turn(self, function: Callable[..., Result], *args: Any) -> Result:
         try:
