@@ -18,7 +18,7 @@ from dboost.learning.merging import merge
 from dboost.learning.scratch import Scratch
 from dboost.model.values import take
 from dboost.training.converters import Converter, Located
-from dboost.training.resources import PageStore, Slot
+from dboost.training.resources import PageDamagedError, PageStore, Slot
 from dboost.training.shard import Batches, Shard, Share
 
 Result = TypeVar("Result")
@@ -28,11 +28,12 @@ _INDEX_STEP = 256
 
 @dataclass(frozen=True, eq=False)
 class _Run:
-    """Records sorted by query. Every `_INDEX_STEP`-th key stays in memory."""
+    """Records sorted by query. Every `_INDEX_STEP`-th key stays in memory, with a checksum of that step."""
 
     slot: Slot
     rows: int
     index: Array
+    checksums: Array
 
     @classmethod
     def of(cls, blocks: Sequence[Array], store: PageStore, scratch: Scratch) -> "_Run":
@@ -41,7 +42,7 @@ class _Run:
         records = slot.blank(scratch)
         np.take(_joined(blocks), order, out=_opaque(records), mode="clip")
         slot.save(records)
-        return cls(slot, len(records), records["query"][::_INDEX_STEP].copy())
+        return cls(slot, len(records), records["query"][::_INDEX_STEP].copy(), _checksums(records))
 
     def bounds(self, span: range) -> tuple[int, int]:
         """Rows that include all those of these queries."""
@@ -49,8 +50,17 @@ class _Run:
         return max(0, first - 1) * _INDEX_STEP, min(self.rows, stop * _INDEX_STEP)
 
     def records(self, span: range) -> Array:
-        records = self.slot.part(*self.bounds(span))
+        start, stop = self.bounds(span)
+        records, first = self.slot.part(start, stop), start // _INDEX_STEP
+        if not np.array_equal(found := _checksums(records), self.checksums[first : first + len(found)]):
+            raise PageDamagedError("found a damaged page of sorted queries")
         return records[slice(*np.searchsorted(records["query"], [span.start, span.stop]))]
+
+
+def _checksums(records: Array) -> Array:
+    """The sum of each step's 64-bit words. A store can check only the slots that it reads whole."""
+    words = records.view(np.uint64)
+    return np.add.reduceat(words, np.arange(0, len(words), _INDEX_STEP * records.itemsize // 8))
 
 
 def _opaque(records: Array) -> Array:
