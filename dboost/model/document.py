@@ -28,7 +28,7 @@ _SPLIT_FIELDS, _NODE_FIELDS = ("feature", "threshold", "gain"), ("left", "value"
 
 def to_document(ensemble: Ensemble) -> Json:
     target = ensemble.target
-    tables: dict[Vocabulary, int] = {}
+    tables: dict[str, int] = {}
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -43,7 +43,7 @@ def to_document(ensemble: Ensemble) -> Json:
         },
         "inputs": [{"name": name, "holds": str(family)} for name, family in ensemble.inputs.items()],
         "features": [_write_encoding(encoding, tables) for encoding in ensemble.encodings],
-        "tables": [_write_binary(vocabulary.keys, "<u8") for vocabulary in tables],
+        "tables": list(tables),
         "link": ensemble.link,
         "base_score": ensemble.base_score.tolist(),
         "best_iteration": ensemble.best_iteration,
@@ -158,8 +158,8 @@ def _read_binary(text: str, dtype: str) -> Array:
     return _vector(np.frombuffer(base64.b64decode(text, validate=True), dtype), dtype)
 
 
-def _write_encoding(encoding: Encoding, tables: dict[Vocabulary, int]) -> Json:
-    """Statistics of the same columns share their keys, which are added to `tables`."""
+def _write_encoding(encoding: Encoding, tables: dict[str, int]) -> Json:
+    """Statistics with equal keys share them, in `tables`, even if some came from a checkpoint."""
     if isinstance(encoding, Categories):
         return {
             "kind": "categories",
@@ -171,7 +171,7 @@ def _write_encoding(encoding: Encoding, tables: dict[Vocabulary, int]) -> Json:
             "kind": "statistic",
             "columns": encoding.columns,
             "meaning": encoding.meaning,
-            "table": tables.setdefault(encoding.vocabulary, len(tables)),
+            "table": tables.setdefault(_write_binary(encoding.vocabulary.keys, "<u8"), len(tables)),
             "values": _write_binary(encoding.values, "<f4"),
         }
     return {"kind": "numbers", "columns": encoding.columns}
