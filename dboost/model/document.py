@@ -4,6 +4,7 @@ Reading checks everything that a kernel relies on, so a damaged file is an error
 """
 
 import base64
+import json
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -125,10 +126,23 @@ def _check(ensemble: Ensemble) -> Ensemble:
         _require(
             families and not (isinstance(encoding, Numbers) and Family.TEXT in families), "a type is wrong"
         )
-    classes = class_count(ensemble.link, ensemble.outputs)
-    labels = ensemble.classes
-    _require(labels is None if classes is None else np.shape(labels) == (classes,), "the classes do not fit")  # type: ignore[arg-type]
+    _check_outputs(ensemble)
+    _require_savable([ensemble.parameters, target.columns, list(ensemble.inputs)])
     return ensemble
+
+
+def _check_outputs(ensemble: Ensemble) -> None:
+    classes, labels = class_count(ensemble.link, ensemble.outputs), ensemble.classes
+    _require(labels is None if classes is None else np.shape(labels) == (classes,), "the classes do not fit")  # type: ignore[arg-type]
+    if labels is not None and labels.dtype == object:
+        _require(all(isinstance(label, str) for label in labels), "the classes are not of one type")
+    if ensemble.parameters.get("objective") == "quantile":
+        _require(len(ensemble.parameters["quantile"]) == ensemble.outputs, "the quantiles do not fit")
+
+
+def _require_savable(value: Any) -> None:
+    """Python reads NaN, infinity and half a surrogate pair from JSON, but they cannot be written out again."""
+    json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
 
 
 def _write_vocabulary(vocabulary: Vocabulary | None) -> Json | None:
@@ -147,6 +161,7 @@ def _read_vocabulary(fields: Json | None) -> Vocabulary | None:
 def _checked_vocabulary(keys: Array, values: Any) -> Vocabulary:
     _require(keys.all() and np.diff(np.sort(keys)).all(), "a key is zero or repeated")
     _require(values is None or len(values) == len(keys), "keys and values differ in number")
+    _require_savable(values)
     return Vocabulary(keys, None if values is None else tuple(values))
 
 

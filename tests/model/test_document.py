@@ -58,6 +58,10 @@ def test_other_files_are_not_models(content, saved):
         (["link"], "unheard of", "damaged"),
         (["base_score"], [0.0], "damaged"),
         (["features"], [], "damaged"),
+        (["parameters", "random_state"], float("inf"), "damaged"),
+        (["parameters", "objective"], "quantile", "quantiles do not fit"),
+        (["target", "classes", "values", 1], {}, "not of one type"),
+        (["target", "classes", "values", 1], "\ud800", "damaged"),
         (["rounds", 0], [], "damaged"),
         (["rounds", 0, 0, "left", 0], 10**6, "damaged"),
         (["rounds", 0, 0, "left", 1], 1, "damaged"),
@@ -66,7 +70,7 @@ def test_other_files_are_not_models(content, saved):
         (["rounds", 0, 0, "value", -1], None, "damaged"),
         (["rounds", 0, 0, "threshold"], [], "damaged"),
     ],
-    ids=str,
+    ids=ascii,
 )
 def test_a_damaged_field_is_an_error_and_never_a_crash(path, value, complaint, saved):
     document = part = json.loads(saved.read_text())
