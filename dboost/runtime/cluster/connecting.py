@@ -11,6 +11,9 @@ from distributed import Client, LocalCluster, get_client
 
 from dboost.errors import ClusterError, ParameterError
 
+# A terminal sends Ctrl-C to the workers too. The caller stops them, once it has saved its work.
+_IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
+
 
 @contextmanager
 def connect(client: Any) -> Iterator[Client | None]:
@@ -60,6 +63,7 @@ def local_cluster(workers: int, threads: int | None, memory_limit: int | None) -
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Dask serves HTTP even with no dashboard.
             worker_dashboard_address="127.0.0.1:0",
+            preload=[_IGNORE_CTRL_C],
             silence_logs=logging.ERROR,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,

@@ -77,9 +77,12 @@ async def call_while(is_connected: Callable[[], bool], peer: Any, method: str, a
     """Give up when `is_connected` turns false, because Dask keeps dialling a dead peer."""
     if peer is not None:
         reply = asyncio.ensure_future(call(peer, method, arguments))
-        while is_connected() and not reply.done():
-            await asyncio.wait([reply], timeout=0.2)
-        if not reply.cancel():
+        try:
+            while is_connected() and not reply.done():
+                await asyncio.wait([reply], timeout=0.2)
+        finally:  # After Ctrl-C nobody awaits the call, and asyncio would print its error.
+            abandoned = reply.cancel()
+        if not abandoned:
             return reply.result()
     raise PeerGoneError("The connection was lost.")
 
