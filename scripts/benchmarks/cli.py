@@ -10,23 +10,18 @@ from benchmarks import options
 from benchmarks.accuracy.command import accuracy
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.isolation import RunError, has_private_network
+from benchmarks.leaks import leaks
 from benchmarks.memory import MEMORY_LIMIT, Footprint, measure_footprint
 from benchmarks.memory_jobs import JOBS
 from benchmarks.memory_report import format_memory
 from benchmarks.objectives.command import objectives
-from benchmarks.options import COUNT, ROWS
+from benchmarks.options import COUNT, ROWS, data_dir_option
+from benchmarks.recovery import recovery
 from benchmarks.report import describe_machine
 from benchmarks.speed import race
 from benchmarks.speed_report import format_speed
 from benchmarks.synthetic import ensure_dataset
 from benchmarks.workloads import WORKLOADS, Workload
-
-data_dir_option = click.option(
-    "--data-dir",
-    type=click.Path(file_okay=False, path_type=Path),
-    callback=options.prepare_data_dir,
-    help="Keep the generated data here and reuse it. Otherwise it is temporary.",
-)
 
 
 @click.group(context_settings={"show_default": True})
@@ -35,7 +30,9 @@ def main() -> None:
 
 
 main.add_command(accuracy)
+main.add_command(leaks)
 main.add_command(objectives)
+main.add_command(recovery)
 
 
 @main.command()

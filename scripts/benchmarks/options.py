@@ -60,6 +60,14 @@ def prepare_data_dir(context: click.Context, option: click.Parameter, folder: Pa
     return folder.resolve()
 
 
+data_dir_option = click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    callback=prepare_data_dir,
+    help="Keep the generated data here and reuse it. Otherwise it is temporary.",
+)
+
+
 class SizesCommand(click.Command):
     """Reads `--rows 1 2` as `--rows 1 --rows 2`, since a click option takes a fixed number of values."""
 

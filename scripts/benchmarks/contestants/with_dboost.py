@@ -1,5 +1,7 @@
 """dboost, on the cluster if the job has one and else on threads."""
 
+from pathlib import Path
+
 import numpy as np
 
 import dboost
@@ -8,11 +10,10 @@ from benchmarks.contestants import Job, Predict
 from benchmarks.synthetic import TARGET
 
 
-def fit(job: Job) -> Predict:
-    workload = job.workload
+def train(folder: Path, workload: workloads.Workload, **keywords: object) -> dboost.Model:
     best_first = {"max_leaves": workload.max_leaves} if workload.max_leaves else {}
-    model = dboost.train(
-        str(job.folder),
+    return dboost.train(
+        str(folder),
         target=TARGET,
         objective="binary" if workload.is_binary else "multiclass",
         n_estimators=workload.rounds,
@@ -26,7 +27,11 @@ def fit(job: Job) -> Predict:
         colsample_bytree=1.0,
         colsample_bynode=1.0,
         progress=False,
-        client=job.client,
         **best_first,
+        **keywords,
     )
+
+
+def fit(job: Job) -> Predict:
+    model = train(job.folder, job.workload, client=job.client)
     return lambda features: model.predict_proba(features)[:, np.argsort(model.classes)]
