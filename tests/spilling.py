@@ -1,6 +1,7 @@
 """Spill files have no name, so they show only among a process's open files."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,11 @@ def spill_files(folder, pids):
 def spilled_bytes(folder, client=None):
     """What this process, or else the workers of `client`, hold open under `folder`."""
     pids = client.run(os.getpid).values() if client else [os.getpid()]
-    return sum(path.stat().st_size for path in spill_files(folder, pids))
+    total = 0
+    for path in spill_files(folder, pids):
+        with suppress(FileNotFoundError):  # It closed since the listing.
+            total += path.stat().st_size
+    return total
 
 
 def damage_pages(folder, pid):
