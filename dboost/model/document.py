@@ -4,6 +4,7 @@ Reading checks everything that a kernel relies on, so a damaged file is an error
 """
 
 import base64
+import json
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -28,7 +29,7 @@ _SPLIT_FIELDS, _NODE_FIELDS = ("feature", "threshold", "gain"), ("left", "value"
 
 def to_document(ensemble: Ensemble) -> Json:
     target = ensemble.target
-    tables: dict[Vocabulary, int] = {}
+    tables: dict[str, int] = {}
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -43,7 +44,7 @@ def to_document(ensemble: Ensemble) -> Json:
         },
         "inputs": [{"name": name, "holds": str(family)} for name, family in ensemble.inputs.items()],
         "features": [write_encoding(encoding, tables) for encoding in ensemble.encodings],
-        "tables": [_write_binary(vocabulary.keys, "<u8") for vocabulary in tables],
+        "tables": list(tables),
         "link": ensemble.link,
         "base_score": ensemble.base_score.tolist(),
         "best_iteration": ensemble.best_iteration,
@@ -125,10 +126,23 @@ def _check(ensemble: Ensemble) -> Ensemble:
         _require(
             families and not (isinstance(encoding, Numbers) and Family.TEXT in families), "a type is wrong"
         )
-    classes = class_count(ensemble.link, ensemble.outputs)
-    labels = ensemble.classes
-    _require(labels is None if classes is None else np.shape(labels) == (classes,), "the classes do not fit")  # type: ignore[arg-type]
+    _check_outputs(ensemble)
+    _require_savable([ensemble.parameters, target.columns, list(ensemble.inputs)])
     return ensemble
+
+
+def _check_outputs(ensemble: Ensemble) -> None:
+    classes, labels = class_count(ensemble.link, ensemble.outputs), ensemble.classes
+    _require(labels is None if classes is None else np.shape(labels) == (classes,), "the classes do not fit")  # type: ignore[arg-type]
+    if labels is not None and labels.dtype == object:
+        _require(all(isinstance(label, str) for label in labels), "the classes are not of one type")
+    if ensemble.parameters.get("objective") == "quantile":
+        _require(len(ensemble.parameters["quantile"]) == ensemble.outputs, "the quantiles do not fit")
+
+
+def _require_savable(value: Any) -> None:
+    """Python reads NaN, infinity and half a surrogate pair from JSON, but they cannot be written out again."""
+    json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
 
 
 def _write_vocabulary(vocabulary: Vocabulary | None) -> Json | None:
@@ -147,6 +161,7 @@ def _read_vocabulary(fields: Json | None) -> Vocabulary | None:
 def _checked_vocabulary(keys: Array, values: Any) -> Vocabulary:
     _require(keys.all() and np.diff(np.sort(keys)).all(), "a key is zero or repeated")
     _require(values is None or len(values) == len(keys), "keys and values differ in number")
+    _require_savable(values)
     return Vocabulary(keys, None if values is None else tuple(values))
 
 
@@ -158,8 +173,8 @@ def _read_binary(text: str, dtype: str) -> Array:
     return _vector(np.frombuffer(base64.b64decode(text, validate=True), dtype), dtype)
 
 
-def write_encoding(encoding: Encoding, tables: dict[Vocabulary, int]) -> Json:
-    """Statistics of the same columns share their keys, which are added to `tables`."""
+def write_encoding(encoding: Encoding, tables: dict[str, int]) -> Json:
+    """Statistics with equal keys share them, in `tables`, even if some came from a checkpoint."""
     if isinstance(encoding, Categories):
         return {
             "kind": "categories",
@@ -171,7 +186,7 @@ def write_encoding(encoding: Encoding, tables: dict[Vocabulary, int]) -> Json:
             "kind": "statistic",
             "columns": encoding.columns,
             "meaning": encoding.meaning,
-            "table": tables.setdefault(encoding.vocabulary, len(tables)),
+            "table": tables.setdefault(_write_binary(encoding.vocabulary.keys, "<u8"), len(tables)),
             "values": _write_binary(encoding.values, "<f4"),
         }
     return {"kind": "numbers", "columns": encoding.columns}
