@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dboost.kernels.intrinsics import count_below
 from dboost.kernels.jit import Array, kernel
 
 MISSING_BIN = 0
@@ -13,10 +14,10 @@ def bin_values(values: Array, thresholds: Array, cells: Array, column: int) -> N
 
     `thresholds` is ascending, and padded with infinity to 256.
     """
+    sixteenths = np.empty(16)
+    for i in range(16):
+        sixteenths[i] = thresholds[16 * i + 15]
     for i in range(len(values)):
         value = values[i]
-        below = np.uint64(0)
-        for shift in range(7, -1, -1):
-            step = np.uint64(1 << shift)
-            below += step * np.uint64(thresholds[below + step - np.uint64(1)] < value)
-        cells[i, np.uint64(column)] = below + np.uint64(value == value)
+        start = 16 * count_below(sixteenths, 0, value)
+        cells[i, np.uint64(column)] = start + count_below(thresholds, start, value) + (value == value)

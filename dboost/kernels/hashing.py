@@ -71,6 +71,13 @@ def float_keys(values: Array, keys: Array) -> None:
 
 
 @kernel
+def number_keys(values: Array, keys: Array) -> None:
+    """Faster than `float_keys`, for numbers that need not match any category."""
+    for i in range(len(values)):
+        keys[i] = mix(_FRACTIONAL, float_bits(values[i] + 0.0)) * np.uint64(values[i] == values[i])
+
+
+@kernel
 def text_keys(offsets: Array, data: Array, keys: Array) -> None:
     """Hash the strings of an Arrow array, eight bytes at a time."""
     for i in range(len(keys)):

@@ -60,33 +60,54 @@ def coarsen(pairs: Array, first_row: int, seed: int) -> None:
 
 
 @inline
-def _group_rows(places: Array, slot_of_place: Array, ends: Array, lists: Array) -> None:
-    """List the rows of slot s - 1 in ``lists[0, ends[s - 1]:ends[s]]``.
+def _group_rows(places: Array, slot_of_place: Array, starts: Array, lists: Array) -> None:
+    """List the rows of slot s in ``lists[0, starts[s]:starts[s + 1]]``, each in the low half of an entry.
 
-    These are separate loops because a load waits for every earlier store whose address is not known yet.
+    A load waits for every earlier store whose address is not known yet, so each loop loads four entries first.
     """
-    grouped, chosen, slots = lists[0], lists[1], lists[2]
-    for row in range(len(places)):
-        slots[row] = slot_of_place[places[row]]
-    count = 0
-    for row in range(len(places)):
-        (grouped if len(ends) == 2 else chosen)[np.uint64(count)] = row
-        count += slots[row] != 0
-    for slot in range(len(ends)):
-        ends[slot] = 0
-    if len(ends) == 2:
-        ends[1] = count
+    chosen, ranks = lists[int(len(starts) > 3)], lists[2]
+    count, whole = 0, len(places) // 4 * 4
+    for quad in range(whole // 4):
+        row = 4 * quad
+        slots = (
+            slot_of_place[places[row]],
+            slot_of_place[places[row + 1]],
+            slot_of_place[places[row + 2]],
+            slot_of_place[places[row + 3]],
+        )
+        for i in range(4):
+            chosen[np.uint64(count)] = slots[i] << 16 | (row + i)
+            count += slots[i] != 0
+    for row in range(whole, len(places)):
+        chosen[count] = slot_of_place[places[row]] << 16 | row
+        count += slot_of_place[places[row]] != 0
+    for slot in range(len(starts)):
+        starts[slot] = 0
+    if len(starts) == 3:
+        starts[2] = count
         return
-    for i in range(count):
-        ends[slots[chosen[i]]] += 1
+    for i in range(count, count + 3):
+        chosen[i] = 0  # Slot 0 pads the last four.
+    for quad in range((count + 3) // 4):
+        at = 4 * quad
+        owners = chosen[at] >> 16, chosen[at + 1] >> 16, chosen[at + 2] >> 16, chosen[at + 3] >> 16
+        for i in range(4):
+            rank = starts[np.uint64(owners[i])]
+            starts[np.uint64(owners[i])], ranks[at + i] = rank + 1, rank
     total = 0
-    for slot in range(len(ends)):
-        total, ends[slot] = total + ends[slot], total
-    for i in range(count):
-        member = chosen[i]
-        position = ends[slots[member]]
-        grouped[np.uint64(position)] = member
-        ends[slots[member]] = position + 1
+    for slot in range(len(starts)):
+        total, starts[slot] = total + starts[slot], total
+    for quad in range((count + 3) // 4):
+        at = 4 * quad
+        a, b, c, d = chosen[at], chosen[at + 1], chosen[at + 2], chosen[at + 3]
+        targets = (
+            starts[np.uint64(a >> 16)] + ranks[at],
+            starts[np.uint64(b >> 16)] + ranks[at + 1],
+            starts[np.uint64(c >> 16)] + ranks[at + 2],
+            starts[np.uint64(d >> 16)] + ranks[at + 3],
+        )
+        for i in range(4):
+            lists[0, np.uint64(targets[i])] = (a, b, c, d)[i]
 
 
 @inline
@@ -102,8 +123,9 @@ def _add_rows(
 ) -> None:
     """Add the first `count` of `rows`, of which `LOOKAHEAD` more can be read."""
     for i in range(count):
-        prefetch(pairs, 2 * np.int64(rows[i + LOOKAHEAD]))
-        gradient, hessian = int(pairs[rows[i], 0] * scales[0]), int(pairs[rows[i], 1] * scales[1])
+        prefetch(pairs, 2 * np.int64(np.uint16(rows[i + LOOKAHEAD])))
+        row = np.uint16(rows[i])
+        gradient, hessian = int(pairs[row, 0] * scales[0]), int(pairs[row, 1] * scales[1])
         if packed.ndim == 3:
             terms[i] = (gradient << _COARSE_GRADIENT_SHIFT) + hessian + (1 << _COARSE_COUNT_SHIFT)
         else:
@@ -157,7 +179,7 @@ def fill(
     """Add a page's rows to histograms. The last four arguments are those of `flush`.
 
     Output k owns the slots from ``first_slots[k]`` to ``first_slots[k + 1]``; `slot_of_place` counts them
-    from 1, with 0 for none. `lists` is uint16 scratch of shape (3, rows + 32).
+    from 1, with 0 for none. `lists` is uint32 scratch of shape (3, rows + 32).
     """
     terms = np.empty(2 * _BLOCK_ROWS, np.int64)
     limit = _COARSE_ROWS if packed.ndim == 3 else _PACKED_ROWS
@@ -165,15 +187,15 @@ def fill(
         slots = first_slots[output + 1] - first_slots[output]
         if slots == 0:
             continue
-        ends = np.empty(slots + 1, np.int64)
-        _group_rows(places[output], slot_of_place, ends, lists)
+        starts = np.empty(slots + 2, np.int64)
+        _group_rows(places[output], slot_of_place, starts, lists)
         for index in range(slots):
-            slot, done = first_slots[output] + index, ends[index]
-            while done < ends[index + 1]:
+            slot, done = first_slots[output] + index, starts[index + 1]
+            while done < starts[index + 2]:
                 if packed_rows[slot] == limit:
                     _flush_slot(packed[slot], offsets, wide[slot])
                     packed_rows[slot] = 0
-                count = min(ends[index + 1] - done, limit - packed_rows[slot], _BLOCK_ROWS)
+                count = min(starts[index + 2] - done, limit - packed_rows[slot], _BLOCK_ROWS)
                 _add_rows(packed, slot, bins, pairs[output], lists[0, done:], count, scales, terms)
                 packed_rows[slot] += count
                 done += count

@@ -9,7 +9,7 @@ from numba.core import cgutils
 
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
-_BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_BYTE, _INT16, _INT32, _INT64 = map(ir.IntType, (8, 16, 32, 64))
 _PAIR = ir.VectorType(_INT64, 2)
 
 STRIP = 16
@@ -55,13 +55,34 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.int64), generate
 
 
+@intrinsic
+def count_below(_: Any, array: Any, start: Any, value: Any) -> Any:
+    """How many of the 16 float64 from `start` on are below `value`."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.DoubleType(), 16)
+        address = builder.bitcast(_address(context, builder, array, *arguments[:2]), vector.as_pointer())
+        first = builder.insert_element(ir.Constant(vector, None), arguments[2], _INT32(0))
+        values = builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(_INT32, 16), None))
+        below = builder.fcmp_ordered("<", builder.load(address, align=8), values)
+        return builder.zext(builder.ctpop(builder.bitcast(below, _INT16)), _INT64)
+
+    return types.int64(array, types.int64, types.float64), generate
+
+
 def _emit_strip(
     builder: Any, features: int, cells: Any, bins: Any, width: Any, rows: Any, terms: Any, count: Any
 ) -> None:
     with cgutils.for_range(builder, count) as loop:
         here, ahead = (
             builder.gep(
-                bins, [builder.mul(builder.zext(builder.load(builder.gep(rows, [index])), _INT64), width)]
+                bins,
+                [
+                    builder.mul(
+                        builder.zext(builder.trunc(builder.load(builder.gep(rows, [index])), _INT16), _INT64),
+                        width,
+                    )
+                ],
             )
             for index in (loop.index, builder.add(loop.index, _INT64(LOOKAHEAD)))
         )
@@ -88,6 +109,7 @@ def add_strip(
 ) -> Any:
     """Add each of `count` terms to its row's cell in the histograms of up to `STRIP` features.
 
+    A row's number is the low 16 bits of its entry.
     The features start at `column` of the (rows, width) `tile`, and their histograms at `cell`. If `cells` has a
     fourth axis, a term is a pair, added as one 128-bit vector. Each number of features gets its own unrolled
     loop, in a function of its own so that nothing else competes for its registers.

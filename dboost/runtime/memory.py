@@ -13,7 +13,7 @@ from dboost.training.resources import Budget
 MIB = 2**20
 _USABLE_SHARE = 0.68  # Dask warns at 0.7 of a worker's limit, pauses it at 0.8 and kills it at 0.95.
 _LIBRARY_BYTES = 32 * MIB  # Kernels and readers that load after the job has begun.
-_LEAST_WORKING, _WORKING_PER_THREAD = 32 * MIB, 384 * MIB
+_LEAST_WORKING, _WORKING_PER_THREAD = 32 * MIB, 1024 * MIB
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 

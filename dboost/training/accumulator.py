@@ -53,7 +53,7 @@ class Accumulator:
             packed = scratch.array(self._name, self._packed_shape, np.int64)
             rows, wide = np.zeros(len(packed), np.int64), np.zeros(self._wide_shape, np.int64)
             self._cells[scratch] = packed, rows, self._offsets, wide
-        lists = scratch.array("row lists", (3, MOST_PAGE_ROWS + 96), np.uint16)
+        lists = scratch.array("row lists", (3, MOST_PAGE_ROWS + 96), np.uint32)
         fill(
             bins,
             pairs,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dboost.kernels.hashing import checksum, float_keys
+from dboost.kernels.hashing import checksum, number_keys
 from dboost.kernels.jit import Array
 from dboost.learning.randomness import row_draws, stream
 from dboost.learning.scratch import Scratch
@@ -80,7 +80,7 @@ def summarise(survey: Survey, share: Share, batches: Batches, scratch: Scratch) 
                 keys_of(batch[name], keys)
             else:
                 next(cells)[:] = numbers_of(batch[name], numbers)[sampled]
-                float_keys(numbers, keys)
+                number_keys(numbers, keys)
             checksums[name] += checksum(keys, first_row)
             keys[ignored] = 0
             finder.add(keys, batch[name] if categorical else numbers)

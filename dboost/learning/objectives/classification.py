@@ -18,7 +18,7 @@ _LEAST_PRIOR = 1e-12  # For a class that has no training rows.
 
 def class_totals(rows: Rows) -> dict[int, ExactSum]:
     present = np.flatnonzero(np.bincount(rows.labels.astype(np.intp))).tolist()
-    return {code: ExactSum.of(rows.weights[rows.labels == code]) for code in present}
+    return {code: ExactSum.of(rows.labels == code, rows.weights) for code in present}
 
 
 def _log_odds(shares: Array) -> Array:
