@@ -111,6 +111,18 @@ def _group_rows(places: Array, slot_of_place: Array, starts: Array, lists: Array
 
 
 @inline
+def _coarse_word(gradient: int, hessian: int, count: int) -> int:
+    return (gradient << _COARSE_GRADIENT_SHIFT) + (count << _COARSE_COUNT_SHIFT) + hessian
+
+
+@inline
+def _add_coarse(wide: Array, cell: int, word: int) -> None:
+    wide[3 * cell + GRADIENT] += word >> _COARSE_GRADIENT_SHIFT
+    wide[3 * cell + HESSIAN] += word & ((1 << _COARSE_COUNT_SHIFT) - 1)
+    wide[3 * cell + COUNT] += (word >> _COARSE_COUNT_SHIFT) & _COARSE_ROWS
+
+
+@inline
 def _add_rows(
     packed: Array,
     slot: int,
@@ -127,7 +139,7 @@ def _add_rows(
         row = np.uint16(rows[i])
         gradient, hessian = int(pairs[row, 0] * scales[0]), int(pairs[row, 1] * scales[1])
         if packed.ndim == 3:
-            terms[i] = (gradient << _COARSE_GRADIENT_SHIFT) + hessian + (1 << _COARSE_COUNT_SHIFT)
+            terms[i] = _coarse_word(gradient, hessian, 1)
         else:
             terms[2 * i], terms[2 * i + 1] = gradient, hessian + (1 << _COUNT_SHIFT)
     tiles, _, width = bins.shape
@@ -148,9 +160,7 @@ def _flush_slot(packed: Array, offsets: Array, wide: Array) -> None:
         )
         for i in range(len(target) // 3):
             if packed.ndim == 2:
-                target[3 * i + GRADIENT] += source[i] >> _COARSE_GRADIENT_SHIFT
-                target[3 * i + HESSIAN] += source[i] & ((1 << _COARSE_COUNT_SHIFT) - 1)
-                target[3 * i + COUNT] += (source[i] >> _COARSE_COUNT_SHIFT) & _COARSE_ROWS
+                _add_coarse(target, i, source[i])
                 source[i] = 0
             else:
                 target[3 * i + GRADIENT] += source[2 * i]
@@ -214,16 +224,36 @@ def flush(packed: Array, packed_rows: Array, offsets: Array, wide: Array) -> Non
 
 
 @kernel
-def keep_histograms(filled: Array, slots: Array, parent_slots: Array, kept: Array) -> None:
-    """Copy each filled histogram to its slot, and subtract it from its parent's to leave its sibling's.
+def to_words(wide: Array, words: Array, positions: Array) -> int:
+    """Pack each wide cell as a coarse one, and list the positions of those that do not fit, whose word is 0.
 
-    A parent slot of -1 means that there is none.
+    Returns how many those are, or -1 if `positions` cannot hold them.
     """
-    for index in range(len(filled)):
-        source, target = filled[index].reshape(-1), kept[slots[index]].reshape(-1)
-        for i in range(len(source)):
-            target[i] = source[i]
-        if parent_slots[index] >= 0:
-            parent = kept[parent_slots[index]].reshape(-1)
-            for i in range(len(source)):
-                parent[i] -= source[i]
+    cells, flat, count = wide.reshape(-1), words.reshape(-1), 0
+    for i in range(len(flat)):
+        gradient, hessian, rows = cells[3 * i + GRADIENT], cells[3 * i + HESSIAN], cells[3 * i + COUNT]
+        flat[i] = _coarse_word(gradient, hessian, rows)
+        if (
+            abs(gradient) >> (63 - _COARSE_GRADIENT_SHIFT) | hessian >> _COARSE_COUNT_SHIFT
+            or rows > _COARSE_ROWS
+        ):
+            if count == len(positions):
+                return -1
+            flat[i], positions[count], count = 0, i, count + 1
+    return count
+
+
+@kernel
+def add_words(
+    words: Array, positions: Array, exceptions: Array, index: int, target: Array, first: bool
+) -> None:
+    """Add histogram `index` of what `to_words` made to the wide cells of `target`, or if `first` put it there."""
+    cells, size = target.reshape(-1), len(target)
+    for i in range(len(cells) if first else 0):
+        cells[i] = 0
+    for i in range(size):
+        _add_coarse(cells, i, words[index, i])
+    for i in range(len(positions)):
+        if index * size <= positions[i] < (index + 1) * size:
+            for lane in range(3):
+                target[positions[i] - index * size, lane] += exceptions[i, lane]

@@ -57,15 +57,14 @@ def softmax(scores: Array, probabilities: Array, log_totals: Array, totals: Arra
 
 
 @kernel
-def cross_entropy(labels: Array, scores: Array, losses: Array, gradients: Array, hessians: Array) -> None:
-    """Finish what `softmax` left in `gradients` and `losses`.
-
-    The hessian is twice the diagonal. That bounds the whole matrix, so all classes can step at once.
-    """
+def cross_entropy(
+    labels: Array, scores: Array, damping: float, losses: Array, gradients: Array, hessians: Array
+) -> None:
+    """Finish what `softmax` left in `gradients` and `losses`. The hessian is `damping` times the diagonal."""
     for output in range(len(scores)):
         for i in range(len(labels)):
             probability = gradients[output, i]
-            hessian = 2.0 * probability * (1.0 - probability)
+            hessian = damping * probability * (1.0 - probability)
             hessians[output, i] = hessian if hessian > _LEAST_HESSIAN else _LEAST_HESSIAN
             gradients[output, i] = probability - (labels[i] == output)
     for i in range(len(labels)):

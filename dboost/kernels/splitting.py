@@ -60,40 +60,65 @@ class Rules(NamedTuple):
 
 
 @inline
-def _newton_step(gradient: int, hessian: int, node: Any, rules: Rules) -> tuple[float, float]:
-    """A leaf's best value within the node's bounds, and its score: twice the loss that the value removes."""
-    total = gradient * rules.gradient_step
-    shrunk = max(total - rules.reg_alpha, 0.0) + min(total + rules.reg_alpha, 0.0)
+def _newton_step(
+    gradient: float, hessian: float, lowest: float, highest: float, rules: Rules
+) -> tuple[float, float]:
+    """A leaf's best value within bounds, and its score: twice the loss that the value removes.
+
+    It has no branches, so that `_scan` vectorises.
+    """
+    total, alpha = gradient * rules.gradient_step, rules.reg_alpha
+    shrinkage = alpha if total > alpha else total
+    shrinkage = -alpha if total < -alpha else shrinkage
     curvature = hessian * rules.hessian_step + rules.reg_lambda
-    value = -shrunk / curvature if curvature > 0.0 else 0.0
-    if node["lowest"] <= value <= node["highest"]:
-        return value, -shrunk * value
-    value = min(max(value, node["lowest"]), node["highest"])
-    return value, -(2.0 * (total * value + rules.reg_alpha * abs(value)) + curvature * value * value)
+    value = (shrinkage - total) / curvature
+    value = value if curvature > 0.0 else 0.0
+    value = lowest if value < lowest else value
+    value = highest if value > highest else value
+    return value, -(2.0 * (total * value + alpha * abs(value)) + curvature * value * value)
+
+
+@inline
+def _step_of(sums: Array, node: Any, rules: Rules) -> tuple[float, float]:
+    return _newton_step(float(sums[GRADIENT]), float(sums[HESSIAN]), node["lowest"], node["highest"], rules)
 
 
 @inline
 def _scan(
-    cells: Array, order: Array, missing_left: bool, direction: int, node: Any, rules: Rules, best: float
+    cells: Array,
+    order: Array,
+    missing_left: bool,
+    direction: float,
+    node: Any,
+    rules: Rules,
+    best: float,
+    work: Array,
 ) -> tuple[float, int]:
     """Send ever more bins of `order` left. Returns the best score above `best` and how many, else 0 bins."""
     gradient = cells[MISSING_BIN, GRADIENT] * missing_left
     hessian = cells[MISSING_BIN, HESSIAN] * missing_left
     count = cells[MISSING_BIN, COUNT] * missing_left
-    all_gradient, all_hessian, all_count = node["sums"][GRADIENT], node["sums"][HESSIAN], node["sums"][COUNT]
-    taken = 0
     for i in range(len(order)):
         gradient += cells[order[i], GRADIENT]
         hessian += cells[order[i], HESSIAN]
         count += cells[order[i], COUNT]
-        if min(count, all_count - count) < rules.min_samples_leaf:
-            continue
-        if min(hessian, all_hessian - hessian) * rules.hessian_step < rules.min_child_weight:
-            continue
-        left_value, left_score = _newton_step(gradient, hessian, node, rules)
-        right_value, right_score = _newton_step(all_gradient - gradient, all_hessian - hessian, node, rules)
-        if left_score + right_score > best and direction * (right_value - left_value) >= 0.0:
-            best, taken = left_score + right_score, i + 1
+        work[i], work[256 + i], work[512 + i] = gradient, hessian, count
+    sums, lowest, highest = node["sums"], node["lowest"], node["highest"]
+    all_gradient, all_hessian, all_count = float(sums[GRADIENT]), float(sums[HESSIAN]), float(sums[COUNT])
+    least_count, least_hessian = float(rules.min_samples_leaf), rules.min_child_weight / rules.hessian_step
+    for i in range(len(order)):
+        left_hessian, left_count = work[256 + i], work[512 + i]
+        left, left_score = _newton_step(work[i], left_hessian, lowest, highest, rules)
+        right, right_score = _newton_step(
+            all_gradient - work[i], all_hessian - left_hessian, lowest, highest, rules
+        )
+        allowed = (left_count >= least_count) & (all_count - left_count >= least_count)
+        allowed &= (left_hessian >= least_hessian) & (all_hessian - left_hessian >= least_hessian)
+        work[768 + i] = left_score + right_score if allowed & (direction * (right - left) >= 0.0) else -np.inf
+    taken = 0
+    for i in range(len(order)):
+        if work[768 + i] > best:
+            best, taken = work[768 + i], i + 1
     return best, taken
 
 
@@ -146,21 +171,21 @@ def find_splits(
 
     Of equal splits the first feature's lowest wins.
     """
-    order, ratios = np.empty(256, np.uint8), np.empty(256)
+    order, work = np.empty(256, np.uint8), np.empty(1024)
     for index in range(len(ids)):
         node = nodes[ids[index]]
-        node["value"], own_score = _newton_step(node["sums"][GRADIENT], node["sums"][HESSIAN], node, rules)
+        node["value"], own_score = _step_of(node["sums"], node, rules)
         best = own_score + abs(own_score) * _ROUNDING + rules.min_split_gain
         for number in range(len(features)):
             if not allowed[index, number]:
                 continue
             feature = features[number]
             cells = histograms[node["slot"], feature["start"] : feature["stop"]]
-            present = order[: _order_bins(cells, feature["categorical"], rules, order, ratios)]
+            present = order[: _order_bins(cells, feature["categorical"], rules, order, work)]
             cost = rules.category_cost * (len(present) - 1) if feature["large"] else 0.0
             for side in range(2 if cells[MISSING_BIN, COUNT] else 1):
                 score, taken = _scan(
-                    cells, present, side == 1, feature["direction"], node, rules, best + cost
+                    cells, present, side == 1, float(feature["direction"]), node, rules, best + cost, work
                 )
                 if taken:
                     best = score - cost
@@ -184,7 +209,7 @@ def make_children(nodes: Array, parents: Array, first_child: int, features: Arra
             for lane in range(3):
                 left = parent["left_sums"][lane]
                 child["sums"][lane] = parent["sums"][lane] - left if side else left
-            child["value"], _ = _newton_step(child["sums"][GRADIENT], child["sums"][HESSIAN], parent, rules)
+            child["value"], _ = _step_of(child["sums"], parent, rules)
         direction = features[parent["feature"]]["direction"]
         if direction != 0:
             low, high = nodes[first + (direction < 0)], nodes[first + (direction > 0)]

@@ -8,6 +8,8 @@ import numpy as np
 
 from dboost.kernels.histograms import COARSE_SCALE, HESSIAN_BITS
 
+MANY_ROWS = 2**18
+
 
 def integer_bits(rows: int) -> int:
     """How wide integers can be if the sum of `rows` of them is to fit an int64."""

@@ -23,9 +23,9 @@ class DiskClock:
 
     def is_slow(self, threads: int) -> bool:
         """Whether reads that reached the disk took much of the last few seconds."""
-        seconds, blocks = time.monotonic() - self._since, resource.getrusage(resource.RUSAGE_SELF).ru_inblock
-        if seconds < _SECONDS_WATCHED:
+        if (seconds := time.monotonic() - self._since) < _SECONDS_WATCHED:
             return False
+        blocks = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
         slow = blocks > self._blocks and self.waited > _SLOW_SHARE * seconds * threads
         self.waited, self._since, self._blocks = 0.0, time.monotonic(), blocks
         return slow

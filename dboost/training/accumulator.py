@@ -1,6 +1,7 @@
 """Filling one order of histograms from a shard's pages, on many threads."""
 
-import threading
+import math
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from dboost.kernels.histograms import GRADIENT, HESSIAN, MOST_PAGE_ROWS, fill, flush
 from dboost.kernels.intrinsics import FEATURE_STRIDE
 from dboost.kernels.jit import Array
+from dboost.learning.histograms import Histograms
 from dboost.learning.scaling import Precision, Scales
 from dboost.learning.scratch import Scratch
 from dboost.training.layout import Layout
@@ -26,13 +28,35 @@ def capacity(layout: Layout, resources: Resources, precision: Precision) -> int:
     return max(2, min(affordable, _MOST_SLOTS, _MOST_REPLY_BYTES // layout.histogram_bytes))
 
 
+class Replies:
+    """One fit's wide cells, valid until its next pass. They are reused if small, to save their page faults."""
+
+    def __init__(self, resources: Resources) -> None:
+        self._most_bytes = resources.budget.working // 16 // resources.threads
+        self._buffers = defaultdict[Scratch, Scratch](Scratch)
+
+    def zeros(self, thread: Scratch, name: str, shape: tuple[int, ...]) -> Array:
+        if 8 * math.prod(shape) > self._most_bytes:
+            return np.zeros(shape, np.int64)
+        cells = self._buffers[thread].array(name, shape, np.int64)
+        cells.fill(0)
+        return cells
+
+
 class Accumulator:
     """Each thread has wide cells of its own, and packed ones that are all zero again once it has finished."""
 
     def __init__(
-        self, order: HistogramOrder, layout: Layout, outputs: int, nodes: int, name: str = "packed"
+        self,
+        order: HistogramOrder,
+        layout: Layout,
+        outputs: int,
+        nodes: int,
+        replies: Replies,
+        name: str = "packed",
     ) -> None:
         slots, pair = len(order.nodes), () if order.scales.precision is Precision.COARSE else (2,)
+        self._replies = replies
         self._name, self._wide_shape = name, (slots, *layout.histogram_shape)
         self._packed_shape = (slots, layout.tiles * layout.width, FEATURE_STRIDE, *pair)
         self._offsets, self._scales = layout.offsets, (order.scales.gradient, order.scales.hessian)
@@ -40,18 +64,24 @@ class Accumulator:
         self._slot_of_place = np.zeros(2 * nodes, np.uint16)
         self._slot_of_place[2 * order.nodes] = np.arange(1, slots + 1) - self._first_slots[order.outputs]
         self._cells: dict[Scratch, tuple[Array, Array, Array, Array]] = {}
-        self._total: Array | None = None
-        self._merging = threading.Lock()
+        self._finished: list[Array] = []
 
     @property
-    def histograms(self) -> Array:
-        assert self._total is not None
-        return self._total
+    def cells(self) -> list[Array]:
+        """Those of each thread that has finished."""
+        return self._finished
+
+    @property
+    def histograms(self) -> Histograms:
+        return Histograms.of(self.cells)
 
     def add(self, bins: Array, pairs: Array, places: Array, scratch: Scratch) -> None:
         if scratch not in self._cells:
             packed = scratch.array(self._name, self._packed_shape, np.int64)
-            rows, wide = np.zeros(len(packed), np.int64), np.zeros(self._wide_shape, np.int64)
+            rows, wide = (
+                np.zeros(len(packed), np.int64),
+                self._replies.zeros(scratch, self._name, self._wide_shape),
+            )
             self._cells[scratch] = packed, rows, self._offsets, wide
         lists = scratch.array("row lists", (3, MOST_PAGE_ROWS + 96), np.uint32)
         fill(
@@ -68,26 +98,25 @@ class Accumulator:
     def finish(self, scratch: Scratch) -> None:
         if (cells := self._cells.pop(scratch, None)) is not None:
             flush(*cells)
-            with self._merging:
-                self._total = (
-                    cells[-1] if self._total is None else np.add(self._total, cells[-1], out=self._total)
-                )
+            self._finished.append(cells[-1])
 
 
 class WideAccumulator(Accumulator):
     """For weights too unequal for packed hessians: a second fill sums them in the gradients' lane."""
 
-    def __init__(self, order: HistogramOrder, layout: Layout, outputs: int, nodes: int) -> None:
+    def __init__(
+        self, order: HistogramOrder, layout: Layout, outputs: int, nodes: int, replies: Replies
+    ) -> None:
         gradients, hessians = (
             replace(order, scales=Scales(x, 0.0)) for x in (order.scales.gradient, order.scales.hessian)
         )
-        super().__init__(gradients, layout, outputs, nodes)
-        self._hessians = Accumulator(hessians, layout, outputs, nodes, "packed hessians")
+        super().__init__(gradients, layout, outputs, nodes, replies)
+        self._hessians = Accumulator(hessians, layout, outputs, nodes, replies, "packed hessians")
 
     @property
-    def histograms(self) -> Array:
-        super().histograms[..., HESSIAN] = self._hessians.histograms[..., GRADIENT]
-        return super().histograms
+    def cells(self) -> list[Array]:
+        self._finished[0][..., HESSIAN] = sum(cells[..., GRADIENT] for cells in self._hessians.cells)
+        return self._finished
 
     def add(self, bins: Array, pairs: Array, places: Array, scratch: Scratch) -> None:
         super().add(bins, pairs, places, scratch)
@@ -98,6 +127,8 @@ class WideAccumulator(Accumulator):
         self._hessians.finish(scratch)
 
 
-def accumulator_for(order: HistogramOrder, layout: Layout, outputs: int, nodes: int) -> Accumulator:
+def accumulator_for(
+    order: HistogramOrder, layout: Layout, outputs: int, nodes: int, replies: Replies
+) -> Accumulator:
     kind = WideAccumulator if order.scales.precision is Precision.WIDE else Accumulator
-    return kind(order, layout, outputs, nodes)
+    return kind(order, layout, outputs, nodes, replies)

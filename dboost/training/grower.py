@@ -1,17 +1,25 @@
 """Growing one round's trees from merged histograms."""
 
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
-from dboost.kernels.histograms import COUNT, keep_histograms
+from dboost.kernels.histograms import COUNT
 from dboost.kernels.jit import Array
 from dboost.kernels.splitting import Rules, find_splits
+from dboost.learning.histograms import Histograms
 from dboost.training.constraints import Constraints, FeatureChoice
 from dboost.training.frontier import Frontier
 from dboost.training.layout import Layout
 from dboost.training.messages import Descend, Shards
 from dboost.training.opening import OpenRound
+from dboost.training.shard import cut
 from dboost.training.specs import FitSpec, HistogramOrder, Routing
 
+_MOST_THREADS, _CELLS_PER_THREAD = 8, 25_000
+_LEAST_CELLS = 4096  # With smaller histograms, threads would mostly wait for the interpreter.
 _CATEGORY_SMOOTHING = 10.0
 _CATEGORY_COST = 1.0  # By chance alone the best set gains about 2 / pi units of noise for each category.
 
@@ -22,9 +30,21 @@ class HistogramPool:
     def __init__(self, layout: Layout, batch: int, memory: int) -> None:
         self.batch = batch
         """The most histograms that one pass fills. This many slots are free between passes."""
-        slots = max(2 * batch, min(2**16, memory // layout.histogram_bytes))
+        slots = max(2 * batch, min(2**13, memory // layout.histogram_bytes))
         self.cells = np.empty((slots, *layout.histogram_shape), np.int64)
         self._free: list[int] = []
+        self._threads = min(_MOST_THREADS, os.cpu_count() or 1)
+        self._helpers = ThreadPoolExecutor(self._threads, thread_name_prefix="dboost-splits")
+
+    def spread(self, work: Callable[[range], None], count: int) -> None:
+        """Work through this many histograms, on more threads if they are large. The shards wait meanwhile."""
+        size = self.cells.shape[1]
+        threads = min(self._threads, 1 + count * size // _CELLS_PER_THREAD) if size >= _LEAST_CELLS else 1
+        own, *others = cut(range(count), threads)
+        helping = [self._helpers.submit(work, indices) for indices in others]
+        work(own)
+        for future in helping:
+            future.result()
 
     def reset(self) -> None:
         self._free = list(range(len(self.cells)))[::-1]
@@ -83,11 +103,8 @@ class Grower:
                 self._examine_children(waiting[:count][deeper], children[deeper])
         return frontier.nodes
 
-    def _examine_roots(self, roots: Array, histograms: Array | None) -> None:
-        histograms = self._fill(roots) if histograms is None else histograms
-        self.frontier.nodes["sums"][roots] = histograms[:, : self._features["stop"][0]].sum(axis=1)
-        self._keep(roots, histograms, np.full(len(roots), -1, np.int32))
-        self._find_splits(roots)
+    def _examine_roots(self, roots: Array, histograms: Histograms | None) -> None:
+        self._examine(roots, np.full(len(roots), -1), histograms or self._fill(roots))
 
     def _examine_children(self, parents: Array, children: Array) -> None:
         """Fill the smaller child, and get the larger by subtraction if the parent's histogram is kept."""
@@ -95,27 +112,40 @@ class Grower:
         counts = nodes["sums"][children, COUNT]
         smaller = children[:, 0] + (counts[:, 1] < counts[:, 0])
         larger = children.sum(axis=1) - smaller
-        inherited = nodes["slot"][larger] = nodes["slot"][parents]
+        nodes["slot"][larger] = nodes["slot"][parents]
         nodes["slot"][parents] = -1
-        ids = np.concatenate([smaller, larger[inherited < 0]])
-        parent_slots = np.concatenate([inherited, inherited[inherited < 0]])
+        lacking = nodes["slot"][larger] < 0
+        ids = np.concatenate([smaller, larger[lacking]])
+        siblings = np.concatenate([np.where(lacking, -1, larger), np.full(lacking.sum(), -1)])
         by_output = np.argsort(nodes["output"][ids], kind="stable")
-        self._keep(ids[by_output], self._fill(ids[by_output]), parent_slots[by_output])
-        self._find_splits(children.ravel())
+        self._examine(ids[by_output], siblings[by_output], self._fill(ids[by_output]))
 
-    def _fill(self, ids: Array) -> Array:
+    def _fill(self, ids: Array) -> Histograms:
         nodes = self.frontier.nodes
         order = HistogramOrder(ids, nodes["output"][ids], self._opened.scales)
         return self._shards.ask(Descend(Routing.of(nodes), order))
 
-    def _keep(self, ids: Array, histograms: Array, parent_slots: Array) -> None:
-        slots = self.frontier.nodes["slot"][ids] = np.array(self._pool.take(len(ids)), np.int32)
-        keep_histograms(np.require(histograms, requirements="W"), slots, parent_slots, self._pool.cells)
+    def _examine(self, filled: Array, siblings: Array, histograms: Histograms) -> None:
+        """Find the splits of the filled nodes, and of the siblings that hold their parent's histogram (or -1)."""
+        nodes, cells = self.frontier.nodes, self._pool.cells
+        nodes["slot"][filled] = self._pool.take(len(filled))
+        ids = np.stack([filled, siblings], axis=1).ravel()
+        bounds = np.cumsum([0, *(1 + (siblings >= 0))]).tolist()
+        ids = ids[ids >= 0]
+        allowed, slots = self._choice.allowed(nodes, ids), nodes["slot"][ids].tolist()
+        is_root = nodes["depth"][ids[0]] == 0
 
-    def _find_splits(self, ids: Array) -> None:
-        nodes = self.frontier.nodes
-        find_splits(
-            nodes, ids, self._pool.cells, self._features, self._choice.allowed(nodes, ids), self.rules
-        )
+        def work(indices: range) -> None:
+            # A pair of nodes at a time, while their cells are in the cache.
+            for index in indices:
+                own = slice(bounds[index], bounds[index + 1])
+                histograms.write(index, target := cells[slots[own.start]])
+                for slot in slots[own][1:]:
+                    cells[slot] -= target
+                if is_root:
+                    nodes["sums"][ids[own]] = target[: self._features["stop"][0]].sum(axis=0)
+                find_splits(nodes, ids[own], cells, self._features, allowed[own], self.rules)
+
+        self._pool.spread(work, len(filled))
         self._pool.release(nodes, ids[(nodes["feature"][ids] < 0) | ~self.frontier.children_may_split(ids)])
         self._pool.make_room(nodes)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from dboost.kernels.jit import Array
+from dboost.learning.histograms import Histograms
 from dboost.learning.merging import Largest
 from dboost.learning.scaling import Scales
 from dboost.learning.selection import Buckets
@@ -143,7 +144,7 @@ class Descend:
     routing: Routing
     order: HistogramOrder | None
 
-    def answer(self, shard: Shard) -> Array | None:
+    def answer(self, shard: Shard) -> Histograms | None:
         return shard.fit.descend(self.routing, self.order)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dboost.errors import ParameterError
-from dboost.kernels.jit import Array
+from dboost.learning.histograms import Histograms
 from dboost.learning.sampling import certain_size
 from dboost.learning.scaling import Scales
 from dboost.learning.statistics import Noise
@@ -18,7 +18,7 @@ from dboost.training.specs import Advanced, FitSpec, HistogramOrder, Opened, Ope
 class OpenRound:
     scales: Scales
     noise: Noise | None
-    root_histograms: Array | None
+    root_histograms: Histograms | None
 
 
 def diverged(number: int) -> ParameterError:

@@ -8,12 +8,13 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.routing import add_values, place_at_roots, route
+from dboost.learning.histograms import Histograms
 from dboost.learning.merging import ExactSum
 from dboost.learning.objectives.classification import class_totals
 from dboost.learning.rows import Rows
 from dboost.learning.scratch import Scratch
 from dboost.model.predictor import average
-from dboost.training.accumulator import Accumulator, accumulator_for
+from dboost.training.accumulator import Accumulator, Replies, accumulator_for
 from dboost.training.gradients import Gradients
 from dboost.training.resources import Resources
 from dboost.training.shard import TRAIN, Page
@@ -26,7 +27,7 @@ Result = TypeVar("Result")
 class ShardFit:
     def __init__(self, spec: FitSpec, pages: Sequence[Page], resources: Resources) -> None:
         self.spec, self.resources, self.layout = spec, resources, spec.layout
-        self.store = resources.new_store()
+        self.store, self._replies = resources.new_store(), Replies(resources)
         self._outputs = spec.objective.outputs
         depth = spec.learning.max_depth
         self._place_type = (
@@ -130,7 +131,7 @@ class ShardFit:
         route(bins, places, *update.routing, update.depth)
         add_values(scores, places, update.values)
 
-    def descend(self, routing: Routing, order: HistogramOrder | None) -> Array | None:
+    def descend(self, routing: Routing, order: HistogramOrder | None) -> Histograms | None:
         """Move the rows one level down, and fill the histograms of the ordered nodes."""
         accumulator = self._accumulator(order, len(routing.lefts))
 
@@ -212,7 +213,11 @@ class ShardFit:
         state.scores.save(scores)
 
     def _accumulator(self, order: HistogramOrder | None, nodes: int) -> Accumulator | None:
-        return accumulator_for(order, self.layout, self._outputs, nodes) if order and self.training else None
+        return (
+            accumulator_for(order, self.layout, self._outputs, nodes, self._replies)
+            if order and self.training
+            else None
+        )
 
     @staticmethod
     def _with_histograms(opened: Opened | None, accumulator: Accumulator | None) -> Opened | None:

@@ -9,17 +9,18 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.splitting import NODE
+from dboost.learning.histograms import Histograms
 from dboost.learning.merging import ExactSum, Largest
 from dboost.learning.metrics.base import Metric
 from dboost.learning.objectives.base import Objective
-from dboost.learning.scaling import Precision, Scales
+from dboost.learning.scaling import MANY_ROWS, Precision, Scales
 from dboost.params import Learning
 from dboost.training.folds import Holdout
 from dboost.training.layout import Layout
 
-# With this many rows, and this much hessian under every step, rounding gradients to 11 bits adds far less noise
+# With many rows, and this much hessian under every step, rounding gradients to 11 bits adds far less noise
 # than the labels have.
-_COARSE_ROWS, _COARSE_DAMPING = 2**18, 0.1
+_COARSE_DAMPING = 0.1
 _NARROW_SPREAD = 14  # Bits between the heaviest weight and a typical one that packed hessians can spare.
 
 
@@ -54,9 +55,7 @@ class FitSpec:
             and learning.sampling == "uniform"
         )
         damped = learning.reg_lambda + learning.min_child_weight >= _COARSE_DAMPING
-        is_coarse = (
-            self.objective.has_small_derivatives and unweighted and damped and self.rows >= _COARSE_ROWS
-        )
+        is_coarse = self.objective.has_small_derivatives and unweighted and damped and self.rows >= MANY_ROWS
         return Precision.COARSE if is_coarse else Precision.PLAIN
 
 
@@ -125,7 +124,7 @@ class Opened(NamedTuple):
     """Of some rows: how many, and the sums of their squared gradients and of their hessians."""
     sizes: Array | None = None
     """For sampling by gradient, how many rows have each size."""
-    histograms: Array | None = None
+    histograms: Histograms | None = None
 
 
 class Advanced(NamedTuple):

@@ -49,7 +49,7 @@ def choose_objective(
         raise ParameterError("resample_every does not go with ranking, rebin_every or a forest.")
     if initial is not None:
         _check_continuable(initial, objective, learning, data)
-    return objective, target
+    return objective.for_rows(data.source.rows), target
 
 
 def _infer_objective(data: Preparation) -> str:

@@ -37,6 +37,10 @@ class Objective(ABC):
     def create(cls, learning: Learning, classes: int) -> "Objective":
         return cls()
 
+    def for_rows(self, rows: int) -> "Objective":
+        """The objective to use on a table this long."""
+        return self
+
     @property
     def classifies(self) -> bool:
         return class_count(self.link, self.outputs) is not None

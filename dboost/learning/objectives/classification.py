@@ -10,6 +10,7 @@ from dboost.kernels.jit import Array
 from dboost.learning.merging import ExactSum
 from dboost.learning.objectives.base import Objective
 from dboost.learning.rows import Derivatives, Rows
+from dboost.learning.scaling import MANY_ROWS
 from dboost.params import Learning
 
 _LEAST_SHARE = 1e-3  # Of a class in a forest's leaf.
@@ -81,7 +82,13 @@ class Multiclass(Classifier):
     metrics = ("log_loss", "accuracy")
 
     def __init__(self, classes: int) -> None:
-        self.outputs = classes
+        self.outputs, self.damping = classes, 2.0  # Twice the diagonal bounds the whole hessian.
+
+    def for_rows(self, rows: int) -> Objective:
+        """With many rows a step has little noise to fear, so it takes the length that is exact for even classes."""
+        suited = Multiclass(self.outputs)
+        suited.damping = self.outputs / (self.outputs - 1) if rows >= MANY_ROWS else self.damping
+        return suited
 
     @classmethod
     def create(cls, learning: Learning, classes: int) -> Objective:
@@ -89,7 +96,7 @@ class Multiclass(Classifier):
 
     def differentiate(self, rows: Rows, out: Derivatives) -> None:
         losses.softmax(rows.scores, out.gradients, out.losses, out.hessians[0])
-        losses.cross_entropy(rows.labels, rows.scores, *out)
+        losses.cross_entropy(rows.labels, rows.scores, self.damping, *out)
 
     def base_score(self, total: dict[int, ExactSum]) -> Array:
         logs = self.log_priors(total, self.outputs)
@@ -97,5 +104,5 @@ class Multiclass(Classifier):
 
     def full_steps(self, steps: Array, outputs: Array, base: Array) -> Array:
         prior = exp_each(base)[outputs] / math.fsum(exp_each(base))
-        share = prior + steps * 2 * prior * (1 - prior)
+        share = prior + steps * self.damping * prior * (1 - prior)
         return log_each(np.maximum(share / prior, _LEAST_SHARE))

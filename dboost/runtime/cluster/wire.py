@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+import cloudpickle
 import numpy as np
 from distributed.protocol import pickle as dask_pickle
 from distributed.protocol.serialize import Serialized, ToPickle, deserialize
@@ -17,19 +18,31 @@ from distributed.protocol.serialize import Serialized, ToPickle, deserialize
 from dboost.errors import ClusterError, DBoostError
 
 _OPERATION = "dboost_call"
+_SMALL_BYTES = 2**15
 
 Parcel = tuple[Any, ...]
 
 
 def pack(value: Any) -> Parcel:
-    """Arrays stay outside the pickle, so they are not copied."""
-    buffers: list[pickle.PickleBuffer] = []
-    header = dask_pickle.dumps(value, buffer_callback=buffers.append, protocol=5)
-    return tuple(np.frombuffer(part, np.uint8) for part in (header, *(buffer.raw() for buffer in buffers)))
+    """Large arrays stay outside the pickle, so they are not copied."""
+    large: list[Any] = []
+
+    def is_inside(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes < _SMALL_BYTES:
+            return True
+        large.append(np.frombuffer(buffer.raw(), np.uint8))
+        return False
+
+    return cloudpickle.dumps(value, 5, buffer_callback=is_inside), *large
 
 
 def unpack(parcel: Parcel) -> Any:
     return pickle.loads(parcel[0], buffers=parcel[1:])
+
+
+def _wrapped(parcel: Parcel) -> Any:
+    """Plain bytes are the cheapest thing for Dask to send."""
+    return parcel if len(parcel) == 1 and len(parcel[0]) < 2**20 else ToPickle(parcel)
 
 
 def _pack_error(error: BaseException) -> Parcel:
@@ -49,10 +62,10 @@ def serve(server: Any, service: object, operation: str = _OPERATION) -> None:
         try:
             named = () if ticket is None else (ticket,)
             return {
-                "result": ToPickle(pack(await getattr(service, method)(*named, *unpack(_opened(arguments)))))
+                "result": _wrapped(pack(await getattr(service, method)(*named, *unpack(_opened(arguments)))))
             }
         except Exception as error:
-            return {"error": ToPickle(_pack_error(error))}
+            return {"error": _wrapped(_pack_error(error))}
 
     server.handlers[operation] = handle
 
@@ -65,7 +78,7 @@ async def call(
     peer: Any, method: str, arguments: Parcel, operation: str = _OPERATION, ticket: str | None = None
 ) -> Any:
     """`peer` is a Dask RPC object, and `arguments` is a packed tuple, which `ticket` precedes if it is given."""
-    reply = await _send(peer, operation, method=method, arguments=ToPickle(arguments), ticket=ticket)
+    reply = await _send(peer, operation, method=method, arguments=_wrapped(arguments), ticket=ticket)
     if reply is None:
         raise ClusterError(f"{peer.address} does not have dboost's plugin.")
     if "error" in reply:
