@@ -70,6 +70,7 @@ class Booster:
         else:
             shards.ask(TakeScores(Predictor(scores_of)))
             self.base_score, self.finished = scores_of.base_score, scores_of.best_iteration
+        self._likely_gain = -np.inf
         self._first = self.finished
         self._adopt(self._with_statistics(plan.cardinalities))
 
@@ -82,8 +83,8 @@ class Booster:
         self._rebin_if_due()
         self._draw_if_due()
         opened = self._open or self._opener.advance(None, self.finished, number, self._pool.batch)[1]
-        grower = Grower(spec, self._constraints, number, opened, self._pool, self._shards)
-        nodes = grower.grow()
+        grower = Grower(spec, self._constraints, number, opened, self._pool, self._shards, self._likely_gain)
+        nodes, self._likely_gain = grower.grow(), grower.frontier.least_gain()
         kept, owners = grower.frontier.settle()
         routing = Routing.of(nodes)
         values = self._leaf_values(nodes, kept, owners, routing)

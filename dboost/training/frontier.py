@@ -9,9 +9,13 @@ from dboost.learning.objectives.base import Objective
 from dboost.learning.randomness import stream
 from dboost.params import Learning
 
+_MARGIN = 0.9
+
 
 class Frontier:
-    def __init__(self, learning: Learning, objective: Objective, number: int) -> None:
+    def __init__(self, learning: Learning, objective: Objective, number: int, likely_gain: float) -> None:
+        """Best-first growth puts off splits under `likely_gain`. That changes its cost, never its trees."""
+        self._likely_gain = likely_gain
         self._learning, outputs = learning, objective.outputs
         self._max_depth = learning.max_depth or np.iinfo(np.int32).max
         self._min_rows = 2 * learning.min_samples_leaf
@@ -34,12 +38,20 @@ class Frontier:
         kept, but the tree takes about as many passes as it is deep.
         """
         chosen = self._chosen()
-        return chosen[self.nodes["left"][chosen] == 0]  # type: ignore[no-any-return]
+        waiting: Array = chosen[self.nodes["left"][chosen] == 0]
+        likely = waiting[self.nodes["gain"][waiting] >= self._likely_gain]
+        return likely if len(likely) else waiting
 
     def _chosen(self) -> Array:
         if self._learning.max_leaves is None:
             return np.flatnonzero(self.nodes["feature"] >= 0)
         return choose_best_first(self.nodes, len(self.roots), self._learning.max_leaves)
+
+    def least_gain(self) -> float:
+        """A guess at the least gain that the next round's trees will keep."""
+        gains = self.nodes["gain"][self._chosen()]
+        is_full = len(gains) == ((self._learning.max_leaves or 0) - 1) * len(self.roots)
+        return _MARGIN * float(gains.min()) if is_full else -np.inf
 
     def settle(self) -> tuple[Array, Array]:
         """Which nodes are splits of the finished trees, and for each node itself or the leaf above it."""

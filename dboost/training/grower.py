@@ -72,10 +72,11 @@ class Grower:
         opened: OpenRound,
         pool: HistogramPool,
         shards: Shards,
+        likely_gain: float,
     ) -> None:
         learning, scales, noise = spec.learning, opened.scales, opened.noise
         self._features, self._opened, self._pool, self._shards = constraints.features, opened, pool, shards
-        self.frontier = Frontier(learning, spec.objective, number)
+        self.frontier = Frontier(learning, spec.objective, number, likely_gain)
         self._choice = FeatureChoice(learning, constraints, self.frontier.nodes)
         self.rules = Rules(
             gradient_step=spec.gradient_unit / scales.gradient,
