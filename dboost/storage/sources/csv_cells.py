@@ -65,6 +65,8 @@ _NUMBER = r"[-+\x{2212}('\p{Sc}\pZ]*[\d.,'\x{2019}\pZ]*\d[.,]?(e[-+]?\d+)?[-)%\p
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = rf"(\d{{1,4}}[-/. ](\d\d?|{_MONTH})[-/. ]|{_MONTH} \d\d?,? )\d{{1,4}}([ T].*)?|\d\d?:\d\d[\d:. apm]*"
 _QUANTITY = rf"(?i)^({_NUMBER}|{_DATE})$"
+# What people write in place of a number. However many there are, they do not make its column text.
+_PLACEHOLDERS = "? - -- \u2013 \u2014 . .. * \\N None none missing Missing unknown Unknown #DIV/0! #VALUE!"
 _PROBE_ROWS = 16
 
 
@@ -78,12 +80,16 @@ class Tally:
     example: tuple[int, str, str] = (-1, "", "")
     """How well a cell explains why the column has no type, the cell, and its file."""
     fits_plan: bool = True
+    placeholders: int = 0
 
     def __add__(self, other: "Tally") -> "Tally":
-        example = max(self.example, other.example, key=lambda example: example[0])
-        cells, quantities = self.cells + other.cells, self.quantities + other.quantities
         return Tally(
-            self.spellings | other.spellings, cells, quantities, example, self.fits_plan and other.fits_plan
+            self.spellings | other.spellings,
+            self.cells + other.cells,
+            self.quantities + other.quantities,
+            max(self.example, other.example, key=lambda example: example[0]),
+            self.fits_plan and other.fits_plan,
+            self.placeholders + other.placeholders,
         )
 
     @property
@@ -94,7 +100,7 @@ class Tally:
     @property
     def is_spoilt(self) -> bool:
         """Whether it is text, but mostly of numbers or dates."""
-        return self.spelling is Spelling.TEXT and 2 * self.quantities > self.cells
+        return self.spelling is Spelling.TEXT and 2 * self.quantities > self.cells - self.placeholders
 
 
 class CellParser:
@@ -146,7 +152,8 @@ class CellParser:
             return Tally(frozenset({spelling}), count, 0 if spelling is Spelling.BOOLEAN else count, example)
         is_quantity = pc.match_substring_regex(cells, _QUANTITY)
         example = 2, self._culprit(cells.drop_null()), self._file
-        return Tally(frozenset({spelling}), count, is_quantity.true_count, example)
+        placeholders = pc.is_in(cells, from_texts(_PLACEHOLDERS.split())).true_count
+        return Tally(frozenset({spelling}), count, is_quantity.true_count, example, placeholders=placeholders)
 
     def _culprit(self, cells: pa.Array) -> str:
         """The cell that ends the longest run of one spelling from the top."""

@@ -130,3 +130,10 @@ def test_mistakes_say_what_to_do(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
     with pytest.raises(dboost.DBoostError, match=r'pip install "\.\[csv\]"'):
         read(path)
+
+
+@pytest.mark.parametrize("mark", ["?", "-", "None", "\\N"])
+def test_numbers_among_many_placeholders_do_not_become_categories(mark, tmp_path):
+    path = write(tmp_path / "t.csv", f"n,x,c\n1,{mark},{mark}\n2,{mark},{mark}\n3,{mark},a\n4,1.5,{mark}\n")
+    assert [column.name for column in dboost.inspect(path).columns if column.role == "unusable"] == ["x"]
+    assert read(path, missing=[mark])["x"] == [None, None, None, 1.5]
