@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
@@ -158,7 +159,9 @@ class Group:
             try:
                 object.__setattr__(self, spec.name, kind.convert(value))
             except (OverflowError, TypeError, ValueError):
-                shown = "that" if spec.name == "storage_options" else repr(value)  # It holds credentials.
+                shown = (
+                    "that" if spec.name == "storage_options" else reprlib.repr(value)
+                )  # It holds credentials.
                 hint = suggestion(str(value), kind.choices)
                 raise ParameterError(f"{spec.name} must be {kind.expected}, not {shown}.{hint}") from None
 

@@ -184,7 +184,9 @@ def open_features(ensemble: Ensemble, data: Any, open_data: Callable[[Any], Sour
 
 def as_model(model: Model | Path, storage_options: Options) -> Model:
     if not isinstance(model, Model | str | os.PathLike):
-        raise ParameterError(f"model must be a dboost.Model or the path of one, not {model!r}.")
+        raise ParameterError(
+            f"model must be a dboost.Model or the path of one, not a {type(model).__name__}."
+        )
     return model if isinstance(model, Model) else load(model, storage_options)
 
 

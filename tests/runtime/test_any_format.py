@@ -88,7 +88,7 @@ def test_every_format_gives_the_same_predictions(seed, tmp_path):
     forms = {
         "parquet": [write_parquet(p, tmp_path / f"{i}.parquet") for i, p in enumerate(cut(table, rng))],
         "csv": tmp_path / "*.csv",
-        "dask": dd.from_map(frames.__getitem__, range(len(frames)), meta=frames[0][:0]),
+        "dask": dd.from_map(lambda index: frames[index], range(len(frames)), meta=frames[0][:0]),
     }
     if seed % 2 == 0:
         forms["zarr"] = as_zarr(table, tmp_path / "t.zarr", rng)

@@ -16,7 +16,7 @@ from dboost.errors import DataError, DBoostError
 from dboost.storage.sources.extras import import_extra
 
 # A password may hold slashes, as AWS's secret keys do. Digits and a slash after the colon are a port.
-_USER = re.compile(r"(?<=://)([^/\s]*|[^/\s:\[]+:(?!:|\d+/)[^\s@]*)@")
+_USER = re.compile(r"(?<=://)(?:/(?=[^/\s:@]+:[^/\s@]+@))?([^/\s]*|[^/\s:\[]+:(?!:|\d+/)[^\s@]*)@")
 # A question mark with no "=" after it is a wildcard, except on the web.
 _QUERY = re.compile(r"(https?://[^?\s]*|://[^?\s]*(?=\?\S*=))\?(\S*)")
 _S3 = re.compile(r"(^|::)s3a?://")
