@@ -27,6 +27,13 @@ JOBS: dict[str, dict[str, Any]] = {
     "best-first": {"target": "amount", "max_depth": None, "max_leaves": 12},
     "gradient sampling": {"target": "flag", "sampling": "gradient", "subsample": 0.3},
     "rebin_every": {"target": "flag", "rebin_every": 3, "max_bins": 32, "valid": "part-2.parquet"},
+    "resample_every": {
+        "target": "flag",
+        "sampling": "gradient",
+        "subsample": 0.3,
+        "resample_every": 3,
+        "valid": 0.2,
+    },
 }
 
 

@@ -17,6 +17,7 @@ from faults.sabotage import WORKER_TIMEOUT, Fault, Saboteur
 from faults.watching import watching
 
 DEADLINE_SECONDS = 90
+WORKER_COUNTS = (2, 3, 4, 7)  # Over four pre-merge their replies.
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def disturbed_runs(cluster: ForkedCluster, folder: Path, first_seed: int) -> Ite
 
     for seed in count(first_seed):
         random, job = Random(seed), list(JOBS)[seed % len(JOBS)]
-        workers, spilled = random.randint(2, 4), random.random() < 0.5
+        workers, spilled = random.choice(WORKER_COUNTS), random.random() < 0.5
         cluster.resize(workers)
         expected, seconds = undisturbed(job)
         saboteur = Saboteur(cluster, [Fault.draw(random, seconds) for _ in range(random.randint(1, 4))])

@@ -46,7 +46,7 @@ class Watch:
 @contextmanager
 def watching(on_call: Callable[[Watch], None] = lambda _: None) -> Iterator[Watch]:
     """`on_call` runs on the scheduler's event loop, just before workers are called."""
-    watch, ask, exchange = Watch(), Crew.ask, Roster.exchange
+    watch, ask = Watch(), Crew.ask
 
     def timed_ask(crew: Crew, request: Any) -> Any:
         watch.phase, started = _phase_of(request), time.monotonic()
@@ -57,11 +57,17 @@ def watching(on_call: Callable[[Watch], None] = lambda _: None) -> Iterator[Watc
                 watch.seconds[watch.phase].append(time.monotonic() - started)
             watch.phase = None
 
-    async def noted_exchange(roster: Roster, calls: Any) -> Any:
-        watch.asked = sorted(member.address for member in calls)
-        watch.used.update(watch.asked)
-        on_call(watch)
-        return await exchange(roster, calls)
+    def noted(method: Callable[..., Any]) -> Callable[..., Any]:
+        async def call(roster: Roster, members: Any, *others: Any) -> Any:
+            watch.asked = sorted(member.address for member in members)
+            watch.used.update(watch.asked)
+            on_call(watch)
+            return await method(roster, members, *others)
 
-    with patch.object(Crew, "ask", timed_ask), patch.object(Roster, "exchange", noted_exchange):
+        return call
+
+    with (
+        patch.object(Crew, "ask", timed_ask),
+        patch.multiple(Roster, exchange=noted(Roster.exchange), relay=noted(Roster.relay)),
+    ):
         yield watch
