@@ -9,6 +9,7 @@ import click
 from benchmarks import options
 from benchmarks.accuracy.command import accuracy
 from benchmarks.contestants import CONTESTANTS
+from benchmarks.disk import disk
 from benchmarks.isolation import RunError, has_private_network
 from benchmarks.leaks import leaks
 from benchmarks.memory import MEMORY_LIMIT, Footprint, measure_footprint
@@ -16,12 +17,15 @@ from benchmarks.memory_jobs import JOBS
 from benchmarks.memory_report import format_memory
 from benchmarks.objectives.command import objectives
 from benchmarks.options import COUNT, ROWS, data_dir_option
+from benchmarks.prediction import prediction
 from benchmarks.reading import reading
 from benchmarks.recovery import recovery
+from benchmarks.repeated import repeat_table
 from benchmarks.report import describe_machine
+from benchmarks.scaling import scaling
 from benchmarks.speed import race
 from benchmarks.speed_report import format_speed
-from benchmarks.synthetic import ensure_dataset
+from benchmarks.synthetic import ensure_dataset, ensure_splits
 from benchmarks.workloads import WORKLOADS, Workload
 
 
@@ -31,14 +35,23 @@ def main() -> None:
 
 
 main.add_command(accuracy)
+main.add_command(disk)
 main.add_command(leaks)
 main.add_command(objectives)
+main.add_command(prediction)
 main.add_command(reading)
 main.add_command(recovery)
+main.add_command(scaling)
 
 
 @main.command()
 @click.option("--workload", "workload_name", type=click.Choice(list(WORKLOADS)), default="tall")
+@click.option(
+    "--table",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="For `mixed`: a Parquet file.",
+)
+@click.option("--target", metavar="COLUMN", help="For `mixed`: the table's column of classes.")
 @click.option("--rows", type=ROWS, help="Replace the workload's number of rows.")
 @click.option("--rounds", type=COUNT, help="Replace the workload's number of rounds.")
 @click.option("--repeats", type=COUNT, default=1, help="Report the median of this many runs.")
@@ -53,6 +66,8 @@ main.add_command(recovery)
 @data_dir_option
 def speed(
     workload_name: str,
+    table: Path | None,
+    target: str | None,
     rows: int | None,
     rounds: int | None,
     repeats: int,
@@ -67,12 +82,21 @@ def speed(
 
     On Dask, XGBoost and LightGBM listen on every network interface, so they run in a private network
     namespace. Where `unshare` and `ip` cannot make one, they are skipped unless --open-ports is given.
+
+    The `mixed` workload holds out a fifth of --table and repeats the rest. Each library treats its text
+    columns as categories, in its own way.
     """
+    if not (workload_name == "mixed") == bool(table) == bool(target):
+        raise click.UsageError("--workload mixed, --table and --target go together.")
     workload = WORKLOADS[workload_name]
     workload = replace(workload, rows=rows or workload.rows, rounds=rounds or workload.rounds)
+    if table and target:
+        workload, folders = repeat_table(data_dir, workload, table, target)
+    else:
+        folders = ensure_splits(data_dir, workload)
     click.echo(f"{workload_name}: {workload}; {repeats} run(s) each\n{describe_machine()}\n")
     names = names if open_ports else _skip_exposed(names)
-    timings = race(names, workload, repeats, data_dir)
+    timings = race(names, workload, repeats, folders)
     click.echo(format_speed(timings))
     if failed := [name for name in names if name not in timings]:
         raise click.ClickException(f"These failed and are not compared: {', '.join(failed)}.")

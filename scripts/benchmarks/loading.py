@@ -18,12 +18,25 @@ def list_files(folder: Path) -> list[Path]:
     return sorted(folder.glob("*.parquet"))
 
 
+def categorical_features(folder: Path) -> list[bool]:
+    schema = pq.read_schema(list_files(folder)[0])
+    return [pa.types.is_dictionary(field.type) for field in schema if field.name != TARGET]
+
+
+def _as_codes(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if not pa.types.is_dictionary(column.type):
+        return column
+    return pa.chunked_array([chunk.indices.cast(pa.float32()) for chunk in column.chunks])
+
+
 def to_matrix(features: pa.Table, out: np.ndarray | None = None) -> np.ndarray:
-    """Return the table as a row-major float32 array of shape (rows, features)."""
+    """Return the table as a row-major float32 array of shape (rows, features). Categories become codes."""
+    features = pa.table([_as_codes(column) for column in features.columns], features.column_names)
+    has_nulls = any(column.null_count for column in features.columns)
     matrix = np.empty(features.shape, np.float32) if out is None else out
     start = 0
     for batch in features.to_batches(TRANSPOSE_ROWS):
-        matrix[start : start + len(batch)] = batch.to_tensor().to_numpy()
+        matrix[start : start + len(batch)] = batch.to_tensor(null_to_nan=has_nulls).to_numpy()
         start += len(batch)
     return matrix
 

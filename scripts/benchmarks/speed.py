@@ -14,7 +14,7 @@ from benchmarks.isolation import RunError, has_private_network, run_isolated
 from benchmarks.local_cluster import local_client
 from benchmarks.losses import log_loss
 from benchmarks.rss import TreePeak
-from benchmarks.synthetic import TARGET, ensure_dataset
+from benchmarks.synthetic import TARGET
 from benchmarks.workloads import Workload
 
 WARM_UP_ROUNDS = 3
@@ -27,9 +27,10 @@ class Timing:
     test_loss: float
 
 
-def race(names: list[str], workload: Workload, repeats: int, data_dir: Path) -> dict[str, list[Timing]]:
+def race(
+    names: list[str], workload: Workload, repeats: int, folders: dict[str, Path]
+) -> dict[str, list[Timing]]:
     """Return the timings of the contestants that never failed."""
-    folders = {split: ensure_dataset(data_dir, workload, split) for split in ("warm-up", "train", "test")}
     timings: dict[str, list[Timing]] = {name: [] for name in names}
     # Taking turns spreads any drift in the machine's speed over all contestants.
     for name in names * repeats:
@@ -53,15 +54,15 @@ def _measure(contestant: Contestant, workload: Workload, folders: dict[str, Path
     fit = contestant.load()
     with local_client() if contestant.on_cluster else nullcontext() as client:
         fit(Job(folders["warm-up"], replace(workload, rounds=WARM_UP_ROUNDS), client))
-        _fill_file_cache(folders["train"])
+        fill_file_cache(folders["train"])
         with TreePeak() as peak:
             start = time.perf_counter()
             predict = fit(Job(folders["train"], workload, client))
             seconds = time.perf_counter() - start
-        return Timing(seconds, peak.bytes, _log_loss(predict, folders["test"]))
+        return Timing(seconds, peak.bytes, held_out_loss(predict, folders["test"]))
 
 
-def _fill_file_cache(folder: Path) -> None:
+def fill_file_cache(folder: Path) -> None:
     """Read the files once, so that going first costs a contestant nothing."""
     for path in folder.iterdir():
         with path.open("rb") as file:
@@ -69,6 +70,6 @@ def _fill_file_cache(folder: Path) -> None:
                 pass
 
 
-def _log_loss(predict: Predict, folder: Path) -> float:
+def held_out_loss(predict: Predict, folder: Path) -> float:
     table = pq.read_table(folder)
     return log_loss(table[TARGET].to_numpy(), predict(table.drop_columns(TARGET)))

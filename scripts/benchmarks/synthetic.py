@@ -4,6 +4,7 @@ import math
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import click
@@ -47,21 +48,31 @@ def ensure_dataset(data_dir: Path, workload: Workload, split: str, recipe: Recip
     most_rows = {"train": workload.rows, "test": TEST_ROWS, "warm-up": WARM_UP_ROWS}[split]
     rows = min(workload.rows, most_rows)
     folder = data_dir / f"{split}-{rows}x{workload.features}-{workload.classes}-{recipe.name}"
+    return ensure_folder(folder, partial(_write_files, replace(workload, rows=rows), recipe, SEEDS[split]))
+
+
+def ensure_splits(data_dir: Path, workload: Workload) -> dict[str, Path]:
+    return {split: ensure_dataset(data_dir, workload, split) for split in ("warm-up", "train", "test")}
+
+
+def ensure_folder(folder: Path, write: Callable[[Path], None]) -> Path:
     if not folder.exists():
         click.echo(f"Writing {folder}", err=True)
         # The rename comes last, so that an interrupted run leaves nothing that looks complete.
-        with tempfile.TemporaryDirectory(dir=data_dir) as scratch:
-            draft = Path(scratch, "draft")
-            _write_files(draft, replace(workload, rows=rows), recipe, SEEDS[split])
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            (draft := Path(scratch, "draft")).mkdir()
+            write(draft)
             draft.rename(folder)
     return folder
 
 
-def _write_files(folder: Path, workload: Workload, recipe: Recipe, seed: int) -> None:
-    folder.mkdir()
-    # An even number of equal files lets the peers' two Dask workers take equal shares.
-    files = 2 * math.ceil(workload.rows * workload.features / (2 * CELLS_PER_FILE))
-    files = 1 if recipe.one_row_group else files
+def count_files(rows: int, features: int) -> int:
+    """An even number of equal files lets the peers' two Dask workers take equal shares."""
+    return 2 * math.ceil(rows * features / (2 * CELLS_PER_FILE))
+
+
+def _write_files(workload: Workload, recipe: Recipe, seed: int, folder: Path) -> None:
+    files = 1 if recipe.one_row_group else count_files(workload.rows, workload.features)
     for index in range(files):
         generator = np.random.default_rng([seed, index])
         columns = draw_columns(generator, workload.features, (workload.rows + index) // files)

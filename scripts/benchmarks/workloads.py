@@ -34,5 +34,6 @@ WORKLOADS = {
     "wide": Workload(rows=400_000, features=400),
     "classes": Workload(rows=1_000_000, classes=5),
     "small": Workload(rows=50_000),
+    "mixed": Workload(rows=3_000_000),  # A real table gives the features and the classes.
     "deep": Workload(rows=4_000_000, max_depth=None, max_leaves=255),
 }

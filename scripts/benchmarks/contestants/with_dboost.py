@@ -12,6 +12,7 @@ from benchmarks.synthetic import TARGET
 
 def train(folder: Path, workload: workloads.Workload, **keywords: object) -> dboost.Model:
     best_first = {"max_leaves": workload.max_leaves} if workload.max_leaves else {}
+    keywords = {"subsample": 1.0} | keywords
     return dboost.train(
         str(folder),
         target=TARGET,
@@ -23,7 +24,6 @@ def train(folder: Path, workload: workloads.Workload, **keywords: object) -> dbo
         reg_lambda=workloads.REG_LAMBDA,
         min_child_weight=workloads.MIN_CHILD_WEIGHT,
         min_samples_leaf=workloads.MIN_SAMPLES_LEAF,
-        subsample=1.0,
         colsample_bytree=1.0,
         colsample_bynode=1.0,
         progress=False,
@@ -33,5 +33,8 @@ def train(folder: Path, workload: workloads.Workload, **keywords: object) -> dbo
 
 
 def fit(job: Job) -> Predict:
-    model = train(job.folder, job.workload, client=job.client)
+    return predictor(train(job.folder, job.workload, client=job.client))
+
+
+def predictor(model: dboost.Model) -> Predict:
     return lambda features: model.predict_proba(features)[:, np.argsort(model.classes)]

@@ -4,12 +4,12 @@ import lightgbm
 
 from benchmarks import workloads
 from benchmarks.contestants import Job, Predict
-from benchmarks.loading import list_files, read_arrays, read_dask_arrays, to_matrix
+from benchmarks.loading import categorical_features, list_files, read_arrays, read_dask_arrays, to_matrix
 from benchmarks.local_cluster import THREADS
 
 
 def fit(job: Job, **extra: object) -> Predict:
-    dataset = lightgbm.Dataset(*read_arrays(list_files(job.folder)))
+    dataset = lightgbm.Dataset(*read_arrays(list_files(job.folder)), categorical_feature=_categories(job))
     parameters = _parameters(job.workload) | {"num_threads": THREADS} | extra
     return _predictor(lightgbm.train(parameters, dataset, job.workload.rounds))
 
@@ -22,8 +22,14 @@ def fit_on_dask(job: Job) -> Predict:
     estimator = lightgbm.DaskLGBMClassifier(
         client=job.client, n_estimators=job.workload.rounds, tree_learner="data", **_parameters(job.workload)
     )
-    estimator.fit(*read_dask_arrays(list_files(job.folder), job.client))
+    estimator.fit(*read_dask_arrays(list_files(job.folder), job.client), categorical_feature=_categories(job))
     return _predictor(estimator.booster_)
+
+
+def _categories(job: Job) -> list[int] | str:
+    return [
+        index for index, is_category in enumerate(categorical_features(job.folder)) if is_category
+    ] or "auto"
 
 
 def _parameters(workload: workloads.Workload) -> dict[str, object]:

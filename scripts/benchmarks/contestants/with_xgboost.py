@@ -1,31 +1,47 @@
 """XGBoost's `hist` method, in memory and on Dask."""
 
+from typing import Any
+
 import xgboost
 import xgboost.dask
 from xgboost.collective import Config
 
 from benchmarks import workloads
 from benchmarks.contestants import Job, Predict
-from benchmarks.loading import list_files, read_arrays, read_dask_arrays, to_matrix
+from benchmarks.loading import categorical_features, list_files, read_arrays, read_dask_arrays, to_matrix
 from benchmarks.local_cluster import HOST, THREADS
 
 
 def fit(job: Job) -> Predict:
-    matrix = xgboost.QuantileDMatrix(
-        *read_arrays(list_files(job.folder)), max_bin=workloads.VALUE_BINS, nthread=THREADS
-    )
-    parameters = _parameters(job.workload) | {"nthread": THREADS}
-    return _predictor(xgboost.train(parameters, matrix, job.workload.rounds))
+    return predictor(train_in_memory(job))
+
+
+def train_in_memory(job: Job) -> xgboost.Booster:
+    matrix = xgboost.QuantileDMatrix(*read_arrays(list_files(job.folder)), nthread=THREADS, **_binning(job))
+    return train_on(matrix, job.workload)
+
+
+def train_on(
+    matrix: xgboost.DMatrix, workload: workloads.Workload, *callbacks: xgboost.callback.TrainingCallback
+) -> xgboost.Booster:
+    parameters = _parameters(workload) | {"nthread": THREADS}
+    return xgboost.train(parameters, matrix, workload.rounds, callbacks=callbacks)
 
 
 def fit_on_dask(job: Job) -> Predict:
     features, labels = read_dask_arrays(list_files(job.folder), job.client)
-    matrix = xgboost.dask.DaskQuantileDMatrix(job.client, features, labels, max_bin=workloads.VALUE_BINS)
+    matrix = xgboost.dask.DaskQuantileDMatrix(job.client, features, labels, **_binning(job))
     tracker = Config(tracker_host_ip=HOST, tracker_port=0)
     output = xgboost.dask.train(
         job.client, _parameters(job.workload), matrix, job.workload.rounds, coll_cfg=tracker
     )
-    return _predictor(output["booster"])
+    return predictor(output["booster"])
+
+
+def _binning(job: Job) -> dict[str, Any]:
+    types = ["c" if is_category else "q" for is_category in categorical_features(job.folder)]
+    categories = {"feature_types": types, "enable_categorical": True} if "c" in types else {}
+    return {"max_bin": workloads.VALUE_BINS, **categories}
 
 
 def _parameters(workload: workloads.Workload) -> dict[str, object]:
@@ -42,5 +58,5 @@ def _parameters(workload: workloads.Workload) -> dict[str, object]:
     }
 
 
-def _predictor(booster: xgboost.Booster) -> Predict:
+def predictor(booster: xgboost.Booster) -> Predict:
     return lambda features: booster.inplace_predict(to_matrix(features))

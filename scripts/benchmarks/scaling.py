@@ -1,0 +1,74 @@
+"""What each tree costs the scheduler as workers are added."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import click
+import numpy as np
+from distributed import Client
+from distributed.comm import tcp
+
+from benchmarks.contestants.with_dboost import train
+from benchmarks.options import COUNT, ROWS, data_dir_option
+from benchmarks.report import describe_machine, format_table
+from benchmarks.synthetic import ensure_dataset
+from benchmarks.workloads import Workload
+from faults.cluster import forked_cluster
+
+HEADER = ["Workers", "Received (KiB/tree)", "CPU (ms/tree)", "Elapsed (ms/tree)"]
+
+
+def _parse_counts(context: click.Context, option: click.Parameter, text: str) -> list[int]:
+    return [COUNT.convert(count, option, context) for count in text.split(",")]
+
+
+@click.command()
+@click.option("--workers", "counts", metavar="N,...", default="2,8,32", callback=_parse_counts)
+@click.option("--rows", type=ROWS, default=300_000)
+@click.option("--rounds", type=COUNT, default=20, help="How many are measured, after the first.")
+@data_dir_option
+def scaling(counts: list[int], rows: int, rounds: int, data_dir: Path) -> None:
+    """Show the bytes that the scheduler receives, and its CPU time, for each tree.
+
+    Both are of the whole process, so they include Dask's heartbeats and the client's small part. Elapsed time
+    says little when the workers outnumber the cores.
+    """
+    workload = Workload(rows, rounds=rounds + 1)
+    click.echo(f"{workload}; 1 thread a worker\n{describe_machine(cluster=False)}\n")
+    folder, lines = ensure_dataset(data_dir, workload, "train"), []
+    train(folder, Workload(rows, rounds=2))  # Kernels compile once here, and not on every worker.
+    with forked_cluster(0) as cluster:
+        for count in counts:
+            click.echo(f"Training on {count} workers", err=True)
+            cluster.resize(count)
+            received, cpu, elapsed = _per_tree(cluster.client, folder, workload)
+            lines.append([str(count), f"{received / 1024:,.0f}", f"{cpu * 1e3:.1f}", f"{elapsed * 1e3:.1f}"])
+    click.echo(format_table(HEADER, lines))
+
+
+def _per_tree(client: Client, folder: Path, workload: Workload) -> np.ndarray:
+    readings = []
+    with _message_sizes() as sizes:
+
+        def read(_: object) -> None:
+            readings.append((sum(sizes), time.process_time(), time.perf_counter()))
+
+        train(folder, workload, client=client, callbacks=[read])
+    return np.diff(readings, axis=0).mean(axis=0)
+
+
+@contextmanager
+def _message_sizes() -> Iterator[list[int]]:
+    """The bytes of each message that Dask receives in this process."""
+    sizes, decode = [], tcp.from_frames
+
+    async def counted(frames: list[Any], *args: Any, **keywords: Any) -> Any:
+        sizes.append(sum(memoryview(frame).nbytes for frame in frames))
+        return await decode(frames, *args, **keywords)
+
+    with patch.object(tcp, "from_frames", counted):
+        yield sizes
