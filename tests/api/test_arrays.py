@@ -1,0 +1,41 @@
+"""Arrays of floats are predicted without becoming a table first, and give the same bits."""
+
+import numpy as np
+import pytest
+
+import dboost
+from tests.settings import PLAIN
+from tests.tables import table_of
+
+WIDTH = 12
+ARRANGEMENTS = {
+    "C": np.ascontiguousarray,
+    "Fortran": np.asfortranarray,
+    "strided": lambda array: np.repeat(array, 2, axis=1)[::-3, ::2],
+    "one row": lambda array: array[:1],
+}
+
+
+def draw_features(rows, seed):
+    random = np.random.default_rng(seed)
+    features = random.normal(size=(rows, WIDTH))
+    odd = random.random(features.shape) < 0.15
+    features[odd] = random.choice([np.nan, np.inf, -np.inf, -0.0], odd.sum())
+    return features
+
+
+@pytest.fixture(scope="module", params=[2, 3], ids=["binary", "multiclass"])
+def model(request):
+    features = draw_features(3000, 0)
+    signal = np.nan_to_num(features[:, [1, 4, 11]], nan=1, posinf=-2, neginf=2).sum(axis=1)
+    labels = np.digitize(signal, [0, 1][: request.param - 1]).astype(str)
+    return dboost.train(table_of(features, label=labels), target="label", **PLAIN)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("arrangement", ARRANGEMENTS)
+def test_an_array_is_predicted_as_its_table(model, arrangement, dtype):
+    array = ARRANGEMENTS[arrangement](draw_features(70_001, 1).astype(dtype))
+    assert model._takes_directly(array)
+    for predict in (model.predict, model.predict_proba, model.predict_raw):
+        np.testing.assert_array_equal(predict(array), predict(table_of(array)), strict=True)
