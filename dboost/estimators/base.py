@@ -89,7 +89,7 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
         for name, gain in self.model_.feature_importances().items():
             # The name of a list's or struct's element starts with that of its column.
             gains[name if name in gains else max(filter(name.startswith, gains), key=len)] += gain
-        return np.fromiter(gains.values(), float) / (sum(gains.values()) or 1.0)
+        return np.asarray(np.fromiter(gains.values(), float) / (sum(gains.values()) or 1.0))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")

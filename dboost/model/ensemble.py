@@ -84,7 +84,7 @@ class Ensemble:
     def decide(self, scores: Array) -> Array:
         """Each row's class or value."""
         if (classes := self.classes) is not None:
-            return classes.take(self.respond(scores).argmax(axis=0))
+            return np.asarray(classes.take(self.respond(scores).argmax(axis=0)))
         return by_row(self.respond(scores))
 
 

@@ -141,7 +141,7 @@ def _share_out(columns: list[str], cardinalities: Mapping[str, int]) -> dict[str
 
 def _others_in_category(counts: Array) -> Array:
     """Shaped like `FoldSums.steps`. A training row does not count itself, as a new row would not."""
-    return (counts.sum(axis=1, keepdims=True) - (np.arange(FOLDS + 1) < FOLDS)).astype(np.float32)
+    return np.asarray((counts.sum(axis=1, keepdims=True) - (np.arange(FOLDS + 1) < FOLDS)).astype(np.float32))
 
 
 def _thresholds(table: Array, counts: Array) -> Array:

@@ -62,7 +62,7 @@ class Accuracy(MeanMetric):
 
     def each(self, rows: Rows) -> Array:
         chosen = rows.scores[0] > 0 if len(rows.scores) == 1 else rows.scores.argmax(axis=0)
-        return np.equal(chosen, rows.labels)
+        return np.asarray(np.equal(chosen, rows.labels))
 
 
 class ExplainedVariance(BuiltInMetric):
