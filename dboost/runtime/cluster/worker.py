@@ -57,11 +57,11 @@ class ShardHost:
         return await self._in_turn(self._open, ticket, running)
 
     async def answer(self, ticket: str, request: Request[Result]) -> Result | None:
-        return await self._in_turn(request.answer, self._shard(ticket))
+        return await self._in_turn(request.answer, self._guest(ticket).shard)
 
     async def relay(self, ticket: str, step: int, request: wire.Parcel, followers: Sequence[Branch]) -> Any:
         """Answer for this worker and its followers. However often a step is asked, it is worked on once."""
-        relayed = self.guests[ticket].relayed
+        relayed = self._guest(ticket).relayed
         if any(step < later for later in relayed):
             raise wire.PeerGoneError("The step is over.")
         if step not in relayed:
@@ -80,13 +80,13 @@ class ShardHost:
     async def adopt(
         self, ticket: str, shares: Sequence[Share], journal: Sequence[Request[Any]], request: Request[Result]
     ) -> Result | None:
-        return await self._in_turn(rebuild, self._shard(ticket), shares, journal, request)
+        return await self._in_turn(rebuild, self._guest(ticket).shard, shares, journal, request)
 
     async def shed(self, ticket: str, excess: Mapping[str, int]) -> dict[str, list[range]]:
-        return await self._in_turn(self._shard(ticket).shed, excess)
+        return await self._in_turn(self._guest(ticket).shard.shed, excess)
 
     async def rows_read(self, ticket: str) -> int:
-        return self._shard(ticket).meter.rows
+        return self._guest(ticket).shard.meter.rows
 
     async def close(self, ticket: str) -> None:
         self._closed.append(ticket)
@@ -100,11 +100,11 @@ class ShardHost:
             self._turns.submit(self._close, ticket)
         self._turns.shutdown(wait=False)
 
-    def _shard(self, ticket: str) -> Shard:
+    def _guest(self, ticket: str) -> _Guest:
         """A worker that closes drops its shards while the scheduler may still be calling."""
         if (guest := self.guests.get(ticket)) is None:
             raise JobEndedError
-        return guest.shard
+        return guest
 
     async def _in_turn(self, function: Callable[..., Result], *args: Any) -> Result:
         try:
