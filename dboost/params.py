@@ -1,140 +1,34 @@
 """Each parameter's default, check and help. `train`, the command line and the manual derive from these."""
 
-import json
-import math
-import os
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from numbers import Integral, Real
 from typing import Any
 
 from dboost.errors import ParameterError, suggestion
-
-
-@dataclass(frozen=True)
-class Kind:
-    """The values that a parameter takes."""
-
-    expected: str
-    convert: Callable[[Any], Any]
-    """Returns the value in its one plain form, or raises TypeError or ValueError."""
-    typed_as: Callable[[str], Any] | None
-    """What the command line parses, or None if the value cannot be typed."""
-    repeats: bool = False
-    choices: tuple[str, ...] = ()
-
-
-def _require(condition: bool, value: Any) -> Any:
-    if not condition:
-        raise ValueError(value)
-    return value
-
-
-def whole(low: int, high: int = 2**63 - 1) -> Kind:
-    def convert(value: Any) -> int:
-        return int(
-            _require(isinstance(value, Integral) and value is not True and low <= int(value) <= high, value)
-        )
-
-    return Kind(f"a whole number from {low}" + (f" to {high}" if high < 2**63 - 1 else ""), convert, int)
-
-
-def number(expected: str, accepts: Callable[[float], bool]) -> Kind:
-    def convert(value: Any) -> float:
-        return float(
-            _require(isinstance(value, Real) and math.isfinite(value) and accepts(float(value)), value)
-        )
-
-    return Kind(expected, convert, float)
-
-
-def choice(*names: str, or_with: str | None = None) -> Kind:
-    """One of `names`, or any object that has the attribute `or_with`."""
-
-    def convert(value: Any) -> Any:
-        return _require(value in names if isinstance(value, str) else hasattr(value, or_with or ""), value)
-
-    return Kind("one of " + ", ".join(names), convert, str, choices=names)
-
-
-def optional(kind: Kind) -> Kind:
-    def convert(value: Any) -> Any:
-        return None if value is None else kind.convert(value)
-
-    return Kind(kind.expected, convert, kind.typed_as, kind.repeats, kind.choices)
-
-
-def several(kind: Kind) -> Kind:
-    """One value or a list of them, as a tuple."""
-
-    def convert(value: Any) -> tuple[Any, ...]:
-        if value is None:
-            return ()
-        is_list = hasattr(value, "__iter__") and not isinstance(value, str)
-        return tuple(kind.convert(item) for item in (value if is_list else [value]))
-
-    return Kind(f"{kind.expected}, or a list of such", convert, kind.typed_as, True, kind.choices)
-
-
-def _parse_size(value: Any) -> int:
-    from dask.utils import parse_bytes
-
-    return int(_require((size := parse_bytes(value)) > 0, size))
-
-
-POSITIVE = number("a number above 0", lambda value: value > 0)
-NOT_NEGATIVE = number("a number from 0", lambda value: value >= 0)
-SHARE = number("a number above 0 and at most 1", lambda value: 0 < value <= 1)
-COLUMN = Kind("a column's name", lambda value: str(_require(isinstance(value, str | Integral), value)), str)
-FOLDER = Kind("a folder", lambda value: os.path.abspath(os.path.expanduser(value)), str)
-PLACE = Kind("a folder or URL", os.fspath, str)
-SIZE = Kind("a size such as '2GiB'", _parse_size, str)
-SWITCH = Kind("True or False", lambda value: bool(_require(value in (True, False), value)), bool)
-OPEN_SHARE = number("a number above 0 and below 1", lambda value: 0 < value < 1)
-MAPPING = Kind("a mapping (JSON on the command line)", dict, json.loads)
-FUNCTION = Kind("a function", lambda value: _require(callable(value), value), None)
-METRIC = Kind(
-    "a metric's name or object",
-    lambda value: _require(isinstance(value, str) or hasattr(value, "partial"), value),
-    str,
-)
-
-
-def _quantiles(value: Any) -> tuple[float, ...]:
-    levels = several(OPEN_SHARE).convert(value)
-    return tuple(_require(len(levels) > 0 and list(levels) == sorted(set(levels)), levels))
-
-
-def _directions(value: Any) -> dict[str, int]:
-    return {
-        COLUMN.convert(name): int(_require(sign in (-1, 0, 1), sign)) for name, sign in dict(value).items()
-    }
-
-
-def _column_sets(value: Any) -> tuple[tuple[str, ...], ...]:
-    return tuple(
-        several(COLUMN).convert(_require(not isinstance(names, str | int), names)) for names in value
-    )
-
-
-def _class_weights(value: Any) -> Any:
-    if isinstance(value, str):
-        return _require(value == "balanced", value)
-    return {
-        getattr(label, "item", lambda x=label: x)(): NOT_NEGATIVE.convert(x)
-        for label, x in dict(value).items()
-    }
-
-
-QUANTILES = Kind("a number between 0 and 1, or an ascending list of such", _quantiles, float, repeats=True)
-DIRECTIONS = Kind("a mapping from columns to 1, 0 or -1", _directions, json.loads)
-COLUMN_SETS = Kind("a list of lists of columns", _column_sets, json.loads)
-CLASS_WEIGHTS = Kind("'balanced', or a mapping from classes to weights", _class_weights, json.loads)
-MODEL = Kind(
-    "a model or the path of one",
-    lambda value: _require(isinstance(value, str | os.PathLike) or hasattr(value, "ensemble"), value),
-    str,
+from dboost.kinds import (
+    CLASS_WEIGHTS,
+    COLUMN,
+    COLUMN_SETS,
+    DIRECTIONS,
+    FOLDER,
+    FUNCTION,
+    MAPPING,
+    METRIC,
+    MODEL,
+    NOT_NEGATIVE,
+    PLACE,
+    POSITIVE,
+    QUANTILES,
+    SHARE,
+    SIZE,
+    SWITCH,
+    Kind,
+    choice,
+    number,
+    optional,
+    several,
+    whole,
 )
 
 OBJECTIVE_NAMES = (
