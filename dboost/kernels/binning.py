@@ -6,6 +6,7 @@ from dboost.kernels.intrinsics import count_below
 from dboost.kernels.jit import Array, kernel
 
 MISSING_BIN = 0
+_RUN = 512
 
 
 @kernel
@@ -14,10 +15,14 @@ def bin_values(values: Array, thresholds: Array, cells: Array, column: int) -> N
 
     `thresholds` is ascending, and padded with infinity to 256.
     """
-    sixteenths = np.empty(16)
-    for i in range(16):
-        sixteenths[i] = thresholds[16 * i + 15]
-    for i in range(len(values)):
-        value = values[i]
-        start = 16 * count_below(sixteenths, 0, value)
-        cells[i, np.uint64(column)] = start + count_below(thresholds, start, value) + (value == value)
+    sixteenths, starts = thresholds[15::16].copy(), np.empty(_RUN, np.int64)
+    for first in range(0, len(values), _RUN):
+        some, their_cells = values[first : first + _RUN], cells[first : first + _RUN]
+        for i in range(len(some)):  # Apart from the second search, this one vectorises.
+            below = 0
+            for j in range(15):
+                below += sixteenths[j] < some[i]
+            starts[i] = 16 * below
+        for i in range(len(some)):
+            below = starts[i] + count_below(thresholds, starts[i], some[i])
+            their_cells[i, np.uint64(column)] = below + (some[i] == some[i])

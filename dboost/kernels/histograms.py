@@ -1,23 +1,45 @@
 """Integer gradient histograms. `routing` describes `bins` and `places`.
 
-Rows are added to *packed* cells, which are flushed into *wide* ones before they can overflow. A wide cell is
-three int64: gradient, hessian and count. A packed cell is two: the gradient, and the hessian with the count in
-its top bits. For coarse gradients it is one, with the gradient above the count and the hessian below.
+Rows are added to the *packed* cells that `strips` describes, which are flushed into *wide* ones before they
+can overflow. A wide cell is three int64: gradient, hessian and count.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from dboost.kernels.intrinsics import FEATURE_STRIDE, LOOKAHEAD, STRIP, add_strip, prefetch
 from dboost.kernels.jit import Array, inline, kernel
+from dboost.kernels.strips import (
+    COARSE_COUNT_SHIFT,
+    COARSE_GRADIENT_SHIFT,
+    COUNT_SHIFT,
+    FEATURE_STRIDE,
+    STRIP,
+    add_strip,
+)
 
 GRADIENT, HESSIAN, COUNT = range(3)
 MOST_PAGE_ROWS = 2**16
 HESSIAN_BITS = 30
-_COUNT_SHIFT, _PACKED_ROWS = 47, 2**17 - 1
+_PACKED_ROWS, _COARSE_ROWS = 2**17 - 1, 2**14 - 1
 COARSE_SCALE = 2.0**11
 """For gradients of at most 1 and hessians of at most 1/2."""
-_COARSE_COUNT_SHIFT, _COARSE_GRADIENT_SHIFT, _COARSE_ROWS = 24, 38, 2**14 - 1
 _BLOCK_ROWS = 4096  # Whose bins stay in the second-level cache from one strip to the next.
+
+
+class Cells(NamedTuple):
+    """One thread's histograms, each in a *slot*."""
+
+    packed: Array
+    """Shape (slots, tiles * width, FEATURE_STRIDE), with one more axis for pairs."""
+    rows: Array
+    """How many rows each slot's packed cells hold."""
+    flushed: Array
+    """Whether each slot's wide cells are in use. Until then they may hold anything."""
+    wide: Array
+    """Shape (slots, all bins, 3)."""
+    offsets: Array
+    """Feature f has the bins from ``offsets[f]`` to ``offsets[f + 1]``."""
 
 
 @kernel
@@ -111,15 +133,35 @@ def _group_rows(places: Array, slot_of_place: Array, starts: Array, lists: Array
 
 
 @inline
-def _coarse_word(gradient: int, hessian: int, count: int) -> int:
-    return (gradient << _COARSE_GRADIENT_SHIFT) + (count << _COARSE_COUNT_SHIFT) + hessian
+def _unpack(flat: Array, in_pairs: bool, cell: int) -> tuple[int, int, int]:
+    if not in_pairs:
+        word = flat[cell]
+        hessian, count = word & ((1 << COARSE_COUNT_SHIFT) - 1), (word >> COARSE_COUNT_SHIFT) & _COARSE_ROWS
+        return word >> COARSE_GRADIENT_SHIFT, hessian, count
+    word = flat[2 * cell + 1]
+    return flat[2 * cell], word & ((1 << COUNT_SHIFT) - 1), (word >> COUNT_SHIFT) & _PACKED_ROWS
 
 
 @inline
-def _add_coarse(wide: Array, cell: int, word: int) -> None:
-    wide[3 * cell + GRADIENT] += word >> _COARSE_GRADIENT_SHIFT
-    wide[3 * cell + HESSIAN] += word & ((1 << _COARSE_COUNT_SHIFT) - 1)
-    wide[3 * cell + COUNT] += (word >> _COARSE_COUNT_SHIFT) & _COARSE_ROWS
+def _pack(flat: Array, in_pairs: bool, cell: int, sums: tuple[int, int, int]) -> None:
+    gradient, hessian, count = sums
+    if not in_pairs:
+        flat[cell] = (gradient << COARSE_GRADIENT_SHIFT) + (count << COARSE_COUNT_SHIFT) + hessian
+    else:
+        flat[2 * cell], flat[2 * cell + 1] = gradient, (count << COUNT_SHIFT) + hessian
+
+
+@kernel
+def add_words(words: Array, wide: Array, first: bool) -> None:
+    """Add packed cells of shape (bins,) or (bins, 2) to wide ones, or if `first` put them there."""
+    cells, flat, in_pairs = wide.reshape(-1), words.reshape(-1), words.ndim == 2
+    for i in range(len(wide) if first else 0):
+        cells[3 * i + GRADIENT], cells[3 * i + HESSIAN], cells[3 * i + COUNT] = _unpack(flat, in_pairs, i)
+    for i in range(0 if first else len(wide)):
+        gradient, hessian, count = _unpack(flat, in_pairs, i)
+        cells[3 * i + GRADIENT] += gradient
+        cells[3 * i + HESSIAN] += hessian
+        cells[3 * i + COUNT] += count
 
 
 @inline
@@ -131,45 +173,31 @@ def _add_rows(
     rows: Array,
     count: int,
     scales: tuple[float, float],
-    terms: Array,
 ) -> None:
-    """Add the first `count` of `rows`, of which `LOOKAHEAD` more can be read."""
-    for i in range(count):
-        prefetch(pairs, 2 * np.int64(np.uint16(rows[i + LOOKAHEAD])))
-        row = np.uint16(rows[i])
-        gradient, hessian = int(pairs[row, 0] * scales[0]), int(pairs[row, 1] * scales[1])
-        if packed.ndim == 3:
-            terms[i] = _coarse_word(gradient, hessian, 1)
-        else:
-            terms[2 * i], terms[2 * i + 1] = gradient, hessian + (1 << _COUNT_SHIFT)
     tiles, _, width = bins.shape
     strips = (width + STRIP - 1) // STRIP
     for tile in range(tiles):
         for strip in range(strips):
             start, stop = width * strip // strips, width * (strip + 1) // strips
             cell = ((slot * tiles + tile) * width + start) * FEATURE_STRIDE
-            add_strip(packed, cell, bins[tile], start, stop - start, rows, terms, count)
+            add_strip(packed, cell, bins[tile], (start, stop), rows, count, pairs, scales)
 
 
 @inline
-def _flush_slot(packed: Array, offsets: Array, wide: Array) -> None:
+def _clear(packed: Array) -> None:
+    flat = packed.reshape(-1)
+    for i in range(len(flat)):
+        flat[i] = 0
+
+
+@inline
+def _flush(cells: Cells, slot: int) -> None:
+    offsets = cells.offsets
     for feature in range(len(offsets) - 1):
-        source, target = (
-            packed[feature].reshape(-1),
-            wide[offsets[feature] : offsets[feature + 1]].reshape(-1),
-        )
-        for i in range(len(target) // 3):
-            if packed.ndim == 2:
-                _add_coarse(target, i, source[i])
-                source[i] = 0
-            else:
-                target[3 * i + GRADIENT] += source[2 * i]
-                target[3 * i + HESSIAN] += source[2 * i + 1] & ((1 << _COUNT_SHIFT) - 1)
-                target[3 * i + COUNT] += (source[2 * i + 1] >> _COUNT_SHIFT) & _PACKED_ROWS
-                source[2 * i] = source[2 * i + 1] = 0
-    for padding in range(len(offsets) - 1, len(packed)):
-        first_cell = packed[padding].reshape(-1)
-        first_cell[0] = first_cell[1] = 0
+        wide = cells.wide[slot, offsets[feature] : offsets[feature + 1]]
+        add_words(cells.packed[slot, feature], wide, not cells.flushed[slot])
+    _clear(cells.packed[slot])
+    cells.rows[slot], cells.flushed[slot] = 0, True
 
 
 @kernel
@@ -181,17 +209,14 @@ def fill(
     first_slots: Array,
     scales: tuple[float, float],
     lists: Array,
-    packed: Array,
-    packed_rows: Array,
-    offsets: Array,
-    wide: Array,
+    cells: Cells,
 ) -> None:
-    """Add a page's rows to histograms. The last four arguments are those of `flush`.
+    """Add a page's rows to histograms.
 
     Output k owns the slots from ``first_slots[k]`` to ``first_slots[k + 1]``; `slot_of_place` counts them
-    from 1, with 0 for none. `lists` is uint32 scratch of shape (3, rows + 32).
+    from 1, with 0 for none. `lists` is uint32 scratch of shape (3, rows + 96).
     """
-    terms = np.empty(2 * _BLOCK_ROWS, np.int64)
+    packed, packed_rows = cells.packed, cells.rows
     limit = _COARSE_ROWS if packed.ndim == 3 else _PACKED_ROWS
     for output in range(len(places)):
         slots = first_slots[output + 1] - first_slots[output]
@@ -199,61 +224,53 @@ def fill(
             continue
         starts = np.empty(slots + 2, np.int64)
         _group_rows(places[output], slot_of_place, starts, lists)
+        lists[0, starts[-1]] = 0  # `add_strip` loads one row too many.
         for index in range(slots):
             slot, done = first_slots[output] + index, starts[index + 1]
             while done < starts[index + 2]:
                 if packed_rows[slot] == limit:
-                    _flush_slot(packed[slot], offsets, wide[slot])
-                    packed_rows[slot] = 0
+                    _flush(cells, slot)
                 count = min(starts[index + 2] - done, limit - packed_rows[slot], _BLOCK_ROWS)
-                _add_rows(packed, slot, bins, pairs[output], lists[0, done:], count, scales, terms)
+                _add_rows(packed, slot, bins, pairs[output], lists[0, done:], count, scales)
                 packed_rows[slot] += count
                 done += count
 
 
 @kernel
-def flush(packed: Array, packed_rows: Array, offsets: Array, wide: Array) -> None:
-    """Empty `packed` into `wide`. `packed_rows` counts the rows in each packed slot.
+def drain(cells: Cells, words: Array) -> None:
+    """Leave the packed cells zero. Slots that were flushed end in the wide cells, and the others in `words`.
 
-    The shapes are (slots, tiles * width, FEATURE_STRIDE), with one more axis for pairs, and (slots, all bins, 3).
-    Feature f has the bins from ``offsets[f]`` to ``offsets[f + 1]``.
+    That has shape (other slots, all bins), with one more axis for pairs.
     """
-    for slot in range(len(wide)):
-        if packed_rows[slot]:
-            _flush_slot(packed[slot], offsets, wide[slot])
+    offsets, kept = cells.offsets, 0
+    for slot in range(len(cells.packed)):
+        if cells.flushed[slot]:
+            _flush(cells, slot)
+            continue
+        for feature in range(len(offsets) - 1):
+            source = cells.packed[slot, feature].reshape(-1)
+            target = words[kept, offsets[feature] : offsets[feature + 1]].reshape(-1)
+            for i in range(len(target)):
+                target[i] = source[i]
+        _clear(cells.packed[slot])
+        kept += 1
 
 
 @kernel
-def to_words(wide: Array, words: Array, positions: Array) -> int:
-    """Pack each wide cell as a coarse one, and list the positions of those that do not fit, whose word is 0.
+def to_words(wide: Array, slots: Array, words: Array, positions: Array) -> int:
+    """Pack ``wide[slots]``, and list the positions among those of the cells that do not fit, which stay 0.
 
     Returns how many those are, or -1 if `positions` cannot hold them.
     """
-    cells, flat, count = wide.reshape(-1), words.reshape(-1), 0
-    for i in range(len(flat)):
-        gradient, hessian, rows = cells[3 * i + GRADIENT], cells[3 * i + HESSIAN], cells[3 * i + COUNT]
-        flat[i] = _coarse_word(gradient, hessian, rows)
-        if (
-            abs(gradient) >> (63 - _COARSE_GRADIENT_SHIFT) | hessian >> _COARSE_COUNT_SHIFT
-            or rows > _COARSE_ROWS
-        ):
-            if count == len(positions):
-                return -1
-            flat[i], positions[count], count = 0, i, count + 1
+    count, size, in_pairs = 0, wide.shape[1], words.ndim == 3
+    for index in range(len(slots)):
+        cells, own = wide[slots[index]].reshape(-1), words[index].reshape(-1)
+        for i in range(size):
+            cell = cells[3 * i + GRADIENT], cells[3 * i + HESSIAN], cells[3 * i + COUNT]
+            _pack(own, in_pairs, i, cell)
+            if _unpack(own, in_pairs, i) != cell:
+                if count == len(positions):
+                    return -1
+                _pack(own, in_pairs, i, (0, 0, 0))
+                positions[count], count = index * size + i, count + 1
     return count
-
-
-@kernel
-def add_words(
-    words: Array, positions: Array, exceptions: Array, index: int, target: Array, first: bool
-) -> None:
-    """Add histogram `index` of what `to_words` made to the wide cells of `target`, or if `first` put it there."""
-    cells, size = target.reshape(-1), len(target)
-    for i in range(len(cells) if first else 0):
-        cells[i] = 0
-    for i in range(size):
-        _add_coarse(cells, i, words[index, i])
-    for i in range(len(positions)):
-        if index * size <= positions[i] < (index + 1) * size:
-            for lane in range(3):
-                target[positions[i] - index * size, lane] += exceptions[i, lane]

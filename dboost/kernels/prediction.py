@@ -1,71 +1,118 @@
-"""Walking fitted trees with encoded values."""
+"""Walking fitted trees.
+
+Encoded values are first binned by the trees' own thresholds into *channels* of one byte a row, as in training.
+A feature has one channel, or more if the trees have over 254 thresholds for it.
+"""
 
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dboost.kernels.jit import Array, kernel
+from dboost.kernels.binning import bin_values
+from dboost.kernels.jit import Array, inline, kernel
 
 LARGEST = sys.float_info.max
-BLOCK = 64
-"""Rows that walk a tree together, so that their loads overlap."""
+BLOCK = 1024
+"""Rows that go down a tree together."""
+MOST_SWEPT_NODES = 256
+_LANES = 128  # A sweep covers a multiple of this many rows, so that no vector is left over.
+_GATHERED_ROWS = 64
 
-STEP = np.dtype([("threshold", "f8"), ("position", "u4"), ("left", "u4")])
-"""A row goes right if the value at `position` in its block is above `threshold`.
+STEP = np.dtype(
+    [
+        ("goes_right", "u8", 4),  # A bit for each bin. A leaf has none set.
+        ("channel", "u4"),
+        ("left", "u4"),  # Counted from the first tree's root. A leaf is its own left child.
+        ("on_numbers", "?"),  # Then the bits say that ``uint8(bin - shift) > limit`` goes right.
+        ("shift", "u1"),
+        ("limit", "u1"),
+    ],
+    align=True,
+)
 
-A block holds each feature twice: with missing values lowest, then highest. `position` is
-``(2 * feature + missing goes right) * BLOCK``. Leaves and category splits have an infinite threshold, and
-a leaf is its own left child.
-"""
+TREE = np.dtype([("root", "u4"), ("size", "u4"), ("depth", "u4"), ("output", "u4"), ("swept", "u4")])
 
-TREE = np.dtype([("root", "u4"), ("depth", "u4"), ("output", "u4"), ("has_categories", "u4")])
+
+class Forest(NamedTuple):
+    features: Array
+    """Each channel's."""
+    thresholds: Array
+    """Each channel's, as `bin_values` takes them."""
+    steps: Array
+    values: Array
+
+
+@inline
+def bin_block(matrix: Array, start: int, size: int, forest: Forest, bins: Array) -> None:
+    """Bin some rows of `matrix`, of shape (features, rows), into `bins`, of shape (channels, rows or more)."""
+    for channel in range(len(bins)):
+        values = matrix[forest.features[channel], start : start + size]
+        bin_values(values, forest.thresholds[channel], bins[channel].reshape(-1, 1), 0)
+
+
+@inline
+def goes_right(step: Any, code: int) -> Any:
+    return (step["goes_right"][np.uint64(code) >> np.uint64(6)] >> np.uint64(code & 63)) & np.uint64(1)
+
+
+@inline
+def _walk(bins: Array, size: int, tree: Any, steps: Array, at: Array) -> None:
+    for i in range(size):
+        at[i] = tree["root"]
+    for _ in range(tree["depth"]):
+        for i in range(size):
+            step = steps[at[i]]
+            at[i] = np.uint64(step["left"]) + goes_right(step, bins[step["channel"], i])
+
+
+@inline
+def _sweep(bins: Array, size: int, tree: Any, steps: Array, at: Array) -> None:
+    """Try every split on every row. For a small tree that beats a walk, because it takes 32 rows at once."""
+    for i in range(size):
+        at[i] = 0
+    for node in range(tree["size"]):
+        step = steps[tree["root"] + node]
+        here, left, codes = np.uint8(node), np.uint8(step["left"] - tree["root"]), bins[step["channel"]]
+        shift, limit = step["shift"], step["limit"]
+        if step["on_numbers"]:
+            for i in range(size):
+                child = np.uint8(left + np.uint8(np.uint8(codes[i] - shift) > limit))
+                at[i] = max(at[i], np.uint8(child * np.uint8(at[i] == here)))
+        elif left != here:
+            for i in range(size):
+                child = np.uint8(left + goes_right(step, codes[i]))
+                at[i] = max(at[i], np.uint8(child * np.uint8(at[i] == here)))
 
 
 @kernel
-def add_trees(
-    matrix: Array, trees: Array, steps: Array, goes_right: Array, values: Array, scores: Array
-) -> None:
-    """Add the trees' values for `matrix`, of shape (features, rows), to `scores`, of shape (outputs, rows).
-
-    `goes_right` has four words for each node, with a bit for missing and then one for each category code.
-    """
-    features, rows = matrix.shape
-    block = np.empty(2 * features * BLOCK)
-    codes = np.empty(2 * features * BLOCK, np.uint8)
-    at = np.empty(BLOCK, np.uint32)
+def add_trees(matrix: Array, forest: Forest, trees: Array, scores: Array) -> None:
+    """Add the trees' values for `matrix`, of shape (features, rows), to `scores`, of shape (outputs, rows)."""
+    rows = matrix.shape[1]
+    bins = np.zeros((len(forest.features), BLOCK if rows >= _LANES // 4 else rows), np.uint8)
+    near, far = np.empty(BLOCK, np.uint8), np.empty(BLOCK, np.uint32)
     for start in range(0, rows, BLOCK):
         size = min(BLOCK, rows - start)
-        for feature in range(features):
-            for i in range(size):
-                value = matrix[feature, np.uint64(start + i)]
-                value = LARGEST if value > LARGEST else value
-                low, high = np.uint64(2 * feature * BLOCK + i), np.uint64((2 * feature + 1) * BLOCK + i)
-                block[low], block[high] = value, value if value == value else np.inf
-                codes[low] = np.uint8(value + 1.0 if 0.0 <= value < 255.0 else 0.0)
+        bin_block(matrix, start, size, forest, bins)
         for tree in trees:
-            for i in range(size):
-                at[i] = tree["root"]
-            for _ in range(tree["depth"]):
+            own = scores[tree["output"], start : start + size]
+            if tree["swept"] and size >= _LANES // 4:
+                _sweep(bins, size + -size % _LANES, tree, forest.steps, near)
+                values = forest.values[tree["root"] :]
                 for i in range(size):
-                    step = steps[at[i]]
-                    position = np.uint64(step["position"] + i)
-                    right = np.uint64(block[position] > step["threshold"])
-                    if tree["has_categories"]:
-                        code = np.uint64(codes[position])
-                        word = goes_right[at[i], code >> np.uint64(6)]
-                        right |= (word >> (code & np.uint64(63))) & np.uint64(1)
-                    at[i] = np.uint64(step["left"]) + right
-            for i in range(size):
-                scores[tree["output"], np.uint64(start + i)] += values[at[i]]
+                    own[i] += values[near[i]]
+            else:
+                _walk(bins, size, tree, forest.steps, far)
+                for i in range(size):
+                    own[i] += forest.values[far[i]]
 
 
 @kernel
 def gather_columns(array: Array, first_row: int, positions: Any, matrix: Array) -> None:
     """Copy some columns of a (rows, columns) array into the rows of `matrix`."""
-    for start in range(0, matrix.shape[1], BLOCK):
+    for start in range(0, matrix.shape[1], _GATHERED_ROWS):
         for feature in range(len(positions)):
-            for row in range(start, min(start + BLOCK, matrix.shape[1])):
+            for row in range(start, min(start + _GATHERED_ROWS, matrix.shape[1])):
                 matrix[feature, np.uint64(row)] = array[
                     np.uint64(first_row + row), np.uint64(positions[feature])
                 ]

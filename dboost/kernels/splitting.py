@@ -123,6 +123,31 @@ def _scan(
 
 
 @inline
+def _may_beat(cells: Array, missing_left: bool, node: Any, rules: Rules, best: float, work: Array) -> bool:
+    """False only if no threshold scores above `best`, even free of all constraints.
+
+    It needs no division and no list of bins, and spares most features their `_scan`.
+    """
+    gradient, hessian = (
+        cells[MISSING_BIN, GRADIENT] * missing_left,
+        cells[MISSING_BIN, HESSIAN] * missing_left,
+    )
+    for code in range(1, len(cells)):
+        gradient += cells[code, GRADIENT]
+        hessian += cells[code, HESSIAN]
+        work[code - 1], work[255 + code] = gradient, hessian
+    all_gradient, all_hessian = float(node["sums"][GRADIENT]), float(node["sums"][HESSIAN])
+    bar, beaten = best * (1 - 1e-9), 0
+    for i in range(len(cells) - 1):
+        left, right = work[i] * rules.gradient_step, (all_gradient - work[i]) * rules.gradient_step
+        left_curvature = work[256 + i] * rules.hessian_step + rules.reg_lambda
+        right_curvature = (all_hessian - work[256 + i]) * rules.hessian_step + rules.reg_lambda
+        score = left * left * right_curvature + right * right * left_curvature
+        beaten += score < bar * (left_curvature * right_curvature)
+    return beaten < len(cells) - 1
+
+
+@inline
 def _order_bins(cells: Array, categorical: bool, rules: Rules, order: Array, ratios: Array) -> int:
     """List the bins that hold rows, but for the missing one: by value, or categories by mean gradient."""
     size = 0
@@ -181,9 +206,11 @@ def find_splits(
                 continue
             feature = features[number]
             cells = histograms[node["slot"], feature["start"] : feature["stop"]]
-            present = order[: _order_bins(cells, feature["categorical"], rules, order, work)]
-            cost = rules.category_cost * (len(present) - 1) if feature["large"] else 0.0
             for side in range(2 if cells[MISSING_BIN, COUNT] else 1):
+                if not (feature["categorical"] or _may_beat(cells, side == 1, node, rules, best, work)):
+                    continue
+                present = order[: _order_bins(cells, feature["categorical"], rules, order, work)]
+                cost = rules.category_cost * (len(present) - 1) if feature["large"] else 0.0
                 score, taken = _scan(
                     cells, present, side == 1, float(feature["direction"]), node, rules, best + cost, work
                 )

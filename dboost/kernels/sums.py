@@ -7,6 +7,7 @@ from dboost.kernels.jit import Array, inline, kernel
 
 MANTISSA_BITS = 46
 MOST_TERMS = 2 ** (62 - MANTISSA_BITS)
+_RUN = 512
 
 
 @kernel
@@ -16,11 +17,24 @@ def sum_by_exponent(values: Array, weights: Array) -> tuple[int, Array]:
     Returns the lowest biased exponent that has a sum, and the sums from there to the highest. Rows of weight
     zero are left out whatever their value. Takes at most `MOST_TERMS` values.
     """
-    sums = np.zeros(2048, np.int64)
-    for i in range(len(values)):
-        bits = float_bits(values[i] * weights[i]) * (weights[i] != 0)
-        mantissa = (((bits & (2**52 - 1)) | 2**52) + (1 << (52 - MANTISSA_BITS))) >> (53 - MANTISSA_BITS)
-        sums[np.uint64((bits >> 52) & 2047)] += -mantissa if bits < 0 else mantissa
+    lanes = np.zeros(
+        (2048, 4), np.int64
+    )  # Neighbours add to different cells, so that none waits for the last.
+    exponents, mantissas = np.empty(_RUN, np.uint16), np.empty(_RUN, np.int64)
+    for start in range(0, len(values), _RUN):
+        some, their_weights = values[start : start + _RUN], weights[start : start + _RUN]
+        for i in range(len(some)):
+            bits = float_bits(some[i] * their_weights[i]) * (their_weights[i] != 0)
+            mantissa = (((bits & (2**52 - 1)) | 2**52) + (1 << (52 - MANTISSA_BITS))) >> (53 - MANTISSA_BITS)
+            exponents[i], mantissas[i] = (bits >> 52) & 2047, -mantissa if bits < 0 else mantissa
+        for i in range(len(some), _RUN):
+            exponents[i] = 0
+        # A load waits for every earlier store whose address is not known yet, so four are loaded first.
+        for i in range(0, _RUN, 4):
+            places = exponents[i], exponents[i + 1], exponents[i + 2], exponents[i + 3]
+            for j in range(4):
+                lanes[places[j], j] += mantissas[i + j]
+    sums = lanes[:, 0] + lanes[:, 1] + lanes[:, 2] + lanes[:, 3]
     low, high = 1, 2048  # Exponent 0 holds the zeros.
     while low < high and sums[low] == 0:
         low += 1

@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from dboost.errors import DataError
 from dboost.kernels.jit import Array
-from dboost.kernels.prediction import BLOCK, STEP, TREE, add_trees, gather_columns
+from dboost.kernels.prediction import add_trees, gather_columns
 from dboost.model.encodings import Numbers
 from dboost.model.ensemble import Ensemble
+from dboost.model.forest import lay_out
 from dboost.model.values import Family
 
 _BYTES_AT_ONCE = 2**21  # Of encoded features and scores.
@@ -27,11 +28,8 @@ class Predictor:
     def __init__(self, ensemble: Ensemble) -> None:
         self.ensemble = ensemble
         trees = [tree for trees in ensemble.rounds for tree in trees]
-        nodes = np.concatenate([tree.nodes for tree in trees])
-        sizes = [len(tree.nodes) for tree in trees]
-        roots = np.cumsum([0, *sizes[:-1]])
-        is_split = nodes["left"] > 0
-        used, features = np.unique(nodes["feature"] * is_split, return_inverse=True)
+        categorical = np.array([encoding.categorical for encoding in ensemble.encodings])
+        used, self._forest, self._trees = lay_out(trees, categorical, ensemble.outputs)
         self.encodings = [ensemble.encodings[feature] for feature in used]
         offset = ensemble.target.offset
         self._inputs = [*self.encodings, *([] if offset is None else [Numbers((offset,))])]
@@ -42,22 +40,6 @@ class Predictor:
         if plain and set(ensemble.inputs.values()) == {Family.NUMBER}:
             order = {name: position for position, name in enumerate(ensemble.inputs)}
             self.positions = np.array([order[encoding.columns[0]] for encoding in self.encodings])
-        on_categories = is_split & np.array([encoding.categorical for encoding in self.encodings])[features]
-        on_numbers = is_split & ~on_categories
-
-        self._steps = np.empty(len(nodes), STEP)
-        self._steps["threshold"] = np.where(on_numbers, nodes["threshold"], np.inf)
-        self._steps["position"] = (2 * features + (on_numbers & (nodes["goes_right"][:, 0] & 1 == 1))) * BLOCK
-        self._steps["left"] = np.where(
-            is_split, nodes["left"] + np.repeat(roots, sizes), np.arange(len(nodes))
-        )
-        self._goes_right = nodes["goes_right"] * on_categories[:, None]
-        self._values = nodes["value"].copy()
-        self._trees = np.empty(len(trees), TREE)
-        self._trees["root"] = roots
-        self._trees["depth"] = [tree.depth for tree in trees]
-        self._trees["output"] = np.arange(len(trees)) % ensemble.outputs
-        self._trees["has_categories"] = np.maximum.reduceat(on_categories, roots)
 
     @property
     def columns(self) -> list[str]:
@@ -112,5 +94,5 @@ class Predictor:
     def _add(self, matrix: Array, scores: Array, first_round: int, stop_round: int) -> Array:
         outputs = self.ensemble.outputs
         trees = self._trees[first_round * outputs : stop_round * outputs]
-        add_trees(matrix, trees, self._steps, self._goes_right, self._values, scores)
+        add_trees(matrix, self._forest, trees, scores)
         return scores

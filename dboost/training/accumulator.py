@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from dboost.kernels.histograms import GRADIENT, HESSIAN, MOST_PAGE_ROWS, fill, flush
-from dboost.kernels.intrinsics import FEATURE_STRIDE
+from dboost.kernels.histograms import GRADIENT, HESSIAN, MOST_PAGE_ROWS, Cells, drain, fill
 from dboost.kernels.jit import Array
-from dboost.learning.histograms import Histograms
+from dboost.kernels.strips import FEATURE_STRIDE
+from dboost.learning.histograms import Histograms, Packed, Wide, in_turn
 from dboost.learning.scaling import Precision, Scales
 from dboost.learning.scratch import Scratch
 from dboost.training.layout import Layout
@@ -29,18 +29,16 @@ def capacity(layout: Layout, resources: Resources, precision: Precision) -> int:
 
 
 class Replies:
-    """One fit's wide cells, valid until its next pass. They are reused if small, to save their page faults."""
+    """One fit's reply cells, valid until its next pass. They are reused if small, to save their page faults."""
 
     def __init__(self, resources: Resources) -> None:
         self._most_bytes = resources.budget.working // 16 // resources.threads
         self._buffers = defaultdict[Scratch, Scratch](Scratch)
 
-    def zeros(self, thread: Scratch, name: str, shape: tuple[int, ...]) -> Array:
+    def empty(self, thread: Scratch, name: str, shape: tuple[int, ...]) -> Array:
         if 8 * math.prod(shape) > self._most_bytes:
-            return np.zeros(shape, np.int64)
-        cells = self._buffers[thread].array(name, shape, np.int64)
-        cells.fill(0)
-        return cells
+            return np.empty(shape, np.int64)
+        return self._buffers[thread].array(name, shape, np.int64)
 
 
 class Accumulator:
@@ -63,42 +61,31 @@ class Accumulator:
         self._first_slots = np.searchsorted(order.outputs, np.arange(outputs + 1))
         self._slot_of_place = np.zeros(2 * nodes, np.uint16)
         self._slot_of_place[2 * order.nodes] = np.arange(1, slots + 1) - self._first_slots[order.outputs]
-        self._cells: dict[Scratch, tuple[Array, Array, Array, Array]] = {}
-        self._finished: list[Array] = []
-
-    @property
-    def cells(self) -> list[Array]:
-        """Those of each thread that has finished."""
-        return self._finished
+        self._cells: dict[Scratch, Cells] = {}
+        self._parts: list[Packed | Wide] = []
 
     @property
     def histograms(self) -> Histograms:
-        return Histograms.of(self.cells)
+        """Of the threads that have finished."""
+        return Histograms(self._wide_shape, tuple(self._parts))
 
     def add(self, bins: Array, pairs: Array, places: Array, scratch: Scratch) -> None:
         if scratch not in self._cells:
             packed = scratch.array(self._name, self._packed_shape, np.int64)
-            rows, wide = (
-                np.zeros(len(packed), np.int64),
-                self._replies.zeros(scratch, self._name, self._wide_shape),
-            )
-            self._cells[scratch] = packed, rows, self._offsets, wide
+            wide = self._replies.empty(scratch, self._name, self._wide_shape)
+            rows, flushed = np.zeros(len(packed), np.int64), np.zeros(len(packed), bool)
+            self._cells[scratch] = Cells(packed, rows, flushed, wide, self._offsets)
         lists = scratch.array("row lists", (3, MOST_PAGE_ROWS + 96), np.uint32)
-        fill(
-            bins,
-            pairs,
-            places,
-            self._slot_of_place,
-            self._first_slots,
-            self._scales,
-            lists,
-            *self._cells[scratch],
-        )
+        slots = self._slot_of_place, self._first_slots
+        fill(bins, pairs, places, *slots, self._scales, lists, self._cells[scratch])
 
     def finish(self, scratch: Scratch) -> None:
-        if (cells := self._cells.pop(scratch, None)) is not None:
-            flush(*cells)
-            self._finished.append(cells[-1])
+        if (cells := self._cells.pop(scratch, None)) is None:
+            return
+        narrow, wide = (np.flatnonzero(cells.flushed == flushed).tolist() for flushed in (False, True))
+        shape = len(narrow), self._wide_shape[1], *self._packed_shape[3:]
+        drain(cells, words := self._replies.empty(scratch, f"{self._name} words", shape))
+        self._parts += Packed(in_turn(narrow), words), Wide({slot: slot for slot in wide}, cells.wide)
 
 
 class WideAccumulator(Accumulator):
@@ -114,9 +101,10 @@ class WideAccumulator(Accumulator):
         self._hessians = Accumulator(hessians, layout, outputs, nodes, replies, "packed hessians")
 
     @property
-    def cells(self) -> list[Array]:
-        self._finished[0][..., HESSIAN] = sum(cells[..., GRADIENT] for cells in self._hessians.cells)
-        return self._finished
+    def histograms(self) -> Histograms:
+        cells = super().histograms.summed()
+        cells[..., HESSIAN] = self._hessians.histograms.summed()[..., GRADIENT]
+        return Histograms.of(cells)
 
     def add(self, bins: Array, pairs: Array, places: Array, scratch: Scratch) -> None:
         super().add(bins, pairs, places, scratch)

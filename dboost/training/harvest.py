@@ -8,6 +8,7 @@ from dboost.kernels.histograms import COUNT, HESSIAN
 from dboost.kernels.jit import Array
 from dboost.kernels.splitting import NODE
 from dboost.model.encodings import Encoding, identity_of
+from dboost.model.forest import BINS_ABOVE
 from dboost.model.tree import TREE_NODE, Tree
 from dboost.training.layout import Layout
 from dboost.training.specs import Routing, Update
@@ -82,6 +83,5 @@ class Replanter:
         last_left = np.array([self._bins[feature].get(threshold, -1) for feature, threshold in cuts], np.intp)
         if (last_left < 0).any():
             raise ForeignTreeError
-        above = np.packbits(np.arange(256) > last_left[:, None], axis=1, bitorder="little")
-        nodes["goes_right"][on_numbers] |= above.view("<u8")
+        nodes["goes_right"][on_numbers] |= BINS_ABOVE[last_left]
         return Update(Routing.of(nodes), max(tree.depth for tree in trees), fitted["value"].copy())

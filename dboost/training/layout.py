@@ -8,12 +8,12 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
+from dboost.kernels.strips import STRIP
 from dboost.model.encodings import Categories, Encoding
 from dboost.model.vocabulary import Vocabulary
 
 SMALL_CATEGORIES = 16
 """A column of more categories also gets target statistics, and its own splits must beat chance."""
-_TILE_FEATURES = 32  # The histograms of this many features fit the second-level cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,8 @@ class Layout:
 
     def __init__(self, features: Sequence[BinnedFeature]) -> None:
         self.features = tuple(features)
-        self.tiles = -(-len(features) // _TILE_FEATURES)
+        # A short row is fetched at once. Of a long one, each strip fetches just its own tile.
+        self.tiles = 1 if len(features) <= 2 * STRIP else -(-len(features) // STRIP)
         self.width = -(-len(features) // self.tiles)
 
     def __len__(self) -> int:

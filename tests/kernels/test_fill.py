@@ -3,8 +3,17 @@
 import numpy as np
 import pytest
 
-from dboost.kernels.histograms import COARSE_SCALE, HESSIAN_BITS, MOST_PAGE_ROWS, coarsen, fill, flush
-from dboost.kernels.intrinsics import FEATURE_STRIDE
+from dboost.kernels.histograms import (
+    COARSE_SCALE,
+    HESSIAN_BITS,
+    MOST_PAGE_ROWS,
+    Cells,
+    add_words,
+    coarsen,
+    drain,
+    fill,
+)
+from dboost.kernels.strips import FEATURE_STRIDE
 from dboost.training.layout import BinnedFeature, Layout
 
 # The last axis of packed cells, and the scales that take a gradient of 1 and a hessian of 1/2 to their limits.
@@ -20,14 +29,16 @@ def filled(layout, bins, pairs, nodes, slots, packing, times):
     pair, scales = PACKINGS[packing]
     page = layout.tile(bins, np.empty(layout.page_shape(len(bins)), np.uint8))
     packed = np.zeros((slots, layout.tiles * layout.width, FEATURE_STRIDE, *pair), np.int64)
-    wide = np.zeros((slots, *layout.histogram_shape), np.int64)
-    cells = packed, np.zeros(slots, np.int64), layout.offsets, wide
+    wide = np.full((slots, *layout.histogram_shape), -1)
+    cells = Cells(packed, np.zeros(slots, np.int64), np.zeros(slots, bool), wide, layout.offsets)
     slot_of_place = np.zeros(2 * slots + 2, np.uint16)
     slot_of_place[: 2 * slots : 2] = np.arange(1, slots + 1)
     places, lists = (2 * nodes[None]).astype(np.uint16), np.zeros((3, MOST_PAGE_ROWS + 96), np.uint32)
     for _ in range(times):
-        fill(page, pairs[None], places, slot_of_place, np.array([0, slots]), scales, lists, *cells)
-    flush(*cells)
+        fill(page, pairs[None], places, slot_of_place, np.array([0, slots]), scales, lists, cells)
+    drain(cells, words := np.empty((slots, layout.offsets[-1], *pair), np.int64))
+    for slot, own in zip(np.flatnonzero(~cells.flushed), words, strict=False):
+        add_words(own, wide[slot], True)
     assert not packed.any()
     return wide
 

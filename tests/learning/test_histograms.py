@@ -16,6 +16,8 @@ EXCEPTIONS = [
     [0, 2**24, 0],
     [0, -1, 0],
     [0, 0, 2**14],
+    [0, 2**47, 0],
+    [0, 0, 2**17],
     [-(2**60), 2**60, 2**40],
 ]
 
@@ -43,10 +45,10 @@ def cells_of(histograms):
 @pytest.mark.parametrize("exceptions", [0, 12, 37, 38, 600])
 def test_pickling_and_merging_are_exact(exceptions):
     a, b, c = draw_cells(0, exceptions), draw_cells(1, exceptions), draw_cells(2, 0)
-    first = sent(Histograms.of([a]))
+    first = sent(Histograms.of(a))
     np.testing.assert_array_equal(cells_of(first), a)
     np.testing.assert_array_equal(cells_of(sent(first)), a)
-    merged = merge(merge(first, sent(Histograms.of([b, c]))), Histograms.of([c]))
+    merged = merge(merge(first, sent(Histograms.of(b) + Histograms.of(c))), Histograms.of(c))
     np.testing.assert_array_equal(cells_of(merged), a + b + 2 * c)
     np.testing.assert_array_equal(cells_of(sent(merged)), a + b + 2 * c)
 
@@ -54,4 +56,4 @@ def test_pickling_and_merging_are_exact(exceptions):
 @pytest.mark.parametrize("exceptions", [0, 12])
 def test_small_integers_travel_in_under_half_the_bytes(exceptions):
     cells = draw_cells(0, exceptions)
-    assert len(pickle.dumps(Histograms.of([cells]))) < cells.nbytes / 2
+    assert len(pickle.dumps(Histograms.of(cells))) < cells.nbytes / 2

@@ -147,7 +147,13 @@ class ShardPlugin(WorkerPlugin):
 
 def stay_busy(ticket: str | None) -> None:
     """A task that lasts as long as the ticket, and takes no thread from the worker."""
-    plugin: Any = get_worker().plugins.get(ShardPlugin.name)
+    worker, thread = get_worker(), threading.get_ident()
+    plugin: Any = worker.plugins.get(ShardPlugin.name)
     if guest := plugin and plugin.host.guests.get(ticket):
         secede()
+        # Dask's profiler would sample this thread a hundred times a second, for 3% of a core.
+        with worker.active_threads_lock:
+            key = worker.active_threads.pop(thread)
         guest.gone.wait()
+        with worker.active_threads_lock:
+            worker.active_threads[thread] = key
