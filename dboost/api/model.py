@@ -144,6 +144,8 @@ class Model:
         predictor = self._predictor
 
         def work(share: Share) -> tuple[list[Array], Counter[str]]:
+            if predictor.positions is not None and (entries := share.source.entries(predictor.columns)):
+                return [finish(predictor.score_entries(entries))], Counter()
             unseen, batches = Counter[str](), share.read(predictor.columns, ReadLimits())
             return [
                 finish(part[2]) for _, batch in batches for part in predictor.score_batch(batch, unseen)

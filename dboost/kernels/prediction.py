@@ -11,13 +11,14 @@ import numpy as np
 
 from dboost.kernels.binning import bin_values
 from dboost.kernels.jit import Array, inline, kernel
+from dboost.kernels.sparse import Entries, bin_of
 
 LARGEST = sys.float_info.max
 BLOCK = 1024
 """Rows that go down a tree together."""
 MOST_SWEPT_NODES = 256
 _LANES = 128  # A sweep covers a multiple of this many rows, so that no vector is left over.
-_GATHERED_ROWS = 64
+_LEAST_SWEPT_ROWS, _GATHERED_ROWS = 32, 64
 
 STEP = np.dtype(
     [
@@ -85,26 +86,60 @@ def _sweep(bins: Array, size: int, tree: Any, steps: Array, at: Array) -> None:
                 at[i] = max(at[i], np.uint8(child * np.uint8(at[i] == here)))
 
 
+@inline
+def _blank_bins(forest: Forest, rows: int) -> Array:
+    return np.zeros((len(forest.features), BLOCK if rows >= _LEAST_SWEPT_ROWS else rows), np.uint8)
+
+
+@kernel
+def _add_block(bins: Array, start: int, size: int, forest: Forest, trees: Array, scores: Array) -> None:
+    near, far = np.empty(BLOCK, np.uint8), np.empty(size, np.uint32)
+    for tree in trees:
+        own = scores[tree["output"], start : start + size]
+        if tree["swept"] and size >= _LEAST_SWEPT_ROWS:
+            _sweep(bins, size + -size % _LANES, tree, forest.steps, near)
+            values = forest.values[tree["root"] :]
+            for i in range(size):
+                own[i] += values[near[i]]
+        else:
+            _walk(bins, size, tree, forest.steps, far)
+            for i in range(size):
+                own[i] += forest.values[far[i]]
+
+
 @kernel
 def add_trees(matrix: Array, forest: Forest, trees: Array, scores: Array) -> None:
     """Add the trees' values for `matrix`, of shape (features, rows), to `scores`, of shape (outputs, rows)."""
-    rows = matrix.shape[1]
-    bins = np.zeros((len(forest.features), BLOCK if rows >= _LANES // 4 else rows), np.uint8)
-    near, far = np.empty(BLOCK, np.uint8), np.empty(BLOCK, np.uint32)
+    rows = scores.shape[1]
+    bins = _blank_bins(forest, rows)
+    for start in range(0, rows, BLOCK):
+        bin_block(matrix, start, min(BLOCK, rows - start), forest, bins)
+        _add_block(bins, start, min(BLOCK, rows - start), forest, trees, scores)
+
+
+@kernel
+def add_trees_sparse(entries: Entries, forest: Forest, trees: Array, scores: Array) -> None:
+    """The same for a sparse matrix whose chosen columns are the features."""
+    rows, channels = scores.shape[1], len(forest.features)
+    bins, zeros, following = _blank_bins(forest, rows), np.empty(channels, np.uint8), np.full(channels, -1)
+    for channel, feature in enumerate(forest.features):
+        zeros[channel] = bin_of(0.0, forest.thresholds[channel])
+        bins[channel].fill(zeros[channel])
+        if channel != feature:  # Channel f is feature f's first, and its others are chained to it.
+            following[channel], following[feature] = following[feature], channel
     for start in range(0, rows, BLOCK):
         size = min(BLOCK, rows - start)
-        bin_block(matrix, start, size, forest, bins)
-        for tree in trees:
-            own = scores[tree["output"], start : start + size]
-            if tree["swept"] and size >= _LANES // 4:
-                _sweep(bins, size + -size % _LANES, tree, forest.steps, near)
-                values = forest.values[tree["root"] :]
-                for i in range(size):
-                    own[i] += values[near[i]]
-            else:
-                _walk(bins, size, tree, forest.steps, far)
-                for i in range(size):
-                    own[i] += forest.values[far[i]]
+        for undoing in (False, True):
+            for i in range(size):
+                for entry in range(entries.starts[start + i], entries.starts[start + i + 1]):
+                    channel, value = int(entries.chosen[entries.positions[entry]]), entries.values[entry]
+                    while channel >= 0:
+                        bins[channel, i] = (
+                            zeros[channel] if undoing else bin_of(value, forest.thresholds[channel])
+                        )
+                        channel = following[channel]
+            if not undoing:
+                _add_block(bins, start, size, forest, trees, scores)
 
 
 @kernel

@@ -34,8 +34,9 @@ def lay_out(trees: Sequence[Tree], categorical: Array, outputs: int) -> tuple[Ar
     )
     thresholds[np.flatnonzero(categorical[used]), :_CHANNEL_THRESHOLDS] = np.arange(_CHANNEL_THRESHOLDS) + 0.5
     steps["left"] = np.where(is_split, nodes["left"] + np.repeat(roots, sizes), np.arange(len(nodes)))
-    steps["goes_right"] = nodes["goes_right"] * is_split[:, None] | BINS_ABOVE[last_left]
-    steps["on_numbers"], steps["shift"] = on_numbers, nodes["goes_right"][:, 0] & 1
+    steps["goes_right"] = nodes["goes_right"] * on_categories[:, None] | BINS_ABOVE[last_left]
+    steps["on_numbers"], steps["shift"] = on_numbers, nodes["goes_right"][:, 0] & on_numbers
+    steps["goes_right"][:, 0] |= steps["shift"]
     steps["limit"] = last_left - steps["shift"]
 
     table = np.empty(len(trees), TREE)

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from dboost.errors import DataError
 from dboost.kernels.jit import Array
-from dboost.kernels.prediction import add_trees, gather_columns
+from dboost.kernels.prediction import add_trees, add_trees_sparse, gather_columns
+from dboost.kernels.sparse import Entries
 from dboost.model.encodings import Numbers
 from dboost.model.ensemble import Ensemble
 from dboost.model.forest import lay_out
@@ -74,6 +75,12 @@ class Predictor:
             scores[:, start : start + self._step] = self.scores(matrix)
         return scores
 
+    def score_entries(self, entries: Entries) -> Array:
+        """The scores of a sparse matrix's `columns`, for a model that has `positions`."""
+        no_offsets, best = np.empty((0, len(entries.starts) - 1)), self.ensemble.best_iteration
+        add_trees_sparse(entries, self._forest, self._trees_of(0, best), sums := self._base(no_offsets))
+        return self._finish(no_offsets, sums, best)
+
     def scores(self, matrix: Array) -> Array:
         """Shape (outputs, rows), at the best round."""
         best = self.ensemble.best_iteration
@@ -92,7 +99,8 @@ class Predictor:
         return average(self._base(matrix), sums, rounds) if self.ensemble.averaged else sums
 
     def _add(self, matrix: Array, scores: Array, first_round: int, stop_round: int) -> Array:
-        outputs = self.ensemble.outputs
-        trees = self._trees[first_round * outputs : stop_round * outputs]
-        add_trees(matrix, self._forest, trees, scores)
+        add_trees(matrix, self._forest, self._trees_of(first_round, stop_round), scores)
         return scores
+
+    def _trees_of(self, first_round: int, stop_round: int) -> Array:
+        return self._trees[first_round * self.ensemble.outputs : stop_round * self.ensemble.outputs]

@@ -49,6 +49,10 @@ class PinnedBytes:
 class _Pinned:
     array: Array
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
     def load(self, scratch: Scratch) -> Array:
         return self.array
 

@@ -1,6 +1,7 @@
 """Filling one order of histograms from a shard's pages, on many threads."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from dboost.kernels.histograms import GRADIENT, HESSIAN, MOST_PAGE_ROWS, Cells, drain, fill
 from dboost.kernels.jit import Array
+from dboost.kernels.sparse import add_zeros, fill_sparse
 from dboost.kernels.strips import FEATURE_STRIDE
 from dboost.learning.histograms import Histograms, Packed, Wide, in_turn
 from dboost.learning.scaling import Precision, Scales
@@ -18,14 +20,6 @@ from dboost.training.specs import HistogramOrder
 
 _MOST_SLOTS = 4096
 _MOST_REPLY_BYTES = 64 * 2**20
-
-
-def capacity(layout: Layout, resources: Resources, precision: Precision) -> int:
-    """How many histograms fit the budget at once."""
-    packed = layout.tiles * layout.width * FEATURE_STRIDE * (8 if precision is Precision.COARSE else 16)
-    size = resources.threads * (packed + layout.histogram_bytes) + layout.histogram_bytes
-    affordable = resources.budget.working // 2 // (2 * size if precision is Precision.WIDE else size)
-    return max(2, min(affordable, _MOST_SLOTS, _MOST_REPLY_BYTES // layout.histogram_bytes))
 
 
 class Replies:
@@ -41,8 +35,36 @@ class Replies:
         return self._buffers[thread].array(name, shape, np.int64)
 
 
-class Accumulator:
-    """Each thread has wide cells of its own, and packed ones that are all zero again once it has finished."""
+class Accumulator(ABC):
+    """Each thread adds its pages to cells of its own, and then finishes."""
+
+    def __init__(
+        self, order: HistogramOrder, layout: Layout, outputs: int, nodes: int, replies: Replies
+    ) -> None:
+        self._layout, self._replies = layout, replies
+        self._shape = len(order.nodes), *layout.histogram_shape
+        self._scales = order.scales.gradient, order.scales.hessian
+        self._parts: list[Packed | Wide] = []
+
+    @property
+    def histograms(self) -> Histograms:
+        """Of the threads that have finished."""
+        return Histograms(self._shape, tuple(self._parts))
+
+    @staticmethod
+    @abstractmethod
+    def slot_bytes(layout: Layout, precision: Precision) -> int:
+        """What one histogram takes on one thread."""
+
+    @abstractmethod
+    def add(self, bins: Array, pairs: Array, places: Array, scratch: Scratch) -> None: ...
+
+    @abstractmethod
+    def finish(self, scratch: Scratch) -> None: ...
+
+
+class PackedAccumulator(Accumulator):
+    """A thread's packed cells are all zero again once it has finished."""
 
     def __init__(
         self,
@@ -53,28 +75,25 @@ class Accumulator:
         replies: Replies,
         name: str = "packed",
     ) -> None:
+        super().__init__(order, layout, outputs, nodes, replies)
         slots, pair = len(order.nodes), () if order.scales.precision is Precision.COARSE else (2,)
-        self._replies = replies
-        self._name, self._wide_shape = name, (slots, *layout.histogram_shape)
-        self._packed_shape = (slots, layout.tiles * layout.width, FEATURE_STRIDE, *pair)
-        self._offsets, self._scales = layout.offsets, (order.scales.gradient, order.scales.hessian)
+        self._name, self._packed_shape = name, (slots, layout.tiles * layout.width, FEATURE_STRIDE, *pair)
         self._first_slots = np.searchsorted(order.outputs, np.arange(outputs + 1))
         self._slot_of_place = np.zeros(2 * nodes, np.uint16)
         self._slot_of_place[2 * order.nodes] = np.arange(1, slots + 1) - self._first_slots[order.outputs]
         self._cells: dict[Scratch, Cells] = {}
-        self._parts: list[Packed | Wide] = []
 
-    @property
-    def histograms(self) -> Histograms:
-        """Of the threads that have finished."""
-        return Histograms(self._wide_shape, tuple(self._parts))
+    @staticmethod
+    def slot_bytes(layout: Layout, precision: Precision) -> int:
+        cell_bytes = 8 if precision is Precision.COARSE else 16
+        return layout.tiles * layout.width * FEATURE_STRIDE * cell_bytes + layout.histogram_bytes
 
     def add(self, bins: Array, pairs: Array, places: Array, scratch: Scratch) -> None:
         if scratch not in self._cells:
             packed = scratch.array(self._name, self._packed_shape, np.int64)
-            wide = self._replies.empty(scratch, self._name, self._wide_shape)
+            wide = self._replies.empty(scratch, self._name, self._shape)
             rows, flushed = np.zeros(len(packed), np.int64), np.zeros(len(packed), bool)
-            self._cells[scratch] = Cells(packed, rows, flushed, wide, self._offsets)
+            self._cells[scratch] = Cells(packed, rows, flushed, wide, self._layout.offsets)
         lists = scratch.array("row lists", (3, MOST_PAGE_ROWS + 96), np.uint32)
         slots = self._slot_of_place, self._first_slots
         fill(bins, pairs, places, *slots, self._scales, lists, self._cells[scratch])
@@ -83,12 +102,12 @@ class Accumulator:
         if (cells := self._cells.pop(scratch, None)) is None:
             return
         narrow, wide = (np.flatnonzero(cells.flushed == flushed).tolist() for flushed in (False, True))
-        shape = len(narrow), self._wide_shape[1], *self._packed_shape[3:]
+        shape = len(narrow), self._shape[1], *self._packed_shape[3:]
         drain(cells, words := self._replies.empty(scratch, f"{self._name} words", shape))
         self._parts += Packed(in_turn(narrow), words), Wide({slot: slot for slot in wide}, cells.wide)
 
 
-class WideAccumulator(Accumulator):
+class WideAccumulator(PackedAccumulator):
     """For weights too unequal for packed hessians: a second fill sums them in the gradients' lane."""
 
     def __init__(
@@ -98,7 +117,11 @@ class WideAccumulator(Accumulator):
             replace(order, scales=Scales(x, 0.0)) for x in (order.scales.gradient, order.scales.hessian)
         )
         super().__init__(gradients, layout, outputs, nodes, replies)
-        self._hessians = Accumulator(hessians, layout, outputs, nodes, replies, "packed hessians")
+        self._hessians = PackedAccumulator(hessians, layout, outputs, nodes, replies, "packed hessians")
+
+    @staticmethod
+    def slot_bytes(layout: Layout, precision: Precision) -> int:
+        return 2 * PackedAccumulator.slot_bytes(layout, precision) + layout.histogram_bytes
 
     @property
     def histograms(self) -> Histograms:
@@ -115,8 +138,34 @@ class WideAccumulator(Accumulator):
         self._hessians.finish(scratch)
 
 
-def accumulator_for(
-    order: HistogramOrder, layout: Layout, outputs: int, nodes: int, replies: Replies
-) -> Accumulator:
-    kind = WideAccumulator if order.scales.precision is Precision.WIDE else Accumulator
-    return kind(order, layout, outputs, nodes, replies)
+class SparseAccumulator(Accumulator):
+    """Entries are too few in each cell to be worth packing."""
+
+    def __init__(
+        self, order: HistogramOrder, layout: Layout, outputs: int, nodes: int, replies: Replies
+    ) -> None:
+        super().__init__(order, layout, outputs, nodes, replies)
+        self._slot_of_place = np.full(2 * nodes, -1, np.int32)
+        self._slot_of_place[2 * order.nodes] = np.arange(len(order.nodes))
+        self._cells: dict[Scratch, tuple[Array, Array]] = {}
+
+    @staticmethod
+    def slot_bytes(layout: Layout, precision: Precision) -> int:
+        return layout.histogram_bytes
+
+    def add(self, bins: Array, pairs: Array, places: Array, scratch: Scratch) -> None:
+        if scratch not in self._cells:
+            (wide := self._replies.empty(scratch, "wide", self._shape)).fill(0)
+            self._cells[scratch] = wide, np.zeros((len(wide), 3), np.int64)
+        fill_sparse(bins, pairs, places, self._slot_of_place, self._scales, *self._cells[scratch])
+
+    def finish(self, scratch: Scratch) -> None:
+        if (cells := self._cells.pop(scratch, None)) is not None:
+            add_zeros(*cells, self._layout.offsets, self._layout.zero_bins)
+            self._parts += Histograms.of(cells[0]).parts
+
+
+def capacity(kind: type[Accumulator], layout: Layout, resources: Resources, precision: Precision) -> int:
+    size = resources.threads * kind.slot_bytes(layout, precision) + layout.histogram_bytes
+    affordable = resources.budget.working // 2 // size
+    return max(2, min(affordable, _MOST_SLOTS, _MOST_REPLY_BYTES // layout.histogram_bytes))

@@ -11,6 +11,7 @@ from dboost.learning.sketch import Distinct, DistinctFinder
 from dboost.model.values import keys_of
 from dboost.params import Columns
 from dboost.training.layout import SMALL_CATEGORIES
+from dboost.training.paging import STATE_BYTES
 from dboost.training.roles import Schema, feature_names, holds_categories
 from dboost.training.shard import TRAIN, Batches, Shard, Share
 from dboost.training.source import Column, Source
@@ -18,7 +19,6 @@ from dboost.training.source import Column, Source
 FEATURE, LEFT_OUT, UNUSABLE = "feature", "left out", "unusable"
 _BLOCK_COLUMNS = 256  # Each has a table of distinct keys on every thread.
 _SIDE_BYTES, _KEY_BYTES = 8, 8
-_OUTPUT_BYTES = 18  # A row's score, gradient, hessian and node.
 _STATISTICS = 2  # A category's mean and its count.
 
 
@@ -99,4 +99,4 @@ def row_bytes(columns: Sequence[ColumnReport], max_bins: int) -> int:
     bins = len(features) - keyed
     if statistics := _STATISTICS * sum(count > SMALL_CATEGORIES for count in counts):
         bins += bins + 2 * statistics  # A fit copies the bins to put the statistics beside them.
-    return bins + _KEY_BYTES * keyed + _SIDE_BYTES * max(1, len(sides)) + _OUTPUT_BYTES * outputs
+    return bins + _KEY_BYTES * keyed + _SIDE_BYTES * max(1, len(sides)) + STATE_BYTES * outputs

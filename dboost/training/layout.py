@@ -41,7 +41,7 @@ class Layout:
     def encodings(self) -> tuple[Encoding, ...]:
         return tuple(feature.encoding for feature in self.features)
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(column for encoding in self.encodings for column in encoding.columns))
 
@@ -93,6 +93,10 @@ class Layout:
     @property
     def histogram_bytes(self) -> int:
         return int(self.offsets[-1]) * 3 * 8
+
+    @cached_property
+    def zero_bins(self) -> Array:
+        return np.array([1 + np.searchsorted(feature.thresholds, 0.0) for feature in self.features])
 
     @cached_property
     def upper_edges(self) -> Array:

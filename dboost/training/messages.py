@@ -18,7 +18,6 @@ from dboost.learning.selection import Buckets
 from dboost.model.predictor import Predictor
 from dboost.model.vocabulary import Vocabulary
 from dboost.training import revising
-from dboost.training.accumulator import capacity
 from dboost.training.layout import Layout
 from dboost.training.paging import PageSpec, write_pages
 from dboost.training.passes import ShardFit
@@ -69,8 +68,7 @@ class Summarise:
     survey: Survey
 
     def answer(self, shard: Shard) -> Summary | None:
-        columns = [*self.survey.categorical, *self.survey.others]
-        return shard.scan(shard.parts_of(self.dataset), columns, partial(summarise, self.survey))
+        return summarise(shard, self.dataset, self.survey)
 
 
 @dataclass(frozen=True)
@@ -133,7 +131,7 @@ class Capacity:
     """Replies with how many histograms the tightest shard can fill in one pass, negated."""
 
     def answer(self, shard: Shard) -> Largest:
-        return Largest(-capacity(shard.fit.layout, shard.resources, shard.fit.spec.precision))
+        return Largest(-shard.fit.capacity())
 
 
 # Rounds

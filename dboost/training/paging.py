@@ -9,16 +9,46 @@ from dboost.learning.scratch import Scratch
 from dboost.model.ensemble import Target
 from dboost.training.converters import Converter, Keys, Sides, Together
 from dboost.training.layout import Layout
+from dboost.training.packings import Sparse
 from dboost.training.pouring import Pour
+from dboost.training.resources import Slot
 from dboost.training.shard import Page, Shard
 
-_STATE_BYTES = 18  # What a fit keeps for each row and output: a score, a gradient pair and a place.
+STATE_BYTES = 18
+"""What a fit keeps for each row and output: a score, a gradient pair and a place."""
+
+
+@dataclass(frozen=True)
+class DenseBinning:
+    layout: Layout
+    converter: Converter
+    """Fills the records' field "bins"."""
+    row_bytes: int = 0
+    """What a row's bins take beside its record."""
+
+    def store(self, shard: Shard, dataset: str, span: range, records: Array, scratch: Scratch) -> Slot:
+        slot = shard.stores[dataset].allocate("bins", self.layout.page_shape(len(records)), np.uint8)
+        slot.save(self.layout.tile(records["bins"], slot.blank(scratch)))
+        return slot
+
+
+@dataclass(frozen=True)
+class SparseBinning:
+    """Takes a page's entries straight from the matrix."""
+
+    layout: Layout
+    row_bytes: int
+    converter: Converter = Together()
+
+    def store(self, shard: Shard, dataset: str, span: range, records: Array, scratch: Scratch) -> Slot:
+        bins = Sparse(self.layout).bin(shard.source_of(dataset, span), scratch)
+        (slot := shard.stores[dataset].allocate("bins", bins.shape, bins.dtype)).save(bins)
+        return slot
 
 
 @dataclass(frozen=True)
 class PageSpec:
-    layout: Layout
-    bins: Converter
+    binning: DenseBinning | SparseBinning
     keyed: tuple[str, ...]
     """The category columns that keep their keys, having too many for bins."""
     target: Target
@@ -27,19 +57,21 @@ class PageSpec:
 
 
 def write_pages(shard: Shard, dataset: str, spec: PageSpec) -> list[Page]:
-    converter = Together(Sides(spec.target, spec.time), Keys(spec.keyed), spec.bins)
-    rows = sum(share.expected_rows for share in shard.shares_of(dataset))
-    shard.resources.expect(rows * (np.dtype(converter.fields).itemsize + _STATE_BYTES * spec.outputs))
+    binning = spec.binning
+    converter = Together(Sides(spec.target, spec.time), Keys(spec.keyed), binning.converter)
+    row_bytes = np.dtype(converter.fields).itemsize + binning.row_bytes + STATE_BYTES * spec.outputs
+    shard.resources.expect(row_bytes * sum(share.expected_rows for share in shard.shares_of(dataset)))
     store = shard.stores[dataset] = shard.resources.new_store()
 
     def write(span: range, records: Array, scratch: Scratch) -> list[Page]:
-        slots = {"bins": store.allocate("bins", spec.layout.page_shape(len(records)), np.uint8)}
-        slots["bins"].save(spec.layout.tile(records["bins"], slots["bins"].blank(scratch)))
+        slots = {"bins": binning.store(shard, dataset, span, records, scratch)}
         for name in (name for name in records.dtype.names or () if name not in ("bins", "query")):
             slots[name] = store.allocate(name.partition(":")[0], records.shape, records.dtype[name])
             (array := slots[name].blank(scratch))[:] = records[name]
             slots[name].save(array)
         return [Page(dataset, span, len(records), slots)]
 
-    pages = Pour(shard, dataset, converter, spec.target.group).into_new_pages(spec.outputs, write) or []
-    return sorted(pages, key=lambda page: page.span.start)
+    pages = Pour(shard, dataset, converter, spec.target.group).into_new_pages(
+        spec.outputs, write, binning.row_bytes
+    )
+    return sorted(pages or [], key=lambda page: page.span.start)

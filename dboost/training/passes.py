@@ -7,15 +7,24 @@ from typing import TypeVar
 import numpy as np
 
 from dboost.kernels.jit import Array
-from dboost.kernels.routing import add_values, place_at_roots, route
+from dboost.kernels.routing import add_values, place_at_roots
 from dboost.learning.histograms import Histograms
 from dboost.learning.merging import ExactSum
 from dboost.learning.objectives.classification import class_totals
 from dboost.learning.rows import Rows
+from dboost.learning.scaling import Precision
 from dboost.learning.scratch import Scratch
 from dboost.model.predictor import average
-from dboost.training.accumulator import Accumulator, Replies, accumulator_for
+from dboost.training.accumulator import (
+    Accumulator,
+    PackedAccumulator,
+    Replies,
+    SparseAccumulator,
+    WideAccumulator,
+    capacity,
+)
 from dboost.training.gradients import Gradients
+from dboost.training.packings import Sparse, packing_of
 from dboost.training.resources import Resources
 from dboost.training.shard import TRAIN, Page
 from dboost.training.specs import Advanced, FitSpec, HistogramOrder, Opened, Opening, Routing, Started, Update
@@ -128,7 +137,7 @@ class ShardFit:
     def add_from_roots(self, update: Update, bins: Array, scores: Array, scratch: Scratch) -> None:
         places = scratch.array("walking places", scores.shape, self._place_type)
         place_at_roots(places, scratch.ones(scores.shape[1]))
-        route(bins, places, *update.routing, update.depth)
+        self._route(bins, places, update.routing, update.depth)
         add_values(scores, places, update.values)
 
     def descend(self, routing: Routing, order: HistogramOrder | None) -> Histograms | None:
@@ -137,7 +146,7 @@ class ShardFit:
 
         def work(state: TrainingState, scratch: Scratch) -> None:
             bins, places = state.bins.load(scratch), state.places.load(scratch)
-            route(bins, places, *routing, 1)
+            self._route(bins, places, routing, 1)
             state.places.save(places)
             if accumulator:
                 accumulator.add(bins, state.pairs.load(scratch), places, scratch)
@@ -206,18 +215,28 @@ class ShardFit:
         """Training rows are at most one level above their leaves."""
         if isinstance(state, TrainingState):
             places = state.places.load(scratch)
-            route(bins, places, *update.routing, 1)
+            self._route(bins, places, update.routing, 1)
             add_values(scores, places, update.values)
         else:
             self.add_from_roots(update, bins, scores, scratch)
         state.scores.save(scores)
 
+    def _route(self, bins: Array, places: Array, routing: Routing, steps: int) -> None:
+        packing_of(bins.shape, self.layout).route(bins, places, routing, steps)
+
+    def capacity(self) -> int:
+        """How many histograms fit the budget at once."""
+        return capacity(self._accumulator_kind(), self.layout, self.resources, self.spec.precision)
+
+    def _accumulator_kind(self) -> type[Accumulator]:
+        if any(isinstance(packing_of(x.bins.shape, self.layout), Sparse) for x in self.training[:1]):
+            return SparseAccumulator
+        return WideAccumulator if self.spec.precision is Precision.WIDE else PackedAccumulator
+
     def _accumulator(self, order: HistogramOrder | None, nodes: int) -> Accumulator | None:
-        return (
-            accumulator_for(order, self.layout, self._outputs, nodes, self._replies)
-            if order and self.training
-            else None
-        )
+        if order is None or not self.training:
+            return None
+        return self._accumulator_kind()(order, self.layout, self._outputs, nodes, self._replies)
 
     @staticmethod
     def _with_histograms(opened: Opened | None, accumulator: Accumulator | None) -> Opened | None:

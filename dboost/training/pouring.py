@@ -28,10 +28,16 @@ class Pour:
     converter: Converter
     group: str | None
 
-    def into_new_pages(self, outputs: int, sink: Callable[[range, Array, Scratch], Result]) -> Result | None:
-        """Merge ``sink(span, records, scratch)`` over pages that fit the budget."""
+    def into_new_pages(
+        self, outputs: int, sink: Callable[[range, Array, Scratch], Result], sink_bytes: int = 0
+    ) -> Result | None:
+        """Merge ``sink(span, records, scratch)`` over pages that fit the budget, with `sink_bytes` more a row."""
         resources = self.shard.resources
-        row_bytes = 2 * np.dtype(self.converter.fields).itemsize + _BYTES_PER_ROW + _BYTES_PER_SCORE * outputs
+        row_bytes = (
+            2 * (np.dtype(self.converter.fields).itemsize + sink_bytes)
+            + _BYTES_PER_ROW
+            + _BYTES_PER_SCORE * outputs
+        )
         page_rows = min(
             MOST_PAGE_ROWS, max(256, resources.budget.working // 3 // resources.threads // row_bytes)
         )

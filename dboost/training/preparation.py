@@ -15,7 +15,8 @@ from dboost.params import Columns
 from dboost.training.converters import Bins, Converter
 from dboost.training.layout import BinnedFeature, Layout
 from dboost.training.messages import Bin, Forget, Summarise
-from dboost.training.paging import PageSpec
+from dboost.training.packings import entries_per_row
+from dboost.training.paging import DenseBinning, PageSpec, SparseBinning
 from dboost.training.progress import Progress
 from dboost.training.reducer import Reducer, Runner
 from dboost.training.roles import assign_roles
@@ -51,7 +52,7 @@ class Preparation:
         self.layout = Layout(features or [_placeholder(next(iter(roles.inputs)))])
         binned = {feature.encoding.columns[0] for feature in features}
         self._keyed = tuple(name for name in self.cardinalities if name not in binned)
-        self._kept_bins: Converter | None = None
+        self._kept_bins: DenseBinning | None = None
         self._paged_for: object = None
         self._placed_afresh = True
         self._scored: set[str] = set()
@@ -63,7 +64,7 @@ class Preparation:
 
     def take_bins_from(self, source: Source, bins: Converter) -> None:
         """`source` has the training data's columns, and those that `bins` reads."""
-        self.source, self._kept_bins, self._placed_afresh = source, bins, False
+        self.source, self._kept_bins, self._placed_afresh = source, DenseBinning(self.layout, bins), False
 
     def page_training_data(self, objective: Objective, target: Target, progress: Progress) -> None:
         """Pages serve every objective that reads labels and groups alike, and has about as many outputs."""
@@ -73,8 +74,8 @@ class Preparation:
         if objective.needs_queries or not self._placed_afresh:
             place(self.runner, Share.whole(TRAIN, self.source, objective.needs_queries))
         self._paged_for, self._placed_afresh = None, False
-        bins = self._kept_bins or Bins(self.layout.features)
-        spec = PageSpec(self.layout, bins, self._keyed, target, self.columns.time, objective.outputs)
+        binning = self._kept_bins or self._binning(self.source, objective)
+        spec = PageSpec(binning, self._keyed, target, self.columns.time, objective.outputs)
         with progress.reading("Binning", self.source.rows, self.runner.rows_read):
             self.runner.run(Reducer.ask, Bin(TRAIN, spec))
         self._paged_for = wanted
@@ -84,9 +85,20 @@ class Preparation:
     ) -> None:
         if objective.needs_queries:
             place(self.runner, Share.whole(name, source, by_query=True))
-        spec = PageSpec(self.layout, Bins(self.layout.features), self._keyed, target, None, objective.outputs)
+        binning = self._binning(source, objective)
+        spec = PageSpec(binning, self._keyed, target, None, objective.outputs)
         with progress.reading(f"Binning {name}", source.rows, self.runner.rows_read):
             self.runner.run(Reducer.ask, Bin(name, spec))
+
+    def _binning(self, source: Source, objective: Objective) -> DenseBinning | SparseBinning:
+        """Queries are gathered as records of one size, and statistics join dense bins."""
+        if (
+            objective.needs_queries
+            or self.cardinalities
+            or (entries := entries_per_row(source, self.layout)) is None
+        ):
+            return DenseBinning(self.layout, Bins(self.layout.features))
+        return SparseBinning(self.layout, 4 * (2 + int(entries)))
 
     def survey_validation(
         self, name: str, source: Source, target: Target, objective: Objective, checked: Sequence[str]

@@ -26,6 +26,9 @@ class JobEndedError(ClusterError):
 class Slot(Protocol):
     """One array of one page, in memory or on disk. What it returns is valid until the thread's next page."""
 
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
     def blank(self, scratch: Scratch) -> Array:
         """An array to fill and then `save`."""
 

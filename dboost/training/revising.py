@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
@@ -10,7 +11,9 @@ from dboost.model.encodings import Numbers
 from dboost.model.predictor import Predictor
 from dboost.training.converters import Bins, Converter, Scores
 from dboost.training.layout import Layout
+from dboost.training.packings import Sparse, packing_of
 from dboost.training.pouring import Pour
+from dboost.training.resources import Slot
 from dboost.training.shard import Shard
 from dboost.training.states import PageState, TrainingState, fill_slot
 from dboost.training.summaries import SAMPLE_STREAM
@@ -22,7 +25,8 @@ def take_scores(shard: Shard, predictor: Predictor) -> None:
     def revise(state: PageState, records: Array, scratch: Scratch) -> None:
         fill_slot(state.scores, records["scores"].T, scratch)
 
-    _reread(shard, Scores(predictor), revise)
+    for dataset in shard.stores:
+        _reread(shard, dataset, Scores(predictor), revise)
 
 
 def add_features(shard: Shard, layout: Layout, derived: Sequence[tuple[str, ...]]) -> None:
@@ -52,7 +56,14 @@ def bin_again(shard: Shard, layout: Layout) -> None:
         fit.layout.untile(state.bins.load(scratch), cells)[:, changed] = records["bins"]
         _replace_bins(shard, state, layout, cells, scratch)
 
-    _reread(shard, Bins([layout.features[index] for index in changed]), revise)
+    def revise_sparse(state: PageState, scratch: Scratch) -> None:
+        bins = Sparse(layout).bin(shard.source_of(state.page.dataset, state.page.span), scratch)
+        _own_bins(shard, state, bins.shape, bins.dtype).save(bins)
+
+    sparse = [state for state in fit.states if isinstance(packing_of(state.bins.shape, layout), Sparse)]
+    fit.resources.fold(revise_sparse, sparse)
+    for dataset in shard.stores.keys() - {state.page.dataset for state in sparse}:
+        _reread(shard, dataset, Bins([layout.features[index] for index in changed]), revise)
     fit.layout = layout
 
 
@@ -63,15 +74,22 @@ def sample_hessians(share: float, state: TrainingState, scratch: Scratch) -> lis
     return [(state.page.row_numbers(scratch)[sampled], hessians)]
 
 
-def _replace_bins(shard: Shard, state: PageState, layout: Layout, cells: Array, scratch: Scratch) -> None:
+def _own_bins(shard: Shard, state: PageState, shape: tuple[int, ...], dtype: DTypeLike) -> Slot:
+    """Pages never change, so a fit's first change goes to a slot of its own."""
     if state.bins is state.page.slots["bins"]:
-        state.bins = shard.fit.store.allocate("bins", layout.page_shape(state.page.rows), np.uint8)
-    state.bins.save(layout.tile(cells, state.bins.blank(scratch)))
+        state.bins = shard.fit.store.allocate("bins", shape, dtype)
+    return state.bins
 
 
-def _reread(shard: Shard, converter: Converter, revise: Callable[[PageState, Array, Scratch], None]) -> None:
-    for dataset in shard.stores:
-        states = {state.page.span: state for state in shard.fit.states if state.page.dataset == dataset}
-        Pour(shard, dataset, converter, shard.fit.spec.group).into_pages(
-            lambda span, records, scratch: revise(states[span], records, scratch)  # noqa: B023
-        )
+def _replace_bins(shard: Shard, state: PageState, layout: Layout, cells: Array, scratch: Scratch) -> None:
+    slot = _own_bins(shard, state, layout.page_shape(state.page.rows), np.uint8)
+    slot.save(layout.tile(cells, slot.blank(scratch)))
+
+
+def _reread(
+    shard: Shard, dataset: str, converter: Converter, revise: Callable[[PageState, Array, Scratch], None]
+) -> None:
+    states = {state.page.span: state for state in shard.fit.states if state.page.dataset == dataset}
+    Pour(shard, dataset, converter, shard.fit.spec.group).into_pages(
+        lambda span, records, scratch: revise(states[span], records, scratch)
+    )

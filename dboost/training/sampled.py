@@ -11,13 +11,14 @@ from dboost.learning import sampling
 from dboost.learning.randomness import stream
 from dboost.learning.rows import Rows
 from dboost.learning.scratch import Scratch
+from dboost.training.packings import packing_of
 from dboost.training.passes import ShardFit
 from dboost.training.shard import TRAIN, Page
 from dboost.training.specs import Advanced, Opening, Update
 from dboost.training.states import PageState, TrainingState
 
 _Block = Mapping[str, Array]
-"""Some rows' arrays, by the name of their slot. Rows are on the last axis, but on the middle one of bins."""
+"""Some rows' arrays, by the name of their slot. Rows are on the last axis, except in bins."""
 
 
 class SampledFit(ShardFit):
@@ -90,7 +91,7 @@ class SampledFit(ShardFit):
         if not len(kept):
             return
         block = {
-            "bins": bins.take(kept, axis=1),
+            "bins": packing_of(bins.shape, self.layout).take(bins, kept),
             "scores": rows.scores.take(kept, axis=1),
             "labels": rows.labels[kept],
             "weights": weights[kept],
@@ -104,9 +105,9 @@ class SampledFit(ShardFit):
     def _write_page(self, dataset: str, scratch: Scratch) -> None:
         blocks = self._blocks.pop((scratch, dataset))
         arrays = {
-            name: np.concatenate([block[name] for block in blocks], axis=min(1, x.ndim - 1))
-            for name, x in blocks[0].items()
+            name: np.concatenate([x[name] for x in blocks], axis=-1) for name in blocks[0] if name != "bins"
         }
+        arrays["bins"] = packing_of(blocks[0]["bins"].shape, self.layout).join([x["bins"] for x in blocks])
         scores = arrays.pop("scores")
         slots = {
             name: self.store.allocate(f"sampled {name}", array.shape, array.dtype)

@@ -153,6 +153,10 @@ class Shard:
     def shares_of(self, dataset: str) -> list[Share]:
         return [share for share in self.shares if share.dataset == dataset]
 
+    def source_of(self, dataset: str, rows: range) -> Source:
+        """Consecutive rows of one share."""
+        return next(x.slice(rows).source for x in self.shares_of(dataset) if rows.start in x.rows)
+
     def parts_of(self, dataset: str) -> list[Share]:
         return [part for share in self.shares_of(dataset) for part in share.split(self.readers)]
 

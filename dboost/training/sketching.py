@@ -19,6 +19,7 @@ from dboost.training.source import natural_key
 from dboost.training.summaries import Survey
 
 _SAMPLE_CELLS = 2**22  # The most that one request samples.
+_MANY_FEATURES, _LEAST_BINS, _BINS_IF_FULL = 256, 16, 4096
 
 
 class Findings(NamedTuple):
@@ -42,6 +43,14 @@ class Sketch:
     @property
     def sample_share(self) -> float:
         return sample_size(len(self.categorical)) / self.rows
+
+    def _bins_for(self, sample: Array) -> int:
+        """In a wide table, histograms outweigh the rows. So a column of mostly zeros gets bins by its non-zeros."""
+        if len(self.categorical) <= _MANY_FEATURES or not len(sample):
+            return self.max_bins - 1
+        return min(
+            self.max_bins - 1, max(_LEAST_BINS, _BINS_IF_FULL * int(np.count_nonzero(sample)) // len(sample))
+        )
 
     def surveys(self) -> Iterator[Survey]:
         """Columns go in blocks, so that the sample of a wide table fits in memory."""
@@ -68,7 +77,7 @@ class Sketch:
                 distinct = summary.distinct[name]
                 if not categorical:
                     values = np.concatenate(next(columns, [np.empty(0)]))
-                    thresholds = choose_thresholds(values, weights, distinct.values, self.max_bins - 1)
+                    thresholds = choose_thresholds(values, weights, distinct.values, self._bins_for(values))
                     features.append(BinnedFeature(Numbers((name,)), thresholds))
                     continue
                 cardinalities[name] = distinct.count

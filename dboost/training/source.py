@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from dboost.kernels.sparse import Entries
+
 
 @dataclass(frozen=True)
 class Column:
@@ -67,6 +69,9 @@ class Source(Protocol):
         An array has its column's type, but any text column may come dictionary-encoded or not, with a
         dictionary that differs from batch to batch.
         """
+
+    def entries(self, names: Sequence[str]) -> Entries | None:
+        """The non-zeros of these columns, if they all belong to one sparse matrix in memory."""
 
     def locate(self, row: int) -> str:
         """Where a user finds this row, such as "row 17 of data/part.3.parquet"."""

@@ -17,12 +17,14 @@ from benchmarks.memory_jobs import JOBS
 from benchmarks.memory_report import format_memory
 from benchmarks.objectives.command import objectives
 from benchmarks.options import COUNT, ROWS, data_dir_option
+from benchmarks.paths.command import paths
 from benchmarks.prediction import prediction
 from benchmarks.reading import reading
 from benchmarks.recovery import recovery
 from benchmarks.repeated import repeat_table
 from benchmarks.report import describe_machine
 from benchmarks.scaling import scaling
+from benchmarks.sparse import ensure_sparse_splits
 from benchmarks.speed import race
 from benchmarks.speed_report import format_speed
 from benchmarks.synthetic import ensure_dataset, ensure_splits
@@ -38,6 +40,7 @@ main.add_command(accuracy)
 main.add_command(disk)
 main.add_command(leaks)
 main.add_command(objectives)
+main.add_command(paths)
 main.add_command(prediction)
 main.add_command(reading)
 main.add_command(recovery)
@@ -54,7 +57,9 @@ main.add_command(scaling)
 @click.option("--target", metavar="COLUMN", help="For `mixed`: the table's column of classes.")
 @click.option("--rows", type=ROWS, help="Replace the workload's number of rows.")
 @click.option("--rounds", type=COUNT, help="Replace the workload's number of rounds.")
-@click.option("--repeats", type=COUNT, default=1, help="Report the median of this many runs.")
+@click.option(
+    "--repeats", type=COUNT, default=1, help="Runs of dboost, and of the peer that was fastest in its first."
+)
 @click.option(
     "--only",
     "names",
@@ -84,7 +89,7 @@ def speed(
     namespace. Where `unshare` and `ip` cannot make one, they are skipped unless --open-ports is given.
 
     The `mixed` workload holds out a fifth of --table and repeats the rest. Each library treats its text
-    columns as categories, in its own way.
+    columns as categories, in its own way. The `sparse` workload is a SciPy matrix, which the peers on Dask sit out.
     """
     if not (workload_name == "mixed") == bool(table) == bool(target):
         raise click.UsageError("--workload mixed, --table and --target go together.")
@@ -92,6 +97,9 @@ def speed(
     workload = replace(workload, rows=rows or workload.rows, rounds=rounds or workload.rounds)
     if table and target:
         workload, folders = repeat_table(data_dir, workload, table, target)
+    elif workload.density:
+        folders = ensure_sparse_splits(data_dir, workload)
+        names = [name for name in names if not CONTESTANTS[name].opens_ports]
     else:
         folders = ensure_splits(data_dir, workload)
     click.echo(f"{workload_name}: {workload}; {repeats} run(s) each\n{describe_machine()}\n")

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from distributed import Client, wait
 
+from benchmarks.sparse import read_sparse
 from benchmarks.synthetic import TARGET
 
 TRANSPOSE_ROWS = 4096  # Few enough to turn columns into rows inside the CPU's cache.
@@ -19,6 +20,8 @@ def list_files(folder: Path) -> list[Path]:
 
 
 def categorical_features(folder: Path) -> list[bool]:
+    if not list_files(folder):
+        return []
     schema = pq.read_schema(list_files(folder)[0])
     return [pa.types.is_dictionary(field.type) for field in schema if field.name != TARGET]
 
@@ -31,6 +34,8 @@ def _as_codes(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def to_matrix(features: pa.Table, out: np.ndarray | None = None) -> np.ndarray:
     """Return the table as a row-major float32 array of shape (rows, features). Categories become codes."""
+    if not isinstance(features, pa.Table):  # Sparse.
+        return features
     features = pa.table([_as_codes(column) for column in features.columns], features.column_names)
     has_nulls = any(column.null_count for column in features.columns)
     matrix = np.empty(features.shape, np.float32) if out is None else out
@@ -51,6 +56,10 @@ def read_arrays(files: list[Path]) -> tuple[np.ndarray, np.ndarray]:
         labels.append(table[TARGET].to_numpy())
         start += len(table)
     return features, np.concatenate(labels, dtype=np.float32)
+
+
+def read_folder(folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    return read_sparse(folder) or read_arrays(list_files(folder))
 
 
 def read_dask_arrays(files: list[Path], client: Client) -> tuple[da.Array, da.Array]:

@@ -14,6 +14,7 @@ from benchmarks.isolation import RunError, has_private_network, run_isolated
 from benchmarks.local_cluster import local_client
 from benchmarks.losses import log_loss
 from benchmarks.rss import TreePeak
+from benchmarks.sparse import read_sparse
 from benchmarks.synthetic import TARGET
 from benchmarks.workloads import Workload
 
@@ -30,11 +31,12 @@ class Timing:
 def race(
     names: list[str], workload: Workload, repeats: int, folders: dict[str, Path]
 ) -> dict[str, list[Timing]]:
-    """Return the timings of the contestants that never failed."""
+    """Return the timings of the contestants that never failed. Of the peers, only the fastest runs again."""
     timings: dict[str, list[Timing]] = {name: [] for name in names}
     # Taking turns spreads any drift in the machine's speed over all contestants.
     for name in names * repeats:
-        if name not in timings:
+        peers = {x: runs[0].seconds for x, runs in timings.items() if runs and CONTESTANTS[x].is_peer}
+        if name not in timings or (name in peers and peers[name] > min(peers.values())):
             continue
         try:
             timings[name].append(_run(CONTESTANTS[name], workload, folders))
@@ -71,5 +73,7 @@ def fill_file_cache(folder: Path) -> None:
 
 
 def held_out_loss(predict: Predict, folder: Path) -> float:
+    if sparse := read_sparse(folder):
+        return log_loss(sparse[1], predict(sparse[0]))
     table = pq.read_table(folder)
     return log_loss(table[TARGET].to_numpy(), predict(table.drop_columns(TARGET)))

@@ -19,6 +19,8 @@ class Workload:
     max_depth: int | None = 6
     max_leaves: int | None = None
     rounds: int = 100
+    density: float | None = None
+    """Of a sparse matrix."""
 
     @property
     def is_binary(self) -> bool:
@@ -35,5 +37,6 @@ WORKLOADS = {
     "classes": Workload(rows=1_000_000, classes=5),
     "small": Workload(rows=50_000),
     "mixed": Workload(rows=3_000_000),  # A real table gives the features and the classes.
+    "sparse": Workload(rows=1_000_000, features=10_000, density=0.005),
     "deep": Workload(rows=4_000_000, max_depth=None, max_leaves=255),
 }

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dboost.errors import DataError
+from dboost.kernels.sparse import Entries
 from dboost.storage.sources.batches import Batches, side_by_side
 from dboost.storage.sources.in_memory import NamedColumn
 from dboost.training.source import Column, ReadLimits, Source
@@ -76,6 +77,9 @@ class JoinedSource:
         # The others are single columns, too small to need a share of the memory.
         streams = [source.read(own, limits) for source, own in wanted.items()]
         return (batch.select(names) for batch in side_by_side(streams))
+
+    def entries(self, names: Sequence[str]) -> Entries | None:
+        return self.sources[0].entries(names)
 
     def locate(self, row: int) -> str:
         return self.sources[0].locate(row)

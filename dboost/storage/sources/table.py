@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from dboost.errors import DataError, suggestion
+from dboost.kernels.sparse import Entries
 from dboost.storage.sources.batches import Batches, blank_batches, coalesce
 from dboost.storage.sources.drift import unify_columns
 from dboost.storage.sources.flattening import Flattener
 from dboost.storage.sources.pieces import Fingerprinted, Part
+from dboost.storage.sources.sparse import SparsePiece
 from dboost.storage.sources.stamps import digest
 from dboost.training.source import Column, ReadLimits
 
@@ -63,6 +65,12 @@ class PiecewiseSource:
         if not names:
             return blank_batches(self.rows, limits.batch_rows)
         return coalesce(self._read_parts(self._select(names), limits), limits)
+
+    def entries(self, names: Sequence[str]) -> Entries | None:
+        if len(self.parts) != 1 or not isinstance(piece := self.parts[0].piece, SparsePiece):
+            return None
+        is_whole = all(name in piece.positions for name in names)
+        return piece.entries(names, self.parts[0].start, self.parts[0].stop) if is_whole else None
 
     def locate(self, row: int) -> str:
         if not 0 <= row < self.rows:

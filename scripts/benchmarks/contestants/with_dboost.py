@@ -7,14 +7,16 @@ import numpy as np
 import dboost
 from benchmarks import workloads
 from benchmarks.contestants import Job, Predict
+from benchmarks.sparse import read_sparse
 from benchmarks.synthetic import TARGET
+from dboost.storage.sources import Beside
 
 
 def train(folder: Path, workload: workloads.Workload, **keywords: object) -> dboost.Model:
     best_first = {"max_leaves": workload.max_leaves} if workload.max_leaves else {}
     keywords = {"subsample": 1.0} | keywords
     return dboost.train(
-        str(folder),
+        Beside(sparse[0], {TARGET: sparse[1]}) if (sparse := read_sparse(folder)) else str(folder),
         target=TARGET,
         objective="binary" if workload.is_binary else "multiclass",
         n_estimators=workload.rounds,

@@ -4,12 +4,12 @@ import lightgbm
 
 from benchmarks import workloads
 from benchmarks.contestants import Job, Predict
-from benchmarks.loading import categorical_features, list_files, read_arrays, read_dask_arrays, to_matrix
+from benchmarks.loading import categorical_features, list_files, read_dask_arrays, read_folder, to_matrix
 from benchmarks.local_cluster import THREADS
 
 
 def fit(job: Job, **extra: object) -> Predict:
-    dataset = lightgbm.Dataset(*read_arrays(list_files(job.folder)), categorical_feature=_categories(job))
+    dataset = lightgbm.Dataset(*read_folder(job.folder), categorical_feature=_categories(job))
     parameters = _parameters(job.workload) | {"num_threads": THREADS} | extra
     return _predictor(lightgbm.train(parameters, dataset, job.workload.rounds))
 

@@ -8,7 +8,7 @@ from xgboost.collective import Config
 
 from benchmarks import workloads
 from benchmarks.contestants import Job, Predict
-from benchmarks.loading import categorical_features, list_files, read_arrays, read_dask_arrays, to_matrix
+from benchmarks.loading import categorical_features, list_files, read_dask_arrays, read_folder, to_matrix
 from benchmarks.local_cluster import HOST, THREADS
 
 
@@ -17,7 +17,7 @@ def fit(job: Job) -> Predict:
 
 
 def train_in_memory(job: Job) -> xgboost.Booster:
-    matrix = xgboost.QuantileDMatrix(*read_arrays(list_files(job.folder)), nthread=THREADS, **_binning(job))
+    matrix = xgboost.QuantileDMatrix(*read_folder(job.folder), nthread=THREADS, **_binning(job))
     return train_on(matrix, job.workload)
 
 

@@ -54,6 +54,9 @@ class LightGBM:
         self._settings = TREES | PENALTIES | {"num_leaves": 2**DEPTH, "num_threads": 1, "verbose": -1}
         self._settings |= {"objective": objective} | keywords
 
+    def on_threads(self, threads: int) -> "LightGBM":
+        return LightGBM(**self._settings | {"num_threads": threads})
+
     def fit(self, features: pd.DataFrame, labels: np.ndarray, rounds: int) -> Predict:
         import lightgbm
 
