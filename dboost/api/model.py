@@ -26,7 +26,7 @@ from dboost.storage.sources import open_source
 from dboost.storage.sources.csv_options import Expected
 from dboost.storage.sources.in_memory import NamedArray
 from dboost.storage.sources.lazy import is_collection
-from dboost.storage.sources.sparse import is_sparse
+from dboost.storage.sources.sparse import entries_of, is_sparse
 from dboost.training.roles import Schema
 from dboost.training.scoring import log_unseen
 from dboost.training.shard import LEAST_PART_ROWS, SCORED, Share, cut
@@ -118,11 +118,21 @@ class Model:
         with Inputs(lambda: None, split_keywords(reading, Running)[0], expected_by(self.ensemble)) as inputs:
             yield open_features(self.ensemble, data, inputs.open)
 
-    def _takes_directly(self, data: Any) -> bool:
-        """An array of floats needs no source, whose opening would take longer than scoring a few rows."""
-        if type(data) is not np.ndarray or data.dtype not in (np.float32, np.float64) or not data.size:
-            return False
-        return data.shape[1:] == (len(self.ensemble.inputs),) and self._predictor.positions is not None
+    def _scorer_of(self, array: Any) -> Callable[[range], Array] | None:
+        """A matrix of floats needs no source, whose opening would take longer than scoring a few rows."""
+        if not (type(array) is np.ndarray or is_sparse(array)) or array.dtype not in (np.float32, np.float64):
+            return None
+        predictor = self._predictor
+        if (
+            array.shape[1:] != (len(self.ensemble.inputs),)
+            or not array.shape[0]
+            or predictor.positions is None
+        ):
+            return None
+        if isinstance(array, np.ndarray):
+            return lambda rows: predictor.score_array(array[rows.start : rows.stop])
+        entries = entries_of(array).choosing(predictor.positions)
+        return lambda rows: predictor.score_entries(entries.rows(rows))
 
     def _predict(
         self,
@@ -131,12 +141,10 @@ class Model:
         reading: Mapping[str, Any],
         cores: int = CPU_COUNT,
     ) -> Array:
-        if self._takes_directly(data):
-            parts = [
-                data[x.start : x.stop]
-                for x in cut(range(len(data)), min(cores, 1 + len(data) // LEAST_PART_ROWS))
-            ]
-            return np.concatenate(_in_threads(lambda part: finish(self._predictor.score_array(part)), parts))
+        array = data.array if isinstance(data, NamedArray) and data.names == self.feature_names else data
+        if score := self._scorer_of(array):
+            spans = cut(range(array.shape[0]), min(cores, 1 + array.shape[0] // LEAST_PART_ROWS))
+            return np.concatenate(_in_threads(lambda rows: finish(score(rows)), spans))
         if is_collection(data):
             one_partition = partial(self._predict, finish=finish, reading={}, cores=1)
             open_meta = partial(open_features, self.ensemble, open_data=open_source)
@@ -144,8 +152,6 @@ class Model:
         predictor = self._predictor
 
         def work(share: Share) -> tuple[list[Array], Counter[str]]:
-            if predictor.positions is not None and (entries := share.source.entries(predictor.columns)):
-                return [finish(predictor.score_entries(entries))], Counter()
             unseen, batches = Counter[str](), share.read(predictor.columns, ReadLimits())
             return [
                 finish(part[2]) for _, batch in batches for part in predictor.score_batch(batch, unseen)

@@ -14,13 +14,21 @@ from dboost.kernels.jit import Array, inline, kernel
 
 
 class Entries(NamedTuple):
-    """A matrix in compressed rows, with no two entries in one place, and a choice of its columns."""
+    """A matrix in compressed rows, whose positions ascend within each row, and a choice of its columns."""
 
     starts: Array
     positions: Array
     values: Array
     chosen: Array
     """For each position, its number among the chosen columns, or -1."""
+
+    def choosing(self, positions: Any) -> "Entries":
+        chosen = np.full_like(self.chosen, -1)
+        chosen[positions] = np.arange(len(positions))
+        return self._replace(chosen=chosen)
+
+    def rows(self, span: range) -> "Entries":
+        return self._replace(starts=self.starts[span.start : span.stop + 1])
 
 
 @inline
@@ -46,12 +54,18 @@ def densify(entries: Entries, columns: Array) -> None:
 @kernel
 def list_chosen(entries: Entries, rows: Array, places: Array) -> int:
     """List the row and the place of each entry of the chosen columns. Returns how many, even past the room."""
-    count, chosen, positions = 0, entries.chosen, entries.positions
+    count, wanted = 0, np.flatnonzero(entries.chosen >= 0)
+    lowest, highest = wanted[0], wanted[-1]
     for row in range(len(entries.starts) - 1):
-        for entry in range(entries.starts[row], entries.starts[row + 1]):
-            if chosen[np.uint64(positions[np.uint64(entry)])] >= 0:
+        positions, first = entries.positions[entries.starts[row] : entries.starts[row + 1]], 0
+        for i in range(len(positions)):
+            first += positions[i] < lowest
+        for i in range(first, len(positions)):
+            if positions[i] > highest:
+                break
+            if entries.chosen[positions[i]] >= 0:
                 if count < len(rows):
-                    rows[count], places[count] = row, entry
+                    rows[count], places[count] = row, entries.starts[row] + i
                 count += 1
     return count
 

@@ -16,7 +16,7 @@ def choose_thresholds(sample: Array, weights: Array | None, distinct: Array, bin
     present = ~np.isnan(sample)
     if weights is None:
         values, masses = np.unique(np.concatenate([sample[present], distinct]), return_counts=True)
-        masses[np.searchsorted(values, distinct)] -= 1
+        masses[np.searchsorted(values, np.sort(distinct))] -= 1
     else:
         values, inverse = np.unique(np.concatenate([sample[present], distinct]), return_inverse=True)
         masses = np.bincount(inverse[: present.sum()], weights[present], len(values))

@@ -24,11 +24,14 @@ class Distinct:
 
     @classmethod
     def among(cls, keys: list[Array], values: list[Array]) -> "Distinct":
-        lowest, first = np.unique(np.concatenate(keys), return_index=True)
-        kept = np.concatenate(values)[first[:DISTINCT_KEPT]]
-        if kept.dtype == object and len(lowest) >= DISTINCT_KEPT:
+        order = np.argsort(
+            all_keys := np.concatenate(keys)
+        )  # Several times as fast as `np.unique`'s stable sort.
+        first = order[np.flatnonzero(np.diff(all_keys[order], prepend=np.uint64(0)))[:DISTINCT_KEPT]]
+        kept = np.concatenate(values)[first]
+        if kept.dtype == object and len(first) == DISTINCT_KEPT:
             kept[:] = None
-        return cls(lowest[:DISTINCT_KEPT].copy(), kept)
+        return cls(all_keys[first], kept)
 
     def __add__(self, other: "Distinct") -> "Distinct":
         return Distinct.among([self.keys, other.keys], [self.values, other.values])

@@ -76,7 +76,7 @@ class Predictor:
         return scores
 
     def score_entries(self, entries: Entries) -> Array:
-        """The scores of a sparse matrix's `columns`, for a model that has `positions`."""
+        """The scores of a sparse matrix that has `positions` chosen."""
         no_offsets, best = np.empty((0, len(entries.starts) - 1)), self.ensemble.best_iteration
         add_trees_sparse(entries, self._forest, self._trees_of(0, best), sums := self._base(no_offsets))
         return self._finish(no_offsets, sums, best)

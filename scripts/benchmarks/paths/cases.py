@@ -100,7 +100,7 @@ class Cases:
     def metrics(self) -> Iterator[tuple]:
         valid = self.frame[: len(self.y) // 4]
         spellings = {"log_loss": "binary_logloss", "accuracy": "binary_error"}
-        for name in ("log_loss", "auc", "average_precision", "accuracy", "rmse"):
+        for name in ("log_loss", "auc", "average_precision", "accuracy"):
             pair = valid[self.X.columns], valid[TARGET]
             yield (
                 name,
