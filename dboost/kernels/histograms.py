@@ -151,13 +151,11 @@ def _pack(flat: Array, in_pairs: bool, cell: int, sums: tuple[int, int, int]) ->
         flat[2 * cell], flat[2 * cell + 1] = gradient, (count << COUNT_SHIFT) + hessian
 
 
-@kernel
-def add_words(words: Array, wide: Array, first: bool) -> None:
-    """Add packed cells of shape (bins,) or (bins, 2) to wide ones, or if `first` put them there."""
-    cells, flat, in_pairs = wide.reshape(-1), words.reshape(-1), words.ndim == 2
-    for i in range(len(wide) if first else 0):
+@inline
+def _add_packed(flat: Array, in_pairs: bool, cells: Array, first: bool) -> None:
+    for i in range(len(cells) // 3 if first else 0):
         cells[3 * i + GRADIENT], cells[3 * i + HESSIAN], cells[3 * i + COUNT] = _unpack(flat, in_pairs, i)
-    for i in range(0 if first else len(wide)):
+    for i in range(0 if first else len(cells) // 3):
         gradient, hessian, count = _unpack(flat, in_pairs, i)
         cells[3 * i + GRADIENT] += gradient
         cells[3 * i + HESSIAN] += hessian
@@ -195,7 +193,8 @@ def _flush(cells: Cells, slot: int) -> None:
     offsets = cells.offsets
     for feature in range(len(offsets) - 1):
         wide = cells.wide[slot, offsets[feature] : offsets[feature + 1]]
-        add_words(cells.packed[slot, feature], wide, not cells.flushed[slot])
+        flat = cells.packed[slot, feature].reshape(-1)
+        _add_packed(flat, cells.packed.ndim == 4, wide.reshape(-1), not cells.flushed[slot])
     _clear(cells.packed[slot])
     cells.rows[slot], cells.flushed[slot] = 0, True
 
@@ -240,7 +239,7 @@ def fill(
 def drain(cells: Cells, words: Array) -> None:
     """Leave the packed cells zero. Slots that were flushed end in the wide cells, and the others in `words`.
 
-    That has shape (other slots, all bins), with one more axis for pairs.
+    That has shape (other slots, all bins, words a cell).
     """
     offsets, kept = cells.offsets, 0
     for slot in range(len(cells.packed)):
@@ -257,20 +256,51 @@ def drain(cells: Cells, words: Array) -> None:
 
 
 @kernel
-def to_words(wide: Array, slots: Array, words: Array, positions: Array) -> int:
-    """Pack ``wide[slots]``, and list the positions among those of the cells that do not fit, which stay 0.
+def to_words(wide: Array, slots: Array, words: Array, exceptions: Array) -> int:
+    """Pack ``wide[slots]``. A cell that does not fit stays 0, and its position and sums go to `exceptions`.
 
-    Returns how many those are, or -1 if `positions` cannot hold them.
+    Returns how many those are, or -1 if there is no room for them.
     """
-    count, size, in_pairs = 0, wide.shape[1], words.ndim == 3
+    count, size, in_pairs = 0, wide.shape[1], words.shape[2] == 2
     for index in range(len(slots)):
         cells, own = wide[slots[index]].reshape(-1), words[index].reshape(-1)
         for i in range(size):
             cell = cells[3 * i + GRADIENT], cells[3 * i + HESSIAN], cells[3 * i + COUNT]
             _pack(own, in_pairs, i, cell)
             if _unpack(own, in_pairs, i) != cell:
-                if count == len(positions):
+                if count == len(exceptions):
                     return -1
                 _pack(own, in_pairs, i, (0, 0, 0))
-                positions[count], count = index * size + i, count + 1
+                for column, value in enumerate((index * size + i, *cell)):
+                    exceptions[count, column] = value
+                count += 1
     return count
+
+
+@kernel
+def add_histograms(
+    words: Array, exceptions: Array, places: Array, wide: Array, slots: Array, written: Array
+) -> None:
+    """Add ``words[places]`` to ``wide[slots]``, or put them there if not `written` yet. Place -1 is skipped."""
+    size, lanes, exception = words.shape[1], words.shape[2], 0
+    for index in range(len(places)):
+        if places[index] < 0:
+            continue
+        flat, cells, first = (
+            words[places[index]].reshape(-1),
+            wide[slots[index]].reshape(-1),
+            not written[index],
+        )
+        written[index] = True
+        if lanes == 1:
+            _add_packed(flat, False, cells, first)
+        elif lanes == 2:
+            _add_packed(flat, True, cells, first)
+        else:
+            for i in range(len(cells)):
+                cells[i] = flat[i] if first else cells[i] + flat[i]
+        while exception < len(exceptions) and exceptions[exception, 0] < (places[index] + 1) * size:
+            cell = exceptions[exception, 0] - places[index] * size
+            for lane in range(3 if cell >= 0 else 0):
+                cells[3 * cell + lane] += exceptions[exception, 1 + lane]
+            exception += 1

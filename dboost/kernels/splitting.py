@@ -188,36 +188,54 @@ def _record(node: Any, cells: Array, order: Array, taken: int, missing_left: boo
             words[order[i] >> 6] ^= np.uint64(1) << np.uint64(order[i] & 63)
 
 
+@inline
+def _find_split(
+    node: Any, histogram: Array, features: Array, allowed: Array, rules: Rules, work: Array
+) -> None:
+    """Of equal splits the first feature's lowest wins."""
+    order = np.empty(256, np.uint8)
+    node["value"], own_score = _step_of(node["sums"], node, rules)
+    best = own_score + abs(own_score) * _ROUNDING + rules.min_split_gain
+    for number in range(len(features)):
+        if not allowed[number]:
+            continue
+        feature = features[number]
+        cells = histogram[feature["start"] : feature["stop"]]
+        for side in range(2 if cells[MISSING_BIN, COUNT] else 1):
+            if not (feature["categorical"] or _may_beat(cells, side == 1, node, rules, best, work)):
+                continue
+            present = order[: _order_bins(cells, feature["categorical"], rules, order, work)]
+            cost = rules.category_cost * (len(present) - 1) if feature["large"] else 0.0
+            score, taken = _scan(
+                cells, present, side == 1, float(feature["direction"]), node, rules, best + cost, work
+            )
+            if taken:
+                best = score - cost
+                node["feature"], node["gain"] = number, best - own_score
+                _record(node, cells, present, taken, side == 1, feature["categorical"])
+
+
 @kernel
 def find_splits(
-    nodes: Array, ids: Array, histograms: Array, features: Array, allowed: Array, rules: Rules
+    nodes: Array, pairs: Array, histograms: Array, features: Array, allowed: Array, rules: Rules
 ) -> None:
-    """Give each of ``nodes[ids]`` its value, and its best split on the features that `allowed` marks for it.
+    """Give nodes their values, and their best splits on the features that `allowed` marks for them.
 
-    Of equal splits the first feature's lowest wins.
+    Each of `pairs` is a node whose histogram is filled, and its sibling that holds their parent's, or -1.
     """
-    order, work = np.empty(256, np.uint8), np.empty(1024)
-    for index in range(len(ids)):
-        node = nodes[ids[index]]
-        node["value"], own_score = _step_of(node["sums"], node, rules)
-        best = own_score + abs(own_score) * _ROUNDING + rules.min_split_gain
-        for number in range(len(features)):
-            if not allowed[index, number]:
-                continue
-            feature = features[number]
-            cells = histograms[node["slot"], feature["start"] : feature["stop"]]
-            for side in range(2 if cells[MISSING_BIN, COUNT] else 1):
-                if not (feature["categorical"] or _may_beat(cells, side == 1, node, rules, best, work)):
-                    continue
-                present = order[: _order_bins(cells, feature["categorical"], rules, order, work)]
-                cost = rules.category_cost * (len(present) - 1) if feature["large"] else 0.0
-                score, taken = _scan(
-                    cells, present, side == 1, float(feature["direction"]), node, rules, best + cost, work
-                )
-                if taken:
-                    best = score - cost
-                    node["feature"], node["gain"] = number, best - own_score
-                    _record(node, cells, present, taken, side == 1, feature["categorical"])
+    work = np.empty(1024)
+    for index in range(len(pairs)):
+        filled = nodes[pairs[index, 0]]
+        own = histograms[filled["slot"]]
+        for cell in range(features[0]["stop"] if filled["depth"] == 0 else 0):
+            for lane in range(3):
+                filled["sums"][lane] += own[cell, lane]
+        for side in range(1 + (pairs[index, 1] >= 0)):
+            node = nodes[pairs[index, side]]
+            cells, less = histograms[node["slot"]].reshape(-1), own.reshape(-1)
+            for i in range(len(cells) if side else 0):
+                cells[i] -= less[i]
+            _find_split(node, histograms[node["slot"]], features, allowed[index, side], rules, work)
 
 
 @kernel

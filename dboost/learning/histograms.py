@@ -1,64 +1,43 @@
 """Histograms on their way from the shards to the reducer."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from dboost.kernels.histograms import add_words, to_words
+from dboost.kernels.histograms import add_histograms, to_words
 from dboost.kernels.jit import Array
 
 _MOST_EXCEPTIONS = 1 / 16
 
 
 @dataclass(frozen=True)
-class Packed:
-    """Some histograms in packed cells, and in full any few cells that are too large for that."""
+class Part:
+    """Some of an order's histograms, over some of the rows."""
 
-    rows: dict[int, int]
-    """Where each histogram that the part has lies on the first axis of `words`."""
+    places: Array
+    """Where each histogram lies on the first axis of `words`, or -1."""
     words: Array
-    positions: Array | None = None
-    exceptions: Array | None = None
+    """Shape (histograms, all bins, words a cell): one or two for packed cells, and three for wide ones."""
+    exceptions: Array = field(default_factory=lambda: np.empty((0, 4), np.int64))
+    """The ascending position and the wide form of any few cells that are too large to pack."""
 
-    def add_to(self, target: Array, row: int, first: bool) -> None:
-        add_words(self.words[row], target, first)
-        if self.positions is not None and self.exceptions is not None:
-            start, stop = self.positions.searchsorted((row * len(target), (row + 1) * len(target)))
-            target[self.positions[start:stop] - row * len(target)] += self.exceptions[start:stop]
+    @classmethod
+    def of(cls, present: Array, words: Array) -> "Part":
+        """`words` has the histograms that `present` marks, in order."""
+        return cls(np.where(present, np.cumsum(present) - 1, -1), words)
 
-    def shrunk(self) -> "Packed":
-        return self
-
-
-@dataclass(frozen=True)
-class Wide:
-    rows: dict[int, int]
-    cells: Array
-
-    def add_to(self, target: Array, row: int, first: bool) -> None:
-        if first:
-            target[:] = self.cells[row]
-        else:
-            target += self.cells[row]
-
-    def shrunk(self) -> "Packed | Wide":
+    def shrunk(self) -> "Part":
         """In the narrowest cells that nearly all fit."""
-        slots, size = np.fromiter(self.rows.values(), np.int64), self.cells.shape[1]
-        positions = np.empty(int(len(slots) * size * _MOST_EXCEPTIONS), np.int64)
-        for pair in (), (2,):
-            words = np.empty((len(slots), size, *pair), np.int64)
-            if (count := to_words(self.cells, slots, words, positions)) == 0:
-                return Packed(in_turn(self.rows), words)
-            if count > 0:
-                rows, cells = np.divmod(positions[:count], size)
-                return Packed(in_turn(self.rows), words, positions[:count], self.cells[slots[rows], cells])
-        return self if len(slots) == len(self.cells) else Wide(in_turn(self.rows), self.cells[slots])
-
-
-def in_turn(histograms: Iterable[int]) -> dict[int, int]:
-    return {histogram: row for row, histogram in enumerate(histograms)}
+        if self.words.shape[2] < 3:
+            return self
+        places, size = self.places[present := self.places >= 0], self.words.shape[1]
+        exceptions = np.empty((int(len(places) * size * _MOST_EXCEPTIONS), 4), np.int64)
+        for lanes in 1, 2:
+            words = np.empty((len(places), size, lanes), np.int64)
+            if (count := to_words(self.words, places, words, exceptions)) >= 0:
+                return Part(Part.of(present, words).places, words, exceptions[:count])
+        return self if len(places) == len(self.words) else Part.of(present, self.words[places])
 
 
 @dataclass(frozen=True)
@@ -69,27 +48,26 @@ class Histograms:
     """
 
     shape: tuple[int, ...]
-    parts: tuple[Packed | Wide, ...]
+    parts: tuple[Part, ...]
 
     @classmethod
     def of(cls, cells: Array) -> "Histograms":
-        return cls(cells.shape, (Wide(in_turn(range(len(cells))), cells),))
+        return cls(cells.shape, (Part(np.arange(len(cells)), cells),))
 
     def __add__(self, other: "Histograms") -> "Histograms":
         return Histograms(self.shape, self.parts + other.parts)
 
-    def write(self, index: int, target: Array) -> None:
-        """Put one node's histogram in `target`."""
-        for position, part in enumerate(part for part in self.parts if index in part.rows):
-            part.add_to(target, part.rows[index], position == 0)
+    def write(self, indices: slice, cells: Array, slots: Array) -> None:
+        """Put these histograms in ``cells[slots]``."""
+        written = np.zeros(len(slots), bool)
+        for part in self.parts:
+            add_histograms(part.words, part.exceptions, part.places[indices], cells, slots, written)
 
     def summed(self) -> Array:
-        cells = np.empty(self.shape, np.int64)
-        for index, target in enumerate(cells):
-            self.write(index, target)
+        self.write(slice(None), cells := np.empty(self.shape, np.int64), np.arange(len(cells)))
         return cells
 
     def __reduce__(self) -> tuple[Any, ...]:
-        overlap = sum(len(part.rows) for part in self.parts) > self.shape[0]
+        overlap = sum(np.count_nonzero(part.places >= 0) for part in self.parts) > self.shape[0]
         parts = Histograms.of(self.summed()).parts if overlap else self.parts
-        return Histograms, (self.shape, tuple(part.shrunk() for part in parts if part.rows))
+        return Histograms, (self.shape, tuple(part.shrunk() for part in parts))

@@ -11,7 +11,7 @@ from dboost.kernels.histograms import GRADIENT, HESSIAN, MOST_PAGE_ROWS, Cells, 
 from dboost.kernels.jit import Array
 from dboost.kernels.sparse import add_zeros, fill_sparse
 from dboost.kernels.strips import FEATURE_STRIDE
-from dboost.learning.histograms import Histograms, Packed, Wide, in_turn
+from dboost.learning.histograms import Histograms, Part
 from dboost.learning.scaling import Precision, Scales
 from dboost.learning.scratch import Scratch
 from dboost.training.layout import Layout
@@ -44,7 +44,7 @@ class Accumulator(ABC):
         self._layout, self._replies = layout, replies
         self._shape = len(order.nodes), *layout.histogram_shape
         self._scales = order.scales.gradient, order.scales.hessian
-        self._parts: list[Packed | Wide] = []
+        self._parts: list[Part] = []
 
     @property
     def histograms(self) -> Histograms:
@@ -101,10 +101,13 @@ class PackedAccumulator(Accumulator):
     def finish(self, scratch: Scratch) -> None:
         if (cells := self._cells.pop(scratch, None)) is None:
             return
-        narrow, wide = (np.flatnonzero(cells.flushed == flushed).tolist() for flushed in (False, True))
-        shape = len(narrow), self._shape[1], *self._packed_shape[3:]
+        wide = np.count_nonzero(cells.flushed)
+        shape = len(cells.flushed) - int(wide), self._shape[1], cells.packed.ndim - 2
         drain(cells, words := self._replies.empty(scratch, f"{self._name} words", shape))
-        self._parts += Packed(in_turn(narrow), words), Wide({slot: slot for slot in wide}, cells.wide)
+        if len(words):
+            self._parts.append(Part.of(~cells.flushed, words))
+        if wide:
+            self._parts.append(Part(np.where(cells.flushed, np.arange(len(cells.wide)), -1), cells.wide))
 
 
 class WideAccumulator(PackedAccumulator):

@@ -18,8 +18,8 @@ from dboost.training.opening import OpenRound
 from dboost.training.shard import cut
 from dboost.training.specs import FitSpec, HistogramOrder, Routing
 
-_MOST_THREADS, _CELLS_PER_THREAD = 8, 25_000
-_LEAST_CELLS = 4096  # With smaller histograms, threads would mostly wait for the interpreter.
+_MOST_THREADS, _CELLS_PER_THREAD = 8, 40_000
+_CACHED_CELLS = 2**16  # This many stay in the cache between being written and being searched.
 _CATEGORY_SMOOTHING = 10.0
 _CATEGORY_COST = 1.0  # By chance alone the best set gains about 2 / pi units of noise for each category.
 
@@ -32,22 +32,27 @@ class HistogramPool:
         """The most histograms that one pass fills. This many slots are free between passes."""
         slots = max(2 * batch, min(2**13, memory // layout.histogram_bytes))
         self.cells = np.empty((slots, *layout.histogram_shape), np.int64)
-        self._free: list[int] = []
+        self._slots, self._free = list(range(slots))[::-1], list[int]()
         self._threads = min(_MOST_THREADS, os.cpu_count() or 1)
         self._helpers = ThreadPoolExecutor(self._threads, thread_name_prefix="dboost-splits")
 
-    def spread(self, work: Callable[[range], None], count: int) -> None:
+    def spread(self, work: Callable[[slice], None], count: int) -> None:
         """Work through this many histograms, on more threads if they are large. The shards wait meanwhile."""
         size = self.cells.shape[1]
-        threads = min(self._threads, 1 + count * size // _CELLS_PER_THREAD) if size >= _LEAST_CELLS else 1
-        own, *others = cut(range(count), threads)
-        helping = [self._helpers.submit(work, indices) for indices in others]
-        work(own)
+        step = max(1, _CACHED_CELLS // size)
+
+        def in_steps(indices: range) -> None:
+            for start in indices[::step]:
+                work(slice(start, min(start + step, indices.stop)))
+
+        own, *others = cut(range(count), min(self._threads, 1 + count * size // _CELLS_PER_THREAD))
+        helping = [self._helpers.submit(in_steps, indices) for indices in others]
+        in_steps(own)
         for future in helping:
             future.result()
 
     def reset(self) -> None:
-        self._free = list(range(len(self.cells)))[::-1]
+        self._free = self._slots.copy()
 
     def take(self, count: int) -> list[int]:
         return [self._free.pop() for _ in range(count)]
@@ -129,24 +134,15 @@ class Grower:
     def _examine(self, filled: Array, siblings: Array, histograms: Histograms) -> None:
         """Find the splits of the filled nodes, and of the siblings that hold their parent's histogram (or -1)."""
         nodes, cells = self.frontier.nodes, self._pool.cells
-        nodes["slot"][filled] = self._pool.take(len(filled))
-        ids = np.stack([filled, siblings], axis=1).ravel()
-        bounds = np.cumsum([0, *(1 + (siblings >= 0))]).tolist()
-        ids = ids[ids >= 0]
-        allowed, slots = self._choice.allowed(nodes, ids), nodes["slot"][ids].tolist()
-        is_root = nodes["depth"][ids[0]] == 0
+        nodes["slot"][filled] = slots = np.array(self._pool.take(len(filled)))
+        pairs = np.stack([filled, siblings], axis=1)
+        allowed = self._choice.allowed(nodes, pairs.ravel()).reshape(len(pairs), 2, -1)
 
-        def work(indices: range) -> None:
-            # A pair of nodes at a time, while their cells are in the cache.
-            for index in indices:
-                own = slice(bounds[index], bounds[index + 1])
-                histograms.write(index, target := cells[slots[own.start]])
-                for slot in slots[own][1:]:
-                    cells[slot] -= target
-                if is_root:
-                    nodes["sums"][ids[own]] = target[: self._features["stop"][0]].sum(axis=0)
-                find_splits(nodes, ids[own], cells, self._features, allowed[own], self.rules)
+        def work(some: slice) -> None:
+            histograms.write(some, cells, slots[some])
+            find_splits(nodes, pairs[some], cells, self._features, allowed[some], self.rules)
 
         self._pool.spread(work, len(filled))
+        ids = pairs[pairs >= 0]
         self._pool.release(nodes, ids[(nodes["feature"][ids] < 0) | ~self.frontier.children_may_split(ids)])
         self._pool.make_room(nodes)

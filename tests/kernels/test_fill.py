@@ -8,12 +8,12 @@ from dboost.kernels.histograms import (
     HESSIAN_BITS,
     MOST_PAGE_ROWS,
     Cells,
-    add_words,
     coarsen,
     drain,
     fill,
 )
 from dboost.kernels.strips import FEATURE_STRIDE
+from dboost.learning.histograms import Histograms, Part
 from dboost.training.layout import BinnedFeature, Layout
 
 # The last axis of packed cells, and the scales that take a gradient of 1 and a hessian of 1/2 to their limits.
@@ -36,9 +36,9 @@ def filled(layout, bins, pairs, nodes, slots, packing, times):
     places, lists = (2 * nodes[None]).astype(np.uint16), np.zeros((3, MOST_PAGE_ROWS + 96), np.uint32)
     for _ in range(times):
         fill(page, pairs[None], places, slot_of_place, np.array([0, slots]), scales, lists, cells)
-    drain(cells, words := np.empty((slots, layout.offsets[-1], *pair), np.int64))
-    for slot, own in zip(np.flatnonzero(~cells.flushed), words, strict=False):
-        add_words(own, wide[slot], True)
+    drain(cells, words := np.empty((np.sum(~cells.flushed), layout.offsets[-1], 1 + len(pair)), np.int64))
+    narrow = Histograms(wide.shape, (Part.of(~cells.flushed, words),)).summed()
+    wide[~cells.flushed] = narrow[~cells.flushed]
     assert not packed.any()
     return wide
 

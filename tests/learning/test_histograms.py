@@ -37,8 +37,9 @@ def sent(histograms):
 
 def cells_of(histograms):
     cells = np.full(histograms.shape, -1)
-    for index, target in enumerate(cells):
-        histograms.write(index, target)
+    for index in reversed(range(len(cells))):
+        histograms.write(slice(index, index + 1), cells, np.array([index]))
+    np.testing.assert_array_equal(histograms.summed(), cells)
     return cells
 
 
