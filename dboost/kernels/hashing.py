@@ -92,6 +92,19 @@ def text_keys(offsets: Array, data: Array, keys: Array) -> None:
 
 
 @kernel
+def row_keys(bins: Array) -> Array:
+    """Hash each row of a dense page. No file stores these."""
+    keys = np.zeros(bins.shape[1], np.uint64)
+    for tile in bins:
+        for row in range(len(keys)):
+            key = keys[row]
+            for code in tile[row]:
+                key = (key + np.uint64(code)) * _GOLDEN
+            keys[row] = mix(key, 0)
+    return keys
+
+
+@kernel
 def checksum(keys: Array, first_row: int) -> int:
     """Sums of these, modulo 2 ** 64, tell whether a column has the same values in the same rows."""
     total = np.uint64(0)

@@ -2,16 +2,18 @@
 
 A category's statistic is its smoothed Newton step from the base score. For squared error that is its mean label
 less the overall mean; the same definition serves weights, offsets, classes and every other objective. Rows fall
-into `FOLDS` folds by hash, and a training row gets the statistic of the other folds.
+into `FOLDS` folds by hash, and a training row gets the statistic of the other folds. Copies of a row share a
+fold, or each would see its label in the others.
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
+from dboost.kernels.hashing import mix_each
 from dboost.kernels.jit import Array
 from dboost.kernels.statistics import out_of_fold_gain
 from dboost.model.encodings import combine_keys
@@ -23,6 +25,7 @@ MOST_OUTPUTS = 8
 _SMOOTHINGS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0)  # In rows.
 _EVIDENCE = 6.0  # The out-of-fold gain, in units of noise, that chance reaches about once in a hundred.
 _PAIR_EVIDENCE = 4.0
+_CONFLICTS, _VARIETY = 0.01, 1.5
 _MOST_PAIRED_COLUMNS, _MOST_PAIRS = 12, 12
 
 
@@ -62,6 +65,16 @@ def _all_but_each(sums: Array) -> Array:
 
 def is_informative(gain: float) -> bool:
     return gain > _EVIDENCE
+
+
+def alike_rows_are_copies(contents: Array, labels: Array, pair: Sequence[Array]) -> bool:
+    """Whether rows of equal features must share a fold, judged by the keys of a sample's rows and of a pair of columns.
+
+    They are separate observations if their labels differ, or if the pair is about all there is to a row.
+    """
+    rows, kinds = len(contents), len(np.unique(contents))
+    conflicts = len(np.unique(mix_each(contents, (labels + 0.0).view(np.uint64)))) - kinds
+    return conflicts <= _CONFLICTS * (rows - kinds) and kinds >= _VARIETY * len(np.unique(combine_keys(pair)))
 
 
 @dataclass(frozen=True)

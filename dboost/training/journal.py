@@ -11,6 +11,7 @@ _ROUNDS_AT_ONCE = 32
 _CHANGE_THE_FIT = (
     messages.TakeScores,
     messages.Add,
+    messages.AssignFolds,
     messages.EncodeCategories,
     messages.AddFeatures,
     messages.BinAgain,

@@ -213,6 +213,23 @@ class SumClipped:
 
 
 @dataclass(frozen=True)
+class SampleContents:
+    columns: Sequence[str]
+    share: float
+
+    def answer(self, shard: Shard) -> list[tuple[Array, ...]] | None:
+        return Tallier(shard.fit).sample_contents(self.columns, self.share)
+
+
+@dataclass(frozen=True)
+class AssignFolds:
+    by_content: bool
+
+    def answer(self, shard: Shard) -> None:
+        Tallier(shard.fit).assign_folds(self.by_content)
+
+
+@dataclass(frozen=True)
 class SampleRows:
     columns: Sequence[str]
     share: float

@@ -22,6 +22,8 @@ class PageState:
     """A forest's scores before any tree, at which all its trees are grown."""
     derived: dict[tuple[str, ...], Slot] = field(default_factory=dict, kw_only=True)
     """The bins of target statistics, by their columns, until they join `bins`."""
+    folds: Slot | None = field(default=None, kw_only=True)
+    """Of training rows, for target statistics."""
 
     def expect_scoring(self) -> None:
         for slot in (self.bins, self.scores, self.page.slots["labels"]):

@@ -15,6 +15,7 @@ from dboost.learning.statistics import (
     CategorySample,
     FoldSums,
     Noise,
+    alike_rows_are_copies,
     choose_pairs,
     is_informative,
 )
@@ -23,7 +24,9 @@ from dboost.model.vocabulary import Vocabulary
 from dboost.training.layout import SMALL_CATEGORIES, BinnedFeature, Layout
 from dboost.training.messages import (
     AddFeatures,
+    AssignFolds,
     EncodeCategories,
+    SampleContents,
     SampleKeys,
     SampleRows,
     Shards,
@@ -54,6 +57,9 @@ class StatisticsMaker:
             for name, count in cardinalities.items()
             if count > min(SMALL_CATEGORIES, len(self.spec.layout.categories.get(name, (0, ()))[1]))
         ]
+        if not large:
+            return self.spec.layout
+        self.shards.ask(AssignFolds(self.spec.group is None and self._has_copies(large, cardinalities)))
         wanted: dict[tuple[str, ...], int] = {
             (name,): limit for name, limit in _share_out(large, cardinalities).items()
         }
@@ -71,8 +77,16 @@ class StatisticsMaker:
         self.shards.ask(AddFeatures(layout, tuple(made)))
         return layout
 
+    def _has_copies(self, large: list[str], cardinalities: Mapping[str, int]) -> bool:
+        """Judged against the coarsest pair that could get a statistic."""
+        first, *_ = ascending = sorted(cardinalities, key=cardinalities.__getitem__)
+        pair = [first, *(name for name in ascending[1:] if name in large)][:2]
+        samples = self.shards.ask(SampleContents(pair, _SAMPLED_ROWS / self.spec.rows))
+        contents, labels, *keys = map(np.concatenate, zip(*samples, strict=True))
+        return alike_rows_are_copies(contents, labels, keys)
+
     def _choose_pairs(self, columns: list[str], large: list[str]) -> list[tuple[str, ...]]:
-        if len(columns) < 2 or not large:
+        if len(columns) < 2:
             return []
         share = min(_SAMPLED_ROWS, _SAMPLED_CELLS // len(columns)) / self.spec.rows
         numbers, *fields = map(np.concatenate, zip(*self.shards.ask(SampleRows(columns, share)), strict=True))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dboost.kernels.hashing import draw_uniform_for, mix_each, row_keys
 from dboost.kernels.jit import Array
 from dboost.kernels.statistics import look_up_bins, tally_categories
 from dboost.learning.randomness import stream
@@ -23,6 +24,31 @@ _SAMPLE_STREAM = stream("categories")
 @dataclass(frozen=True)
 class Tallier:
     fit: ShardFit
+
+    def sample_contents(self, columns: Sequence[str], share: float) -> list[tuple[Array, ...]] | None:
+        """Of some training rows: the keys of all their features together, the labels, and each column's keys."""
+
+        def work(state: TrainingState, scratch: Scratch) -> list[tuple[Array, ...]]:
+            rows = self._sampled(state, share, scratch)
+            keys = (self._keys(state, column, scratch)[rows] for column in columns)
+            return [
+                (self._contents(state, scratch, rows), state.page.slots["labels"].load(scratch)[rows], *keys)
+            ]
+
+        return self.fit.over_training(work)
+
+    def assign_folds(self, by_content: bool) -> None:
+        """A row that is not learnt from is in the fold after the last, which sees all the others."""
+        seed = stream("statistics", self.fit.spec.learning.random_state)
+
+        def work(state: TrainingState, scratch: Scratch) -> None:
+            draws = state.page.draws(seed, scratch, by_group=True)
+            if by_content:
+                draw_uniform_for(seed, self._contents(state, scratch).view(np.int64), draws)
+            state.folds = self.fit.store.allocate("folds", draws.shape, np.uint8)
+            state.folds.save(np.where(state.weights(scratch) == 0, FOLDS, draws * FOLDS).astype(np.uint8))
+
+        self.fit.over_training(work)
 
     def sample_rows(self, columns: Sequence[str], share: float) -> list[tuple[Array, ...]] | None:
         """Of some training rows: the numbers, folds, pairs, and then each column's keys. Rows come first."""
@@ -81,15 +107,14 @@ class Tallier:
         )
 
     def _folds(self, state: PageState, scratch: Scratch) -> Array:
-        """A row that is not learnt from is in the fold after the last, which sees all the others."""
-        if not isinstance(state, TrainingState):
-            return np.full(state.page.rows, FOLDS, np.uint8)
-        draws = state.page.draws(
-            stream("statistics", self.fit.spec.learning.random_state), scratch, by_group=True
-        )
-        draws *= FOLDS
-        folds = draws.astype(np.uint8)
-        return np.maximum(folds, (state.weights(scratch) == 0) * np.uint8(FOLDS), out=folds)  # type: ignore[no-any-return]
+        return state.folds.load(scratch) if state.folds else np.full(state.page.rows, FOLDS, np.uint8)
+
+    def _contents(self, state: PageState, scratch: Scratch, rows: Array | slice = slice(None)) -> Array:
+        slots = state.page.slots
+        keys = row_keys(np.ascontiguousarray(slots["bins"].load(scratch)[:, rows]))
+        for name in sorted(name for name in slots if name.startswith("keys:")):
+            keys = mix_each(keys, slots[name].load(scratch)[rows])
+        return keys
 
     def _combined(
         self, state: PageState, columns: Sequence[str], scratch: Scratch, rows: Array | slice = slice(None)

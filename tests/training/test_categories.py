@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 import dboost
+from dboost.model.encodings import Statistic
 from dboost.training import statistics
 from tests.settings import PLAIN
 
@@ -83,3 +84,31 @@ def test_held_out_labels_never_reach_a_folds_model():
     )
     assert first.history["valid"]["rmse"][-1] < 0.6 < second.history["valid"]["rmse"][-1]
     np.testing.assert_array_equal(first.predict(table), second.predict(table))
+
+
+@pytest.mark.parametrize("copied", ["all rows", "the positive rows"])
+def test_copies_of_a_row_do_not_leak_its_label(copied):
+    random = np.random.default_rng(0)
+    columns = {
+        name: random.integers(0, size, 6000).astype(str) for name, size in (("user", 1500), ("town", 40))
+    }
+    table = pa.table(columns | {f"x{i}": random.normal(size=6000) for i in range(3)})
+    labels = random.random(6000) < 0.3
+    rows = np.arange(6000) if copied == "all rows" else np.flatnonzero(labels)
+    repeated = table.append_column("y", [labels]).take(np.concatenate([np.arange(6000), np.tile(rows, 3)]))
+    model = dboost.train(repeated, "y", **PLAIN)
+    assert not any(
+        isinstance(encoding, Statistic) and "user" in encoding.columns
+        for encoding in model.ensemble.encodings
+    )
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_alike_rows_are_observations_where_a_category_is_all_there_is(noise):
+    random = np.random.default_rng(0)
+    users, effects = random.integers(0, 600, 12_000), random.normal(size=600)
+    beside = {"age": random.normal(size=600)[users]} | ({"town": (users % 40).astype(str)} if noise else {})
+    table = pa.table(
+        {"user": users.astype(str), **beside, "y": effects[users] + random.normal(0, noise, 12_000)}
+    )
+    assert np.corrcoef(dboost.train(table, "y", **PLAIN).predict(table), effects[users])[0, 1] > 0.9
