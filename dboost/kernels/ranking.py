@@ -97,13 +97,14 @@ def lambda_gradients(
 
     `ideals` holds each query's best DCG. A query's derivatives are damped so that a long one cannot dominate.
     """
-    all_found, all_reciprocals = np.empty(len(scores)), np.empty(len(scores))
+    all_found, all_reciprocals, odds = np.empty((3, len(scores)))
     for query in range(len(starts) - 1):
         rows = ranked[starts[query] : starts[query + 1]]
         found, reciprocals = all_found[: len(rows)], all_reciprocals[: len(rows)]
         count = reciprocal = total = 0.0
         for rank, row in enumerate(rows):
             gradients[row] = hessians[row] = 0.0
+            odds[row] = exp(scores[row] - scores[rows[0]])
             count, reciprocal = count + (gains[row] > 0.0), reciprocal + (gains[row] > 0.0) / (rank + 1)
             found[rank], reciprocals[rank] = count, reciprocal
         for high in range(min(_TOP, len(rows))):
@@ -120,7 +121,7 @@ def lambda_gradients(
                 if scores[rows[0]] != scores[rows[-1]]:  # Pairs that are close can still be put right.
                     change /= _CLOSE + (scores[one] - scores[other])
                 better, worse = (one, other) if gains[one] > gains[other] else (other, one)
-                wrong = 1.0 / (1.0 + exp(scores[better] - scores[worse]))
+                wrong = odds[worse] / (odds[worse] + odds[better])
                 gradients[better] -= wrong * change
                 gradients[worse] += wrong * change
                 hessians[better] += wrong * (1.0 - wrong) * change

@@ -7,7 +7,7 @@ fold, or each would see its label in the others.
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -67,14 +67,14 @@ def is_informative(gain: float) -> bool:
     return gain > _EVIDENCE
 
 
-def alike_rows_are_copies(contents: Array, labels: Array, pair: Sequence[Array]) -> bool:
-    """Whether rows of equal features must share a fold, judged by the keys of a sample's rows and of a pair of columns.
+def alike_rows_are_copies(contents: Array, labels: Array, categories: Array) -> bool:
+    """Whether rows of equal features must share a fold, judged by the keys of some rows and of a category.
 
-    They are separate observations if their labels differ, or if the pair is about all there is to a row.
+    They are separate observations if their labels differ, or if the category is about all there is to a row.
     """
     rows, kinds = len(contents), len(np.unique(contents))
     conflicts = len(np.unique(mix_each(contents, (labels + 0.0).view(np.uint64)))) - kinds
-    return conflicts <= _CONFLICTS * (rows - kinds) and kinds >= _VARIETY * len(np.unique(combine_keys(pair)))
+    return conflicts <= _CONFLICTS * (rows - kinds) and kinds >= _VARIETY * len(np.unique(categories))
 
 
 @dataclass(frozen=True)

@@ -214,11 +214,11 @@ class SumClipped:
 
 @dataclass(frozen=True)
 class SampleContents:
-    columns: Sequence[str]
+    column: str
     share: float
 
     def answer(self, shard: Shard) -> list[tuple[Array, ...]] | None:
-        return Tallier(shard.fit).sample_contents(self.columns, self.share)
+        return Tallier(shard.fit).sample_contents(self.column, self.share)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The reducer's side of target statistics. `dboost.learning.statistics` explains them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,7 +59,9 @@ class StatisticsMaker:
         ]
         if not large:
             return self.spec.layout
-        self.shards.ask(AssignFolds(self.spec.group is None and self._has_copies(large, cardinalities)))
+        self.shards.ask(
+            AssignFolds(self._has_copies(min(large, key=cardinalities.__getitem__), cardinalities))
+        )
         wanted: dict[tuple[str, ...], int] = {
             (name,): limit for name, limit in _share_out(large, cardinalities).items()
         }
@@ -77,13 +79,12 @@ class StatisticsMaker:
         self.shards.ask(AddFeatures(layout, tuple(made)))
         return layout
 
-    def _has_copies(self, large: list[str], cardinalities: Mapping[str, int]) -> bool:
-        """Judged against the coarsest pair that could get a statistic."""
-        first, *_ = ascending = sorted(cardinalities, key=cardinalities.__getitem__)
-        pair = [first, *(name for name in ascending[1:] if name in large)][:2]
-        samples = self.shards.ask(SampleContents(pair, _SAMPLED_ROWS / self.spec.rows))
-        contents, labels, *keys = map(np.concatenate, zip(*samples, strict=True))
-        return alike_rows_are_copies(contents, labels, keys)
+    def _has_copies(self, coarsest: str, categories: Iterable[str]) -> bool:
+        """A group holds its own copies. With two columns, alike rows are all that a pair can learn from."""
+        if self.spec.group is not None or len({*self.spec.layout.columns, *categories}) <= 2:
+            return False
+        samples = self.shards.ask(SampleContents(coarsest, _SAMPLED_ROWS / self.spec.rows))
+        return alike_rows_are_copies(*map(np.concatenate, zip(*samples, strict=True)))
 
     def _choose_pairs(self, columns: list[str], large: list[str]) -> list[tuple[str, ...]]:
         if len(columns) < 2:

@@ -25,15 +25,13 @@ _SAMPLE_STREAM = stream("categories")
 class Tallier:
     fit: ShardFit
 
-    def sample_contents(self, columns: Sequence[str], share: float) -> list[tuple[Array, ...]] | None:
-        """Of some training rows: the keys of all their features together, the labels, and each column's keys."""
+    def sample_contents(self, column: str, share: float) -> list[tuple[Array, ...]] | None:
+        """Of some training rows: the keys of all their features together, the labels, and a column's keys."""
 
         def work(state: TrainingState, scratch: Scratch) -> list[tuple[Array, ...]]:
             rows = self._sampled(state, share, scratch)
-            keys = (self._keys(state, column, scratch)[rows] for column in columns)
-            return [
-                (self._contents(state, scratch, rows), state.page.slots["labels"].load(scratch)[rows], *keys)
-            ]
+            labels, keys = state.page.slots["labels"].load(scratch), self._keys(state, column, scratch)
+            return [(self._contents(state, scratch, rows), labels[rows], keys[rows])]
 
         return self.fit.over_training(work)
 

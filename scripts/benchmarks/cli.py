@@ -24,6 +24,7 @@ from benchmarks.recovery import recovery
 from benchmarks.repeated import repeat_table
 from benchmarks.report import describe_machine
 from benchmarks.scaling import scaling
+from benchmarks.sizing import sizing
 from benchmarks.sparse import ensure_sparse_splits
 from benchmarks.speed import race
 from benchmarks.speed_report import format_speed
@@ -45,6 +46,7 @@ main.add_command(prediction)
 main.add_command(reading)
 main.add_command(recovery)
 main.add_command(scaling)
+main.add_command(sizing)
 
 
 @main.command()

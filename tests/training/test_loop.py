@@ -1,10 +1,18 @@
 """Validation sets, early stopping and callbacks."""
 
+import itertools
+import os
+import time
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from sklearn import metrics
 
 import dboost
+from dboost.runtime import workspace
+from dboost.storage import disks
+from dboost.training.resources import Budget
 from tests.files import write_parquet
 from tests.settings import PLAIN
 from tests.spilling import spilled_bytes
@@ -86,3 +94,18 @@ def test_a_failing_callback_reaches_the_caller_and_leaves_nothing_behind(path, c
 def test_a_bad_label_is_reported_with_its_file(path, client):
     with pytest.raises(dboost.DataError, match=r"'gappy'.*table\.parquet"):
         dboost.train(path, "gappy", client=client)
+
+
+def test_a_job_that_waits_on_its_disk_says_so_once(table, monkeypatch, caplog):
+    def fit():
+        dboost.train(table, **features_and("amount"), **PLAIN | {"n_estimators": 12}, n_threads=1)
+        return caplog.text.count("resample_every")
+
+    assert fit() == 0
+    read = os.preadv
+    monkeypatch.setattr(workspace, "plan_budget", lambda *_: Budget(2**25, pinned=0))
+    monkeypatch.setattr(os, "preadv", lambda *arguments: time.sleep(0.01) or read(*arguments))
+    monkeypatch.setattr(disks, "_SECONDS_WATCHED", 0.2)
+    blocks = itertools.count()
+    monkeypatch.setattr(disks.resource, "getrusage", lambda _: SimpleNamespace(ru_inblock=next(blocks)))
+    assert fit() == 1
