@@ -60,7 +60,10 @@ main.add_command(sizing)
 @click.option("--rows", type=ROWS, help="Replace the workload's number of rows.")
 @click.option("--rounds", type=COUNT, help="Replace the workload's number of rounds.")
 @click.option(
-    "--repeats", type=COUNT, default=1, help="Runs of dboost, and of the peer that was fastest in its first."
+    "--repeats",
+    type=COUNT,
+    default=1,
+    help="Runs of dboost on the cluster, and of the peer that was fastest in its first.",
 )
 @click.option(
     "--only",
