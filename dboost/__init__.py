@@ -11,6 +11,7 @@ from dboost.version import __version__
 if TYPE_CHECKING:
     from dboost.api.inspection import Inspection, inspect
     from dboost.api.model import Model, load
+    from dboost.api.reporting import report
     from dboost.api.scoring import evaluate, predict
     from dboost.api.training import CrossValidation, Prepared, cv, prepare, train
     from dboost.estimators.classifier import DBoostClassifier
@@ -39,6 +40,7 @@ __all__ = [
     "load",
     "predict",
     "prepare",
+    "report",
     "train",
 ]
 
@@ -53,6 +55,7 @@ _HOMES = {
     for module, names in {
         "api.inspection": "Inspection inspect",
         "api.model": "Model load",
+        "api.reporting": "report",
         "api.scoring": "evaluate predict",
         "api.training": "CrossValidation Prepared cv prepare train",
         "estimators.classifier": "DBoostClassifier",

@@ -213,8 +213,13 @@ class Running(Group):
     worker_timeout: float = parameter(
         30.0, POSITIVE, "Seconds without a heartbeat after which a worker is lost."
     )
+    min_workers: int | None = parameter(
+        None,
+        optional(whole(1)),
+        "Start only when the cluster has this many workers, or fail after worker_wait.",
+    )
     worker_wait: float = parameter(
-        120.0, NOT_NEGATIVE, "Seconds to wait for a worker when the cluster has none."
+        120.0, NOT_NEGATIVE, "Seconds to wait for min_workers, or for a worker when the cluster has none."
     )
     storage_options: Mapping[str, Any] | None = parameter(
         None, optional(MAPPING), "Options for the file system of a URL, as fsspec takes them.", secret=True

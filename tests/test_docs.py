@@ -13,7 +13,7 @@ from tests.files import write_parquet
 from tests.tables import FEATURES
 
 DOCS = Path(__file__).parent.parent / "docs"
-PAGES = ["extending.md", "guide.md", "tuning.md"]
+PAGES = ["batch.md", "explaining.md", "extending.md", "guide.md", "tuning.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -22,6 +22,9 @@ def test_the_examples_run(page, table, tmp_path, monkeypatch):
     flights = table.select(FEATURES).append_column("minutes", minutes)
     write_parquet(flights.append_column("delayed", table["flag"]), tmp_path / "train.parquet")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "runs").as_uri())
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     text, namespace = (DOCS / page).read_text(encoding="utf-8"), {"__name__": "__main__"}
     blocks = list(re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
     assert blocks

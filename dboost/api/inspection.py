@@ -8,6 +8,7 @@ from dask.utils import format_bytes
 
 from dboost.api.progress import Display
 from dboost.params import Columns, Running, split_keywords
+from dboost.reports.wording import printable
 from dboost.runtime.session import Session
 from dboost.training.inspection import (
     UNUSABLE,
@@ -33,7 +34,7 @@ class Inspection:
     """About how much training keeps on all workers together. What fits their memory stays off the disk."""
 
     def __repr__(self) -> str:
-        cells = [_HEADER, *(tuple(map(_printable, _cells(column))) for column in self.columns)]
+        cells = [_HEADER, *(tuple(map(printable, _cells(column))) for column in self.columns)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines = [f"{self.rows:,} rows, {len(self.columns):,} columns", ""]
         lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
@@ -76,8 +77,3 @@ def _cells(column: ColumnReport) -> tuple[str, ...]:
     missing = "" if column.missing_share is None else f"{100 * column.missing_share:.3g}%"
     distinct = "" if column.cardinality is None else f"{column.cardinality:,}"
     return column.name, column.role, kind, missing, distinct, column.reason or ""
-
-
-def _printable(text: str) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

@@ -10,24 +10,25 @@ from dask.delayed import delayed
 
 from dboost.errors import DataError
 from dboost.kernels.jit import Array
-from dboost.model.ensemble import Ensemble
 from dboost.storage.sources.lazy import is_dask_array, with_whole_rows
 
 Predict = Callable[[Any], Array]
 
 
-def predict_lazily(data: Any, ensemble: Ensemble, predict: Predict, check: Callable[[Any], object]) -> Any:
-    """`predict` takes one partition. `check` raises if a partition lacks the model's columns."""
+def predict_lazily(
+    data: Any, features: int, names: Any, predict: Predict, check: Callable[[Any], object]
+) -> Any:
+    """`predict` gives a partition's columns of these `names`. `check` raises if one lacks features."""
     if data.ndim != 2:
         raise DataError(f"Predicting takes rows of features, but this collection is {data.ndim}-dimensional.")
-    sample = _array_sample(data, len(ensemble.inputs)) if is_dask_array(data) else _frame_sample(data)
+    sample = _array_sample(data, features) if is_dask_array(data) else _frame_sample(data)
     check(sample)
     # As a task of its own, the model is in the graph once, however many partitions there are.
     shared = delayed(predict, name=f"dboost-model-{uuid.uuid4().hex}", traverse=False)
     if is_dask_array(data):
         return _map_array(with_whole_rows(data), shared, predict(sample[:0]))
-    meta = _predict_frame(data._meta, predict, ensemble.classes)
-    return data.map_partitions(_predict_frame, shared, ensemble.classes, meta=meta, enforce_metadata=False)
+    meta = _predict_frame(data._meta, predict, names)
+    return data.map_partitions(_predict_frame, shared, names, meta=meta, enforce_metadata=False)
 
 
 def _array_sample(array: Any, features: int) -> Array:
@@ -46,9 +47,9 @@ def _frame_sample(frame: Any) -> Any:
 
 def _map_array(array: Any, shared: Any, meta: Array) -> Any:
     chunks = array.chunks[0], *((width,) for width in meta.shape[1:])
-    dropped = [1] if meta.ndim == 1 else []
+    dropped, added = [1] * (meta.ndim == 1), [2] if meta.ndim == 3 else None
     return array.map_blocks(
-        _predict_block, shared, chunks=chunks, drop_axis=dropped, meta=meta, dtype=meta.dtype
+        _predict_block, shared, chunks=chunks, drop_axis=dropped, new_axis=added, meta=meta, dtype=meta.dtype
     )
 
 
@@ -56,10 +57,10 @@ def _predict_block(block: Array, predict: Predict) -> Array:
     return predict(block)
 
 
-def _predict_frame(partition: Any, predict: Predict, classes: Array | None) -> Any:
+def _predict_frame(partition: Any, predict: Predict, names: Any) -> Any:
     import pandas as pd
 
     values = predict(partition)
     if values.ndim == 1:
         return pd.Series(values, partition.index, values.dtype, name="prediction")
-    return pd.DataFrame(values, partition.index, classes)
+    return pd.DataFrame(values.reshape(len(values), math.prod(values.shape[1:])), partition.index, names)

@@ -25,11 +25,20 @@ class Display:
         self._silent = wanted is False
         self._bars = on_terminal and not self._silent
         self._printing = wanted is True and not logger.isEnabledFor(logging.INFO)
+        self.seconds: dict[str, float] = {}
+        """What each phase took."""
+
+    @contextmanager
+    def timing(self, title: str) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        self.seconds[title] = self.seconds.get(title, 0.0) + time.monotonic() - started
 
     @contextmanager
     def reading(self, title: str, rows: int, rows_read: Callable[[], int]) -> Iterator[None]:
         if self._silent or not (self._bars or self._printing or logger.isEnabledFor(logging.INFO)):
-            yield
+            with self.timing(title):
+                yield
             return
         before, finished = rows_read(), threading.Event()
         with self._phase(title, rows, "rows") as report:
@@ -54,7 +63,7 @@ class Display:
 
     @contextmanager
     def _phase(self, title: str, total: int, unit: str) -> Iterator[Report]:
-        with (self._bar if self._bars else self._lines)(title, total, unit) as report:
+        with self.timing(title), (self._bar if self._bars else self._lines)(title, total, unit) as report:
             yield report
 
     @contextmanager

@@ -6,7 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from dboost.api.model import Model, Path, as_model, expected_by, open_features
+from dboost.api.applying import expected_by, open_features
+from dboost.api.model import Model, Path, as_model
 from dboost.api.progress import Display
 from dboost.errors import DataError
 from dboost.params import Columns, Running, Watching, split_keywords
@@ -15,6 +16,7 @@ from dboost.storage.folders import drafting
 from dboost.storage.outputs import check_apart, output_location
 from dboost.storage.predictions import WritePredictions
 from dboost.training import scoring
+from dboost.training.excerpts import plain_schema
 from dboost.training.reducer import Reducer
 from dboost.training.roles import Schema
 from dboost.training.shard import SCORED, Share
@@ -27,17 +29,20 @@ def predict(
     out: Path,
     *,
     keep: Any = (),
+    contributions: bool = False,
     overwrite: bool = False,
     client: Any = None,
     **parameters: Any,
 ) -> int:
     """Write predictions to the folder `out`, as Parquet files that sort by name into the order of the rows.
 
-    The columns are those in `keep`, `prediction`, and for a classifier `probability_<class>`. The folder
-    appears whole or not at all. It replaces earlier predictions, but other data only with `overwrite`.
-    `client` and the parameters for running are those of `train`. Returns the number of rows.
+    The columns are those in `keep`, `prediction`, and for a classifier `probability_<class>`. With
+    `contributions` the SHAP values follow, as `contribution_<column>` and `bias`.
+
+    The folder appears whole or not at all. It replaces earlier predictions, but other data only with
+    `overwrite`. `client` and the parameters for running are those of `train`. Returns the number of rows.
     """
-    (running,) = split_keywords(parameters, Running, also=("keep", "overwrite", "client"))
+    (running,) = split_keywords(parameters, Running, also=("keep", "contributions", "overwrite", "client"))
     ensemble, folder = (
         as_model(model, running.storage_options).ensemble,
         output_location(out, running.storage_options),
@@ -51,7 +56,9 @@ def predict(
         with drafting(folder, "predictions", overwrite) as draft, closing(runner := session.runner):
             runner.place(Share.whole(SCORED, source))
             with Display(running.progress).reading("Predicting", source.rows, runner.rows_read):
-                files, unseen = runner.run(Reducer.ask, WritePredictions.of(ensemble, kept, draft))
+                files, unseen = runner.run(
+                    Reducer.ask, WritePredictions.of(ensemble, kept, draft, contributions)
+                )
             draft.publish(files)
     scoring.log_unseen(unseen)
     return source.rows
@@ -97,7 +104,4 @@ def _kept_fields(source: Source, names: tuple[str, ...]) -> pa.Schema:
         for c in source.columns
         if c.name in wanted
     ]
-    types = {name: schema.one(name, role).type for name in flat}
-    return pa.schema(
-        {name: kind.value_type if pa.types.is_dictionary(kind) else kind for name, kind in types.items()}
-    )
+    return plain_schema(pa.schema({name: schema.one(name, role).type for name in flat}))

@@ -139,7 +139,7 @@ def train(
     with _fitting(data, target, valid, client, parameters) as (preparation, job, display):
         fit = Fit(preparation, job, display)
         try:
-            return Model(fit.run(job.holdout, job.checkpoints))
+            return Model(fit.run(job.holdout, job.checkpoints), display.seconds)
         except KeyboardInterrupt as interruption:
             ensemble = fit.latest()
             vars(interruption)["model"] = ensemble and Model(ensemble)
@@ -221,9 +221,11 @@ def _fitting(
         return
     columns, _, _, _, running = split_keywords(parameters, *GROUPS, also=("valid", "client"))
     with signals, Session(client, running) as session:
-        source, display = session.open(data), Display(running.progress)
-        job = _plan(session, source, assign_roles(source, columns), valid, parameters)
-        yield Preparation(session.runner, source, columns, display), job, display
+        with (display := Display(running.progress)).timing("Opening"):
+            source = session.open(data)
+            job = _plan(session, source, assign_roles(source, columns), valid, parameters)
+            runner = session.runner
+        yield Preparation(runner, source, columns, display), job, display
 
 
 def _plan(session: Session, source: Source, roles: Roles, valid: Any, parameters: Mapping[str, Any]) -> Job:

@@ -9,10 +9,19 @@ from typing import Any
 import click
 
 import dboost
-from dboost.cli.options import cluster_flags, cluster_of, given, json_flag, parameter_flags, running_of
+from dboost.cli.options import (
+    PATH,
+    cluster_flags,
+    cluster_of,
+    common_flags,
+    given,
+    parameter_flags,
+    running_of,
+)
 from dboost.params import GROUPS, Columns, Folding, Running
 
-_data = click.argument("data", nargs=-1, required=True)
+_data = click.argument("data", nargs=-1, required=True, type=PATH)
+_model = click.argument("model", type=PATH)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -23,17 +32,22 @@ def commands() -> None:
 
 @commands.command()
 @_data
-@click.option("--out", required=True, metavar="FILE", help="Where to save the model.")
+@click.option("--out", required=True, type=PATH, metavar="FILE", help="Where to save the model.")
 @click.option(
-    "--valid", multiple=True, metavar="DATA|SHARE", help="Validation data, or the share to hold out."
+    "--valid",
+    multiple=True,
+    type=PATH,
+    metavar="DATA|SHARE",
+    help="Validation data, or the share to hold out.",
 )
 @parameter_flags(*GROUPS)
 @cluster_flags
-@json_flag
+@common_flags
 def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Train a model on DATA."""
     from dboost.runtime.session import Session
     from dboost.storage.outputs import check_apart, check_writable, output_location
+    from dboost.storage.timings import save_timings
     from dboost.training.loop import describe
 
     started, running = time.monotonic(), running_of(flags)
@@ -57,6 +71,9 @@ def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool
                 )
             raise
         model.save(out, running.storage_options)
+    seconds = time.monotonic() - started
+    timings = model.timings | {"Starting and saving": seconds - sum(model.timings.values())}
+    save_timings(location, model.ensemble, timings)
     best, name = model.best_iteration, location.name
     scores = {
         dataset: {metric: xs[best - 1] for metric, xs in named.items()}
@@ -68,32 +85,32 @@ def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool
         "rounds": len(model.ensemble.rounds),
         "best_iteration": best,
         "metrics": scores,
-        "seconds": round(time.monotonic() - started, 3),
+        "seconds": round(seconds, 3),
+        "origin": model.origin and asdict(model.origin),
     }
     _print(result, f"Saved {name}. Round {best}: {describe(scores)}", as_json)
 
 
 @commands.command()
-@click.argument("model")
+@_model
 @_data
-@click.option("--out", required=True, metavar="FOLDER", help="Where to write Parquet files.")
+@click.option("--out", required=True, type=PATH, metavar="FOLDER", help="Where to write Parquet files.")
 @click.option("--keep", multiple=True, metavar="COL", help="A column to copy to the output.  [repeatable]")
+@click.option("--contributions", is_flag=True, help="Add each row's SHAP values.")
 @click.option("--overwrite", is_flag=True, help="Replace the folder even if it holds other data.")
 @parameter_flags(Running)
 @cluster_flags
-@json_flag
+@common_flags
 def predict(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Write MODEL's predictions for DATA."""
-    from dboost.storage.outputs import output_location
-
     with cluster_of(flags) as client:
         rows = dboost.predict(model, list(data), client=client, **given(flags))
-    name = output_location(flags["out"], running_of(flags).storage_options).name
+    name = _name_of_output(flags)
     _print({"out": name, "rows": rows}, f"Wrote {rows:,} predictions to {name}.", as_json)
 
 
 @commands.command()
-@click.argument("model")
+@_model
 @_data
 @click.option("--metric", "metrics", multiple=True, help="By default the objective's.  [repeatable]")
 @click.option("--target", metavar="COL", help="The labels; by default the column that training used.")
@@ -101,7 +118,7 @@ def predict(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> N
 @click.option("--weight", metavar="COL", help="Row weights; by default the column that training used.")
 @parameter_flags(Running)
 @cluster_flags
-@json_flag
+@common_flags
 def evaluate(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Score MODEL on labelled DATA."""
     with cluster_of(flags) as client:
@@ -113,7 +130,7 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> 
 @_data
 @parameter_flags(Folding, *GROUPS)
 @cluster_flags
-@json_flag
+@common_flags
 def cv(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Cross-validate on DATA, which is read and binned once."""
     with cluster_of(flags) as client:
@@ -135,12 +152,40 @@ def cv(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
 @_data
 @parameter_flags(Columns, Running)
 @cluster_flags
-@json_flag
+@common_flags
 def inspect(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Show how training would read DATA."""
     with cluster_of(flags) as client:
         found = dboost.inspect(list(data), client=client, **given(flags))
     _print(asdict(found), str(found), as_json)
+
+
+@commands.command()
+@_model
+@click.option("--out", required=True, type=PATH, metavar="FILE", help="Where to write the HTML page.")
+@click.option(
+    "--data",
+    multiple=True,
+    type=PATH,
+    metavar="DATA",
+    help="Data to judge and explain the model on.  [repeatable]",
+)
+@parameter_flags(Running)
+@cluster_flags
+@common_flags
+def report(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Write one self-contained page about MODEL."""
+    with cluster_of(flags) as client:
+        dboost.report(model, data=list(data) or None, client=client, **given(flags))
+    name = _name_of_output(flags)
+    _print({"out": name}, f"Wrote {name}.", as_json)
+
+
+def _name_of_output(flags: dict[str, Any]) -> str:
+    """Without any credentials that its URL has."""
+    from dboost.storage.outputs import output_location
+
+    return output_location(flags["out"], given(flags).get("storage_options")).name
 
 
 def _validation(values: tuple[str, ...]) -> Any:

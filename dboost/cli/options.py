@@ -7,7 +7,9 @@ from functools import cache
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
+from dboost.cli.config import config_flag
 from dboost.errors import ParameterError
 from dboost.params import Group, Running
 
@@ -50,7 +52,13 @@ def _flag(spec: Field[Any]) -> Decorator:
         f"[{'|'.join(kind.choices)}]" if kind.choices else {int: "N", float: "X"}.get(kind.typed_as, "TEXT")
     )
     return click.option(
-        f"--{name}", spec.name, type=_parser(kind.typed_as), multiple=kind.repeats, metavar=metavar, help=text
+        f"--{name}",
+        spec.name,
+        type=_parser(kind.typed_as),
+        multiple=kind.repeats,
+        metavar=metavar,
+        help=text,
+        shell_complete=click.Choice(kind.choices).shell_complete if kind.choices else None,
     )
 
 
@@ -66,15 +74,24 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: None if value is _NONE else value for name, value in typed.items()}
 
 
-json_flag: Decorator = click.option(
-    "--json", "as_json", is_flag=True, help="Print the result as one JSON object."
+PATH = click.Path(readable=False)
+"""Any text, which the shell completes as a path."""
+
+common_flags = _together(
+    [
+        config_flag,
+        click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object."),
+    ]
 )
 
 cluster_flags = _together(
     [
         click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
         click.option(
-            "--scheduler-file", metavar="FILE", help="Run on the Dask cluster that this file describes."
+            "--scheduler-file",
+            type=PATH,
+            metavar="FILE",
+            help="Run on the Dask cluster that this file describes.",
         ),
         click.option(
             "--workers", type=click.IntRange(1), metavar="N", help="Start N workers on this machine."
@@ -89,7 +106,10 @@ def cluster_of(flags: dict[str, Any]) -> Iterator[Callable[[], Any]]:
 
     With none of those flags it returns None, and the job runs in this process.
     """
-    address, file, workers = map(flags.pop, ("scheduler", "scheduler_file", "workers"))
+    choices = {name: flags.pop(name) for name in ("scheduler", "scheduler_file", "workers")}
+    source = click.get_current_context().get_parameter_source
+    typed = [name for name in choices if source(name) is ParameterSource.COMMANDLINE] or choices
+    address, file, workers = (value if name in typed else None for name, value in choices.items())
     if sum(choice is not None for choice in (address, file, workers)) > 1:
         raise ParameterError("Give only one of --scheduler, --scheduler-file and --workers.")
     running = running_of(flags)
@@ -103,7 +123,7 @@ def cluster_of(flags: dict[str, Any]) -> Iterator[Callable[[], Any]]:
         return stack.enter_context(
             client_from_file(file)
             if file
-            else local_cluster(workers, running.n_threads, running.memory_limit)
+            else local_cluster(workers or 1, running.n_threads, running.memory_limit)
         )
 
     with ExitStack() as stack:

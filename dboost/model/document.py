@@ -7,6 +7,7 @@ import base64
 import json
 import math
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from dboost.kernels.jit import Array
 from dboost.model.encodings import Categories, Encoding, Numbers, Statistic
 from dboost.model.ensemble import Ensemble, Target
 from dboost.model.links import INVERSE_LINKS, class_count
+from dboost.model.origin import Origin
 from dboost.model.tree import TREE_NODE, Tree
 from dboost.model.values import Family
 from dboost.model.vocabulary import Vocabulary
@@ -35,6 +37,7 @@ def to_document(ensemble: Ensemble) -> Json:
         "version": VERSION,
         "written_by": __version__,
         "parameters": dict(ensemble.parameters),
+        "origin": ensemble.origin and asdict(ensemble.origin),
         "target": {
             "column": target.column,
             "weight": target.weight,
@@ -109,7 +112,15 @@ def _read_ensemble(document: Json) -> Ensemble:
             for dataset, metrics in document["history"].items()
         },
         parameters=dict(document["parameters"]),
+        origin=_read_origin(document.get("origin")),
     )
+
+
+def _read_origin(fields: Json | None) -> Origin | None:
+    if fields is None:
+        return None
+    _require_savable(fields)
+    return Origin(int(fields["rows"]), str(fields["fingerprint"]), dict(fields["versions"].items()))
 
 
 def _check(ensemble: Ensemble) -> Ensemble:

@@ -9,6 +9,7 @@ import numpy as np
 from dboost.kernels.jit import Array
 from dboost.model.encodings import Encoding
 from dboost.model.links import INVERSE_LINKS
+from dboost.model.origin import Origin
 from dboost.model.tree import Tree
 from dboost.model.values import Family
 from dboost.model.vocabulary import Vocabulary
@@ -54,6 +55,7 @@ class Ensemble:
     """How many rounds prediction uses."""
     history: History
     parameters: Mapping[str, Any]
+    origin: Origin | None = None
 
     @property
     def averaged(self) -> bool:
@@ -63,6 +65,14 @@ class Ensemble:
     @property
     def outputs(self) -> int:
         return len(self.base_score)
+
+    @property
+    def output_names(self) -> list[str]:
+        """Of several outputs: their classes, quantile levels or numbers."""
+        names = self.target.classes and self.target.classes.values
+        if self.parameters.get("objective") == "quantile":
+            names = self.parameters["quantile"]
+        return [str(name) for name in names or range(self.outputs)]
 
     @property
     def trees(self) -> list[Tree]:

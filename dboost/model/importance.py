@@ -5,14 +5,14 @@ import numpy as np
 from dboost.errors import ParameterError, suggestion
 from dboost.model.ensemble import Ensemble
 
-_KINDS = ("gain", "cover", "count")
+KINDS = ("gain", "cover", "count")
 
 
 def importances(ensemble: Ensemble, kind: str) -> dict[str, float]:
     """The total gain, cover or number of each column's splits."""
-    if kind not in _KINDS:
+    if kind not in KINDS:
         raise ParameterError(
-            f"kind must be one of {', '.join(_KINDS)}, not {kind!r}.{suggestion(kind, _KINDS)}"
+            f"kind must be one of {', '.join(KINDS)}, not {kind!r}.{suggestion(kind, KINDS)}"
         )
     splits = np.concatenate([tree.splits for tree in ensemble.trees])
     totals = np.bincount(

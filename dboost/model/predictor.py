@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from dboost.errors import DataError
 from dboost.kernels.jit import Array
-from dboost.kernels.prediction import add_trees, add_trees_sparse, gather_columns
+from dboost.kernels.prediction import BLOCK, add_trees, add_trees_sparse, gather_columns
 from dboost.kernels.sparse import Entries
 from dboost.model.encodings import Numbers
 from dboost.model.ensemble import Ensemble
@@ -16,11 +16,12 @@ from dboost.model.forest import lay_out
 from dboost.model.values import Family
 
 _BYTES_AT_ONCE = 2**21  # Of encoded features and scores.
+_LEAST_ROWS = 128
 
 
 def average(origins: Array, sums: Array, rounds: int) -> Array:
     """A forest's scores, from the scores before its trees and those with all of them added."""
-    return origins + (sums - origins) / max(1, rounds)  # type: ignore[no-any-return]
+    return np.asarray(origins + (sums - origins) / max(1, rounds))
 
 
 class Predictor:
@@ -30,11 +31,11 @@ class Predictor:
         self.ensemble = ensemble
         trees = [tree for trees in ensemble.rounds for tree in trees]
         categorical = np.array([encoding.categorical for encoding in ensemble.encodings])
-        used, self._forest, self._trees = lay_out(trees, categorical, ensemble.outputs)
+        used, self.forest, self._trees = lay_out(trees, categorical, ensemble.outputs)
         self.encodings = [ensemble.encodings[feature] for feature in used]
         offset = ensemble.target.offset
         self._inputs = [*self.encodings, *([] if offset is None else [Numbers((offset,))])]
-        self._step = max(1024, _BYTES_AT_ONCE // (8 * (len(self._inputs) + ensemble.outputs)))
+        self._step = self._rows_at_once(ensemble.outputs)
         self.positions: Array | None = None
         """Where the features are among the model's inputs, if all of those are plain numbers."""
         plain = all(isinstance(encoding, Numbers) for encoding in self.encodings) and offset is None
@@ -58,13 +59,22 @@ class Predictor:
             raise DataError(f"The offset {offset!r} must be a finite number in every row.")
         return matrix
 
-    def score_batch(
-        self, batch: pa.RecordBatch, unseen: Counter[str]
+    @property
+    def no_rows(self) -> Array:
+        return np.empty((len(self._inputs), 0))
+
+    def encode_slices(
+        self, batch: pa.RecordBatch, unseen: Counter[str], width: int
     ) -> Iterator[tuple[int, pa.RecordBatch, Array]]:
-        """Yield slices that fit the cache: where each starts, its rows, and their scores."""
-        step = self._step
+        """Yield slices that fit the cache with `width` results a row: their start, rows and matrix."""
+        step = self._rows_at_once(width)
         for start in range(0, batch.num_rows, step):
-            yield start, (part := batch.slice(start, step)), self.scores(self.encode(part, unseen))
+            yield start, (part := batch.slice(start, step)), self.encode(part, unseen)
+
+    def _rows_at_once(self, width: int) -> int:
+        return max(
+            _LEAST_ROWS if width > _LEAST_ROWS else BLOCK, _BYTES_AT_ONCE // (8 * (len(self._inputs) + width))
+        )
 
     def score_array(self, array: Array) -> Array:
         """The scores of numbers of shape (rows, inputs), for a model that has `positions`."""
@@ -78,29 +88,30 @@ class Predictor:
     def score_entries(self, entries: Entries) -> Array:
         """The scores of a sparse matrix that has `positions` chosen."""
         no_offsets, best = np.empty((0, len(entries.starts) - 1)), self.ensemble.best_iteration
-        add_trees_sparse(entries, self._forest, self._trees_of(0, best), sums := self._base(no_offsets))
+        add_trees_sparse(entries, self.forest, self.trees_of(0, best), sums := self.base(no_offsets))
         return self._finish(no_offsets, sums, best)
 
     def scores(self, matrix: Array) -> Array:
         """Shape (outputs, rows), at the best round."""
         best = self.ensemble.best_iteration
-        return self._finish(matrix, self._add(matrix, self._base(matrix), 0, best), best)
+        return self._finish(matrix, self._add(matrix, self.base(matrix), 0, best), best)
 
     def staged_scores(self, matrix: Array) -> Iterator[Array]:
-        sums = self._base(matrix)
+        sums = self.base(matrix)
         for done in range(len(self.ensemble.rounds)):
             yield self._finish(matrix, self._add(matrix, sums, done, done + 1).copy(), done + 1)
 
-    def _base(self, matrix: Array) -> Array:
+    def base(self, matrix: Array) -> Array:
+        """The scores before any tree."""
         base = np.repeat(self.ensemble.base_score[:, None], matrix.shape[1], axis=1)
         return base if self.ensemble.target.offset is None else base + matrix[-1]
 
     def _finish(self, matrix: Array, sums: Array, rounds: int) -> Array:
-        return average(self._base(matrix), sums, rounds) if self.ensemble.averaged else sums
+        return average(self.base(matrix), sums, rounds) if self.ensemble.averaged else sums
 
     def _add(self, matrix: Array, scores: Array, first_round: int, stop_round: int) -> Array:
-        add_trees(matrix, self._forest, self._trees_of(first_round, stop_round), scores)
+        add_trees(matrix, self.forest, self.trees_of(first_round, stop_round), scores)
         return scores
 
-    def _trees_of(self, first_round: int, stop_round: int) -> Array:
+    def trees_of(self, first_round: int, stop_round: int) -> Array:
         return self._trees[first_round * self.ensemble.outputs : stop_round * self.ensemble.outputs]

@@ -39,11 +39,14 @@ class Session:
     def client(self) -> Any:
         """The one given, else Dask's current one, else None to run in this process."""
         given = self._given() if callable(self._given) else self._given
-        if given is None and "distributed" not in sys.modules:  # No client can exist before that import.
-            return None
-        from dboost.runtime.cluster.connecting import connect
+        if given is None and "distributed" not in sys.modules and not self.running.min_workers:
+            return None  # No client can exist before that import.
+        from dboost.runtime.cluster.connecting import await_workers, connect
 
-        return self._stack.enter_context(connect(given))
+        client = self._stack.enter_context(connect(given))
+        if self.running.min_workers:
+            await_workers(client, self.running.min_workers, self.running.worker_wait)
+        return client
 
     @cached_property
     def runner(self) -> Runner:

@@ -46,6 +46,11 @@ def check_apart(location: Location, sources: Iterable[Source]) -> None:
                 )
 
 
+def check_other_file(location: Location, model: Location) -> None:
+    if location.name == model.name:
+        raise StorageError(f"Writing {location.name} would replace the model. Choose another path.")
+
+
 def _check_regular(location: Location) -> None:
     if location.is_local and os.path.exists(location.path) and not os.path.isfile(location.path):
         raise OSError("it is a folder or a device, not a file")

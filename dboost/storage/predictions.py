@@ -10,6 +10,7 @@ from dboost.errors import ParameterError
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
 from dboost.model.ensemble import Ensemble
+from dboost.model.explainer import Explainer, contribution_names
 from dboost.model.predictor import Predictor
 from dboost.model.values import arrow_of, take
 from dboost.storage.folders import Draft, Files
@@ -21,11 +22,7 @@ Written = tuple[Files, Counter[str]]
 def prediction_columns(ensemble: Ensemble) -> list[str]:
     classes = ensemble.target.classes
     if classes is None and ensemble.outputs > 1:
-        is_quantile = ensemble.parameters.get("objective") == "quantile"
-        return [
-            f"prediction_{x}"
-            for x in (ensemble.parameters["quantile"] if is_quantile else range(ensemble.outputs))
-        ]
+        return [f"prediction_{name}" for name in ensemble.output_names]
     return ["prediction", *(f"probability_{value}" for value in (classes and classes.values) or ())]
 
 
@@ -43,13 +40,27 @@ class WritePredictions:
     classes: pa.Array | None
     keep: pa.Schema
     draft: Draft
+    explainer: Explainer | None
 
     @classmethod
-    def of(cls, ensemble: Ensemble, keep: pa.Schema, draft: Draft) -> "WritePredictions":
-        if clashes := set(keep.names) & set(prediction_columns(ensemble)):
+    def of(cls, ensemble: Ensemble, keep: pa.Schema, draft: Draft, explained: bool) -> "WritePredictions":
+        classes, predictor = (
+            None if ensemble.classes is None else pa.array(ensemble.classes),
+            Predictor(ensemble),
+        )
+        request = cls(predictor, classes, keep, draft, Explainer(predictor) if explained else None)
+        if clashes := [name for name, uses in Counter(request.names).items() if uses > 1]:
             raise ParameterError(f"Cannot keep {min(clashes)!r}: the output has a column of that name.")
-        classes = ensemble.classes
-        return cls(Predictor(ensemble), None if classes is None else pa.array(classes), keep, draft)
+        return request
+
+    @property
+    def names(self) -> list[str]:
+        ensemble = self.predictor.ensemble
+        return [
+            *self.keep.names,
+            *prediction_columns(ensemble),
+            *(contribution_names(ensemble) if self.explainer else ()),
+        ]
 
     def answer(self, shard: Shard) -> Written | None:
         return shard.scan(shard.parts_of(SCORED), [*self.predictor.columns, *self.keep.names], self._write)
@@ -62,12 +73,12 @@ class WritePredictions:
         ), unseen
 
     def _outputs(self, batches: Batches, unseen: Counter[str]) -> Iterator[pa.RecordBatch]:
-        ensemble = self.predictor.ensemble
-        names = [*self.keep.names, *prediction_columns(ensemble)]
-        for _, batch, scores in (
-            part for _, rows in batches for part in self.predictor.score_batch(rows, unseen)
-        ):
-            kept = [batch[field.name].cast(field.type) for field in self.keep]
-            yield pa.RecordBatch.from_arrays(
-                [*kept, *_prediction_arrays(ensemble, scores, self.classes)], names
-            )
+        predictor, explainer, names = self.predictor, self.explainer, self.names
+        for _, rows in batches:
+            for _, batch, matrix in predictor.encode_slices(rows, unseen, len(names)):
+                arrays = [batch[field.name].cast(field.type) for field in self.keep]
+                arrays += _prediction_arrays(predictor.ensemble, predictor.scores(matrix), self.classes)
+                arrays += (
+                    map(arrow_of, explainer.explain(matrix).reshape(-1, len(batch))) if explainer else ()
+                )
+                yield pa.RecordBatch.from_arrays(arrays, names)

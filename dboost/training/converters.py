@@ -153,5 +153,8 @@ class Scores:
         self.unseen = Counter[str]()
 
     def convert(self, rows: Located, out: Array, scratch: Scratch) -> None:
-        for start, _, scores in self._predictor.score_batch(rows.batch, self.unseen):
-            out["scores"][start : start + scores.shape[1]] = scores.T
+        predictor = self._predictor
+        for start, part, matrix in predictor.encode_slices(
+            rows.batch, self.unseen, predictor.ensemble.outputs
+        ):
+            out["scores"][start : start + len(part)] = predictor.scores(matrix).T

@@ -1,25 +1,23 @@
 """One whole fit on prepared data."""
 
-import hashlib
-import json
 import logging
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from dboost.errors import ParameterError
 from dboost.kernels.jit import Array
 from dboost.learning.metrics import make_metrics
-from dboost.learning.objectives.base import Objective
 from dboost.learning.scaling import power_of_two_near
-from dboost.model.document import to_document
 from dboost.model.encodings import Encoding
 from dboost.model.ensemble import Ensemble, History
 from dboost.model.joining import join
+from dboost.model.origin import Origin
 from dboost.params import Learning, Watching
 from dboost.training.booster import Plan, Round
 from dboost.training.checkpoints import CheckpointStore, Saver
 from dboost.training.folds import Holdout
+from dboost.training.identity import identify, plain_parameters
 from dboost.training.labels import LabelSummary
 from dboost.training.loop import Record, State, describe, run_rounds
 from dboost.training.preparation import Preparation
@@ -28,7 +26,6 @@ from dboost.training.reducer import Reducer
 from dboost.training.roles import Roles, Schema
 from dboost.training.source import Source
 from dboost.training.specs import FitSpec
-from dboost.training.summaries import Summary
 from dboost.training.tasks import choose_objective, class_weights, with_flat_constraints
 
 logger = logging.getLogger("dboost")
@@ -91,9 +88,11 @@ class Fit:
         }
         scored = {holdout.name: data.labels} if holdout else {}
         spec = self._specify(holdout, scored | {name: summary.labels for name, summary in surveyed.items()})
-        saver = (
-            Saver(checkpoints, self._identify(spec, surveyed), job.checkpoint_every) if checkpoints else None
-        )
+        saver = None
+        if checkpoints:
+            saver = Saver(
+                checkpoints, identify(data, spec, job.watching, job.initial, surveyed), job.checkpoint_every
+            )
         ensemble = saver.resume() if saver else None
         record = Record(spec, job.watching, _scored_rounds(ensemble, self._done) if ensemble else ())
         if ensemble is not None:
@@ -142,33 +141,6 @@ class Fit:
                     saver.save(assemble())
         return assemble()
 
-    def _identify(self, spec: FitSpec, surveyed: Mapping[str, Summary]) -> dict[str, object]:
-        data, job, holdout = self._data, self._job, spec.holdout
-        identity: dict[str, object] = {
-            **{
-                role: getattr(data.columns, role)
-                for role in ("target", "weight", "offset", "group", "time", "max_bins")
-            },
-            **plain_parameters(self._learning, self.objective),
-            "early_stopping_rounds": job.watching.early_stopping_rounds,
-            "eval_metric": {
-                name: [metric.name for metric in metrics] for name, metrics in spec.metrics.items()
-            },
-            "valid": holdout and repr(holdout.until),
-            "the init_model": job.initial
-            and hashlib.sha256(json.dumps(to_document(job.initial)["rounds"]).encode()).hexdigest(),
-            "the set of categorical columns": sorted(data.roles.categorical),
-        }
-        datasets = {"training": (data.labels, data.checksums)} | {
-            repr(x): (s.labels, s.checksums) for x, s in surveyed.items()
-        }
-        for name, (labels, checksums) in datasets.items():
-            identity[f"number of rows in the {name} data"] = labels.rows
-            identity |= {
-                f"the column {column!r} of the {name} data": x % 2**64 for column, x in checksums.items()
-            }
-        return identity
-
     def _specify(self, holdout: Holdout | None, scored: Mapping[str, LabelSummary]) -> FitSpec:
         labels, objective, wanted = self._data.labels, self.objective, self._job.watching.eval_metric
         size = objective.gradient_size(labels.labels.lowest, labels.labels.highest) if labels.labels else 1.0
@@ -212,16 +184,8 @@ class Fit:
             history=_join_histories(initial.history if initial else {}, done, record.history),
             parameters=plain_parameters(self._learning, self.objective)
             | {"max_bins": self._data.columns.max_bins},
+            origin=Origin.of(self._data.labels.rows, self._data.checksums),
         )
-
-
-def plain_parameters(learning: Learning, objective: Objective) -> dict[str, object]:
-    """As a model file gives them back."""
-    values = {spec.name: getattr(learning, spec.name) for spec in fields(learning)} | {
-        "objective": objective.name
-    }
-    plain: dict[str, object] = json.loads(json.dumps(values))
-    return plain
 
 
 def _scored_rounds(ensemble: Ensemble, first: int) -> list[Round]:

@@ -31,6 +31,17 @@ def connect(client: Any) -> Iterator[Client | None]:
         raise ParameterError(f"client must be a distributed.Client or a scheduler's address, not {client!r}.")
 
 
+def await_workers(client: Client | None, count: int, seconds: float) -> None:
+    if client is None:
+        raise ParameterError("min_workers needs a cluster, but the job has none.")
+    try:
+        client.wait_for_workers(count, timeout=max(seconds, 0.01))  # Dask takes 0 for no limit.
+    except TimeoutError:
+        raise ClusterError(
+            f"After {seconds:g} s the cluster has {len(client.nthreads())} of the {count} workers that it needs."
+        ) from None
+
+
 def _current_client() -> Client | None:
     try:
         return get_client()

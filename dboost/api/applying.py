@@ -1,0 +1,121 @@
+"""Applying a model to data in this process, with the results in memory."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from dask.system import CPU_COUNT
+
+from dboost.api.lazy import predict_lazily
+from dboost.kernels.jit import Array
+from dboost.model.ensemble import Ensemble
+from dboost.model.predictor import Predictor
+from dboost.model.values import Family
+from dboost.params import Running, split_keywords
+from dboost.runtime.inputs import Inputs
+from dboost.storage.sources import open_source
+from dboost.storage.sources.csv_options import Expected
+from dboost.storage.sources.in_memory import NamedArray
+from dboost.storage.sources.lazy import is_collection
+from dboost.storage.sources.sparse import entries_of, is_sparse
+from dboost.training.roles import Schema
+from dboost.training.scoring import log_unseen
+from dboost.training.shard import LEAST_PART_ROWS, SCORED, Share, cut
+from dboost.training.source import ReadLimits, Source
+
+
+@dataclass(frozen=True)
+class Application:
+    """Computes an array with a row for each row of data."""
+
+    predictor: Predictor
+    compute: Callable[[Array], Array]
+    """Takes what `Predictor.encode` gives."""
+    width: int
+    """About how many numbers a row gets."""
+    names: Any
+    """Of those numbers, for a frame."""
+
+    def __call__(self, data: Any, reading: Mapping[str, Any], cores: int = CPU_COUNT) -> Any:
+        """A Dask collection gives a lazy one."""
+        ensemble = self.predictor.ensemble
+        if is_collection(data):
+            check = partial(open_features, ensemble, open_data=open_source)
+            return predict_lazily(
+                data, len(ensemble.inputs), self.names, partial(self, reading={}, cores=1), check
+            )
+        with opened(ensemble, data, reading) as source:
+            results = _in_threads(self._work, Share(SCORED, 0, source).split(cores))
+        log_unseen(sum((unseen for _, unseen in results), Counter()))
+        parts = [part for parts, _ in results for part in parts]
+        return np.concatenate(parts) if parts else self.compute(self.predictor.no_rows)
+
+    def _work(self, share: Share) -> tuple[list[Array], Counter[str]]:
+        predictor, unseen = self.predictor, Counter[str]()
+        batches = (batch for _, batch in share.read(predictor.columns, ReadLimits()))
+        slices = (part for batch in batches for part in predictor.encode_slices(batch, unseen, self.width))
+        return [self.compute(matrix) for _, _, matrix in slices], unseen
+
+
+def score_matrix(predictor: Predictor, data: Any, finish: Callable[[Array], Array]) -> Array | None:
+    """A matrix of floats needs no source, whose opening takes longer than scoring a few rows. Else None."""
+    inputs = predictor.ensemble.inputs
+    array = data.array if isinstance(data, NamedArray) and data.names == list(inputs) else data
+    if not (type(array) is np.ndarray or is_sparse(array)) or array.dtype not in (np.float32, np.float64):
+        return None
+    if array.shape[1:] != (len(inputs),) or not array.shape[0] or predictor.positions is None:
+        return None
+    spans = cut(range(array.shape[0]), min(CPU_COUNT, 1 + array.shape[0] // LEAST_PART_ROWS))
+    if isinstance(array, np.ndarray):
+        return np.concatenate(
+            _in_threads(lambda x: finish(predictor.score_array(array[x.start : x.stop])), spans)
+        )
+    entries = entries_of(array).choosing(predictor.positions)
+    return np.concatenate(
+        _in_threads(lambda rows: finish(predictor.score_entries(entries.rows(rows))), spans)
+    )
+
+
+def batches_of(
+    ensemble: Ensemble, data: Any, columns: Sequence[str], reading: Mapping[str, Any]
+) -> Iterator[pa.RecordBatch]:
+    with opened(ensemble, data, reading) as source:
+        yield from source.read(columns, ReadLimits())
+
+
+@contextmanager
+def opened(ensemble: Ensemble, data: Any, reading: Mapping[str, Any]) -> Iterator[Source]:
+    with Inputs(lambda: None, split_keywords(reading, Running)[0], expected_by(ensemble)) as inputs:
+        yield open_features(ensemble, data, inputs.open)
+
+
+def _in_threads(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    if len(items) < 2:
+        return list(map(work, items))
+    with ThreadPoolExecutor(len(items)) as threads:
+        return list(threads.map(work, items))
+
+
+def expected_by(ensemble: Ensemble, keeps_empty_rows: bool = True) -> Expected:
+    text = frozenset(name for name, family in ensemble.inputs.items() if family is Family.TEXT)
+    return Expected(text, keeps_empty_rows)
+
+
+def open_features(ensemble: Ensemble, data: Any, open_data: Callable[[Any], Source]) -> Source:
+    """Open data that must have the model's feature columns, and its offset."""
+    is_array = (
+        isinstance(data, np.ndarray)
+        or is_sparse(data)
+        or (is_collection(data) and not hasattr(data, "columns"))
+    )
+    schema = Schema(open_data(NamedArray(data, list(ensemble.inputs)) if is_array else data))
+    schema.require(ensemble.inputs)
+    if ensemble.target.offset is not None:
+        schema.require({ensemble.target.offset: Family.NUMBER}, "offset")
+    return schema.source

@@ -1,0 +1,59 @@
+"""`dboost.report`."""
+
+from typing import Any
+
+from dboost.api.applying import expected_by, open_features
+from dboost.api.model import Model, Path, as_model
+from dboost.api.progress import Display
+from dboost.learning.objectives import OBJECTIVES
+from dboost.model.ensemble import Ensemble
+from dboost.model.predictor import Predictor
+from dboost.params import Running, split_keywords
+from dboost.reports.canvas import require_matplotlib
+from dboost.reports.evidence import Evidence
+from dboost.reports.pages import report_html
+from dboost.runtime.session import Session
+from dboost.storage.outputs import check_apart, check_other_file, check_writable, output_location, write_whole
+from dboost.storage.timings import load_timings
+from dboost.training import scoring
+from dboost.training.excerpts import excerpt
+from dboost.training.roles import Schema
+from dboost.training.source import Source
+
+_CHARTED_ROWS = 50_000
+
+
+def report(
+    model: Model | Path, out: Path, data: Any = None, *, client: Any = None, **parameters: Any
+) -> None:
+    """Write one HTML page about a model, which needs no other file and no network.
+
+    With `data` it also shows SHAP values and partial dependence, and if that has labels, how well the model does.
+    `client` and the parameters for running are those of `train`.
+    """
+    (running,) = split_keywords(parameters, Running, also=("data", "client"))
+    require_matplotlib()
+    loaded, location = as_model(model, running.storage_options), output_location(out, running.storage_options)
+    ensemble, timings, evidence = loaded.ensemble, loaded.timings, None
+    if not isinstance(model, Model):
+        check_other_file(location, file := output_location(model, running.storage_options))
+        timings = load_timings(file, ensemble)
+    if data is not None:
+        with Session(client, running, expected_by(ensemble, keeps_empty_rows=False)) as session:
+            source = open_features(ensemble, data, session.open)
+            check_apart(location, [source])
+            check_writable(location)
+            evidence = _gather(ensemble, source, session)
+    write_whole(location, report_html(ensemble, timings, evidence).encode())
+
+
+def _gather(ensemble: Ensemble, source: Source, session: Session) -> Evidence:
+    predictor, display, target, metrics = Predictor(ensemble), Display(session.running.progress), None, {}
+    if any(column.name == ensemble.target.column for column in source.columns):
+        target = Schema(source).scored_target(ensemble.target, needs_queries=False)
+        if ensemble.parameters.get("objective") in OBJECTIVES:  # A model lacks the code of a user's own.
+            metrics = scoring.evaluate(ensemble, source, ensemble.target, (), session.runner, display)
+    columns = list(dict.fromkeys([*predictor.columns, *(target.columns if target else ())]))
+    with display.reading("Sampling", source.rows, session.runner.rows_read):
+        sample = excerpt(session.runner, source, columns, _CHARTED_ROWS)
+    return Evidence(predictor, source.name, source.rows, sample, target, metrics)

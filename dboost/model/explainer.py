@@ -1,0 +1,67 @@
+"""SHAP values, by the user's own columns."""
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.kernels.shapley import add_contributions, expected_value
+from dboost.model.ensemble import Ensemble
+from dboost.model.predictor import Predictor
+
+_GRID = 2.0**44  # The quadrature is rounded to this, because LAPACK's last bits differ between CPUs.
+
+
+class Explainer:
+    """A column gets the values of all features made from it, and half of those made from a pair."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor, ensemble = predictor, predictor.ensemble
+        trees = predictor.trees_of(0, ensemble.best_iteration)
+        self._trees = [trees[output :: ensemble.outputs].copy() for output in range(ensemble.outputs)]
+        self._shares = np.concatenate([_shares(tree.nodes) for tree in ensemble.trees])
+        self._rule = _quadrature(min(int(trees["depth"].max()), len(predictor.encodings)))
+        self._scale = 1 / ensemble.best_iteration if ensemble.averaged else 1.0
+        expected = [expected_value(predictor.forest, own, self._shares) for own in self._trees]
+        self._expected = self._scale * np.array(expected)[:, None]
+        order = {name: position for position, name in enumerate(ensemble.inputs)}
+        self._columns = [[order[name] for name in encoding.columns] for encoding in predictor.encodings]
+
+    @property
+    def width(self) -> int:
+        """How many values each row gets."""
+        return self.predictor.ensemble.outputs * (len(self.predictor.ensemble.inputs) + 1)
+
+    def explain(self, matrix: Array) -> Array:
+        """Shape (outputs, inputs + 1, rows), from what `Predictor.encode` gave. The last is the bias."""
+        ensemble, rows = self.predictor.ensemble, matrix.shape[1]
+        values = np.zeros((ensemble.outputs, len(ensemble.inputs) + 1, rows))
+        values[:, -1] = self.predictor.base(matrix) + self._expected
+        for trees, own in zip(self._trees, values, strict=True):
+            by_feature = np.zeros((len(self._columns), rows))
+            add_contributions(matrix, self.predictor.forest, trees, self._shares, self._rule, by_feature)
+            for columns, gains in zip(self._columns, by_feature, strict=True):
+                for column in columns:
+                    own[column] += gains * (self._scale / len(columns))
+        return values
+
+
+def contribution_names(ensemble: Ensemble) -> list[str]:
+    """The names of each row's values, as flat columns."""
+    suffixes = [""] if ensemble.outputs == 1 else [f"_{name}" for name in ensemble.output_names]
+    return [
+        name
+        for suffix in suffixes
+        for name in (*(f"contribution{suffix}_{column}" for column in ensemble.inputs), f"bias{suffix}")
+    ]
+
+
+def _shares(nodes: Array) -> Array:
+    """Siblings that both lack hessians share evenly."""
+    covers = nodes["cover"][1:].reshape(-1, 2).clip(0)
+    totals = covers.sum(axis=1, keepdims=True)
+    return np.append(1.0, np.divide(covers, totals, out=np.full_like(covers, 0.5), where=totals > 0))
+
+
+def _quadrature(depth: int) -> Array:
+    """Points and weights on [0, 1] that are exact for a path of this many features."""
+    points, weights = np.polynomial.legendre.leggauss(max(1, (depth + 1) // 2))
+    return np.asarray(np.rint(np.array([points + 1, weights]) / 2 * _GRID) / _GRID)

@@ -1,0 +1,28 @@
+"""What a model was trained on, and with."""
+
+import hashlib
+import json
+import platform
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+
+from dboost.version import __version__
+
+_LIBRARIES = ("numpy", "numba", "pyarrow", "dask")
+
+
+@dataclass(frozen=True)
+class Origin:
+    rows: int
+    fingerprint: str
+    """A digest of the names and values of the columns used, in the order of the rows, whatever their format."""
+    versions: Mapping[str, str]
+    """Of the process that called for the fit."""
+
+    @classmethod
+    def of(cls, rows: int, checksums: Mapping[str, int]) -> "Origin":
+        content = json.dumps([rows, sorted((name, total % 2**64) for name, total in checksums.items())])
+        versions = {"dboost": __version__, "python": platform.python_version()}
+        versions |= {name: import_module(name).__version__ for name in _LIBRARIES}
+        return cls(rows, hashlib.sha256(content.encode()).hexdigest()[:32], versions)

@@ -1,0 +1,1 @@
+"""Models as people see them: text, pictures and pages."""

@@ -1,0 +1,112 @@
+"""The charts that need data: how well a model does, and what moves its predictions."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import pyarrow as pa
+
+from dboost.kernels.jit import Array
+from dboost.model.dependence import is_categorical, partial_dependence
+from dboost.model.ensemble import Target
+from dboost.model.explainer import Explainer
+from dboost.model.predictor import Predictor
+from dboost.model.values import keys_of, numbers_of, take
+from dboost.reports import charts
+from dboost.reports.canvas import Drawing
+
+_EXPLAINED_ROWS = 1500
+_MOST_CURVES, _EXPLAINED_COLUMNS, _DEPENDENCE_COLUMNS, _DEPENDENCE_POINTS = 6, 12, 6, 16
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A sample of the data, and the scores of all of it. Without labels `target` is None."""
+
+    predictor: Predictor
+    name: str
+    rows: int
+    sample: pa.RecordBatch
+    target: Target | None
+    metrics: dict[str, float]
+
+    @cached_property
+    def explained(self) -> pa.RecordBatch:
+        return take(
+            self.sample, np.unique(np.linspace(0, len(self.sample) - 1, _EXPLAINED_ROWS).astype(np.int64))
+        )
+
+    @cached_property
+    def _response(self) -> Array:
+        predictor = self.predictor
+        return predictor.ensemble.respond(predictor.scores(predictor.encode(self.sample, Counter())))
+
+    @cached_property
+    def _curves(self) -> dict[str, int]:
+        """The rows of the response that get a curve: the second of two classes, or else the largest few."""
+        ensemble = self.predictor.ensemble
+        if ensemble.outputs == 1:
+            return {"prediction": 0} if ensemble.classes is None else {str(ensemble.classes[1]): 1}
+        largest = np.argsort(-self._response.mean(axis=1), kind="stable")[:_MOST_CURVES].tolist()
+        return {ensemble.output_names[index]: index for index in largest}
+
+    def quality(self) -> dict[str, Drawing]:
+        """By caption."""
+        if (target := self.target) is None or self.predictor.ensemble.parameters.get(
+            "objective"
+        ) == "lambdarank":
+            return {}
+        column = self.sample[target.column]
+        if target.classes is None:
+            pair = self._response[len(self._response) // 2], numbers_of(column)
+            return {
+                "Residuals": partial(charts.residuals, *pair),
+                "Their spread": partial(charts.residual_histogram, *pair),
+            }
+        codes = target.classes.codes(keys_of(column))
+        weights = np.ones(len(codes)) if target.weight is None else numbers_of(self.sample[target.weight])
+        classes = {
+            name: (self._response[code], codes == code, weights) for name, code in self._curves.items()
+        }
+        mixed = {
+            name: own for name, own in classes.items() if weights[own[1]].any() and weights[~own[1]].any()
+        }
+        curves: dict[str, Drawing] = {"ROC": partial(charts.roc, mixed)} if mixed else {}
+        return curves | {"Calibration": partial(charts.calibration, classes)}
+
+    @cached_property
+    def _contributions(self) -> dict[str, Array]:
+        """Of the columns that matter most, for the first output that has a curve."""
+        predictor, names = self.predictor, list(self.predictor.ensemble.inputs)
+        output = min(next(iter(self._curves.values())), predictor.ensemble.outputs - 1)
+        explainer = Explainer(predictor)
+        slices = predictor.encode_slices(self.explained, Counter(), explainer.width)
+        values = np.concatenate([explainer.explain(matrix)[output, :-1] for _, _, matrix in slices], axis=1)
+        sizes = np.abs(values).mean(axis=1)
+        return {
+            names[i]: values[i] for i in np.argsort(-sizes, kind="stable")[:_EXPLAINED_COLUMNS] if sizes[i]
+        }
+
+    def shap(self) -> dict[str, Drawing]:
+        def numbers(name: str) -> Array:
+            cells = self.explained[name]
+            return np.full(len(cells), np.nan) if is_categorical(self.predictor, name) else numbers_of(cells)
+
+        columns = {name: (values, numbers(name)) for name, values in self._contributions.items()}
+        of_output = f" for {next(iter(self._curves))}" * (self.predictor.ensemble.outputs > 1)
+        caption = (
+            f"SHAP values{of_output}. Red is a high value, blue a low one, and grey a category or missing."
+        )
+        return {caption: partial(charts.shap_summary, columns)} if columns else {}
+
+    def dependence(self) -> dict[str, Drawing]:
+        drawings: dict[str, Drawing] = {}
+        quantity = "Mean prediction" if self.predictor.ensemble.classes is None else "Mean probability"
+        for name in list(self._contributions)[:_DEPENDENCE_COLUMNS]:
+            found = partial_dependence(self.predictor, self.explained, name, _DEPENDENCE_POINTS)
+            if found.values:
+                averages = found.averages.reshape(len(found.values), -1)
+                curves = {label: averages[:, index] for label, index in self._curves.items()}
+                drawings[name] = partial(charts.dependence, found, curves, quantity)
+        return drawings

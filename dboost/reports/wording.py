@@ -1,0 +1,53 @@
+"""Names, numbers and splits in words."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from dboost.model.encodings import Categories, Encoding, Statistic
+from dboost.model.ensemble import Ensemble
+from dboost.model.values import Family
+
+_LISTED_CATEGORIES = 6
+_YEAR_3000 = 32_503_680_000
+
+
+def printable(text: object) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return "".join(x if x.isprintable() else repr(x)[1:-1] for x in str(text))
+
+
+def shortened(text: object, length: int = 28) -> str:
+    whole = printable(text)
+    return whole if len(whole) <= length else f"{whole[: length - 1]}…"
+
+
+def feature_name(ensemble: Ensemble, encoding: Encoding) -> str:
+    name = " & ".join(map(printable, encoding.columns))
+    if not isinstance(encoding, Statistic):
+        return name
+    meaning = encoding.meaning.removesuffix(" 0") if ensemble.outputs == 1 else encoding.meaning
+    return f"{printable(meaning)}({name})"
+
+
+def condition(ensemble: Ensemble, node: Any) -> str:
+    """What sends a row to a split's left child."""
+    encoding = ensemble.encodings[node["feature"]]
+    name, bits = (
+        feature_name(ensemble, encoding),
+        int.from_bytes(node["goes_right"].astype("<u8").tobytes(), "little"),
+    )
+    if isinstance(encoding, Categories):
+        # The side that missing values take also has all categories that the node never met, so name the other.
+        values = encoding.vocabulary.values or range(len(encoding.vocabulary))
+        listed = [printable(x) for code, x in enumerate(values, 1) if (bits >> code ^ bits) & 1]
+        more = [f"{len(listed) - _LISTED_CATEGORIES} more"] * (len(listed) > _LISTED_CATEGORIES)
+        return f"{name} {'in' if bits & 1 else 'not in'} {{{', '.join(listed[:_LISTED_CATEGORIES] + more)}}}"
+    threshold = float(node["threshold"])
+    if threshold > 1e308:
+        return f"{name} is not missing"
+    shown = f"{threshold:.6g}" if abs(threshold) < 1e5 else f"{threshold:.12g}"
+    if isinstance(encoding, Statistic):
+        return f"{name} <= {shown}"
+    if ensemble.inputs[encoding.columns[0]] is Family.INSTANT and abs(threshold) < _YEAR_3000:
+        shown = f"{datetime.fromtimestamp(threshold, UTC):%Y-%m-%d %H:%M:%S}"
+    return f"{name} <= {shown}{'' if bits & 1 else ' or missing'}"

@@ -1,0 +1,37 @@
+"""How long a fit's phases took. They lie beside the model file, so that equal models stay equal files."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+
+from dboost.model.ensemble import Ensemble
+from dboost.storage.outputs import write_whole
+from dboost.storage.sealed import digest_of
+from dboost.storage.sources.locations import Location
+
+_FORMAT = {"format": "dboost-times", "version": 1}
+
+
+def _beside(model: Location) -> Location:
+    return model.at(f"{model.path.removesuffix('.json')}.times.json")
+
+
+def _header(ensemble: Ensemble) -> dict[str, object]:
+    """Ties the times to one fit, because the model may since have been replaced."""
+    return _FORMAT | {
+        "model": digest_of([dict(ensemble.parameters), ensemble.rounds[-1][-1].nodes["value"].tolist()])
+    }
+
+
+def save_timings(model: Location, ensemble: Ensemble, seconds: Mapping[str, float]) -> None:
+    write_whole(_beside(model), json.dumps(_header(ensemble) | {"seconds": seconds}, indent=1).encode())
+
+
+def load_timings(model: Location, ensemble: Ensemble) -> dict[str, float]:
+    """Empty if they are missing, damaged or another model's."""
+    with suppress(model.failures), suppress(AttributeError, LookupError, TypeError, ValueError):
+        fields = json.loads(_beside(model).read_bytes())
+        seconds = fields.pop("seconds")
+        if fields == _header(ensemble):
+            return {phase: float(x) for phase, x in seconds.items()}
+    return {}
