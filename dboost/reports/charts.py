@@ -23,8 +23,10 @@ def _legend(axes: Any, labels: Sequence[str]) -> None:
 
 
 def learning_curve(metric: str, curves: Mapping[str, Sequence[float]], best: int, axes: Any) -> None:
-    for scores in curves.values():
-        axes.plot(range(1, len(scores) + 1), scores, marker="." if len(scores) < 20 else None)
+    for index, scores in enumerate(curves.values(), "train" not in curves):  # A set keeps its colour.
+        axes.plot(
+            range(1, len(scores) + 1), scores, color=f"C{index}", marker="." if len(scores) < 20 else None
+        )
     axes.axvline(best, color=MUTED, linestyle="--", linewidth=1)
     axes.set(xlabel="Round", ylabel=shortened(metric))
     axes.xaxis.get_major_locator().set_params(integer=True)
