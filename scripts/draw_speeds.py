@@ -22,7 +22,7 @@ def draw(axes):
         (0.2, cluster, "#8fbbdc", "On a cluster"),
     ):
         bars = axes.barh(heights + shift, list(map(float, ratios)), 0.38, color=colour, label=label)
-        axes.bar_label(bars, fmt="%.1fx", padding=2, size=8)
+        axes.bar_label(bars, fmt="%.2fx", padding=2, size=8)
     axes.axvline(1, color=ACCENT, linewidth=1, zorder=0, label="The fastest of XGBoost and LightGBM")
     axes.set_yticks(heights, names)
     axes.invert_yaxis()

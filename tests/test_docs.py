@@ -13,7 +13,7 @@ from tests.files import write_parquet
 from tests.tables import FEATURES
 
 DOCS = Path(__file__).parent.parent / "docs"
-PAGES = ["batch.md", "explaining.md", "extending.md", "guide.md", "migrating.md", "tuning.md"]
+PAGES = sorted(page.name for page in DOCS.glob("*.md") if "```python" in page.read_text(encoding="utf-8"))
 
 
 @pytest.mark.parametrize("page", PAGES)
