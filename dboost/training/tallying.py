@@ -30,8 +30,9 @@ class Tallier:
 
         def work(state: TrainingState, scratch: Scratch) -> list[tuple[Array, ...]]:
             rows = self._sampled(state, share, scratch)
-            labels, keys = state.page.slots["labels"].load(scratch), self._keys(state, column, scratch)
-            return [(self._contents(state, scratch, rows), labels[rows], keys[rows])]
+            labels = state.page.slots["labels"].load(scratch)[rows]
+            keys = self._keys(state, column, scratch, rows)
+            return [(self._contents(state, scratch, rows), labels, keys)]
 
         return self.fit.over_training(work)
 
@@ -54,7 +55,7 @@ class Tallier:
         def work(state: TrainingState, scratch: Scratch) -> list[tuple[Array, ...]]:
             rows = self._sampled(state, share, scratch)
             pairs = state.pairs.load(scratch)[:MOST_OUTPUTS, rows].swapaxes(0, 1)
-            keys = (self._keys(state, column, scratch)[rows] for column in columns)
+            keys = (self._keys(state, column, scratch, rows) for column in columns)
             return [(state.page.row_numbers(scratch)[rows], self._folds(state, scratch)[rows], pairs, *keys)]
 
         return self.fit.over_training(work)
@@ -117,15 +118,15 @@ class Tallier:
     def _combined(
         self, state: PageState, columns: Sequence[str], scratch: Scratch, rows: Array | slice = slice(None)
     ) -> Array:
-        return combine_keys([np.array(self._keys(state, column, scratch)[rows]) for column in columns])
+        return combine_keys([self._keys(state, column, scratch, rows) for column in columns])
 
-    def _keys(self, state: PageState, column: str, scratch: Scratch) -> Array:
-        """Categories that have bins need no keys in the pages."""
+    def _keys(self, state: PageState, column: str, scratch: Scratch, rows: Array | slice) -> Array:
+        """A copy, because the spilled keys of all columns share one buffer."""
         keys = state.page.load(f"keys:{column}", scratch)
         if keys is not None:
-            return keys
-        layout = self.fit.spec.layout
+            return np.array(keys[rows])
+        layout = self.fit.spec.layout  # Categories that have bins need no keys in the pages.
         index, vocabulary = layout.categories[column]
         tile, position = divmod(index, layout.width)
-        bins = state.page.slots["bins"].load(scratch)[tile, :, position]
+        bins = state.page.slots["bins"].load(scratch)[tile, rows, position]
         return np.concatenate([np.zeros(1, np.uint64), vocabulary.keys]).take(bins, mode="clip")

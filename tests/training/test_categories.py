@@ -7,6 +7,7 @@ import pytest
 import dboost
 from dboost.model.encodings import Statistic
 from dboost.training import statistics
+from tests.disturbing import SPILLED, text_of
 from tests.settings import PLAIN
 
 SETTINGS = PLAIN | {"target": "y", "n_estimators": 20, "category_statistics": True}
@@ -112,3 +113,12 @@ def test_alike_rows_are_observations_where_a_category_is_all_there_is(noise):
         {"user": users.astype(str), **beside, "y": effects[users] + random.normal(0, noise, 12_000)}
     )
     assert np.corrcoef(dboost.train(table, "y", **PLAIN).predict(table), effects[users])[0, 1] > 0.9
+
+
+def test_folds_do_not_depend_on_whether_pages_spill():
+    """Spilled keys share one buffer, and the coarser column decides whether copies share a fold."""
+    random = np.random.default_rng(0)
+    towns = random.integers(0, 300, 4000)
+    rows = {"town": towns.astype(str), "user": np.arange(4000).astype(str), "x": random.normal(size=4000)}
+    table = pa.table(rows | {"y": EFFECTS[towns] + random.normal(size=4000)})
+    assert text_of(dboost.train(table, "y", **PLAIN, **SPILLED)) == text_of(dboost.train(table, "y", **PLAIN))
