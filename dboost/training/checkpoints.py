@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from dboost.errors import ParameterError
+from dboost.errors import ModelError, ParameterError
 from dboost.model.ensemble import Ensemble
+from dboost.training.shard import TRAIN
 
 _LEAST_SECONDS, _MOST_TIME_SAVING = 2.0, 0.02
 
@@ -49,7 +50,18 @@ class Saver:
                 f"The checkpoint in {self._store.name} is of another job: {listed}"
                 f"{'; and more' * (len(changed) > 3)}. Choose another folder, or delete that one."
             )
+        if not self._has_scores(found.ensemble):
+            raise ModelError(
+                f"The checkpoint in {self._store.name} is damaged: its history lacks scores. "
+                "Delete it to start afresh."
+            )
         return found.ensemble
+
+    def _has_scores(self, ensemble: Ensemble) -> bool:
+        history, wanted = ensemble.history, self._identity["eval_metric"]
+        return bool(history.get(TRAIN)) and all(
+            name in history.get(dataset, {}) for dataset, names in wanted.items() for name in names
+        )
 
     def save_if_due(self, rounds: int, assemble: Callable[[], Ensemble]) -> None:
         if rounds % self._every == 0 if self._every else time.monotonic() >= self._due:

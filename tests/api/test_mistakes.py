@@ -42,6 +42,8 @@ SETTINGS = PLAIN | {"target": "y", "features": ["x", "text"]}
         ({"objective": dboost.Objective}, "instance"),
         ({"quantile": [0.9, 0.1]}, "ascending"),
         ({"quantile": [0.1, 0.9], "valid": 0.2, "eval_metric": "rmse"}, "no metric"),
+        ({"valid": (np.eye(2), [0, 1])}, "target as a column"),
+        ({"valid": [(TABLE, ROWS)]}, "target as a column"),
         ({"offset": "gappy"}, "finite"),
         ({"scale_pos_weight": 2}, "two classes"),
         ({"target": "flag", "class_weight": {"maybe": 2}}, "'maybe'"),

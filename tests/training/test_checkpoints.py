@@ -1,5 +1,6 @@
 """A fit that is cut short and resumed gives the file of one that is not."""
 
+import json
 import os
 import signal
 
@@ -7,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 import dboost
+from dboost.storage.sealed import digest_of
 from faults.cluster import fork
 from tests.disturbing import at_round, fit, text_of
 from tests.settings import PLAIN
@@ -73,6 +75,16 @@ def test_a_killed_client_resumes_on_another_cluster_and_stops_early(cluster, tab
 def test_a_checkpoint_at_a_url(table, models, tmp_path):
     cut_short(table, 5, checkpoint=(url := f"memory://{tmp_path.name}/job"))
     assert resume(table, checkpoint=url) == (text_of(models["flag"]), [6, 7, 8])
+
+
+@pytest.mark.parametrize("dataset", ["train", "valid"])
+def test_a_checkpoint_that_lacks_scores_is_refused_even_with_a_fresh_digest(dataset, table, tmp_path):
+    cut_short(table, 2, checkpoint=tmp_path, **STOPPING)
+    document = json.loads((file := tmp_path / "checkpoint.json").read_text())
+    del document["content"]["model"]["history"][dataset]
+    file.write_text(json.dumps(document | {"sha256": digest_of(document["content"])}))
+    with pytest.raises(dboost.ModelError, match="lacks scores"):
+        fit(table, checkpoint=tmp_path, **STOPPING)
 
 
 def test_cv_resumes_in_the_fold_where_it_stopped(table, tmp_path):

@@ -8,6 +8,7 @@ import dboost
 from dboost.model.document import to_document
 from dboost.storage.sources import Beside, open_source
 from dboost.storage.sources.sparse import SparsePiece
+from tests.disturbing import SPILLED, at_round
 from tests.settings import PLAIN
 
 ROWS = 6000
@@ -68,6 +69,14 @@ def test_a_wide_matrix_gives_the_dense_model_on_a_cluster(two_workers):
     assert learnt(fitted(matrix, sides, client=two_workers)) == learnt(fitted(matrix.toarray(), sides))
 
 
+@pytest.mark.parametrize("keywords", [{"rebin_every": 2}, {"subsample": 0.5, "resample_every": 3}], ids=str)
+def test_spilled_pages_are_rebuilt_when_workers_come_and_go(keywords, cluster):
+    matrix, sides = draw()
+    callbacks = [at_round(3, lambda: cluster.resize(1)), at_round(5, lambda: cluster.resize(2))]
+    model = fitted(matrix, sides, client=cluster.client, callbacks=callbacks, **keywords, **SPILLED)
+    assert learnt(model) == learnt(fitted(matrix.toarray(), sides, **keywords))
+
+
 def test_it_is_never_made_dense(monkeypatch):
     matrix, sides = draw()
     monkeypatch.delattr(SparsePiece, "read")
@@ -91,3 +100,8 @@ def test_an_index_outside_the_matrix_is_refused():
     matrix.indices[1] = 7
     with pytest.raises(dboost.DataError, match="malformed"):
         open_source(matrix)
+
+
+def test_a_row_that_points_past_the_entries_is_refused():
+    with pytest.raises(dboost.DataError, match="malformed"):
+        open_source(sparse.csr_array((np.zeros(0), np.zeros(0, int), [0, 5, 0]), (2, 3)))

@@ -79,6 +79,11 @@ def _paths(data: object) -> list[str]:
     items: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
     if not items:
         raise DataError("The list of data paths is empty.")
+    if any(map(_is_pair, [data, *items])):
+        raise DataError(
+            "Cannot read data from a pair (X, y). Pass one table that has the target as a column, "
+            "or use an estimator such as DBoostRegressor, whose fit takes X, y and eval_set."
+        )
     for item in items:
         if not isinstance(item, str | os.PathLike):
             kind = f"{type(item).__module__}.{type(item).__qualname__}".removeprefix("builtins.")
@@ -87,6 +92,10 @@ def _paths(data: object) -> list[str]:
                 "Pass paths or URLs of Parquet, Zarr or CSV, a pandas, Polars or Arrow table, or a 2-D array."
             )
     return [os.fsdecode(item) for item in items]
+
+
+def _is_pair(data: object) -> bool:
+    return isinstance(data, tuple) and len(data) == 2 and hasattr(data[0], "shape")
 
 
 def _find_stored(locations: Sequence[Location]) -> Stored:

@@ -62,6 +62,8 @@ def entries_of(array: Any) -> Entries:
         matrix.check_format()  # Kernels trust the positions.
     except ValueError as error:
         raise DataError(f"The sparse matrix is malformed: {error}.") from None
+    if not matrix.nnz and matrix.indptr.any():  # SciPy checks no pointers of a matrix that ends empty.
+        raise DataError("The sparse matrix is malformed: its index pointers must not decrease.")
     if not matrix.has_canonical_format:
         (matrix := matrix.copy()).sum_duplicates()
     values = matrix.data.astype(np.float64) if matrix.dtype.itemsize > 8 else matrix.data
