@@ -5,7 +5,7 @@ import numpy as np
 from dboost.kernels.intrinsics import bits_float, float_bits
 from dboost.kernels.jit import Array, inline, kernel
 
-_LOG2_E = 1.4426950408889634
+LOG2_E = 1.4426950408889634
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest integer in the low bits.
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
@@ -17,7 +17,7 @@ def exp(x: float) -> float:
     """Within 1e-15 of the truth, relatively. The argument is clipped to [-700, 700]."""
     x = 700.0 if x > 700.0 else x
     x = -700.0 if x < -700.0 else x
-    shifted = x * _LOG2_E + _ROUNDER
+    shifted = x * LOG2_E + _ROUNDER
     whole = shifted - _ROUNDER
     r = (x - whole * _LN2_HIGH) - whole * _LN2_LOW
     r2 = r * r

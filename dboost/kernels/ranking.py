@@ -5,13 +5,12 @@
 
 import numpy as np
 
-from dboost.kernels.elementary import exp, log
+from dboost.kernels.elementary import LOG2_E, exp, log
 from dboost.kernels.hashing import mix
 from dboost.kernels.jit import Array, inline, kernel
 
 _TOP = 30  # A pair counts if one of its rows ranks this high.
 _CLOSE = 0.01
-_LOG2_E = 1.4426950408889634
 
 
 @kernel
@@ -127,7 +126,7 @@ def lambda_gradients(
                 hessians[better] += wrong * (1.0 - wrong) * change
                 hessians[worse] += wrong * (1.0 - wrong) * change
                 total += 2.0 * wrong * change
-        damping = log(1.0 + total) * _LOG2_E / total if total > 1e-12 else 1.0
+        damping = log(1.0 + total) * LOG2_E / total if total > 1e-12 else 1.0
         for row in rows:
             gradients[row] *= damping
             hessians[row] *= damping

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dboost.kernels.histograms import HESSIAN
+from dboost.kernels.cells import HESSIAN
 from dboost.kernels.jit import Array, inline, kernel
 
 

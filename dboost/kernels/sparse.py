@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dboost.kernels.histograms import COUNT, GRADIENT, HESSIAN
+from dboost.kernels.cells import COUNT, GRADIENT, HESSIAN
 from dboost.kernels.intrinsics import prefetch
 from dboost.kernels.jit import Array, inline, kernel
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dboost.kernels.binning import MISSING_BIN
+from dboost.kernels.cells import COUNT, GRADIENT, HESSIAN
 from dboost.kernels.hashing import mix
-from dboost.kernels.histograms import COUNT, GRADIENT, HESSIAN
 from dboost.kernels.jit import Array, inline, kernel
 
 NODE = np.dtype(

@@ -1,8 +1,4 @@
-"""The innermost loop of training: adding rows to the packed histograms of a few neighbouring features.
-
-A packed cell is two int64: the gradient, and the hessian with the count in its top bits. For coarse gradients
-it is one, with the gradient above the count and the hessian below.
-"""
+"""The innermost loop of training: adding rows to the packed histograms of a few neighbouring features."""
 
 from typing import Any
 
@@ -10,14 +6,13 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from dboost.kernels.cells import COARSE_COUNT_SHIFT, COARSE_GRADIENT_SHIFT, COUNT_SHIFT
 from dboost.kernels.intrinsics import BYTE, INT16, INT32, INT64, address_of, emit_prefetch, intrinsic
 
 STRIP = 16
 """The histograms of this many features about fit the first-level cache."""
 FEATURE_STRIDE = 260
 """Cells from one feature's histogram to the next. At 256, equal bins would all share one cache set."""
-COUNT_SHIFT = 47
-COARSE_COUNT_SHIFT, COARSE_GRADIENT_SHIFT = 24, 38
 
 _LOOKAHEAD = 64  # How many rows ahead to prefetch.
 _PAIR, _DOUBLES = ir.VectorType(INT64, 2), ir.VectorType(ir.DoubleType(), 2)

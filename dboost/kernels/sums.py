@@ -17,9 +17,8 @@ def sum_by_exponent(values: Array, weights: Array) -> tuple[int, Array]:
     Returns the lowest biased exponent that has a sum, and the sums from there to the highest. Rows of weight
     zero are left out whatever their value. Takes at most `MOST_TERMS` values.
     """
-    lanes = np.zeros(
-        (2048, 4), np.int64
-    )  # Neighbours add to different cells, so that none waits for the last.
+    # Neighbours add to different cells, so that none waits for the last.
+    lanes = np.zeros((2048, 4), np.int64)
     exponents, mantissas = np.empty(_RUN, np.uint16), np.empty(_RUN, np.int64)
     for start in range(0, len(values), _RUN):
         some, their_weights = values[start : start + _RUN], weights[start : start + _RUN]

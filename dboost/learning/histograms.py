@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from dboost.kernels.histograms import add_histograms, to_words
+from dboost.kernels.cells import add_histograms, to_words
 from dboost.kernels.jit import Array
 
 _MOST_EXCEPTIONS = 1 / 16
 
 
 @dataclass(frozen=True)
-class Part:
+class Summand:
     """Some of an order's histograms, over some of the rows."""
 
     places: Array
@@ -23,11 +23,11 @@ class Part:
     """The ascending position and the wide form of any few cells that are too large to pack."""
 
     @classmethod
-    def of(cls, present: Array, words: Array) -> "Part":
+    def of(cls, present: Array, words: Array) -> "Summand":
         """`words` has the histograms that `present` marks, in order."""
         return cls(np.where(present, np.cumsum(present) - 1, -1), words)
 
-    def shrunk(self) -> "Part":
+    def shrunk(self) -> "Summand":
         """In the narrowest cells that nearly all fit."""
         if self.words.shape[2] < 3:
             return self
@@ -36,38 +36,38 @@ class Part:
         for lanes in 1, 2:
             words = np.empty((len(places), size, lanes), np.int64)
             if (count := to_words(self.words, places, words, exceptions)) >= 0:
-                return Part(Part.of(present, words).places, words, exceptions[:count])
-        return self if len(places) == len(self.words) else Part.of(present, self.words[places])
+                return Summand(Summand.of(present, words).places, words, exceptions[:count])
+        return self if len(places) == len(self.words) else Summand.of(present, self.words[places])
 
 
 @dataclass(frozen=True)
 class Histograms:
     """Wide cells of shape (nodes, all bins, 3), as a sum that is put off until its place is known.
 
-    Each histogram is in at least one of the parts. Pickling leaves it in exactly one, and a narrow one.
+    Each histogram is in at least one of the summands. Pickling leaves it in exactly one, and a narrow one.
     """
 
     shape: tuple[int, ...]
-    parts: tuple[Part, ...]
+    summands: tuple[Summand, ...]
 
     @classmethod
     def of(cls, cells: Array) -> "Histograms":
-        return cls(cells.shape, (Part(np.arange(len(cells)), cells),))
+        return cls(cells.shape, (Summand(np.arange(len(cells)), cells),))
 
     def __add__(self, other: "Histograms") -> "Histograms":
-        return Histograms(self.shape, self.parts + other.parts)
+        return Histograms(self.shape, self.summands + other.summands)
 
     def write(self, indices: slice, cells: Array, slots: Array) -> None:
         """Put these histograms in ``cells[slots]``."""
         written = np.zeros(len(slots), bool)
-        for part in self.parts:
-            add_histograms(part.words, part.exceptions, part.places[indices], cells, slots, written)
+        for summand in self.summands:
+            add_histograms(summand.words, summand.exceptions, summand.places[indices], cells, slots, written)
 
     def summed(self) -> Array:
         self.write(slice(None), cells := np.empty(self.shape, np.int64), np.arange(len(cells)))
         return cells
 
     def __reduce__(self) -> tuple[Any, ...]:
-        overlap = sum(np.count_nonzero(part.places >= 0) for part in self.parts) > self.shape[0]
-        parts = Histograms.of(self.summed()).parts if overlap else self.parts
-        return Histograms, (self.shape, tuple(part.shrunk() for part in parts))
+        overlap = sum(np.count_nonzero(summand.places >= 0) for summand in self.summands) > self.shape[0]
+        summands = Histograms.of(self.summed()).summands if overlap else self.summands
+        return Histograms, (self.shape, tuple(summand.shrunk() for summand in summands))

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from dboost.kernels.histograms import COARSE_SCALE, HESSIAN_BITS
+from dboost.kernels.cells import COARSE_SCALE, HESSIAN_BITS
 
 MANY_ROWS = 2**18
 

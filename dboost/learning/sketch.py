@@ -24,9 +24,8 @@ class Distinct:
 
     @classmethod
     def among(cls, keys: list[Array], values: list[Array]) -> "Distinct":
-        order = np.argsort(
-            all_keys := np.concatenate(keys)
-        )  # Several times as fast as `np.unique`'s stable sort.
+        all_keys = np.concatenate(keys)
+        order = np.argsort(all_keys)  # Several times as fast as `np.unique`'s stable sort.
         first = order[np.flatnonzero(np.diff(all_keys[order], prepend=np.uint64(0)))[:DISTINCT_KEPT]]
         kept = np.concatenate(values)[first]
         if kept.dtype == object and len(first) == DISTINCT_KEPT:

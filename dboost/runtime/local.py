@@ -59,7 +59,5 @@ class LocalRunner:
     def close(self) -> None:
         self._workspace.close()
         self._shard.close()
-        self._reducer, self._journal = (
-            Reducer(self, 0),
-            Journal(),
-        )  # Frees the old ones now, not at a collection.
+        # Frees the old ones now, not at a collection.
+        self._reducer, self._journal = Reducer(self, 0), Journal()

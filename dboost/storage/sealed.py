@@ -46,9 +46,8 @@ class Seal:
                 f"{location.name} has format version {document.get('version')!r}, and this dboost reads "
                 f"{self.version}. Upgrade dboost."
             )
-        if not isinstance(content := document.get("content"), dict) or document.get("sha256") != digest_of(
-            content
-        ):
+        content = document.get("content")
+        if not isinstance(content, dict) or document.get("sha256") != digest_of(content):
             raise ModelError(
                 f"{location.name} is damaged: its digest does not match. Delete it to start afresh."
             )

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from dboost.kernels.histograms import GRADIENT, HESSIAN, MOST_PAGE_ROWS, Cells, drain, fill
+from dboost.kernels.cells import GRADIENT, HESSIAN
+from dboost.kernels.histograms import MOST_PAGE_ROWS, Cells, drain, fill
 from dboost.kernels.jit import Array
 from dboost.kernels.sparse import add_zeros, fill_sparse
 from dboost.kernels.strips import FEATURE_STRIDE
-from dboost.learning.histograms import Histograms, Part
+from dboost.learning.histograms import Histograms, Summand
 from dboost.learning.scaling import Precision, Scales
 from dboost.learning.scratch import Scratch
 from dboost.training.layout import Layout
@@ -44,12 +45,12 @@ class Accumulator(ABC):
         self._layout, self._replies = layout, replies
         self._shape = len(order.nodes), *layout.histogram_shape
         self._scales = order.scales.gradient, order.scales.hessian
-        self._parts: list[Part] = []
+        self._summands: list[Summand] = []
 
     @property
     def histograms(self) -> Histograms:
         """Of the threads that have finished."""
-        return Histograms(self._shape, tuple(self._parts))
+        return Histograms(self._shape, tuple(self._summands))
 
     @staticmethod
     @abstractmethod
@@ -105,9 +106,11 @@ class PackedAccumulator(Accumulator):
         shape = len(cells.flushed) - int(wide), self._shape[1], cells.packed.ndim - 2
         drain(cells, words := self._replies.empty(scratch, f"{self._name} words", shape))
         if len(words):
-            self._parts.append(Part.of(~cells.flushed, words))
+            self._summands.append(Summand.of(~cells.flushed, words))
         if wide:
-            self._parts.append(Part(np.where(cells.flushed, np.arange(len(cells.wide)), -1), cells.wide))
+            self._summands.append(
+                Summand(np.where(cells.flushed, np.arange(len(cells.wide)), -1), cells.wide)
+            )
 
 
 class WideAccumulator(PackedAccumulator):
@@ -165,7 +168,7 @@ class SparseAccumulator(Accumulator):
     def finish(self, scratch: Scratch) -> None:
         if (cells := self._cells.pop(scratch, None)) is not None:
             add_zeros(*cells, self._layout.offsets, self._layout.zero_bins)
-            self._parts += Histograms.of(cells[0]).parts
+            self._summands += Histograms.of(cells[0]).summands
 
 
 def capacity(kind: type[Accumulator], layout: Layout, resources: Resources, precision: Precision) -> int:

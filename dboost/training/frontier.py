@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dboost.kernels.cells import COUNT
 from dboost.kernels.jit import Array
 from dboost.kernels.shaping import choose_best_first, settle
 from dboost.kernels.splitting import NODE, Rules, make_children
@@ -72,6 +73,6 @@ class Frontier:
 
     def children_may_split(self, parents: Array) -> Array:
         """Whether splitting each of these nodes calls for more histograms."""
-        left, everything = self.nodes["left_sums"][parents, 2], self.nodes["sums"][parents, 2]
+        left, everything = self.nodes["left_sums"][parents, COUNT], self.nodes["sums"][parents, COUNT]
         larger = np.maximum(left, everything - left)
         return (self.nodes["depth"][parents] + 1 < self._max_depth) & (larger >= self._min_rows)  # type: ignore[no-any-return]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dboost.kernels.histograms import coarsen, store_gradients
+from dboost.kernels.gradients import coarsen, store_gradients
 from dboost.kernels.jit import Array
 from dboost.learning import sampling
 from dboost.learning.merging import ExactSum, Largest

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from dboost.kernels.histograms import COUNT
+from dboost.kernels.cells import COUNT
 from dboost.kernels.jit import Array
 from dboost.kernels.splitting import Rules, find_splits
 from dboost.learning.histograms import Histograms

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dboost.kernels.histograms import COUNT, HESSIAN
+from dboost.kernels.cells import COUNT, HESSIAN
 from dboost.kernels.jit import Array
 from dboost.kernels.splitting import NODE
 from dboost.model.encodings import Encoding, identity_of

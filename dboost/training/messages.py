@@ -21,7 +21,7 @@ from dboost.training import revising
 from dboost.training.layout import Layout
 from dboost.training.paging import PageSpec, write_pages
 from dboost.training.passes import ShardFit
-from dboost.training.populations import Counter, Population, Residuals
+from dboost.training.populations import BucketCounter, Population, Residuals
 from dboost.training.sampled import SampledFit, weigh
 from dboost.training.shard import Shard, Share
 from dboost.training.specs import Advanced, FitSpec, HistogramOrder, Opened, Opening, Routing, Started, Update
@@ -195,7 +195,7 @@ class CountBuckets:
     size: int
 
     def answer(self, shard: Shard) -> Buckets | None:
-        self.population.count(shard, counter := Counter(self.ranges, self.size))
+        self.population.count(shard, counter := BucketCounter(self.ranges, self.size))
         return counter.total()
 
 

@@ -16,7 +16,7 @@ from dboost.training.shard import TRAIN, Page, Shard
 from dboost.training.states import TrainingState
 
 
-class Counter:
+class BucketCounter:
     """Each thread counts into buckets of its own."""
 
     def __init__(self, ranges: Array, size: int) -> None:
@@ -35,7 +35,7 @@ class Counter:
 
 
 class Population(Protocol):
-    def count(self, shard: Shard, counter: Counter) -> None: ...
+    def count(self, shard: Shard, counter: BucketCounter) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Residuals:
     leaf_of_place: Array
     weight_scale: float
 
-    def count(self, shard: Shard, counter: Counter) -> None:
+    def count(self, shard: Shard, counter: BucketCounter) -> None:
         def work(state: TrainingState, scratch: Scratch) -> None:
             places, residuals, weights = self._of(state, scratch)
             counter.add(places, self.leaf_of_place, residuals, weights, self.weight_scale, scratch)
@@ -81,7 +81,7 @@ class FoldPositions:
 
     positions: Positions
 
-    def count(self, shard: Shard, counter: Counter) -> None:
+    def count(self, shard: Shard, counter: BucketCounter) -> None:
         def work(page: Page, scratch: Scratch) -> None:
             strata, positions = self.positions.of(page, scratch)
             groups = np.arange(self.positions.strata)

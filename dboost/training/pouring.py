@@ -65,7 +65,7 @@ class Pour:
                 total = merge(total, pour_queries(self.shard, share, self.converter, self.group, spans, sink))
                 continue
             for run in (spans[run.start : run.stop] for run in cut(range(len(spans)), self.shard.readers)):
-                parts.append(share.slice(range(run[0].start, run[-1].stop)))
+                parts.append(share.of_rows(range(run[0].start, run[-1].stop)))
                 spans_by_start[run[0].start] = run
 
         def work(part: Share, batches: Batches, scratch: Scratch) -> Result | None:

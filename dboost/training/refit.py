@@ -28,9 +28,8 @@ def refit_leaves(shards: Shards, spec: FitSpec, leaves: Array, outputs: Array, o
     residuals = Residuals(np.repeat(leaf_of_node, 2), spec.weight_scale * shrink)
     values = quantiles_of(shards, residuals, np.take(objective.leaf_quantiles, outputs), spec.rows)
     if objective.leaf_clip is not None:
-        clip = min(
-            objective.leaf_clip, 64 * spec.gradient_unit
-        )  # Residuals far below it would round to nothing.
+        # Residuals far below the clip would round to nothing.
+        clip = min(objective.leaf_clip, 64 * spec.gradient_unit)
         sums, weights = shards.ask(SumClipped(residuals, values, clip))
         values = values + clip * sums / np.maximum(weights, 1)
     return values

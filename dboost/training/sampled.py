@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dboost.kernels.histograms import store_gradients
+from dboost.kernels.gradients import store_gradients
 from dboost.kernels.jit import Array
 from dboost.learning import sampling
 from dboost.learning.randomness import stream

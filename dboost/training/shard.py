@@ -65,16 +65,17 @@ class Share:
         return rows * len(self.queries or ALL_QUERIES) // len(ALL_QUERIES)
 
     def part(self, span: range) -> "Share":
-        return self.slice(span) if self.queries is None else replace(self, queries=span)
+        return self.of_rows(span) if self.queries is None else replace(self, queries=span)
 
-    def slice(self, rows: range) -> "Share":
+    def of_rows(self, rows: range) -> "Share":
+        """By their global numbers."""
         source = self.source.slice(rows.start - self.first_row, rows.stop - self.first_row)
         return replace(self, first_row=rows.start, source=source)
 
     def split(self, threads: int) -> list["Share"]:
         """The rows, in equal slices for at most this many threads."""
         return [
-            self.slice(rows)
+            self.of_rows(rows)
             for rows in cut(self.rows, max(1, min(threads, len(self.rows) // LEAST_PART_ROWS)))
         ]
 
@@ -155,7 +156,7 @@ class Shard:
 
     def source_of(self, dataset: str, rows: range) -> Source:
         """Consecutive rows of one share."""
-        return next(x.slice(rows).source for x in self.shares_of(dataset) if rows.start in x.rows)
+        return next(x.of_rows(rows).source for x in self.shares_of(dataset) if rows.start in x.rows)
 
     def parts_of(self, dataset: str) -> list[Share]:
         return [part for share in self.shares_of(dataset) for part in share.split(self.readers)]

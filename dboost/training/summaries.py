@@ -113,12 +113,12 @@ class _SparseFeatures:
         for name, (rows, values), cells in columns:
             places = in_sample[rows]
             cells[places[places >= 0]] = values[places >= 0]
-            values = np.append(values, 0.0)
+            values = np.append(values, 0.0)  # The last stands for every row that has no entry.
             number_keys(values, keys := np.empty(len(values), np.uint64))
             factors = (2 * (span.start + rows) + 1).view(np.uint64)
-            checksums[name] = int(keys[-1]) * (span.stop**2 - span.start**2) + int(
-                (keys[:-1] - keys[-1]) @ factors
-            )
+            # The checksum of a column of zeros, whose odd factors add up to squares, and what entries change.
+            of_zeros = int(keys[-1]) * (span.stop**2 - span.start**2)
+            checksums[name] = of_zeros + int((keys[:-1] - keys[-1]) @ factors)
             seen = np.append(own := counted[rows], np.count_nonzero(own) < counted_rows) & (keys != 0)
             distinct[name] = Distinct.among([keys[seen]], [values[seen]])
         return distinct, [sample] if len(sampled) else [], checksums

@@ -3,17 +3,11 @@
 import numpy as np
 import pytest
 
-from dboost.kernels.histograms import (
-    COARSE_SCALE,
-    HESSIAN_BITS,
-    MOST_PAGE_ROWS,
-    Cells,
-    coarsen,
-    drain,
-    fill,
-)
+from dboost.kernels.cells import COARSE_SCALE, HESSIAN_BITS
+from dboost.kernels.gradients import coarsen
+from dboost.kernels.histograms import MOST_PAGE_ROWS, Cells, drain, fill
 from dboost.kernels.strips import FEATURE_STRIDE
-from dboost.learning.histograms import Histograms, Part
+from dboost.learning.histograms import Histograms, Summand
 from dboost.training.layout import BinnedFeature, Layout
 
 # The last axis of packed cells, and the scales that take a gradient of 1 and a hessian of 1/2 to their limits.
@@ -37,7 +31,7 @@ def filled(layout, bins, pairs, nodes, slots, packing, times):
     for _ in range(times):
         fill(page, pairs[None], places, slot_of_place, np.array([0, slots]), scales, lists, cells)
     drain(cells, words := np.empty((np.sum(~cells.flushed), layout.offsets[-1], 1 + len(pair)), np.int64))
-    narrow = Histograms(wide.shape, (Part.of(~cells.flushed, words),)).summed()
+    narrow = Histograms(wide.shape, (Summand.of(~cells.flushed, words),)).summed()
     wide[~cells.flushed] = narrow[~cells.flushed]
     assert not packed.any()
     return wide

@@ -87,23 +87,27 @@ class Crew:
         self._bury()
         if isinstance(request, Advance) and not self._balanced.issuperset(self._roster.members):
             self._make_room()
-        asked = [member for member, rows in self._held.items() if rows or isinstance(request, Forget)]
-        call, merged = "answer", None
-        arguments = wire.pack((request,))
-        if len(asked) > FAN_IN and isinstance(request, _PRE_MERGED):
-            step, parcel = next(self._steps), wire.pack(request)
-            merged = self._relay(asked, step, parcel)
-            call, arguments = "relay", wire.pack((step, parcel, ()))
-        replies, asked = ([], asked) if merged is None else (merged, [])
-        for member, answers in zip(
-            asked, self._exchange({member: [(call, arguments)] for member in asked}), strict=True
-        ):
-            replies += answers
-            if not answers:
-                self._orphans += [replace(rows, deaths=1) for rows in self._held.pop(member)]
+        replies = self._ask_holders(request)
         # A worker that is lost after it has answered is buried at the next request, so no row counts twice.
         while self._orphans and not isinstance(request, Forget):
             replies += self._adopt(request)
+        return replies
+
+    def _ask_holders(self, request: Request[Any]) -> list[Any]:
+        """The rows of a member that does not answer become orphans."""
+        asked = [member for member, rows in self._held.items() if rows or isinstance(request, Forget)]
+        if len(asked) > FAN_IN and isinstance(request, _PRE_MERGED):
+            step, parcel = next(self._steps), wire.pack(request)
+            if (merged := self._relay(asked, step, parcel)) is not None:
+                return merged
+            call = "relay", wire.pack((step, parcel, ()))
+        else:
+            call = "answer", wire.pack((request,))
+        replies = []
+        for member, answers in zip(asked, self._exchange({member: [call] for member in asked}), strict=True):
+            replies += answers
+            if not answers:
+                self._orphans += [replace(rows, deaths=1) for rows in self._held.pop(member)]
         return replies
 
     def _relay(self, members: Sequence[Member], step: int, request: wire.Parcel) -> list[Any] | None:

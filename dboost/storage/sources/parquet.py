@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dboost.storage.sources.batches import Batches, trim
+from dboost.storage.sources.column_blocks import read_blocks
 from dboost.storage.sources.flattening import probe_length
 from dboost.storage.sources.layout import FieldPath, Layout, describe_schema, pandas_index_names, spark_labels
 from dboost.storage.sources.locations import Location
 from dboost.storage.sources.parquet_plan import Planner
 from dboost.storage.sources.pieces import Entry, Part, StoredFormat
-from dboost.storage.sources.spooling import read_blocks
 from dboost.storage.sources.stamps import Stamp, changed, file_stamp
 from dboost.training.source import ReadLimits
 

@@ -12,8 +12,8 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from dboost.storage.sources.batches import batch_bytes, reader_bytes, rows_within
+from dboost.storage.sources.column_blocks import pack
 from dboost.storage.sources.layout import FieldPath
-from dboost.storage.sources.spooling import pack
 from dboost.training.source import ReadLimits
 
 _READER_OVERHEAD_BYTES = 8 * 1024

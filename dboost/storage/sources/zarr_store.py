@@ -8,11 +8,11 @@ from typing import Any
 from dboost.errors import DataError
 from dboost.storage.sources import xarray_store
 from dboost.storage.sources.batches import Batches, reader_bytes, side_by_side
+from dboost.storage.sources.column_blocks import pack, read_blocks
 from dboost.storage.sources.grids import Band, Grid, GridColumn, plan_bands
 from dboost.storage.sources.layout import FieldPath, Layout
 from dboost.storage.sources.locations import Location
 from dboost.storage.sources.pieces import Entry, Part, StoredFormat
-from dboost.storage.sources.spooling import pack, read_blocks
 from dboost.storage.sources.stamps import tree_stamp
 from dboost.storage.sources.zarr_columns import describe_plain, describe_variables
 from dboost.storage.sources.zarr_nodes import METADATA_NAMES, Node, log_absent_chunks, open_node
