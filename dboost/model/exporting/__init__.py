@@ -1,0 +1,35 @@
+"""A model in other libraries' formats, which predicts the same or is refused. docs/export.md is the manual."""
+
+from collections.abc import Callable, Mapping
+from importlib import import_module
+
+from dboost.errors import DBoostError, ParameterError, suggestion
+from dboost.model.ensemble import Ensemble
+from dboost.model.exporting.encoded import encode_batch, encoded_names
+from dboost.model.exporting.xgboost_model import write_xgboost
+
+__all__ = ["FORMATS", "encode_batch", "encoded_names", "export_bytes"]
+
+
+def _write_onnx(ensemble: Ensemble, encoded: bool) -> bytes:
+    try:
+        import_module("onnx")
+    except ImportError as error:
+        raise DBoostError(
+            'Export to ONNX needs the onnx package. In a clone of dboost, run: pip install ".[onnx]"'
+        ) from error
+    from dboost.model.exporting.onnx_model import write_onnx
+
+    return write_onnx(ensemble, encoded)
+
+
+FORMATS: Mapping[str, Callable[[Ensemble, bool], bytes]] = {"xgboost": write_xgboost, "onnx": _write_onnx}
+
+
+def export_bytes(ensemble: Ensemble, format: str, encoded: bool = False) -> bytes:
+    """The file of a model that takes the user's columns or, if `encoded`, what `encode_batch` gives."""
+    if not isinstance(format, str) or format not in FORMATS:
+        raise ParameterError(
+            f"format must be one of {', '.join(FORMATS)}, not {format!r}.{suggestion(format, FORMATS)}"
+        )
+    return FORMATS[format](ensemble, encoded)

@@ -1,0 +1,63 @@
+"""The input that every format can hold exactly: a category's code, or a number's rank among its thresholds."""
+
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+
+from dboost.kernels.jit import Array
+from dboost.kernels.prediction import LARGEST
+from dboost.model.encodings import Encoding, Statistic
+from dboost.model.ensemble import Ensemble
+from dboost.model.exporting.summed import Feature, Summed, used_features
+from dboost.model.tree import Tree
+
+RESERVED_IN_NAMES = {"[": "(", "]": ")", "<": "_"}
+"""XGBoost rejects these characters in a feature's name."""
+
+_PLACEHOLDER = "unused"  # The one input of a model with no splits, because no format takes zero columns.
+
+
+def encoded_names(ensemble: Ensemble) -> list[str]:
+    """Distinct names for the columns of `encode_batch`."""
+    names: dict[str, None] = {}
+    repeats = Counter[str]()
+    for feature in used_features(ensemble).values():
+        name = stem = _name_of(feature.encoding).translate(str.maketrans(RESERVED_IN_NAMES))
+        while name in names:
+            repeats[stem] += 1
+            name = f"{stem} #{repeats[stem] + 1}"
+        names[name] = None
+    return list(names) or [_PLACEHOLDER]
+
+
+def encode_batch(ensemble: Ensemble, batch: pa.RecordBatch) -> Array:
+    """Float32 of shape (rows, features), with NaN for missing."""
+    features, values = used_features(ensemble).values(), np.empty(batch.num_rows)
+    matrix = np.zeros((batch.num_rows, max(1, len(features))), np.float32)
+    for column, feature in enumerate(features):
+        feature.encoding.encode(batch, values)
+        if feature.encoding.categorical:
+            matrix[:, column] = values
+        else:
+            matrix[:, column] = np.where(np.isnan(values), np.nan, feature.thresholds.searchsorted(values))
+    return matrix
+
+
+def on_ranks(model: Summed) -> Summed:
+    """The same trees, for the input that `encode_batch` gives."""
+    nodes = np.concatenate([tree.nodes for tree in model.trees])
+    at_threshold = (nodes["left"] > 0) & (nodes["threshold"] < LARGEST)
+    for number, feature in enumerate(model.features):
+        own = np.flatnonzero(at_threshold & (nodes["feature"] == number))
+        nodes["threshold"][own] = feature.thresholds.searchsorted(nodes["threshold"][own]) + 0.5
+    ends = np.cumsum([len(tree.nodes) for tree in model.trees])
+    return Summed(
+        [Feature(feature.encoding, np.arange(len(feature.thresholds)) + 0.5) for feature in model.features],
+        list(map(Tree, np.split(nodes, ends[:-1]))),
+    )
+
+
+def _name_of(encoding: Encoding) -> str:
+    columns = " & ".join(encoding.columns)
+    return f"{columns}: {encoding.meaning}" if isinstance(encoding, Statistic) else columns

@@ -1,0 +1,115 @@
+"""A model as an ONNX graph: from columns to features, to scores, to predictions."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import TensorProto
+
+from dboost.model.encodings import Categories, Encoding
+from dboost.model.ensemble import Ensemble
+from dboost.model.exporting.columns import category_values, common_obstacles, refuse
+from dboost.model.exporting.encoded import encoded_names, on_ranks
+from dboost.model.exporting.onnx_graph import ML, Graph, tensor
+from dboost.model.exporting.onnx_trees import tree_attributes
+from dboost.model.exporting.summed import Feature, summed
+from dboost.model.values import Family
+
+_MATRIX = "features"
+
+
+def write_onnx(ensemble: Ensemble, encoded: bool) -> bytes:
+    model, offset = summed(ensemble), ensemble.target.offset
+    names = encoded_names(ensemble) if encoded else list(ensemble.inputs)
+    takes_matrix = encoded or set(ensemble.inputs.values()) == {Family.NUMBER}
+    graph = Graph([*([] if takes_matrix else names), *([] if offset is None else [offset])])
+    if encoded:
+        model = on_ranks(model)
+        ranks = graph.input(graph.unused_name(_MATRIX), np.float32, [len(names)])
+        features = graph.apply("Cast", ranks, to=TensorProto.DOUBLE)
+    else:
+        refuse("ONNX", common_obstacles(ensemble, model.features))
+        features = (_from_matrix if takes_matrix else _from_columns)(graph, ensemble, model.features)
+    scores = graph.apply("TreeEnsemble", features, domain=ML, **tree_attributes(model, ensemble.outputs))
+    if offset is not None:
+        scores = graph.apply("Add", scores, _as_column(graph, graph.input(offset, np.float64)))
+    _add_outputs(graph, ensemble, scores)
+    metadata = {"feature_names": json.dumps(names)}
+    if ensemble.classes is not None:
+        metadata["classes"] = json.dumps(ensemble.classes.tolist())
+    return graph.serialise(metadata)
+
+
+def _from_matrix(graph: Graph, ensemble: Ensemble, features: Sequence[Feature]) -> str:
+    matrix = graph.input(graph.unused_name(_MATRIX), np.float64, [len(ensemble.inputs)])
+    order = {name: position for position, name in enumerate(ensemble.inputs)}
+    encodings = [feature.encoding for feature in features]
+    positions = [order[encoding.columns[0]] for encoding in encodings]
+    if not any(encoding.categorical for encoding in encodings):
+        return graph.apply("Gather", matrix, graph.constant(positions or [0]), axis=1)
+    columns = [graph.apply("Gather", matrix, graph.constant(position), axis=1) for position in positions]
+    return _stacked(graph, ensemble, encodings, columns)
+
+
+def _from_columns(graph: Graph, ensemble: Ensemble, features: Sequence[Feature]) -> str:
+    for name, family in ensemble.inputs.items():
+        graph.input(name, object if family is Family.TEXT else np.float64)
+    if not features:
+        shape = graph.apply("Shape", next(iter(ensemble.inputs)))
+        return _as_column(graph, graph.apply("ConstantOfShape", shape, value=tensor([0.0])))
+    encodings = [feature.encoding for feature in features]
+    return _stacked(graph, ensemble, encodings, [encoding.columns[0] for encoding in encodings])
+
+
+def _stacked(graph: Graph, ensemble: Ensemble, encodings: Sequence[Encoding], columns: Sequence[str]) -> str:
+    vectors = [
+        _codes(graph, ensemble, encoding, column) if isinstance(encoding, Categories) else column
+        for encoding, column in zip(encodings, columns, strict=True)
+    ]
+    return graph.apply("Concat", *(_as_column(graph, vector) for vector in vectors), axis=1)
+
+
+def _codes(graph: Graph, ensemble: Ensemble, encoding: Categories, column: str) -> str:
+    family = ensemble.inputs[encoding.columns[0]]
+    return graph.apply(
+        "LabelEncoder",
+        column,
+        domain=ML,
+        keys_tensor=tensor(
+            category_values(encoding, family), object if family is Family.TEXT else np.float64
+        ),
+        values_tensor=tensor(range(len(encoding.vocabulary)), np.float64),
+        default_tensor=tensor([np.nan]),
+    )
+
+
+def _as_column(graph: Graph, vector: str) -> str:
+    return graph.apply("Unsqueeze", vector, graph.constant([1]))
+
+
+def _add_outputs(graph: Graph, ensemble: Ensemble, scores: str) -> None:
+    responses = _respond(graph, ensemble, scores)
+    if (classes := ensemble.classes) is not None:
+        best = graph.apply("ArgMax", responses, axis=1, keepdims=0)
+        graph.output("label", graph.apply("Gather", graph.constant(classes, None), best), classes.dtype)
+        graph.output("probabilities", responses, np.float64, [len(classes)])
+    elif ensemble.outputs == 1:
+        graph.output("prediction", graph.apply("Squeeze", responses, graph.constant([1])), np.float64)
+    else:
+        graph.output("prediction", responses, np.float64, [ensemble.outputs])
+
+
+def _respond(graph: Graph, ensemble: Ensemble, scores: str) -> str:
+    """As `INVERSE_LINKS` does, with a row for each row of data."""
+    link = ensemble.link
+    if link == "identity":
+        return scores
+    if link == "log":
+        return graph.apply("Exp", scores)
+    if link == "sorted":
+        return graph.apply("TopK", scores, graph.constant([ensemble.outputs]), results=2, largest=0)
+    if link == "half_logit":
+        scores = graph.apply("Add", scores, scores)
+    if link != "softmax":
+        scores = graph.apply("Concat", graph.apply("Sub", scores, scores), scores, axis=1)
+    return graph.apply("Softmax", scores, axis=1)

@@ -1,0 +1,73 @@
+"""Thresholds for a library that rounds its input to float32 and sends ``value < limit`` left.
+
+All values that round to the same float32 as a threshold must go one way. A threshold is the middle of two
+training values, so its digits tell what the column holds, and which of those values is likely to turn up.
+"""
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.kernels.prediction import LARGEST
+
+LARGEST_SINGLE = float(np.finfo(np.float32).max)
+
+_EXACT_INTEGERS = 2**24
+_MOST_DOUBTFUL_SHARE = 2e-4  # Of the gap between two thresholds. Half of those values would go the wrong way.
+
+
+def single_limits(thresholds: Array) -> Array:
+    """For each threshold, the least float32 that goes right."""
+    inner = _sets_no_infinity_apart(thresholds)
+    limits = np.copysign(LARGEST_SINGLE, thresholds).astype(np.float32)
+    limits[inner] = _limits(thresholds[inner])
+    return limits
+
+
+def survives_rounding(thresholds: Array) -> bool:
+    """Whether float32 is fine enough for a column, to judge by its ascending thresholds."""
+    thresholds = thresholds[_sets_no_infinity_apart(thresholds)]
+    if (np.abs(thresholds) >= LARGEST_SINGLE).any():
+        return False
+    inexact = thresholds[~_is_at_edge(thresholds)]
+    if ((np.abs(inexact) >= _EXACT_INTEGERS) & (inexact % 0.5 == 0)).any():
+        return False
+    if len(thresholds) < 2:
+        return True
+    spacings = _spacings(thresholds)
+    settled = (thresholds % (spacings / 2) == 0) | _is_decimal(thresholds) | _is_at_edge(thresholds)
+    shares = np.where(settled, 0, spacings / np.gradient(thresholds))
+    return bool(np.quantile(shares, 0.75) <= _MOST_DOUBTFUL_SHARE)
+
+
+def _limits(thresholds: Array) -> Array:
+    nearest = thresholds.astype(np.float32)
+    likeliest = np.select(
+        [_is_at_edge(thresholds) | _is_short_binary(thresholds), _is_decimal(thresholds)],
+        [nearest, nearest.astype(str).astype(np.float64)],
+        thresholds,
+    )
+    return np.where(likeliest <= thresholds, np.nextafter(nearest, np.float32(np.inf)), nearest)
+
+
+def _sets_no_infinity_apart(thresholds: Array) -> Array:
+    return np.asarray(np.abs(thresholds) < np.nextafter(LARGEST, 0))
+
+
+def _spacings(thresholds: Array) -> Array:
+    return np.asarray(np.spacing(np.abs(thresholds).astype(np.float32)), np.float64)
+
+
+def _is_at_edge(thresholds: Array) -> Array:
+    """The next float64 rounds to another float32, so that no value is in doubt."""
+    return np.asarray(thresholds.astype(np.float32) != np.nextafter(thresholds, np.inf).astype(np.float32))
+
+
+def _is_short_binary(thresholds: Array) -> Array:
+    """As the middle of two integers or float32s is."""
+    return np.asarray(thresholds.view(np.uint64) % 2**16 == 0)
+
+
+def _is_decimal(thresholds: Array) -> Array:
+    """As the middle of two decimals is, if they are short enough for float32 to tell apart."""
+    halves = 2 * thresholds / 10 ** np.ceil(np.log10(_spacings(thresholds)))
+    return np.asarray(np.abs(halves - np.round(halves)) < 1e-4)

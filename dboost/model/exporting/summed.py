@@ -1,0 +1,59 @@
+"""What is exported: the trees that prediction uses, as a plain sum, and the features that they split on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.kernels.prediction import LARGEST
+from dboost.model.encodings import Encoding
+from dboost.model.ensemble import Ensemble
+from dboost.model.tree import Tree
+
+
+@dataclass(frozen=True, eq=False)
+class Feature:
+    encoding: Encoding
+    thresholds: Array
+    """Distinct and ascending, without `LARGEST`, which only sets missing values apart."""
+
+
+@dataclass(frozen=True, eq=False)
+class Summed:
+    features: list[Feature]
+    trees: list[Tree]
+    """Tree k adds to output ``k % outputs``. The first of each output includes its base score."""
+
+
+def used_features(ensemble: Ensemble) -> dict[int, Feature]:
+    """By position among the ensemble's encodings. Empty if no tree has a split."""
+    splits = np.concatenate([tree.splits for tree in ensemble.trees])
+    splits = splits[np.argsort(splits["feature"])]
+    used, starts = np.unique(splits["feature"], return_index=True)
+    return {
+        int(position): Feature(ensemble.encodings[position], np.unique(thresholds[thresholds < LARGEST]))
+        for position, thresholds in zip(used, np.split(splits["threshold"], starts)[1:], strict=True)
+    }
+
+
+def summed(ensemble: Ensemble) -> Summed:
+    features = used_features(ensemble)
+    numbers = np.zeros(len(ensemble.encodings), np.int32)
+    numbers[list(features)] = np.arange(len(features))
+    trees = [tree.renumbered(numbers) for tree in ensemble.trees]
+    if ensemble.averaged:
+        for tree in trees:
+            tree.nodes["value"] /= ensemble.best_iteration
+    for tree, base_score in zip(trees, ensemble.base_score, strict=False):
+        tree.nodes["value"] += base_score
+    return Summed(list(features.values()), trees)
+
+
+def missing_goes_right(nodes: Array) -> Array:
+    return np.asarray(nodes["goes_right"][:, 0] & 1, bool)
+
+
+def codes_apart_from_missing(node: Array, encoding: Encoding) -> Array:
+    """The codes that a split on categories sends the other way than a missing value."""
+    bits = np.unpackbits(node["goes_right"].astype("<u8").view(np.uint8), bitorder="little")
+    return np.flatnonzero(bits[1 : 1 + len(getattr(encoding, "vocabulary", ()))] != bits[0])

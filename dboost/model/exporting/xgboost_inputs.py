@@ -1,0 +1,130 @@
+"""The columns that an exported XGBoost model takes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.model.encodings import Categories, Numbers
+from dboost.model.ensemble import Ensemble
+from dboost.model.exporting.columns import Obstacle, category_values, common_obstacles, refuse
+from dboost.model.exporting.encoded import RESERVED_IN_NAMES, encoded_names
+from dboost.model.exporting.rounding import survives_rounding
+from dboost.model.exporting.summed import Feature
+from dboost.model.values import Family
+
+_INT64 = 15  # XGBoost's number for the type.
+_MOST_OWN_CODES = 4096  # A split takes a bit for each.
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    names: list[str]
+    positions: list[int]
+    """Of each feature among the names."""
+    codes: dict[int, Array]
+    """XGBoost's code for each of ours, by feature."""
+    categories: dict[str, list[Any]]
+    """What XGBoost's codes stand for, by name. With these it recodes a frame."""
+
+    @property
+    def types(self) -> list[str]:
+        categorical = {self.positions[feature] for feature in self.codes}
+        return ["c" if position in categorical else "float" for position in range(len(self.names))]
+
+
+def encoded_inputs(ensemble: Ensemble, features: Sequence[Feature]) -> Inputs:
+    codes = {
+        number: np.arange(len(feature.encoding.vocabulary))
+        for number, feature in enumerate(features)
+        if isinstance(feature.encoding, Categories)
+    }
+    return Inputs(encoded_names(ensemble), list(range(len(features))), codes, {})
+
+
+def own_inputs(ensemble: Ensemble, features: Sequence[Feature]) -> Inputs:
+    refuse("XGBoost", [*common_obstacles(ensemble, features), *_obstacles(ensemble, features)])
+    columns = [feature.encoding.columns[0] for feature in features]
+    values = {
+        number: _values(ensemble, feature.encoding)
+        for number, feature in enumerate(features)
+        if isinstance(feature.encoding, Categories)
+    }
+    known: dict[str, set[Any]] = {}  # Continued training can give one column several vocabularies.
+    for number, own in values.items():
+        known.setdefault(columns[number], set()).update(own)
+    categories = {name: _listed(own) for name, own in known.items()}
+    codes = {
+        number: np.array([categories[columns[number]].index(value) for value in own], np.int64)
+        for number, own in values.items()
+    }
+    positions = {name: position for position, name in enumerate(ensemble.inputs)}
+    return Inputs(list(positions), [positions[column] for column in columns], codes, categories)
+
+
+def write_categories(inputs: Inputs) -> dict[str, Any]:
+    columns = [inputs.categories.get(name, []) for name in inputs.names] if inputs.categories else []
+    return {
+        "enc": list(map(_write_names, columns)),
+        "feature_segments": [0, *accumulate(map(len, columns))] if columns else [],
+        "sorted_idx": [code for values in columns for code in _search_order(values)],
+    }
+
+
+def _search_order(values: list[Any]) -> list[int]:
+    """XGBoost compares text as signed bytes."""
+    keys = [_signed_bytes(value) if isinstance(value, str) else value for value in values]
+    return sorted(range(len(keys)), key=keys.__getitem__)
+
+
+def _signed_bytes(text: str) -> list[int]:
+    return list(memoryview(text.encode()).cast("b"))
+
+
+def _write_names(values: list[Any]) -> dict[str, Any]:
+    if values and not isinstance(values[0], str):
+        return {"type": _INT64, "values": list(map(int, values))}
+    texts = list(map(_signed_bytes, values))
+    return {
+        "offsets": [0, *accumulate(map(len, texts))] if texts else [],
+        "values": [byte for text in texts for byte in text],
+    }
+
+
+def _values(ensemble: Ensemble, encoding: Categories) -> list[Any]:
+    return category_values(encoding, ensemble.inputs[encoding.columns[0]]) or []
+
+
+def _listed(values: set[Any]) -> list[Any]:
+    """Small integers are their own codes, because XGBoost reads an array's numbers as codes."""
+    return list(range(int(max(values)) + 1)) if _are_own_codes(values) else sorted(values)
+
+
+def _are_own_codes(values: Iterable[Any]) -> bool:
+    return all(not isinstance(value, str) and 0 <= value < _MOST_OWN_CODES for value in values)
+
+
+def _obstacles(ensemble: Ensemble, features: Sequence[Feature]) -> Iterable[Obstacle]:
+    for name in ensemble.inputs:
+        if RESERVED_IN_NAMES.keys() & set(name):
+            yield name, "a name with [, ] or <"
+    numeric = {feature.encoding.columns[0] for feature in features if isinstance(feature.encoding, Numbers)}
+    takes_arrays = set(ensemble.inputs.values()) == {Family.NUMBER}
+    for feature in features:
+        encoding, column = feature.encoding, feature.encoding.columns[0]
+        family = ensemble.inputs[column]
+        if family in (Family.INSTANT, Family.DURATION):
+            yield column, str(family)
+        elif isinstance(encoding, Numbers) and not survives_rounding(feature.thresholds):
+            yield column, "numbers that float32 cannot tell apart"
+        elif isinstance(encoding, Categories) and family is Family.NUMBER:
+            values = _values(ensemble, encoding)
+            if column in numeric:
+                yield column, "both numbers and categories"
+            elif not all(value.is_integer() and abs(value) < 2**63 for value in values):
+                yield column, "categories that are neither text nor integers"
+            elif takes_arrays and not _are_own_codes(values):
+                yield column, f"categories outside 0 to {_MOST_OWN_CODES - 1}, which it misreads in an array"

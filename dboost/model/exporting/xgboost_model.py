@@ -1,0 +1,88 @@
+"""A model as XGBoost's JSON."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from dboost.errors import ModelError
+from dboost.model.ensemble import Ensemble
+from dboost.model.exporting.encoded import on_ranks
+from dboost.model.exporting.rounding import LARGEST_SINGLE
+from dboost.model.exporting.summed import Summed, summed
+from dboost.model.exporting.xgboost_inputs import encoded_inputs, own_inputs, write_categories
+from dboost.model.exporting.xgboost_trees import write_trees
+
+_VERSION = [3, 1, 0]  # The first that stores the names of categories.
+_UNWEIGHTED = {"reg_loss_param": {"scale_pos_weight": "1"}}
+
+
+def write_xgboost(ensemble: Ensemble, encoded: bool) -> bytes:
+    model = on_ranks(summed(ensemble)) if encoded else summed(ensemble)
+    if obstacle := _obstacle(ensemble, model):
+        raise ModelError(f"XGBoost cannot hold {obstacle}. Export to ONNX instead.")
+    inputs = (encoded_inputs if encoded else own_inputs)(ensemble, model.features)
+    trees = list(write_trees(model, inputs, scale=2 if ensemble.link == "half_logit" else 1))
+    objective, zero_score = _objective(ensemble)
+    outputs, is_softmax, classes = ensemble.outputs, ensemble.link == "softmax", ensemble.classes
+    learner = {
+        "attributes": {} if classes is None else {"classes": json.dumps(classes.tolist())},
+        "feature_names": [] if _are_of_an_array(inputs.names) else inputs.names,
+        "feature_types": inputs.types,
+        "objective": objective,
+        "learner_model_param": {
+            "base_score": zero_score,
+            "boost_from_average": "0",
+            "num_class": str(outputs if is_softmax else 0),
+            "num_feature": str(len(inputs.names)),
+            "num_target": str(1 if is_softmax else outputs),
+        },
+        "gradient_booster": {
+            "name": "gbtree",
+            "model": {
+                "cats": write_categories(inputs),
+                "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
+                "iteration_indptr": list(range(0, len(trees) + 1, outputs)),
+                "tree_info": [number % outputs for number in range(len(trees))],
+                "trees": trees,
+            },
+        },
+    }
+    # XGBoost does not decode \u escapes.
+    return json.dumps(
+        {"learner": learner, "version": _VERSION}, separators=(",", ":"), ensure_ascii=False
+    ).encode()
+
+
+def _are_of_an_array(names: list[str]) -> bool:
+    """A model with names rejects a `DMatrix` that has none."""
+    return names == [f"x{position}" for position in range(len(names))]
+
+
+def _obstacle(ensemble: Ensemble, model: Summed) -> str | None:
+    if ensemble.target.offset is not None:
+        return f"the offset column {ensemble.target.offset!r}"
+    if ensemble.outputs > 1 and ensemble.link == "sorted":
+        return "several quantiles, which not all its versions sort"
+    if ensemble.outputs > 1 and ensemble.link in ("logit", "half_logit"):
+        return f"the link {ensemble.link} with several outputs"
+    if 2 * sum(np.abs(tree.nodes["value"]).max() for tree in model.trees) > LARGEST_SINGLE:
+        return "scores beyond the range of float32"
+    return None
+
+
+def _objective(ensemble: Ensemble) -> tuple[dict[str, Any], str]:
+    """One that has the model's link, and the prediction that a score of 0 gives under it.
+
+    The base score is in the trees, because XGBoost's own is a float32 probability, which is coarse near 1.
+    """
+    if ensemble.link == "softmax":
+        return {
+            "name": "multi:softprob",
+            "softmax_multiclass_param": {"num_class": str(ensemble.outputs)},
+        }, "0"
+    if ensemble.link in ("logit", "half_logit"):
+        return {"name": "binary:logistic", **_UNWEIGHTED}, "0.5"
+    if ensemble.link == "log":
+        return {"name": "count:poisson", "poisson_regression_param": {"max_delta_step": "0.7"}}, "1"
+    return {"name": "reg:squarederror", **_UNWEIGHTED}, "0"

@@ -1,0 +1,93 @@
+"""Trees as XGBoost's JSON holds them, with their shapes and covers."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.kernels.prediction import LARGEST
+from dboost.model.exporting.rounding import LARGEST_SINGLE, single_limits
+from dboost.model.exporting.summed import Summed, codes_apart_from_missing, missing_goes_right
+from dboost.model.exporting.xgboost_inputs import Inputs
+
+_NO_PARENT = 2**31 - 1
+_BELOW_ALL = -1e39  # Reads as the float32 minus infinity, for which JSON has no word.
+
+
+def write_trees(model: Summed, inputs: Inputs, scale: float) -> Iterator[dict[str, Any]]:
+    """`scale` multiplies the trees' values."""
+    categorical = np.array([feature.encoding.categorical for feature in model.features] or [False])
+    positions = np.array(inputs.positions or [0])
+    for number, tree in enumerate(model.trees):
+        nodes, swapped = _oriented(tree.nodes, categorical)
+        is_split = nodes["left"] > 0
+        on_categories = is_split & categorical[nodes["feature"]]
+        at_threshold = is_split & ~on_categories & ~swapped
+        values = _singles(scale * nodes["value"])
+        conditions = np.select([~is_split, on_categories], [values, 0.0], _BELOW_ALL)
+        conditions[at_threshold] = _singles(single_limits(nodes["threshold"][at_threshold]))
+        yield {
+            "id": number,
+            "tree_param": {
+                "num_deleted": "0",
+                "num_feature": str(len(inputs.names)),
+                "num_nodes": str(len(nodes)),
+                "size_leaf_vector": "1",
+            },
+            **_write_shape(nodes),
+            "split_indices": (positions[nodes["feature"]] * is_split).tolist(),
+            "split_type": on_categories.astype(int).tolist(),
+            "split_conditions": conditions.tolist(),
+            "default_left": (is_split & (missing_goes_right(nodes) == swapped)).astype(int).tolist(),
+            "base_weights": values.tolist(),
+            "loss_changes": _singles(nodes["gain"]).tolist(),
+            "sum_hessian": _singles(nodes["cover"]).tolist(),
+            **_write_sets(nodes, np.flatnonzero(on_categories), model, inputs),
+        }
+
+
+def _oriented(nodes: Array, categorical: Array) -> tuple[Array, Array]:
+    """The nodes in XGBoost's order, and which of them have their children swapped.
+
+    XGBoost sends an unknown code left, so missing categories must go left too. And no limit sends infinity
+    left, so a split that only sets missing values apart sends all numbers right.
+    """
+    swapped = (nodes["left"] > 0) & np.where(
+        categorical[nodes["feature"]], missing_goes_right(nodes), nodes["threshold"] >= LARGEST
+    )
+    order, lefts = np.arange(len(nodes)), nodes["left"][swapped]
+    order[lefts], order[lefts + 1] = lefts + 1, lefts
+    return nodes[order], swapped[order]
+
+
+def _write_shape(nodes: Array) -> dict[str, Any]:
+    is_split, parents = nodes["left"] > 0, np.full(len(nodes), _NO_PARENT)
+    parents[nodes["left"][is_split]] = parents[nodes["left"][is_split] + 1] = np.flatnonzero(is_split)
+    return {
+        "parents": parents.tolist(),
+        "left_children": np.where(is_split, nodes["left"], -1).tolist(),
+        "right_children": np.where(is_split, nodes["left"] + 1, -1).tolist(),
+    }
+
+
+def _write_sets(nodes: Array, places: Array, model: Summed, inputs: Inputs) -> dict[str, Any]:
+    """The categories that go right."""
+    sets = []
+    for node in nodes[places]:
+        ours = codes_apart_from_missing(node, model.features[node["feature"]].encoding)
+        sets.append(sorted(inputs.codes[node["feature"]][ours].tolist()))
+    sizes = list(map(len, sets))
+    return {
+        "categories": [code for codes in sets for code in codes],
+        "categories_nodes": places.tolist(),
+        "categories_segments": [0, *accumulate(sizes)][:-1],
+        "categories_sizes": sizes,
+    }
+
+
+def _singles(values: Array) -> Array:
+    """The shortest decimals that read as the nearest float32s. XGBoost misreads longer ones."""
+    singles = np.clip(values, -LARGEST_SINGLE, LARGEST_SINGLE).astype(np.float32)
+    return np.asarray(singles.astype(str), np.float64)

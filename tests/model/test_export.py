@@ -1,0 +1,284 @@
+"""XGBoost and ONNX Runtime give dboost's predictions from exported models, or the export is refused."""
+
+import json
+import sys
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pyarrow as pa
+import pytest
+import xgboost
+
+import dboost
+from dboost.errors import DBoostError, ModelError, ParameterError
+from dboost.model.exporting import FORMATS, encode_batch, encoded_names, export_bytes
+from tests.settings import PLAIN
+
+ROWS = 1500
+COLOURS = np.array(["red", "Grün", "青", 'a"b', "zinc", "amber", None], object)
+
+each_format = pytest.mark.parametrize("format", FORMATS)
+each_input = pytest.mark.parametrize("encoded", [False, True])
+
+
+def fit(features, labels, **keywords):
+    return dboost.train(features.assign(y=labels), target="y", **PLAIN | keywords)
+
+
+def booster_of(model, encoded=False):
+    return xgboost.Booster(
+        {"nthread": 1}, model_file=bytearray(export_bytes(model.ensemble, "xgboost", encoded))
+    )
+
+
+def encode(model, frame):
+    return encode_batch(model.ensemble, pa.Table.from_pandas(frame).combine_chunks().to_batches()[0])
+
+
+def with_categories(frame):
+    return frame.astype({name: "category" for name, column in frame.items() if column.dtype.kind == "O"})
+
+
+def run_onnx(model, frame, encoded=False):
+    content = export_bytes(model.ensemble, "onnx", encoded)
+    onnx.checker.check_model(content, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session, feeds = onnxruntime.InferenceSession(content, options), {}
+    for wanted in session.get_inputs():
+        if len(wanted.shape) == 2:
+            feeds[wanted.name] = (
+                encode(model, frame) if encoded else frame[model.feature_names].to_numpy(float)
+            )
+        elif wanted.type == "tensor(string)":
+            feeds[wanted.name] = frame[wanted.name].to_numpy(object, na_value="")
+        elif frame[wanted.name].dtype.kind == "M":
+            feeds[wanted.name] = (frame[wanted.name] - pd.Timestamp(0)).dt.total_seconds().to_numpy()
+        else:
+            feeds[wanted.name] = frame[wanted.name].to_numpy(float)
+    return session.run(None, feeds)
+
+
+def assert_agrees(model, frame, format, encoded=False):
+    ours = model.predict(frame) if model.classes is None else model.predict_proba(frame)
+    if format == "onnx":
+        np.testing.assert_allclose(run_onnx(model, frame, encoded)[-1], ours, rtol=1e-11, atol=1e-11)
+        return
+    theirs = booster_of(model, encoded).inplace_predict(
+        encode(model, frame) if encoded else with_categories(frame)
+    )
+    np.testing.assert_allclose(theirs, ours[:, 1] if ours.ndim > theirs.ndim else ours, rtol=5e-6, atol=5e-6)
+
+
+@pytest.fixture(scope="module")
+def problem():
+    random = np.random.default_rng(0)
+    level, gappy, absent = random.normal(size=(3, ROWS))
+    colour = random.integers(0, len(COLOURS), ROWS)
+    gappy[random.random(ROWS) < 0.2] = absent[random.random(ROWS) < 0.3] = np.nan
+    signal = level + np.nan_to_num(gappy, nan=1) + 2 * np.isnan(absent) + colour % 3 - 2
+    columns = {"idle": 1.0, "level": level, "colour": COLOURS[colour], "größe": gappy, "absent": absent}
+    return pd.DataFrame(columns), signal + random.normal(0, 0.3, ROWS)
+
+
+@pytest.fixture(scope="module")
+def awkward():
+    """A model with statistics of large categories and of their pair, dates, and big integers."""
+    random = np.random.default_rng(1)
+    shop, item, tick, serial = random.integers(0, [[20], [20], [50], [50]], (4, 4 * ROWS))
+    frame = pd.DataFrame(
+        {
+            "shop": [f"shop {code}" for code in shop],
+            "item": [f"item {code}" for code in item],
+            "when": pd.Timestamp("2024-01-01") + pd.to_timedelta(tick, "s"),
+            "serial[<]": 2**40 + serial,
+        }
+    )
+    labels = random.normal(size=(20, 20))[shop, item] + shop % 3 + (tick > 20) + (serial > 30)
+    return fit(frame, labels, max_depth=5), frame
+
+
+CASES = {
+    "regression": (lambda y: 1e4 * (y + 20), {}),
+    "binary": (lambda y: y > 0, {}),
+    "nearly_always": (lambda y: y > 0, {"scale_pos_weight": 1e4}),
+    "multiclass": (lambda y: np.array(["a", "b", "c"])[np.digitize(y, [-1, 1])], {}),
+    "exponential": (lambda y: y > 0, {"objective": "exponential"}),
+    "poisson": (lambda y: np.round(np.exp(y / 3)), {"objective": "poisson"}),
+    "median": (lambda y: y, {"objective": "quantile"}),
+    "forest": (lambda y: y + 5, {"boosting": "forest", "learning_rate": 0.1}),
+    "no_splits": (lambda y: y, {"min_split_gain": 1e12}),
+    "some_splits": (lambda y: y, {"min_split_gain": 500.0}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_predictions_agree(problem, case):
+    (frame, signal), (labels, keywords) = problem, CASES[case]
+    model = fit(frame, labels(signal), **keywords)
+    for format in FORMATS:
+        assert_agrees(model, frame, format)
+        assert_agrees(model, frame, format, encoded=True)
+    if model.classes is not None:
+        np.testing.assert_array_equal(run_onnx(model, frame)[0], model.predict(frame))
+        assert json.loads(booster_of(model).attr("classes")) == model.classes.tolist()
+
+
+@each_format
+def test_ranking_and_the_best_iteration(problem, format):
+    frame, signal = problem
+    queries = frame.assign(query=np.arange(ROWS) // 10)
+    model = fit(queries, np.digitize(signal, [0, 1]), objective="lambdarank", group="query")
+    assert_agrees(dboost.Model(replace(model.ensemble, best_iteration=3)), frame, format)
+
+
+@each_format
+@pytest.mark.parametrize("link", ["identity", "log"])
+def test_a_custom_objective_with_several_outputs(problem, format, link):
+    ensemble = fit(*problem, objective="quantile", quantile=[0.2, 0.8]).ensemble
+    assert_agrees(dboost.Model(replace(ensemble, link=link, parameters={})), problem[0], format)
+
+
+@each_input
+def test_quantiles_and_offsets_need_onnx(problem, encoded):
+    frame = problem[0].assign(exposure=np.linspace(-1, 1, ROWS))
+    quantiles = fit(*problem, objective="quantile", quantile=[0.49, 0.5, 0.51])
+    counts = fit(frame, np.abs(problem[1]), objective="poisson", offset="exposure")
+    for model, complaint in [(quantiles, "several quantiles"), (counts, "offset column 'exposure'")]:
+        assert_agrees(model, frame, "onnx", encoded)
+        with pytest.raises(ModelError, match=f"{complaint}.*ONNX"):
+            export_bytes(model.ensemble, "xgboost", encoded)
+
+
+def test_new_categories_count_as_missing(problem):
+    model, frame = fit(*problem), problem[0].assign(colour="new")
+    assert_agrees(model, frame, "onnx")
+    assert_agrees(model, frame, "xgboost", encoded=True)
+    with pytest.raises(xgboost.core.XGBoostError, match="not in the training set"):
+        booster_of(model).inplace_predict(with_categories(frame))
+
+
+def test_xgboost_recodes_a_frame_with_other_codes(problem):
+    model, frame = fit(*problem), problem[0][problem[0]["colour"].isin(["青", "zinc"])]
+    frame = frame.assign(colour=pd.Categorical(frame["colour"], ["青", "zinc"]))
+    matrix = xgboost.DMatrix(frame, enable_categorical=True)
+    np.testing.assert_allclose(booster_of(model).predict(matrix), model.predict(frame), atol=1e-5)
+
+
+@each_format
+@each_input
+def test_a_split_of_missing_from_all_categories_and_of_many_categories(format, encoded):
+    random = np.random.default_rng(0)
+    codes = random.integers(0, 200, 4 * ROWS)
+    frame = pd.DataFrame({"name": [f"n{code}" if code else None for code in codes]})
+    labels = random.normal(size=200)[codes] + 100 * (codes == 0)
+    assert_agrees(fit(frame, labels, category_statistics=False), frame, format, encoded)
+
+
+@each_format
+def test_continued_training_with_other_categories(problem, format):
+    frame, signal = problem
+    some = frame["colour"] != "amber"
+    assert_agrees(fit(frame, signal, init_model=fit(frame[some], signal[some])), frame, format)
+
+
+@each_format
+@each_input
+def test_infinities(problem, format, encoded):
+    values = np.tile([-np.inf, -1, 0, 1, np.inf, np.nan], 20)
+    frame = pd.DataFrame({"value": values})
+    assert_agrees(fit(frame, np.tile([3, 0, 1, 0, 5, 90], 20)), frame, format, encoded)
+    assert_agrees(fit(*problem), problem[0].assign(absent=np.resize(values, ROWS)), format, encoded)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_decimals_that_fall_on_thresholds(dtype):
+    frame = pd.DataFrame({"price": (np.arange(400) / 100 + 40).round(2).astype(dtype)})
+    model = fit(frame[::2], np.random.default_rng(0).normal(size=200), max_depth=12)
+    assert_agrees(model, frame, "xgboost")
+
+
+def test_an_array_with_integer_categories():
+    random = np.random.default_rng(0)
+    array = np.column_stack([random.choice([3, 7, 8, 40, np.nan], ROWS), random.normal(size=ROWS)])
+    frame = pd.DataFrame(array, columns=["x0", "x1"])
+    model = fit(frame, np.nan_to_num(array[:, 0]) % 3 + array[:, 1], categorical="x0")
+    array[:4, 0] = 0, 5, 41, -2
+    theirs = booster_of(model).predict(xgboost.DMatrix(array))
+    np.testing.assert_allclose(theirs, model.predict(array), atol=1e-5)
+    assert_agrees(model, pd.DataFrame(array, columns=["x0", "x1"]), "onnx")
+
+
+def test_a_frame_with_large_integer_categories(problem):
+    frame = problem[0].assign(code=np.resize([-5, 10**9, 7], ROWS))
+    model = fit(frame, problem[1] + 3 * (frame["code"] == 7), categorical="code")
+    assert_agrees(model, frame.astype({"code": "category"}), "xgboost")
+    assert_agrees(model, frame, "onnx")
+
+
+def test_onnx_takes_dates_big_integers_and_any_name(awkward):
+    frame = awkward[1].rename(columns={"shop": "prediction"})
+    labels = frame["when"].dt.second + frame["serial[<]"] % 64 + frame["prediction"].str.len() * 9
+    assert_agrees(fit(frame, labels, category_statistics=False), frame, "onnx")
+
+
+@each_format
+def test_encoded_models_hold_every_feature(awkward, format):
+    model, frame = awkward
+    assert_agrees(model, frame, format, encoded=True)
+    assert_agrees(model, frame.assign(shop=np.resize(["new", None], len(frame))), format, encoded=True)
+    names, matrix = encoded_names(model.ensemble), encode(model, frame)
+    assert (matrix.dtype, matrix.shape) == (np.float32, (len(frame), len(set(names))))
+    assert any(" & " in name for name in names)
+    assert booster_of(model, encoded=True).feature_names == names
+
+
+def test_refusals_name_the_columns_and_the_way_out(awkward):
+    for format, complaints in {
+        "onnx": ["'item', 'shop' (target statistics"],
+        "xgboost": ["'item', 'shop' (target", "'when' (dates)", "(numbers that float32", "(a name with"],
+    }.items():
+        with pytest.raises(ModelError, match="encoded=True") as refusal:
+            export_bytes(awkward[0].ensemble, format)
+        assert all(complaint in str(refusal.value) for complaint in complaints)
+
+
+@pytest.mark.parametrize(
+    ("values", "categorical", "formats"),
+    [
+        (1000 + np.random.default_rng(0).random(200) / 100, [], ["xgboost"]),
+        ([2**24, 2**24 + 1], [], ["xgboost"]),
+        ([1e50, 1e60], [], ["xgboost"]),
+        ([0.5, 1.5], ["odd"], ["xgboost"]),
+        ([-1, 5000], ["odd"], ["xgboost"]),
+        ([2**60, 2**60 + 1], ["odd"], FORMATS),
+        ([b"\xff", b"\xfe"], [], FORMATS),
+    ],
+)
+def test_columns_that_are_refused(values, categorical, formats):
+    frame = pd.DataFrame({"odd": list(values) * 10})
+    model = fit(frame, np.tile(np.arange(len(values)) + 0.5, 10), objective="huber", categorical=categorical)
+    for format in formats:
+        with pytest.raises(ModelError, match="'odd'"):
+            export_bytes(model.ensemble, format)
+        assert_agrees(model, frame, format, encoded=True)
+
+
+def test_contributions_start_from_the_mean_by_cover(problem):
+    model, frame = fit(*problem), with_categories(problem[0])
+    matrix = xgboost.DMatrix(frame, enable_categorical=True)
+    contributions = booster_of(model).predict(matrix, pred_contribs=True)
+    np.testing.assert_allclose(contributions.sum(axis=1), model.predict(frame), atol=1e-5)
+    np.testing.assert_allclose(contributions[:, -1], model.predict(frame).mean(), atol=1e-5)
+    assert not contributions[:, model.feature_names.index("idle")].any()
+
+
+def test_an_unknown_format_and_a_missing_extra(awkward, monkeypatch):
+    with pytest.raises(ParameterError, match="Did you mean 'onnx'"):
+        export_bytes(awkward[0].ensemble, "onx")
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(DBoostError, match=r"\[onnx\]"):
+        export_bytes(awkward[0].ensemble, "onnx")
