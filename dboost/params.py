@@ -53,9 +53,7 @@ class Group:
             try:
                 object.__setattr__(self, spec.name, kind.convert(value))
             except (OverflowError, TypeError, ValueError):
-                shown = (
-                    "that" if spec.name == "storage_options" else reprlib.repr(value)
-                )  # It holds credentials.
+                shown = reprlib.repr(value) if spec.repr else "that"  # A secret is never shown.
                 hint = suggestion(str(value), kind.choices)
                 raise ParameterError(f"{spec.name} must be {kind.expected}, not {shown}.{hint}") from None
 

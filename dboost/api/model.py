@@ -15,6 +15,7 @@ from dboost.kernels.jit import Array
 from dboost.model.dependence import Dependence, partial_dependence
 from dboost.model.ensemble import Ensemble, History, by_row
 from dboost.model.explainer import Explainer, contribution_names
+from dboost.model.exporting import encode_batch, encoded_names, export_bytes
 from dboost.model.importance import importances
 from dboost.model.origin import Origin
 from dboost.model.predictor import Predictor
@@ -22,7 +23,7 @@ from dboost.params import Running, split_keywords
 from dboost.reports.trees import TreeView
 from dboost.runtime.session import Session
 from dboost.storage.models import load_model, save_model
-from dboost.storage.outputs import output_location
+from dboost.storage.outputs import output_location, write_whole
 from dboost.training.excerpts import excerpt
 from dboost.training.scoring import log_unseen
 
@@ -152,6 +153,21 @@ class Model:
     def save(self, path: Path, storage_options: Options = None) -> None:
         """Write the model as JSON. The file appears whole or not at all."""
         save_model(self.ensemble, output_location(path, storage_options))
+
+    def export(
+        self, path: Path, format: str, *, encoded: bool = False, storage_options: Options = None
+    ) -> None:
+        """Write the model as "xgboost" JSON or as "onnx", or raise `ModelError` if it would predict differently.
+
+        With `encoded`, the file takes what `encode` gives in place of the columns, and can hold every feature.
+        """
+        write_whole(output_location(path, storage_options), export_bytes(self.ensemble, format, encoded))
+
+    def encode(self, data: Any, **reading: Any) -> Array:
+        """The float32 input, of shape (rows, features), of a model that was exported with `encoded`."""
+        batches = batches_of(self.ensemble, data, self._predictor.columns, reading)
+        no_rows = np.empty((0, len(encoded_names(self.ensemble))), np.float32)
+        return np.concatenate([no_rows, *(encode_batch(self.ensemble, batch) for batch in batches)])
 
     def _repr_html_(self) -> str:
         from dboost.reports.pages import summary_html

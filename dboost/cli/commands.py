@@ -181,6 +181,25 @@ def report(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> No
     _print({"out": name}, f"Wrote {name}.", as_json)
 
 
+@commands.command()
+@_model
+@click.option("--out", required=True, type=PATH, metavar="FILE", help="Where to write the file.")
+@click.option(
+    "--format", required=True, type=click.Choice(["xgboost", "onnx"]), help="XGBoost's JSON, or ONNX."
+)
+@click.option("--encoded", is_flag=True, help="Take what Model.encode gives, which holds every feature.")
+@parameter_flags(Running, only="storage_options")
+@common_flags
+def export(model: str, out: str, format: str, encoded: bool, as_json: bool, **flags: Any) -> None:
+    """Write MODEL for XGBoost or ONNX Runtime."""
+    from dboost.storage.outputs import check_other_file, output_location
+
+    options = Running(**given(flags)).storage_options
+    check_other_file(location := output_location(out, options), output_location(model, options))
+    dboost.load(model, options).export(out, format, encoded=encoded, storage_options=options)
+    _print({"out": location.name, "format": format}, f"Wrote {location.name}.", as_json)
+
+
 def _name_of_output(flags: dict[str, Any]) -> str:
     """Without any credentials that its URL has."""
     from dboost.storage.outputs import output_location

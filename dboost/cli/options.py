@@ -62,10 +62,9 @@ def _flag(spec: Field[Any]) -> Decorator:
     )
 
 
-def parameter_flags(*groups: type[Group]) -> Decorator:
-    return _together(
-        [_flag(spec) for group in groups for spec in fields(group) if spec.metadata["kind"].typed_as]
-    )
+def parameter_flags(*groups: type[Group], only: str | None = None) -> Decorator:
+    typable = (spec for group in groups for spec in fields(group) if spec.metadata["kind"].typed_as)
+    return _together([_flag(spec) for spec in typable if only in (None, spec.name)])
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:

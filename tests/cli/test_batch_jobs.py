@@ -4,12 +4,15 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+import xgboost
 from click.testing import CliRunner
 
 import dboost
 from dboost.cli.commands import commands
 from tests.files import write_parquet
+from tests.settings import PLAIN
 from tests.tables import FEATURES
 
 MANUAL = Path(__file__).parents[2] / "docs" / "batch.md"
@@ -87,3 +90,13 @@ def test_the_shell_completes(typed, offered):
         "COMP_CWORD": str(len(typed.split())),
     }
     assert CliRunner().invoke(commands, env=shell, prog_name="dboost").stdout.split() == [offered]
+
+
+def test_an_export_has_the_models_contributions(table):
+    columns = [name for name in FEATURES if name != "moment"]  # Too fine for float32.
+    model = dboost.train(table, "grade", features=columns, **PLAIN)
+    model.save("model.json")
+    booster = xgboost.Booster(model_file=run("export", "--format=xgboost", "--out=theirs.json")["out"])
+    frame = table.select(columns).to_pandas().astype({"colour": "category"})
+    theirs = booster.predict(xgboost.DMatrix(frame, enable_categorical=True), pred_contribs=True)
+    np.testing.assert_allclose(model.contributions(table), theirs, atol=1e-5)
