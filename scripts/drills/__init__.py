@@ -1,0 +1,1 @@
+"""Drills for the recipes in cluster/."""
