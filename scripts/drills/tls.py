@@ -2,7 +2,7 @@
 
 import os
 import signal
-import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +12,14 @@ RECIPE = RECIPES / "tls"
 WORKERS = {"worker-1": "10.0.0.11", "worker-2": "10.0.0.12", "worker-3": "10.0.0.13"}
 HOSTS = {"scheduler": "10.0.0.1", "client": "10.0.0.2", **WORKERS}
 LOST, MEMORY = "worker-2", "400MiB"
+
+# Dask's configuration cannot describe a client that has no certificate but tries anyway.
+ANONYMOUS = """
+import ssl, sys, distributed
+context = ssl.create_default_context(cafile="keys/ca.pem")
+context.check_hostname = False
+distributed.Client(sys.argv[1], security=distributed.Security(extra_conn_args={"ssl_context": context}))
+"""
 
 
 def drill() -> None:
@@ -74,21 +82,22 @@ def start_cluster() -> None:
 
 
 def check_strangers() -> None:
-    """Each stranger trusts the cluster, so it is the scheduler that refuses."""
+    """Each stranger trusts the cluster, so it is the scheduler that refuses, and its log says why."""
     run(RECIPE / "make-certificates", "other-keys", "client")
     Path("other-keys/client/ca.pem").write_bytes(Path("keys/ca.pem").read_bytes())
-    address, trust = f"{HOSTS['scheduler']}:8786", "DASK_DISTRIBUTED__COMM__TLS__CA_FILE=keys/ca.pem"
-    strangers = {
-        "without TLS": ([], "tcp"),
-        "without a certificate": ([trust], "tls"),
-        "with another authority's certificate": ([RECIPE / "with-tls", "other-keys/client"], "tls"),
-    }
-    for who, (keys, protocol) in strangers.items():
-        command = [*on("client"), "env", "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT=3s", *keys]
-        command += ["dboost", "inspect", "test/", "--scheduler", f"{protocol}://{address}"]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-        said = done.stderr.strip()
-        check(done.returncode == 1 and "Cannot reach" in said, f"a client {who} is refused. {said}")
+    address, inspect = f"{HOSTS['scheduler']}:8786", ["dboost", "inspect", "test/", "--scheduler"]
+    check_refused("without TLS", "WRONG_VERSION_NUMBER", *inspect, f"tcp://{address}")
+    anonymous = [sys.executable, "-c", ANONYMOUS, f"tls://{address}"]
+    check_refused("without a certificate", "PEER_DID_NOT_RETURN_A_CERTIFICATE", *anonymous)
+    foreign = [RECIPE / "with-tls", "other-keys/client", *inspect, f"tls://{address}"]
+    check_refused("of another authority", "CERTIFICATE_VERIFY_FAILED", *foreign)
+
+
+def check_refused(who: str, reason: str, *command: object) -> None:
+    client = start("stranger", *on("client"), "env", "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT=2s", *command)
+    wait_for(lambda: client.poll() is not None, f"the client {who}", 120)
+    logged = reason in Path("scheduler.log").read_text()
+    check(client.returncode and logged, f"a client {who} is refused: {reason}")
 
 
 def scratch(host: str) -> Path:
