@@ -8,9 +8,11 @@ schemas  Validates the Kubernetes and Compose files. Needs docker-compose or doc
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from . import laptop, schemas, slurm, tls
@@ -34,11 +36,15 @@ def outside(name: str) -> int:
     unshare = ["unshare", "--net", "--uts", "--pid", "--mount-proc", "--fork", "--kill-child"]
     if os.geteuid():
         unshare.append("--map-root-user")
-    with tempfile.TemporaryDirectory(
-        prefix="dboost-drill-", dir="/var/tmp"
-    ) as folder:  # /tmp may be a tmpfs.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the folder is removed then too.
+    # Not in /tmp, which may be a tmpfs.
+    with tempfile.TemporaryDirectory(prefix="dboost-drill-", dir="/var/tmp") as folder:
         command = [*unshare, sys.executable, "-m", "drills", name]
-        return subprocess.call(command, env=os.environ | {"DBOOST_DRILL": folder})
+        try:
+            return subprocess.call(command, env=os.environ | {"DBOOST_DRILL": folder})
+        except KeyboardInterrupt:
+            time.sleep(1)  # The namespace's processes are being killed, and may still write.
+            return 1
 
 
 def inside(name: str) -> int:

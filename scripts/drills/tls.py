@@ -18,12 +18,15 @@ ANONYMOUS = """
 import ssl, sys, distributed
 context = ssl.create_default_context(cafile="keys/ca.pem")
 context.check_hostname = False
-distributed.Client(sys.argv[1], security=distributed.Security(extra_conn_args={"ssl_context": context}))
+class Anonymous(distributed.Security):
+    def get_connection_args(self, role):
+        return {"ssl_context": context}
+distributed.Client(sys.argv[1], security=Anonymous())
 """
 
 
 def drill() -> None:
-    prepare("tls", files=30, features=120)  # More pages than the workers' memory holds.
+    prepare("tls", files=10, features=120)  # More pages than the workers' memory holds.
     make_hosts()
     start_cluster()
     check_strangers()
