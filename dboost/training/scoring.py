@@ -63,10 +63,10 @@ def evaluate(
 ) -> dict[str, float]:
     objective = objective_of(ensemble)
     target = Schema(source).scored_target(target, objective.needs_queries)
-    with progress.reading("Evaluating", 2 * source.rows, runner.rows_read):
-        metrics = make_metrics(
-            wanted, survey_labels(runner, SCORED, source, target, objective).labels.setting(objective)
-        )
+    with progress.reading("Checking labels", source.rows, runner.rows_read):
+        labels = survey_labels(runner, SCORED, source, target, objective).labels
+    metrics = make_metrics(wanted, labels.setting(objective))
+    with progress.reading("Evaluating", source.rows, runner.rows_read):
         if objective.needs_queries:
             place(runner, Share.whole(SCORED, source, by_query=True))
         totals, unseen = runner.run(Reducer.ask, Evaluate(Predictor(ensemble), target, metrics))

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import dboost
+from dboost.api.applying import score_matrix
+from dboost.model.ensemble import by_row
 from tests.settings import PLAIN
 from tests.tables import table_of
 
@@ -36,6 +38,6 @@ def model(request):
 @pytest.mark.parametrize("arrangement", ARRANGEMENTS)
 def test_an_array_is_predicted_as_its_table(model, arrangement, dtype):
     array = ARRANGEMENTS[arrangement](draw_features(70_001, 1).astype(dtype))
-    assert model._takes_directly(array)
+    assert score_matrix(model._predictor, array, by_row) is not None
     for predict in (model.predict, model.predict_proba, model.predict_raw):
         np.testing.assert_array_equal(predict(array), predict(table_of(array)), strict=True)

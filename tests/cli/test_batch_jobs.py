@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import dask
 import numpy as np
 import pytest
 import xgboost
@@ -100,3 +101,14 @@ def test_an_export_has_the_models_contributions(table):
     frame = table.select(columns).to_pandas().astype({"colour": "category"})
     theirs = booster.predict(xgboost.DMatrix(frame, enable_categorical=True), pred_contribs=True)
     np.testing.assert_allclose(model.contributions(table), theirs, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "complaint"), [("tls", "needs a certificate"), ("tcp", "requires encryption")]
+)
+def test_an_address_at_odds_with_the_tls_settings_is_named(protocol, complaint):
+    with (
+        dask.config.set({"distributed.comm.require-encryption": True}),
+        pytest.raises(dboost.ClusterError, match=complaint),
+    ):
+        dboost.inspect("train.parquet", client=f"{protocol}://127.0.0.1:9")

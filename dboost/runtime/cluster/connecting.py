@@ -1,11 +1,14 @@
 """Finding, starting and checking the cluster that a job runs on."""
 
+import json
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
+import dask.config
 from dask.system import cpu_count
 from distributed import Client, LocalCluster, get_client
 
@@ -25,6 +28,7 @@ def connect(client: Any) -> Iterator[Client | None]:
             raise ClusterError("The client must be connected, and not asynchronous.")
         yield client
     elif isinstance(client, str) or hasattr(client, "scheduler_address"):
+        _check_protocol(str(client))
         with _new_client(address=client) as connected:
             yield connected
     else:
@@ -53,12 +57,31 @@ def _new_client(**where: Any) -> Client:
     try:
         return Client(set_as_default=False, **where)
     except (OSError, ValueError) as error:
-        raise ClusterError(f"Cannot reach the scheduler: {error}") from None
+        hint = ". Does it trust this client's certificate?" * _has_certificate()
+        raise ClusterError(f"Cannot reach the scheduler: {error}{hint}") from None
+
+
+def _has_certificate() -> bool:
+    return bool(dask.config.get("distributed.comm.tls.client.cert"))
+
+
+def _check_protocol(address: str) -> None:
+    """Dask fails on these with a traceback, and only after its time-outs."""
+    if address.startswith("tls://") and not _has_certificate():
+        raise ClusterError(
+            "A tls:// scheduler needs a certificate. Set distributed.comm.tls in Dask's configuration."
+        )
+    if address.startswith("tcp://") and dask.config.get("distributed.comm.require-encryption"):
+        raise ClusterError(
+            "Dask's configuration requires encryption, so the scheduler's address must be tls://."
+        )
 
 
 def client_from_file(scheduler_file: str) -> Client:
     if not os.path.exists(scheduler_file):  # Dask would wait for it for ever.
         raise ClusterError(f"The scheduler file {scheduler_file} does not exist.")
+    with suppress(ValueError, LookupError):  # Dask tries again if the file is half written.
+        _check_protocol(json.loads(Path(scheduler_file).read_bytes())["address"])
     return _new_client(scheduler_file=scheduler_file)
 
 
