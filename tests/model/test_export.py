@@ -65,7 +65,7 @@ def run_onnx(model, frame, encoded=False):
 def assert_agrees(model, frame, format, encoded=False):
     ours = model.predict(frame) if model.classes is None else model.predict_proba(frame)
     if format == "onnx":
-        np.testing.assert_allclose(run_onnx(model, frame, encoded)[-1], ours, rtol=1e-11, atol=1e-11)
+        np.testing.assert_allclose(run_onnx(model, frame, encoded)[-1], ours, rtol=3e-7, atol=3e-7)
         return
     theirs = booster_of(model, encoded).inplace_predict(
         encode(model, frame) if encoded else with_categories(frame)
@@ -274,6 +274,18 @@ def test_contributions_start_from_the_mean_by_cover(problem):
     np.testing.assert_allclose(contributions.sum(axis=1), model.predict(frame), atol=1e-5)
     np.testing.assert_allclose(contributions[:, -1], model.predict(frame).mean(), atol=1e-5)
     assert not contributions[:, model.feature_names.index("idle")].any()
+
+
+@each_format
+def test_scores_beyond_float32_are_refused(problem, format):
+    with pytest.raises(ModelError, match="too large"):
+        export_bytes(fit(problem[0], 1e50 * problem[1]).ensemble, format)
+
+
+def test_an_unused_text_column_is_missing_for_xgboost(problem):
+    model = fit(problem[0].assign(idle="same"), problem[1])
+    theirs = booster_of(model).inplace_predict(with_categories(problem[0].assign(idle=np.nan)))
+    np.testing.assert_allclose(theirs, model.predict(problem[0].assign(idle="same")), atol=1e-5)
 
 
 def test_an_unknown_format_and_a_missing_extra(awkward, monkeypatch):

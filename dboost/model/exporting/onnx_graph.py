@@ -9,7 +9,7 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 from dboost.version import __version__
 
 ML = "ai.onnx.ml"
-_OPERATOR_SETS, _IR_VERSION = {"": 21, ML: 5}, 10
+_OPERATOR_SETS, _IR_VERSION = {"": 19, ML: 4}, 9
 
 
 def tensor(values: Any, dtype: Any = None) -> TensorProto:

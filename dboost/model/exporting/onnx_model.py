@@ -11,7 +11,7 @@ from dboost.model.ensemble import Ensemble
 from dboost.model.exporting.columns import category_values, common_obstacles, refuse
 from dboost.model.exporting.encoded import encoded_names, on_ranks
 from dboost.model.exporting.onnx_graph import ML, Graph, tensor
-from dboost.model.exporting.onnx_trees import tree_attributes
+from dboost.model.exporting.onnx_trees import CODE_SHIFT, tree_attributes
 from dboost.model.exporting.summed import Feature, summed
 from dboost.model.values import Family
 
@@ -30,7 +30,13 @@ def write_onnx(ensemble: Ensemble, encoded: bool) -> bytes:
     else:
         refuse("ONNX", common_obstacles(ensemble, model.features))
         features = (_from_matrix if takes_matrix else _from_columns)(graph, ensemble, model.features)
-    scores = graph.apply("TreeEnsemble", features, domain=ML, **tree_attributes(model, ensemble.outputs))
+    if any(shifts := [CODE_SHIFT * feature.encoding.categorical for feature in model.features]):
+        features = graph.apply("Add", features, graph.constant(shifts, np.float64))
+    base_score = graph.constant(ensemble.base_score, np.float64)
+    sums = graph.apply(
+        "TreeEnsembleRegressor", features, domain=ML, **tree_attributes(model, ensemble.outputs)
+    )
+    scores = graph.apply("Add", graph.apply("Cast", sums, to=TensorProto.DOUBLE), base_score)
     if offset is not None:
         scores = graph.apply("Add", scores, _as_column(graph, graph.input(offset, np.float64)))
     _add_outputs(graph, ensemble, scores)

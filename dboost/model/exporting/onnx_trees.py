@@ -1,5 +1,9 @@
-"""Trees as the attributes of ONNX's TreeEnsemble operator, in double precision."""
+"""Trees as the attributes of ONNX's TreeEnsembleRegressor, which compares and adds in double precision.
 
+Its successor, TreeEnsemble, has sets of categories, but ONNX Runtime 1.21 silently gets its results wrong.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,50 +11,68 @@ import numpy as np
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
 from dboost.model.exporting.onnx_graph import tensor
-from dboost.model.exporting.summed import Summed, codes_apart_from_missing, missing_goes_right
+from dboost.model.exporting.summed import Feature, Summed, codes_apart_from_missing, missing_goes_right
 
-_AT_MOST, _MEMBER = 0, 6
+CODE_SHIFT = 0.5
+"""Added to categories' codes. ONNX Runtime packs whole ones into bit masks, and 1.21 gets large ones wrong."""
+
+_NODE = np.dtype(
+    [
+        ("nodeids", "i8"),
+        ("treeids", "i8"),
+        ("modes", "S10"),
+        ("featureids", "i8"),
+        ("truenodeids", "i8"),
+        ("falsenodeids", "i8"),
+        ("missing_value_tracks_true", "i8"),
+        ("values", "f8"),  # A threshold, a category's code, or what a leaf adds.
+    ]
+)
 
 
 def tree_attributes(model: Summed, outputs: int) -> dict[str, Any]:
-    """Splits and leaves are numbered apart. A split's true branch is the left, or that of its set."""
-    trees = [_with_a_split(tree.nodes) for tree in model.trees]
-    sizes = list(map(len, trees))
-    nodes, roots = np.concatenate(trees), np.cumsum([0, *sizes[:-1]])
-    is_leaf = nodes["left"] == 0
-    numbers = np.where(is_leaf, np.cumsum(is_leaf), np.cumsum(~is_leaf)) - 1
-    splits, lefts = nodes[~is_leaf], (nodes["left"] + np.repeat(roots, sizes))[~is_leaf]
-    categorical = np.array([feature.encoding.categorical for feature in model.features] or [False])
-    on_categories = categorical[splits["feature"]] & (splits["count"] >= 0)
-    missing_left = ~missing_goes_right(splits)
-    true_is_right = on_categories & missing_left
-    trues, falses = lefts + true_is_right, lefts + ~true_is_right
-    members = [
-        member
-        for split in splits[on_categories]
-        for member in (*codes_apart_from_missing(split, model.features[split["feature"]].encoding), np.nan)
-    ]
+    nodes = np.concatenate(
+        [_converted(tree.nodes, number, model.features) for number, tree in enumerate(model.trees)]
+    )
+    is_leaf = nodes["modes"] == b"LEAF"
+    leaves = nodes[is_leaf]
     return {
         "n_targets": outputs,
-        "tree_roots": numbers[roots].tolist(),
-        "nodes_featureids": splits["feature"].tolist(),
-        "nodes_modes": tensor(np.where(on_categories, _MEMBER, _AT_MOST), np.uint8),
-        "nodes_splits": tensor(np.where(splits["threshold"] < LARGEST, splits["threshold"], np.inf)),
-        "nodes_missing_value_tracks_true": (missing_left & ~on_categories).astype(int).tolist(),
-        "nodes_truenodeids": numbers[trues].tolist(),
-        "nodes_trueleafs": is_leaf[trues].astype(int).tolist(),
-        "nodes_falsenodeids": numbers[falses].tolist(),
-        "nodes_falseleafs": is_leaf[falses].astype(int).tolist(),
-        "leaf_targetids": np.repeat(np.arange(len(trees)) % outputs, sizes)[is_leaf].tolist(),
-        "leaf_weights": tensor(nodes["value"][is_leaf]),
-        **({"membership_values": tensor(members, np.float64)} if members else {}),
+        **{f"nodes_{name}": nodes[name].tolist() for name in _NODE.names or () if name != "values"},
+        "nodes_values_as_tensor": tensor(np.where(is_leaf, 0, nodes["values"])),
+        "target_treeids": leaves["treeids"].tolist(),
+        "target_nodeids": leaves["nodeids"].tolist(),
+        "target_ids": (leaves["treeids"] % outputs).tolist(),
+        "target_weights_as_tensor": tensor(leaves["values"]),
     }
 
 
-def _with_a_split(nodes: Array) -> Array:
-    """A root must be a split, so a lone leaf becomes both children of one, which a count of -1 marks."""
-    if len(nodes) > 1:
-        return nodes
-    nodes = np.repeat(nodes, 3)
-    nodes["left"][0], nodes["count"][0] = 1, -1
-    return nodes
+def _converted(nodes: Array, number: int, features: Sequence[Feature]) -> Array:
+    """A split on categories becomes a chain of tests for equality, which share their true branch."""
+    is_split, missing_right = nodes["left"] > 0, missing_goes_right(nodes)
+    sets = {
+        place: codes_apart_from_missing(nodes[place], encoding)
+        for place in np.flatnonzero(is_split)
+        if (encoding := features[nodes["feature"][place]].encoding).categorical
+    }
+    lengths = np.ones(len(nodes), np.int64)
+    lengths[list(sets)] = list(map(len, sets.values()))
+    starts = np.cumsum(lengths) - lengths
+    lefts, rights = starts[nodes["left"]], starts[nodes["left"] + is_split]
+
+    plain = np.zeros(len(nodes), _NODE)
+    plain["modes"], plain["featureids"] = np.where(is_split, b"BRANCH_LEQ", b"LEAF"), nodes["feature"]
+    plain["truenodeids"], plain["falsenodeids"] = lefts, rights
+    plain["missing_value_tracks_true"] = is_split & ~missing_right
+    thresholds = np.where(nodes["threshold"] < LARGEST, nodes["threshold"], np.inf)
+    plain["values"] = np.where(is_split, thresholds, nodes["value"])
+
+    converted = np.repeat(plain, lengths)
+    converted["nodeids"], converted["treeids"] = np.arange(len(converted)), number
+    for place, codes in sets.items():
+        chain = converted[starts[place] : starts[place] + len(codes)]
+        found, otherwise = (lefts, rights) if missing_right[place] else (rights, lefts)
+        chain["modes"], chain["missing_value_tracks_true"] = b"BRANCH_EQ", 0
+        chain["values"] = codes + CODE_SHIFT
+        chain["truenodeids"], chain["falsenodeids"] = found[place], [*chain["nodeids"][1:], otherwise[place]]
+    return converted

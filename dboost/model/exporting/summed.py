@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dboost.errors import ModelError
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
 from dboost.model.encodings import Encoding
 from dboost.model.ensemble import Ensemble
+from dboost.model.exporting.rounding import LARGEST_SINGLE
 from dboost.model.tree import Tree
 
 
@@ -22,7 +24,7 @@ class Feature:
 class Summed:
     features: list[Feature]
     trees: list[Tree]
-    """Tree k adds to output ``k % outputs``. The first of each output includes its base score."""
+    """Tree k adds to output ``k % outputs``."""
 
 
 def used_features(ensemble: Ensemble) -> dict[int, Feature]:
@@ -44,8 +46,9 @@ def summed(ensemble: Ensemble) -> Summed:
     if ensemble.averaged:
         for tree in trees:
             tree.nodes["value"] /= ensemble.best_iteration
-    for tree, base_score in zip(trees, ensemble.base_score, strict=False):
-        tree.nodes["value"] += base_score
+    reach = np.abs(ensemble.base_score).max() + sum(np.abs(tree.nodes["value"]).max() for tree in trees)
+    if 2 * reach > LARGEST_SINGLE:
+        raise ModelError("The model's scores are too large to export as float32. Scale the target down.")
     return Summed(list(features.values()), trees)
 
 

@@ -3,13 +3,10 @@
 import json
 from typing import Any
 
-import numpy as np
-
 from dboost.errors import ModelError
 from dboost.model.ensemble import Ensemble
 from dboost.model.exporting.encoded import on_ranks
-from dboost.model.exporting.rounding import LARGEST_SINGLE
-from dboost.model.exporting.summed import Summed, summed
+from dboost.model.exporting.summed import summed
 from dboost.model.exporting.xgboost_inputs import encoded_inputs, own_inputs, write_categories
 from dboost.model.exporting.xgboost_trees import write_trees
 
@@ -19,9 +16,11 @@ _UNWEIGHTED = {"reg_loss_param": {"scale_pos_weight": "1"}}
 
 def write_xgboost(ensemble: Ensemble, encoded: bool) -> bytes:
     model = on_ranks(summed(ensemble)) if encoded else summed(ensemble)
-    if obstacle := _obstacle(ensemble, model):
+    if obstacle := _obstacle(ensemble):
         raise ModelError(f"XGBoost cannot hold {obstacle}. Export to ONNX instead.")
     inputs = (encoded_inputs if encoded else own_inputs)(ensemble, model.features)
+    for first, base_score in zip(model.trees, ensemble.base_score, strict=False):
+        first.nodes["value"] += base_score
     trees = list(write_trees(model, inputs, scale=2 if ensemble.link == "half_logit" else 1))
     objective, zero_score = _objective(ensemble)
     outputs, is_softmax, classes = ensemble.outputs, ensemble.link == "softmax", ensemble.classes
@@ -59,15 +58,13 @@ def _are_of_an_array(names: list[str]) -> bool:
     return names == [f"x{position}" for position in range(len(names))]
 
 
-def _obstacle(ensemble: Ensemble, model: Summed) -> str | None:
+def _obstacle(ensemble: Ensemble) -> str | None:
     if ensemble.target.offset is not None:
         return f"the offset column {ensemble.target.offset!r}"
     if ensemble.outputs > 1 and ensemble.link == "sorted":
         return "several quantiles, which not all its versions sort"
     if ensemble.outputs > 1 and ensemble.link in ("logit", "half_logit"):
         return f"the link {ensemble.link} with several outputs"
-    if 2 * sum(np.abs(tree.nodes["value"]).max() for tree in model.trees) > LARGEST_SINGLE:
-        return "scores beyond the range of float32"
     return None
 
 
