@@ -43,7 +43,22 @@ def _between(lower: Array, upper: Array) -> Array:
     with np.errstate(invalid="ignore"):
         middle = np.nan_to_num(lower / 2 + upper / 2 + 0.0)
     middle = np.where((middle < upper) | np.isinf(upper), middle, lower + 0.0)
-    return np.clip(middle, -LARGEST, np.nextafter(LARGEST, 0))
+    return np.clip(_at_float32_edges(middle, lower, upper), -LARGEST, np.nextafter(LARGEST, 0))
+
+
+def _at_float32_edges(middle: Array, lower: Array, upper: Array) -> Array:
+    """Move thresholds to where rounding to float32 changes, so that an export for XGBoost splits alike.
+
+    Those between whole numbers are already safe, and stay readable.
+    """
+    with np.errstate(over="ignore", invalid="ignore"):
+        moved, is_fraction = middle, middle % 0.5 != 0
+        for near in (lower, middle):
+            single = near.astype(np.float32)
+            edge = (single.astype(np.float64) + np.nextafter(single, np.float32(np.inf))) / 2
+            edge = np.where(edge.astype(np.float32) == single, edge, np.nextafter(edge, -np.inf))
+            moved = np.where(is_fraction & np.isfinite(edge) & (lower <= edge) & (edge < upper), edge, moved)
+    return moved
 
 
 def category_thresholds(vocabulary: Vocabulary) -> Array:

@@ -11,6 +11,7 @@ from benchmarks.accuracy.command import accuracy
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.disk import disk
 from benchmarks.explaining import explaining
+from benchmarks.export import export
 from benchmarks.isolation import RunError, has_private_network
 from benchmarks.leaks import leaks
 from benchmarks.memory import MEMORY_LIMIT, Footprint, measure_footprint
@@ -41,6 +42,7 @@ def main() -> None:
 main.add_command(accuracy)
 main.add_command(disk)
 main.add_command(explaining)
+main.add_command(export)
 main.add_command(leaks)
 main.add_command(objectives)
 main.add_command(paths)

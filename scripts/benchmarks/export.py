@@ -9,8 +9,8 @@ import pyarrow as pa
 
 import dboost
 from benchmarks import options
-from benchmarks.accuracy.command import _read_tables
-from benchmarks.accuracy.ours import _frame, _settings
+from benchmarks.accuracy.command import read_tables
+from benchmarks.accuracy.ours import frame_of, settings_of
 from benchmarks.accuracy.tables import read_parts
 from benchmarks.report import describe_machine, format_table
 from dboost.errors import ModelError
@@ -30,12 +30,12 @@ def export(folder: Path, only: str | None, keywords: dict[str, object]) -> None:
     Each model has 100 rounds on 60% of the rows, and predicts all rows. A figure is the largest difference
     in a probability or value, divided by the value where that is above 1.
     """
-    tables, rows, refusals = _read_tables(folder), [], []
+    tables, rows, refusals = read_tables(folder), [], []
     click.echo(f"{describe_machine(cluster=False)}\nChanged settings: {keywords or 'none'}\n")
     for name in options.choose_names(only, tables):
         table, parts = tables[name], read_parts(tables[name])
-        settings = _settings(table) | {"n_estimators": 100, "early_stopping_rounds": None} | keywords
-        model = dboost.train(_frame(table, parts.train), **settings)
+        settings = settings_of(table) | {"n_estimators": 100, "early_stopping_rounds": None} | keywords
+        model = dboost.train(frame_of(table, parts.train), **settings)
         features = pd.concat([part.features for part in parts], ignore_index=True)
         cells = [name]
         for format, encoded in CASES:

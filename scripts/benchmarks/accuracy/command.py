@@ -45,7 +45,7 @@ def accuracy(
 
     XGBoost, LightGBM and CatBoost are run only on the tables whose losses are not in FOLDER/PEERS.json.
     """
-    tables = _read_tables(folder)
+    tables = read_tables(folder)
     names = options.choose_names(only, tables)
     left_out = [name for text in leave_out for name in options.choose_names(text, tables)]
     peers = json.loads((folder / PEERS_FILE).read_text()) if (folder / PEERS_FILE).exists() else {}
@@ -61,7 +61,7 @@ def accuracy(
     click.echo(format_accuracy(comparisons, left_out))
 
 
-def _read_tables(folder: Path) -> dict[str, Table]:
+def read_tables(folder: Path) -> dict[str, Table]:
     manifest = folder / "MANIFEST.json"
     try:
         return read_manifest(manifest)

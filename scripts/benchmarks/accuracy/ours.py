@@ -20,15 +20,15 @@ class Fit:
 
 
 def measure_dboost(table: Table, parts: Parts, keywords: dict[str, object]) -> Fit:
-    train, valid = _frame(table, parts.train), _frame(table, parts.valid)
+    train, valid = frame_of(table, parts.train), frame_of(table, parts.valid)
     start = time.perf_counter()
-    model = dboost.train(train, valid=valid, **_settings(table) | keywords)
+    model = dboost.train(train, valid=valid, **settings_of(table) | keywords)
     seconds = time.perf_counter() - start
     predict = model.predict_proba if table.has_classes else model.predict
     return Fit(held_out_loss(table, parts.test, predict(parts.test.features)), model.best_iteration, seconds)
 
 
-def _settings(table: Table) -> dict[str, object]:
+def settings_of(table: Table) -> dict[str, object]:
     return {
         "target": table.target,
         "weight": table.weight,
@@ -42,6 +42,6 @@ def _settings(table: Table) -> dict[str, object]:
     }
 
 
-def _frame(table: Table, part: Part) -> pd.DataFrame:
+def frame_of(table: Table, part: Part) -> pd.DataFrame:
     roles = {table.target: part.labels, table.weight: part.weights, table.group: part.queries}
     return part.features.assign(**{name: values for name, values in roles.items() if name})
