@@ -18,7 +18,7 @@ from dboost.model.exporting import FORMATS, encode_batch, encoded_names, export_
 from tests.settings import PLAIN
 
 ROWS = 1500
-COLOURS = np.array(["red", "Grün", "青", 'a"b', "zinc", "amber", None], object)
+COLOURS = np.array(["red", "Green", "blue", 'a"b', "zinc", "amber", None], object)
 
 each_format = pytest.mark.parametrize("format", FORMATS)
 each_input = pytest.mark.parametrize("encoded", [False, True])
@@ -294,3 +294,13 @@ def test_an_unknown_format_and_a_missing_extra(awkward, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(DBoostError, match=r"\[onnx\]"):
         export_bytes(awkward[0].ensemble, "onnx")
+
+
+def test_categories_beyond_ascii_need_onnx_or_encoding(problem):
+    frame, labels = problem
+    frame = frame.replace({"Green": "Grün", "blue": "青"})
+    model = fit(frame, labels)
+    with pytest.raises(ModelError, match=r"'colour' \(categories that are not ASCII"):
+        export_bytes(model.ensemble, "xgboost")
+    assert_agrees(model, frame, "xgboost", encoded=True)
+    assert_agrees(model, frame, "onnx")

@@ -70,24 +70,14 @@ def write_categories(inputs: Inputs) -> dict[str, Any]:
     return {
         "enc": list(map(_write_names, columns)),
         "feature_segments": [0, *accumulate(map(len, columns))] if columns else [],
-        "sorted_idx": [code for values in columns for code in _search_order(values)],
+        "sorted_idx": [code for values in columns for code in range(len(values))],
     }
-
-
-def _search_order(values: list[Any]) -> list[int]:
-    """XGBoost compares text as signed bytes."""
-    keys = [_signed_bytes(value) if isinstance(value, str) else value for value in values]
-    return sorted(range(len(keys)), key=keys.__getitem__)
-
-
-def _signed_bytes(text: str) -> list[int]:
-    return list(memoryview(text.encode()).cast("b"))
 
 
 def _write_names(values: list[Any]) -> dict[str, Any]:
     if values and not isinstance(values[0], str):
         return {"type": _INT64, "values": list(map(int, values))}
-    texts = list(map(_signed_bytes, values))
+    texts = [value.encode() for value in values]
     return {
         "offsets": [0, *accumulate(map(len, texts))] if texts else [],
         "values": [byte for text in texts for byte in text],
@@ -120,7 +110,10 @@ def _obstacles(ensemble: Ensemble, features: Sequence[Feature]) -> Iterable[Obst
             yield column, str(family)
         elif isinstance(encoding, Numbers) and not survives_rounding(feature.thresholds):
             yield column, "numbers that float32 cannot tell apart"
-        elif isinstance(encoding, Categories) and family is Family.NUMBER:
+        elif isinstance(encoding, Categories) and family is Family.TEXT:
+            if not all(value.isascii() for value in _values(ensemble, encoding)):
+                yield column, "categories that are not ASCII, which versions before 3.4 mix up"
+        elif isinstance(encoding, Categories):
             values = _values(ensemble, encoding)
             if column in numeric:
                 yield column, "both numbers and categories"
