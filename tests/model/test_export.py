@@ -157,8 +157,9 @@ def test_new_categories_count_as_missing(problem):
     model, frame = fit(*problem), problem[0].assign(colour="new")
     assert_agrees(model, frame, "onnx")
     assert_agrees(model, frame, "xgboost", encoded=True)
-    with pytest.raises(xgboost.core.XGBoostError, match="not in the training set"):
-        booster_of(model).inplace_predict(with_categories(frame))
+    assert_agrees(
+        model, problem[0].assign(colour=problem[0]["colour"].where(lambda x: x != "red")), "xgboost"
+    )
 
 
 def test_xgboost_recodes_a_frame_with_other_codes(problem):
