@@ -18,6 +18,7 @@ from dboost.cli.options import (
     parameter_flags,
     running_of,
 )
+from dboost.errors import StorageError
 from dboost.params import GROUPS, Columns, Folding, Running
 
 _data = click.argument("data", nargs=-1, required=True, type=PATH)
@@ -73,7 +74,10 @@ def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool
         model.save(out, running.storage_options)
     seconds = time.monotonic() - started
     timings = model.timings | {"Starting and saving": seconds - sum(model.timings.values())}
-    save_timings(location, model.ensemble, timings)
+    try:
+        save_timings(location, model.ensemble, timings)
+    except StorageError as error:  # The model is saved, so the job has succeeded.
+        click.echo(f"The report will lack the times. {error}", err=True)
     best, name = model.best_iteration, location.name
     scores = {
         dataset: {metric: xs[best - 1] for metric, xs in named.items()}

@@ -91,7 +91,8 @@ def _open_store(location: Location, stack: ExitStack) -> tuple[Any, str]:
         return stack.enter_context(ZipStore(location.path, mode="r")), root
     zipped = ZipFileSystem(stack.enter_context(location.open()), skip_instance_cache=True)
     root = _root_in_zip(zipped.zip.namelist(), location)
-    return FsspecStore.from_mapper(zipped.get_mapper(""), read_only=True), root
+    absent = FileNotFoundError, KeyError  # The second is what fsspec raised before 2026.9.
+    return FsspecStore.from_mapper(zipped.get_mapper(""), read_only=True, allowed_exceptions=absent), root
 
 
 def _root_in_zip(names: Iterable[str], location: Location) -> str:
