@@ -163,8 +163,8 @@ def test_new_categories_count_as_missing(problem):
 
 
 def test_xgboost_recodes_a_frame_with_other_codes(problem):
-    model, frame = fit(*problem), problem[0][problem[0]["colour"].isin(["青", "zinc"])]
-    frame = frame.assign(colour=pd.Categorical(frame["colour"], ["青", "zinc"]))
+    model, frame = fit(*problem), problem[0][problem[0]["colour"].isin(["blue", "zinc"])]
+    frame = frame.assign(colour=pd.Categorical(frame["colour"], ["blue", "zinc"]))
     matrix = xgboost.DMatrix(frame, enable_categorical=True)
     np.testing.assert_allclose(booster_of(model).predict(matrix), model.predict(frame), atol=1e-5)
 
