@@ -45,13 +45,17 @@ class Categories:
     categorical: ClassVar[bool] = True
     columns: tuple[str, ...]
     vocabulary: Vocabulary
+    known: Vocabulary | None = None
+    """All the column's categories, if it has too many for one feature and this one has only some."""
 
     def encode(self, batch: pa.RecordBatch, out: Array) -> int:
         keys = keys_of(batch[self.columns[0]], out.view(np.uint64))
-        codes, present = self.vocabulary.codes(keys), np.count_nonzero(keys)
+        codes = self.vocabulary.codes(keys)
+        known = codes if self.known is None else self.known.codes(keys)
+        new = np.count_nonzero(keys) - np.count_nonzero(known >= 0)
         out[:] = codes
         out[codes < 0] = np.nan
-        return int(present - np.count_nonzero(codes >= 0))
+        return int(new)
 
 
 @dataclass(frozen=True, eq=False)

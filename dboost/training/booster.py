@@ -1,6 +1,5 @@
 """The reducer's side of a fit: one round after another."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +11,7 @@ from dboost.model.encodings import Encoding, Numbers
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
 from dboost.model.tree import Tree
+from dboost.training.categories.encoder import CategoryColumns, CategoryEncoder
 from dboost.training.constraints import Constraints
 from dboost.training.grower import Grower, HistogramPool
 from dboost.training.harvest import ForeignTreeError, Replanter, harvest
@@ -34,7 +34,6 @@ from dboost.training.shard import TRAIN
 from dboost.training.sketching import Sketch
 from dboost.training.specs import Advanced, FitSpec, Routing, Update
 from dboost.training.starting import add_base_score, begin
-from dboost.training.statistics import StatisticsMaker
 
 Scores = dict[str, dict[str, float]]
 
@@ -54,7 +53,7 @@ class Plan:
 
     spec: FitSpec
     sketch: Sketch
-    cardinalities: Mapping[str, int]
+    categories: CategoryColumns
 
 
 class Booster:
@@ -72,7 +71,7 @@ class Booster:
             self.base_score, self.finished = scores_of.base_score, scores_of.best_iteration
         self._likely_gain = -np.inf
         self._first = self.finished
-        self._adopt(self._with_statistics(plan.cardinalities))
+        self._adopt(self._with_category_features(plan.categories))
 
     @property
     def encodings(self) -> tuple[Encoding, ...]:
@@ -118,14 +117,13 @@ class Booster:
             )
             self.finished, self._open = stop, None
 
-    def _with_statistics(self, cardinalities: Mapping[str, int]) -> Layout:
-        if not (cardinalities and self._spec.learning.category_statistics):
+    def _with_category_features(self, columns: CategoryColumns) -> Layout:
+        encoder = CategoryEncoder(self._shards, self._spec, columns)
+        if not encoder.large:
             return self._spec.layout
         _, opened = self._opener.advance(None, self.finished, 0, 0)
-        if opened.noise is None:
-            return self._spec.layout
-        return StatisticsMaker(self._shards, self._spec, opened.scales, opened.noise).add_features(
-            cardinalities
+        return (
+            self._spec.layout if opened.noise is None else encoder.add_features(opened.scales, opened.noise)
         )
 
     def _adopt(self, layout: Layout) -> None:

@@ -130,7 +130,9 @@ class Fit:
                 saver.save_if_due(state.round, assemble)
 
         with self._progress.rounds(title, total) as report:
-            begun = runner.run(Reducer.begin, Plan(spec, data.sketch, data.cardinalities), job.initial)
+            begun = runner.run(
+                Reducer.begin, Plan(spec, data.sketch, data.category_columns(job.validation)), job.initial
+            )
             if resumed:
                 runner.run(Reducer.replay, resumed)
             self.latest = lambda: assemble() if record.rounds else None

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from dboost.training import messages
+from dboost.training.categories import requests as categories
 from dboost.training.messages import Request
 from dboost.training.specs import Opening, Update
 
@@ -11,9 +12,9 @@ _ROUNDS_AT_ONCE = 32
 _CHANGE_THE_FIT = (
     messages.TakeScores,
     messages.Add,
-    messages.AssignFolds,
-    messages.EncodeCategories,
-    messages.AddFeatures,
+    categories.AssignFolds,
+    categories.EncodeCategories,
+    categories.AddFeatures,
     messages.BinAgain,
     messages.DrawSample,
 )

@@ -69,6 +69,10 @@ class Layout:
     def page_shape(self, rows: int) -> tuple[int, int, int]:
         return self.tiles, rows, self.width
 
+    def feature_bins(self, page: Array, feature: int) -> Array:
+        tile, position = divmod(feature, self.width)
+        return page[tile, :, position]
+
     def tile(self, cells: Array, page: Array) -> Array:
         """Copy bins of shape (rows, features) into a page."""
         for tile, start in zip(page, range(0, len(self), self.width), strict=True):

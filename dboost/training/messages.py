@@ -13,10 +13,8 @@ from typing import Any, Protocol, TypeVar
 from dboost.kernels.jit import Array
 from dboost.learning.histograms import Histograms
 from dboost.learning.merging import Largest
-from dboost.learning.scaling import Scales
 from dboost.learning.selection import Buckets
 from dboost.model.predictor import Predictor
-from dboost.model.vocabulary import Vocabulary
 from dboost.training import revising
 from dboost.training.layout import Layout
 from dboost.training.paging import PageSpec, write_pages
@@ -26,7 +24,6 @@ from dboost.training.sampled import SampledFit, weigh
 from dboost.training.shard import Shard, Share
 from dboost.training.specs import Advanced, FitSpec, HistogramOrder, Opened, Opening, Routing, Started, Update
 from dboost.training.summaries import Summary, Survey, summarise
-from dboost.training.tallying import Tallier
 
 Reply = TypeVar("Reply")
 Reply_co = TypeVar("Reply_co", covariant=True)
@@ -207,74 +204,6 @@ class SumClipped:
 
     def answer(self, shard: Shard) -> Array | None:
         return self.residuals.clipped_sums(shard, self.centres, self.clip)
-
-
-# Target statistics
-
-
-@dataclass(frozen=True)
-class SampleContents:
-    column: str
-    share: float
-
-    def answer(self, shard: Shard) -> list[tuple[Array, ...]] | None:
-        return Tallier(shard.fit).sample_contents(self.column, self.share)
-
-
-@dataclass(frozen=True)
-class AssignFolds:
-    by_content: bool
-
-    def answer(self, shard: Shard) -> None:
-        Tallier(shard.fit).assign_folds(self.by_content)
-
-
-@dataclass(frozen=True)
-class SampleRows:
-    columns: Sequence[str]
-    share: float
-
-    def answer(self, shard: Shard) -> list[tuple[Array, ...]] | None:
-        return Tallier(shard.fit).sample_rows(self.columns, self.share)
-
-
-@dataclass(frozen=True)
-class SampleKeys:
-    columns: Sequence[str]
-    share: float
-
-    def answer(self, shard: Shard) -> list[Array] | None:
-        return Tallier(shard.fit).sample_keys(self.columns, self.share)
-
-
-@dataclass(frozen=True)
-class TallyCategories:
-    columns: Sequence[str]
-    vocabulary: Vocabulary
-    scales: Scales
-
-    def answer(self, shard: Shard) -> Array | None:
-        return Tallier(shard.fit).tally(self.columns, self.vocabulary, self.scales)
-
-
-@dataclass(frozen=True)
-class EncodeCategories:
-    columns: tuple[str, ...]
-    vocabulary: Vocabulary
-    table: Array
-    others: Array
-
-    def answer(self, shard: Shard) -> None:
-        Tallier(shard.fit).encode(self.columns, self.vocabulary, self.table, self.others)
-
-
-@dataclass(frozen=True)
-class AddFeatures:
-    layout: Layout
-    derived: tuple[tuple[str, ...], ...]
-
-    def answer(self, shard: Shard) -> None:
-        revising.add_features(shard, self.layout, self.derived)
 
 
 # Choosing bins again

@@ -10,8 +10,10 @@ import numpy as np
 from dboost.learning.objectives.base import Objective
 from dboost.model.encodings import Categories
 from dboost.model.ensemble import Target
+from dboost.model.values import Family
 from dboost.model.vocabulary import Vocabulary
 from dboost.params import Columns
+from dboost.training.categories.encoder import CategoryColumns
 from dboost.training.converters import Bins, Converter
 from dboost.training.layout import BinnedFeature, Layout
 from dboost.training.messages import Bin, Forget, Summarise
@@ -61,6 +63,17 @@ class Preparation:
         rows = self.source.rows * len(list(self.sketch.surveys()))
         with progress.reading("Summarising", rows, self.runner.rows_read):
             return self.runner.run(Reducer.choose_bins, self.sketch)
+
+    def category_columns(self, validation: Mapping[str, Source]) -> CategoryColumns:
+        """Effects of categories are tested on the first of the `validation` sets."""
+        inputs, categorical = self.roles.inputs, self.roles.categorical
+        return CategoryColumns(
+            self.cardinalities,
+            self.columns.max_bins,
+            has_time=self.columns.time is not None,
+            dates=[name for name in inputs if inputs[name] is Family.INSTANT and name not in categorical],
+            validation=next(((name, source.rows) for name, source in validation.items()), None),
+        )
 
     def take_bins_from(self, source: Source, bins: Converter) -> None:
         """`source` has the training data's columns, and those that `bins` reads."""

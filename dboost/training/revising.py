@@ -1,6 +1,6 @@
-"""Changing a fit's pages after it has begun: other scores, more features, or other bins."""
+"""Changing a fit's pages after it has begun: other scores, or other bins."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -29,23 +29,6 @@ def take_scores(shard: Shard, predictor: Predictor) -> None:
         _reread(shard, dataset, Scores(predictor), revise)
 
 
-def add_features(shard: Shard, layout: Layout, derived: Sequence[tuple[str, ...]]) -> None:
-    """Append the bins of the target statistics of these columns, which makes `layout`."""
-    fit = shard.fit
-
-    def revise(state: PageState, scratch: Scratch) -> None:
-        cells = scratch.array("cells", (state.page.rows, len(layout)), np.uint8)
-        done = len(fit.layout)
-        fit.layout.untile(state.bins.load(scratch), cells[:, :done])
-        for columns in derived:
-            added = state.derived.pop(columns).load(scratch)
-            cells[:, done : done + len(added)], done = added.T, done + len(added)
-        _replace_bins(shard, state, layout, cells, scratch)
-
-    fit.resources.fold(revise, fit.states)
-    fit.layout = layout
-
-
 def bin_again(shard: Shard, layout: Layout) -> None:
     """Take the new thresholds of the number columns from `layout`."""
     fit = shard.fit
@@ -54,7 +37,7 @@ def bin_again(shard: Shard, layout: Layout) -> None:
     def revise(state: PageState, records: Array, scratch: Scratch) -> None:
         cells = scratch.array("cells", (state.page.rows, len(layout)), np.uint8)
         fit.layout.untile(state.bins.load(scratch), cells)[:, changed] = records["bins"]
-        _replace_bins(shard, state, layout, cells, scratch)
+        replace_bins(shard, state, layout, cells, scratch)
 
     def revise_sparse(state: PageState, scratch: Scratch) -> None:
         bins = Sparse(layout).bin(shard.source_of(state.page.dataset, state.page.span), scratch)
@@ -81,7 +64,7 @@ def _own_bins(shard: Shard, state: PageState, shape: tuple[int, ...], dtype: DTy
     return state.bins
 
 
-def _replace_bins(shard: Shard, state: PageState, layout: Layout, cells: Array, scratch: Scratch) -> None:
+def replace_bins(shard: Shard, state: PageState, layout: Layout, cells: Array, scratch: Scratch) -> None:
     slot = _own_bins(shard, state, layout.page_shape(state.page.rows), np.uint8)
     slot.save(layout.tile(cells, slot.blank(scratch)))
 

@@ -18,6 +18,7 @@ from dboost.learning.merging import merge
 from dboost.runtime.cluster import wire
 from dboost.runtime.cluster.relay import FAN_IN, branches
 from dboost.runtime.cluster.roster import Call, Member, Roster
+from dboost.training.categories.requests import TallyCategories
 from dboost.training.journal import Journal
 from dboost.training.messages import (
     Advance,
@@ -26,7 +27,6 @@ from dboost.training.messages import (
     Forget,
     Request,
     Resample,
-    TallyCategories,
 )
 from dboost.training.shard import Share, cut
 
