@@ -20,6 +20,8 @@ class Kind:
     """What the command line parses, or None if the value cannot be typed."""
     repeats: bool = False
     choices: tuple[str, ...] = ()
+    is_also_switch: bool = False
+    """Whether True and False stand for all values and for none."""
 
 
 def _require(condition: bool, value: Any) -> Any:
@@ -115,6 +117,12 @@ def _column_sets(value: Any) -> tuple[tuple[str, ...], ...]:
     )
 
 
+def _switch_or_columns(value: Any) -> bool | tuple[str, ...]:
+    if not hasattr(value, "__iter__"):
+        return bool(SWITCH.convert(value))
+    return tuple(several(COLUMN).convert(value)) or False
+
+
 def _class_weights(value: Any) -> Any:
     if isinstance(value, str):
         return _require(value == "balanced", value)
@@ -127,6 +135,9 @@ def _class_weights(value: Any) -> Any:
 QUANTILES = Kind("a number between 0 and 1, or an ascending list of such", _quantiles, float, repeats=True)
 DIRECTIONS = Kind("a mapping from columns to 1, 0 or -1", _directions, json.loads)
 COLUMN_SETS = Kind("a list of lists of columns", _column_sets, json.loads)
+SWITCH_OR_COLUMNS = Kind(
+    "True, False or a list of columns", _switch_or_columns, str, repeats=True, is_also_switch=True
+)
 CLASS_WEIGHTS = Kind("'balanced', or a mapping from classes to weights", _class_weights, json.loads)
 MODEL = Kind(
     "a model or the path of one",

@@ -23,6 +23,7 @@ from dboost.kinds import (
     SHARE,
     SIZE,
     SWITCH,
+    SWITCH_OR_COLUMNS,
     Kind,
     choice,
     number,
@@ -136,8 +137,10 @@ class Learning(Group):
         optional(COLUMN_SETS),
         "Sets of columns that may share a branch. Those not listed are one more set.",
     )
-    category_statistics: bool = parameter(
-        True, SWITCH, "Learn from target statistics of large categories, and of pairs of categories."
+    category_statistics: bool | tuple[str, ...] = parameter(
+        True,
+        SWITCH_OR_COLUMNS,
+        "Learn from target statistics of large categories and of pairs of categories, or only of these columns.",
     )
     sampling: str = parameter(
         "uniform",

@@ -17,6 +17,7 @@ Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
 _NONE = object()  # A typed "none", as opposed to a flag left out.
+_SWITCHED: dict[tuple[str, ...], bool] = {("true",): True, ("false",): False}
 
 
 def _together(decorators: list[Decorator]) -> Decorator:
@@ -40,8 +41,44 @@ def _parser(typed_as: Callable[[str], Any]) -> Callable[[str], Any]:
     return parse
 
 
+def _switch_or_columns(name: str, text: str) -> Decorator:
+    """`--name` and `--no-name` as for a switch, and a repeatable `--name COL`."""
+    turned_off = f"dboost.no-{name}"
+
+    def note(context: click.Context, _: click.Parameter, typed: bool) -> None:
+        context.meta[turned_off] = typed
+
+    def settle(context: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> Any:
+        is_empty_list = not values and flag.name in (context.default_map or {})  # In the config file.
+        return False if context.meta.get(turned_off) or is_empty_list else _SWITCHED.get(values, values)
+
+    return _together(
+        [
+            click.option(
+                f"--{name}",
+                is_flag=False,
+                flag_value="true",
+                multiple=True,
+                metavar="[COL]",
+                callback=settle,
+                help=f"{text}  [repeatable]",
+            ),
+            click.option(
+                f"--no-{name}",
+                is_flag=True,
+                is_eager=True,
+                expose_value=False,
+                callback=note,
+                help=f"Turn --{name} off for all columns.",
+            ),
+        ]
+    )
+
+
 def _flag(spec: Field[Any]) -> Decorator:
     kind, name, text = spec.metadata["kind"], spec.name.replace("_", "-"), spec.metadata["help"]
+    if kind.is_also_switch:
+        return _switch_or_columns(name, text)
     if kind.typed_as is bool:
         return click.option(f"--{name}/--no-{name}", default=None, help=text)
     if spec.default not in (None, ()):

@@ -71,4 +71,7 @@ def with_column_names(given: Mapping[str, Any], columns: Sequence[str]) -> dict[
         result["monotone_constraints"] = dict(zip(named(signs), signs.values(), strict=True))
     if sets := Learning(interaction_constraints=given.get("interaction_constraints")).interaction_constraints:
         result["interaction_constraints"] = [named(keys) for keys in sets]
+    listed = Learning(category_statistics=given.get("category_statistics", True)).category_statistics
+    if isinstance(listed, tuple):
+        result["category_statistics"] = named(listed)
     return result

@@ -26,7 +26,7 @@ from dboost.training.reducer import Reducer
 from dboost.training.roles import Roles, Schema
 from dboost.training.source import Source
 from dboost.training.specs import FitSpec
-from dboost.training.tasks import choose_objective, class_weights, with_flat_constraints
+from dboost.training.tasks import choose_objective, class_weights, with_flat_columns
 
 logger = logging.getLogger("dboost")
 
@@ -63,7 +63,7 @@ class Fit:
     def __init__(self, data: Preparation, job: Job, progress: Progress) -> None:
         self._data, self._job, self._progress = data, job, progress
         self.objective, self.target = choose_objective(job.learning, data, job.initial)
-        self._learning = with_flat_constraints(job.learning, data)
+        self._learning = with_flat_columns(job.learning, data)
         self._class_weights = class_weights(job.learning, self.target)
         make_metrics(job.watching.eval_metric, data.labels.setting(self.objective))
         self._targets = {

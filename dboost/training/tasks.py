@@ -105,13 +105,13 @@ def class_weights(learning: Learning, target: Target) -> tuple[float, ...] | Non
     return tuple(weights)
 
 
-def with_flat_constraints(learning: Learning, data: Preparation) -> Learning:
-    """Check the columns that constraints name, and expand lists and structs into their elements."""
+def with_flat_columns(learning: Learning, data: Preparation) -> Learning:
+    """Check the columns that parameters name, and expand lists and structs into their elements."""
     schema, roles = Schema(data.source), data.roles
 
-    def expand(name: str) -> list[str]:
-        if not (names := sorted(schema.expand([name], "constrained column") & set(roles.inputs))):
-            raise ParameterError(f"The constrained column {name!r} is not a feature.")
+    def expand(name: str, role: str = "constrained column") -> list[str]:
+        if not (names := sorted(schema.expand([name], role) & set(roles.inputs))):
+            raise ParameterError(f"The {role} {name!r} is not a feature.")
         return names
 
     directions, sets = learning.monotone_constraints, learning.interaction_constraints
@@ -123,4 +123,12 @@ def with_flat_constraints(learning: Learning, data: Preparation) -> Learning:
             )
     if sets is not None:
         sets = tuple(tuple(flat for name in names for flat in expand(name)) for names in sets)
-    return replace(learning, monotone_constraints=directions, interaction_constraints=sets)
+    if isinstance(listed := learning.category_statistics, tuple):
+        listed = tuple(sorted({x for name in listed for x in expand(name, "category_statistics column")}))
+        if numbers := set(listed) - roles.categorical:
+            raise ParameterError(
+                f"category_statistics names {min(numbers)!r}, which holds numbers. Name it in categorical too."
+            )
+    return replace(
+        learning, monotone_constraints=directions, interaction_constraints=sets, category_statistics=listed
+    )
