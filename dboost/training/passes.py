@@ -135,7 +135,9 @@ class ShardFit:
         self.resources.fold(work, self.states)
 
     def add_from_roots(self, update: Update, bins: Array, scores: Array, scratch: Scratch) -> None:
-        places = scratch.array("walking places", scores.shape, self._place_type)
+        # The trees may be another fit's, and deeper than this one's. A place takes one bit more than a node id.
+        place_type = self._place_type if 2 * len(update.values) <= 2**16 else np.uint32
+        places = scratch.array("walking places", scores.shape, place_type)
         place_at_roots(places, scratch.ones(scores.shape[1]))
         self._route(bins, places, update.routing, update.depth)
         add_values(scores, places, update.values)
