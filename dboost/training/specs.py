@@ -12,6 +12,7 @@ from dboost.kernels.splitting import NODE
 from dboost.learning.histograms import Histograms
 from dboost.learning.merging import ExactSum, Largest
 from dboost.learning.metrics.base import Metric
+from dboost.learning.objectives import OBJECTIVES
 from dboost.learning.objectives.base import Objective
 from dboost.learning.scaling import MANY_ROWS, Precision, Scales
 from dboost.params import Learning
@@ -55,7 +56,9 @@ class FitSpec:
             and learning.sampling == "uniform"
         )
         damped = learning.reg_lambda + learning.min_child_weight >= _COARSE_DAMPING
-        is_coarse = self.objective.has_small_derivatives and unweighted and damped and self.rows >= MANY_ROWS
+        # A user's subclass inherits the promise of small derivatives, but need not keep it.
+        is_bounded = self.objective.has_small_derivatives and self.objective.name in OBJECTIVES
+        is_coarse = is_bounded and unweighted and damped and self.rows >= MANY_ROWS
         return Precision.COARSE if is_coarse else Precision.PLAIN
 
 

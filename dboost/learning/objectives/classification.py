@@ -1,5 +1,6 @@
 """Log loss, for two classes and for many."""
 
+import copy
 import math
 
 import numpy as np
@@ -86,7 +87,7 @@ class Multiclass(Classifier):
 
     def for_rows(self, rows: int) -> Objective:
         """With many rows a step has little noise to fear, so it takes the length that is exact for even classes."""
-        suited = Multiclass(self.outputs)
+        suited = copy.copy(self)
         suited.damping = self.outputs / (self.outputs - 1) if rows >= MANY_ROWS else self.damping
         return suited
 
