@@ -38,6 +38,7 @@ def to_document(ensemble: Ensemble) -> Json:
         "written_by": __version__,
         "parameters": dict(ensemble.parameters),
         "origin": ensemble.origin and asdict(ensemble.origin),
+        "setup": dict(ensemble.setup),
         "target": {
             "column": target.column,
             "weight": target.weight,
@@ -113,6 +114,7 @@ def _read_ensemble(document: Json) -> Ensemble:
         },
         parameters=dict(document["parameters"]),
         origin=_read_origin(document.get("origin")),
+        setup=dict(document.get("setup", {})),
     )
 
 
@@ -138,7 +140,7 @@ def _check(ensemble: Ensemble) -> Ensemble:
             families and not (isinstance(encoding, Numbers) and Family.TEXT in families), "a type is wrong"
         )
     _check_outputs(ensemble)
-    _require_savable([ensemble.parameters, target.columns, list(ensemble.inputs)])
+    _require_savable([ensemble.parameters, ensemble.setup, target.columns, list(ensemble.inputs)])
     return ensemble
 
 

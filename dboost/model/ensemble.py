@@ -1,7 +1,7 @@
 """A fitted model, as plain data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,8 @@ class Ensemble:
     history: History
     parameters: Mapping[str, Any]
     origin: Origin | None = None
+    setup: Mapping[str, Any] = field(default_factory=dict)
+    """What a fit that continues this model needs beyond `parameters`. See `dboost.training.inheriting`."""
 
     @property
     def averaged(self) -> bool:
