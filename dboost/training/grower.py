@@ -91,7 +91,7 @@ class Grower:
             min_child_weight=learning.min_child_weight,
             min_samples_leaf=learning.min_samples_leaf,
             min_split_gain=-np.inf if learning.prune else learning.min_split_gain,
-            category_smoothing=_CATEGORY_SMOOTHING,
+            category_smoothing=_CATEGORY_SMOOTHING * spec.penalty_scale,
             category_cost=_CATEGORY_COST * noise.dispersion * spec.gradient_unit**2 if noise else 0.0,
         )
 

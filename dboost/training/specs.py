@@ -44,6 +44,8 @@ class FitSpec:
     metrics: Mapping[str, tuple[Metric, ...]]
     """By validation set, the holdout included."""
     class_weights: tuple[float, ...] | None = None
+    penalty_scale: float = 1.0
+    """What default penalties are multiplied by. Those in `learning` already are."""
 
     @property
     def precision(self) -> Precision:
