@@ -59,6 +59,9 @@ class Ensemble:
     setup: Mapping[str, Any] = field(default_factory=dict)
     """What a fit that continues this model needs beyond `parameters`. See `dboost.training.inheriting`."""
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"setup": {}} | state)  # A pickle from the first release has none.
+
     @property
     def averaged(self) -> bool:
         """Whether the rounds are a forest's, which count by their mean and not their sum."""
