@@ -123,6 +123,11 @@ def _switch_or_columns(value: Any) -> bool | tuple[str, ...]:
     return tuple(several(COLUMN).convert(value)) or False
 
 
+def _class_label(value: Any) -> Any:
+    label = value.item() if hasattr(value, "item") else value
+    return _require(isinstance(label, str | int | float), label)
+
+
 def _class_weights(value: Any) -> Any:
     if isinstance(value, str):
         return _require(value == "balanced", value)
@@ -138,6 +143,7 @@ COLUMN_SETS = Kind("a list of lists of columns", _column_sets, json.loads)
 SWITCH_OR_COLUMNS = Kind(
     "True, False or a list of columns", _switch_or_columns, str, repeats=True, is_also_switch=True
 )
+CLASS = Kind("the label of a class", _class_label, str)
 CLASS_WEIGHTS = Kind("'balanced', or a mapping from classes to weights", _class_weights, json.loads)
 MODEL = Kind(
     "a model or the path of one",

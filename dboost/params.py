@@ -7,6 +7,7 @@ from typing import Any
 
 from dboost.errors import ParameterError, suggestion
 from dboost.kinds import (
+    CLASS,
     CLASS_WEIGHTS,
     COLUMN,
     COLUMN_SETS,
@@ -38,6 +39,7 @@ OBJECTIVE_NAMES = (
 )
 PATIENT_ROUNDS, TINY_ROWS, FEW_FEATURES = 5000, 250, 5
 _IF_TINY = f" Under {TINY_ROWS} rows the default is 1."
+_SCALED = " The default follows the scale of the weights and targets."
 
 
 def parameter(default: Any, kind: Kind, help: str, secret: bool = False) -> Any:
@@ -79,7 +81,9 @@ class Columns(Group):
         None, optional(COLUMN), "The column of query or group ids. Validation never splits a group."
     )
     time: str | None = parameter(
-        None, optional(COLUMN), "The column that orders the rows for time-ordered folds. It stays a feature."
+        None,
+        optional(COLUMN),
+        "The column that orders the rows, so that validation is on later ones. It stays a feature.",
     )
     max_bins: int = parameter(256, whole(3, 256), "Bins for each feature, the missing bin included.")
 
@@ -103,7 +107,12 @@ class Learning(Group):
         1.5, number("a number between 1 and 2", lambda value: 1 < value < 2), "The variance power of tweedie."
     )
     rank_by: str = parameter("ndcg", choice("ndcg", "map"), "The measure that lambdarank improves.")
-    scale_pos_weight: float = parameter(1.0, POSITIVE, "The weight of the second of two classes.")
+    positive_class: Any = parameter(
+        None,
+        optional(CLASS),
+        "The class that scale_pos_weight and average_precision are about; by default the second of two.",
+    )
+    scale_pos_weight: float = parameter(1.0, POSITIVE, "The weight of the positive one of two classes.")
     class_weight: Any = parameter(
         None, optional(CLASS_WEIGHTS), "Weights by class, or balanced for equal totals."
     )
@@ -147,10 +156,10 @@ class Learning(Group):
         choice("uniform", "bootstrap", "gradient"),
         "How rows are drawn: evenly, with replacement (a forest's default), or by the size of their gradient.",
     )
-    min_child_weight: float = parameter(0.1, NOT_NEGATIVE, "The least sum of hessians in a leaf.")
+    min_child_weight: float = parameter(0.1, NOT_NEGATIVE, f"The least sum of hessians in a leaf.{_SCALED}")
     min_samples_leaf: int = parameter(3, whole(1), f"The fewest rows in a leaf.{_IF_TINY}")
     min_split_gain: float = parameter(0.0, NOT_NEGATIVE, "The gain that a split must exceed.")
-    reg_lambda: float = parameter(5.0, NOT_NEGATIVE, f"The L2 penalty on leaf values.{_IF_TINY}")
+    reg_lambda: float = parameter(5.0, NOT_NEGATIVE, f"The L2 penalty on leaf values.{_IF_TINY}{_SCALED}")
     reg_alpha: float = parameter(0.0, NOT_NEGATIVE, "The L1 penalty on leaf values.")
     subsample: float = parameter(0.8, SHARE, f"The share of rows that each round learns from.{_IF_TINY}")
     resample_every: int | None = parameter(
@@ -170,7 +179,11 @@ class Learning(Group):
 class Continuing(Group):
     """What a fit starts from."""
 
-    init_model: Any = parameter(None, optional(MODEL), "A model, or its path, to add n_estimators rounds to.")
+    init_model: Any = parameter(
+        None,
+        optional(MODEL),
+        "A model, or its path, to add n_estimators rounds to. What is not given is inherited from it.",
+    )
     checkpoint: str | None = parameter(
         None,
         optional(PLACE),
@@ -191,7 +204,7 @@ class Watching(Group):
     early_stopping_rounds: int | None = parameter(
         None,
         optional(whole(1)),
-        "Stop after this many rounds with no better score on the first validation set.",
+        "Stop after this many rounds with no better score on the first validation set, training data aside.",
     )
     callbacks: tuple[Callable[[Any], Any], ...] = parameter(
         (), several(FUNCTION), "Called as callback(state) after each round. Returning True stops training."
@@ -263,6 +276,7 @@ _PEER_SPELLINGS = {
     "huber_delta": "huber_slope",
     "tweedie_power": "tweedie_variance_power",
     "class_weight": "is_unbalance class_weights auto_class_weights",
+    "positive_class": "pos_label",
     "boosting": "booster boosting_type",
     "init_model": "xgb_model warm_start",
     "sampling": "sampling_method data_sample_strategy bootstrap_type bootstrap",

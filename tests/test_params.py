@@ -26,3 +26,15 @@ import dboost
 def test_a_mistake_is_explained(parameters, advice, table):
     with pytest.raises(dboost.ParameterError, match=advice):
         dboost.train(table, "flag", **parameters)
+
+
+@pytest.mark.parametrize(("target", "objective"), [("grade", "auto"), ("flag", "multiclass")])
+def test_a_monotone_constraint_cannot_hold_for_competing_classes(target, objective, table):
+    with pytest.raises(dboost.ParameterError, match="cannot hold"):
+        dboost.train(table, target, objective=objective, monotone_constraints={"level": 1})
+
+
+@pytest.mark.parametrize(("objective", "levels"), [("auto", ["WARNING"]), ("squared_error", [])])
+def test_few_whole_labels_taken_for_regression_get_a_warning(objective, levels, table, caplog):
+    dboost.train(table, "steps", features=["level"], objective=objective, n_estimators=1)
+    assert [record.levelname for record in caplog.records if "whole values" in record.message] == levels

@@ -3,7 +3,7 @@
 import statistics
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -11,19 +11,24 @@ from typing import Any, Self
 
 import numpy as np
 
-from dboost.api.model import Model, Path, as_model
+from dboost.api.earlier import Earlier
+from dboost.api.model import Model, Path
 from dboost.api.progress import Display
 from dboost.api.signals import catching_sigterm
 from dboost.errors import ParameterError
-from dboost.params import GROUPS, Columns, Continuing, Folding, Running, split_keywords
+from dboost.params import GROUPS, Columns, Folding, Running, split_keywords
 from dboost.runtime.session import Session
-from dboost.storage.checkpoints import CheckpointFolder
 from dboost.storage.kept import KeptFolder
 from dboost.storage.outputs import output_location
 from dboost.training.defaults import defaults_for_shape, with_defaults
 from dboost.training.fitting import Fit, Job
 from dboost.training.folding import check_groups, make_folds
 from dboost.training.folds import Holdout
+from dboost.training.inheriting import (
+    check_inherited_columns,
+    check_objective_is_given,
+    check_prepared_columns,
+)
 from dboost.training.preparation import Preparation
 from dboost.training.roles import Roles, assign_roles
 from dboost.training.shard import TRAIN
@@ -35,7 +40,8 @@ VALID = "valid"
 class Prepared:
     """Binned data that `train` and `cv` take in place of data. It holds its pages until it is closed."""
 
-    def __init__(self, session: Session, data: Preparation, objective: Any) -> None:
+    def __init__(self, session: Session, data: Preparation, objective: Any, given: Collection[str]) -> None:
+        self._given = frozenset(given)
         self._session, self._data, self._objective = session, data, objective
         self._turns, self._in_use = threading.RLock(), False
         self.close = weakref.finalize(self, session.close)
@@ -59,25 +65,28 @@ class Prepared:
 
     @contextmanager
     def fitting(
-        self, valid: Any, parameters: Mapping[str, Any], *also: str
-    ) -> Iterator[tuple[Preparation, Job, Display]]:
+        self, valid: Any, parameters: Mapping[str, Any], subfolder: str | None
+    ) -> Iterator[tuple[Preparation, Job, Earlier, Display]]:
         """Fits on the same pages take turns."""
         if not self.close.alive:
             raise ParameterError("The prepared data has been closed.")
-        columns, _, _, _, running = split_keywords(parameters, *GROUPS, also=also)
+        columns, _, continuing, _, running = split_keywords(parameters, *GROUPS, also=("valid",))
         settled = vars(self._data.columns) | vars(replace(self._session.running, progress=running.progress))
         for name, value in (vars(columns) | vars(running)).items():
             if name in parameters and value != settled[name]:
                 raise ParameterError(f"{name} was settled by prepare. Prepare the data again to change it.")
         chosen = {} if "quantile" in parameters else {"objective": self._objective}
-        job = _plan(self._session, self._data.source, self._data.roles, valid, {**chosen, **parameters})
+        data, earlier = self._data, Earlier.load(continuing, self._session.running.storage_options, subfolder)
+        if earlier.initial and not earlier.saved:
+            check_prepared_columns(earlier.initial, data.columns, data.roles, {*self._given, *parameters})
+        job = _plan(self._session, data.source, data.roles, valid, {**chosen, **parameters}, earlier)
         display = Display(running.progress if "progress" in parameters else self._session.running.progress)
         with self._turns:
             if self._in_use:  # Only the thread whose turn it is gets here.
                 raise ParameterError("The prepared data is in use by the fit that runs this callback.")
             self._in_use = True
             try:
-                yield self._data, job, display
+                yield data, job, earlier, display
             finally:
                 self._in_use = False
 
@@ -103,7 +112,7 @@ def prepare(
     with ExitStack() as on_error:
         session, display = on_error.enter_context(Session(client, running)), Display(running.progress)
         source = session.open(data)
-        job = _plan(session, source, assign_roles(source, columns), None, {"objective": objective})
+        job = _plan(session, source, assign_roles(source, columns), None, {"objective": objective}, Earlier())
         options = running.storage_options
         kept = None if keep is None else KeptFolder(output_location(keep, options), source, columns, options)
         preparation = Preparation(session.runner, source, columns, display, kept.findings if kept else None)
@@ -112,7 +121,7 @@ def prepare(
             kept.attach(preparation)
         fit.write_pages()
         on_error.pop_all()
-    return Prepared(session, preparation, objective)
+    return Prepared(session, preparation, objective, ["target", *parameters])
 
 
 def train(
@@ -128,6 +137,7 @@ def train(
         The column to predict.
     valid
         Data to score after each round, a mapping from names to such data, or the share of `data` to hold out.
+        With `time`, that share is the latest rows.
     client
         A `distributed.Client` or a scheduler's address. By default Dask's current client, or with none,
         threads in this process.
@@ -136,10 +146,10 @@ def train(
 
     A KeyboardInterrupt during the fit has the rounds trained so far as its attribute `model`.
     """
-    with _fitting(data, target, valid, client, parameters) as (preparation, job, display):
+    with _fitting(data, target, valid, client, parameters) as (preparation, job, earlier, display):
         fit = Fit(preparation, job, display)
         try:
-            return Model(fit.run(job.holdout, job.checkpoints), display.seconds)
+            return Model(fit.run(fit.holdout(earlier.saved), job.checkpoints, earlier.saved), display.seconds)
         except KeyboardInterrupt as interruption:
             ensemble = fit.latest()
             vars(interruption)["model"] = ensemble and Model(ensemble)
@@ -192,63 +202,71 @@ def cv(
     if "valid" in parameters:
         raise ParameterError("cv holds out each fold in turn, so it takes no valid.")
     folding = Folding(folds=folds, strategy=strategy)
-    if not isinstance(data, Prepared):  # Before any row is read.
+    if not isinstance(data, Prepared) and parameters.get("init_model") is None:  # Before any row is read.
         check_groups(folding.strategy, parameters.get("group"))
-    with _fitting(data, target, 0.5, client, parameters) as (preparation, job, display):
+    with _fitting(data, target, 0.5, client, parameters, "fold-1") as (preparation, job, earlier, display):
         fit = Fit(preparation, job, display)
         fit.write_pages()
         holdouts = make_folds(preparation, fit.target, folding, VALID, job.learning.random_state)
-        models = [
-            Model(
-                fit.run(
-                    holdout, job.checkpoints and job.checkpoints.within(f"fold-{number}"), f"Fold {number}"
-                )
-            )
-            for number, holdout in enumerate(holdouts, 1)
-        ]
+        models = []
+        for number, holdout in enumerate(holdouts, 1):
+            checkpoints = job.checkpoints and job.checkpoints.within(f"fold-{number}")
+            saved = checkpoints.load() if checkpoints and number > 1 else earlier.saved
+            models.append(Model(fit.run(holdout, checkpoints, saved, f"Fold {number}")))
     return CrossValidation(tuple(models))
 
 
 @contextmanager
 def _fitting(
-    data: Any, target: str | None, valid: Any, client: Any, parameters: Mapping[str, Any]
-) -> Iterator[tuple[Preparation, Job, Display]]:
+    data: Any,
+    target: str | None,
+    valid: Any,
+    client: Any,
+    parameters: Mapping[str, Any],
+    subfolder: str | None = None,
+) -> Iterator[tuple[Preparation, Job, Earlier, Display]]:
     parameters = parameters if target is None else {"target": target, **parameters}
     signals = catching_sigterm() if parameters.get("checkpoint") is not None else nullcontext()
     if isinstance(data, Prepared):
-        with signals, data.fitting(valid, parameters, "valid") as fitting:
+        with signals, data.fitting(valid, parameters, subfolder) as fitting:
             yield fitting
         return
-    columns, _, _, _, running = split_keywords(parameters, *GROUPS, also=("valid", "client"))
+    _, _, continuing, _, running = split_keywords(parameters, *GROUPS, also=("valid", "client"))
     with signals, Session(client, running) as session:
         with (display := Display(running.progress)).timing("Opening"):
-            source = session.open(data)
-            job = _plan(session, source, assign_roles(source, columns), valid, parameters)
+            earlier = Earlier.load(continuing, running.storage_options, subfolder)
+            source, columns = session.open(data), earlier.columns(parameters)
+            check_inherited_columns(columns, parameters, source)
+            job = _plan(session, source, assign_roles(source, columns), valid, parameters, earlier)
             runner = session.runner
-        yield Preparation(runner, source, columns, display), job, display
+        yield Preparation(runner, source, columns, display), job, earlier, display
 
 
-def _plan(session: Session, source: Source, roles: Roles, valid: Any, parameters: Mapping[str, Any]) -> Job:
+def _plan(
+    session: Session,
+    source: Source,
+    roles: Roles,
+    valid: Any,
+    parameters: Mapping[str, Any],
+    earlier: Earlier,
+) -> Job:
     """Refuses what can be refused before any row is read."""
-    init_model = Continuing(init_model=parameters.get("init_model")).init_model
-    initial = None if init_model is None else as_model(init_model, session.running.storage_options).ensemble
-    keywords = defaults_for_shape(source.rows, len(roles.inputs)) | with_defaults(parameters, initial)
+    inherited = earlier.inherited(roles.inputs)
+    keywords = with_defaults(parameters, inherited | earlier.recorded())
+    keywords = defaults_for_shape(source.rows, len(roles.inputs)) | keywords
     _, learning, continuing, watching, _ = split_keywords(keywords, *GROUPS)
-    checkpoints = None
-    if continuing.checkpoint is not None:
-        checkpoints = CheckpointFolder(
-            output_location(continuing.checkpoint, session.running.storage_options)
-        )
-        checkpoints.check()
-    elif continuing.checkpoint_every is not None:
-        raise ParameterError("checkpoint_every needs checkpoint, the folder to save in.")
+    if earlier.initial and not earlier.saved:
+        check_objective_is_given(earlier.initial, learning)
+    if earlier.checkpoints:
+        earlier.checkpoints.check()
     job = Job(
         learning,
         watching,
-        initial,
+        earlier.initial,
         *_validation(session, valid, learning.random_state),
-        checkpoints,
+        earlier.checkpoints,
         continuing.checkpoint_every,
+        earlier.derived([*parameters, *inherited]),
     )
     job.check(roles)
     return job

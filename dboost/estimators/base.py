@@ -22,6 +22,7 @@ from dboost.params import Continuing, Learning, Running
 from dboost.storage.sources import Beside
 from dboost.storage.sources.lazy import is_collection
 from dboost.training.defaults import with_defaults
+from dboost.training.inheriting import learning_keywords
 
 
 class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
@@ -115,6 +116,10 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
             client = None if self.__sklearn_is_fitted__() else address
         return {**super().__getstate__(), "client": client}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from an earlier release lacks the keywords that came later."""
+        super().__setstate__(keywords.DEFAULTS | state)
+
     def _fit(self, X: Any, sides: Sides, eval_set: Any, eval_sides: Sides) -> Self:
         if sides["target"] is None:
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
@@ -128,7 +133,9 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
                 raise ParameterError("Give either valid or eval_set, not both.")
             given["valid"] = {name: inputs.beside(self._features(x), own) for name, (x, own) in sets.items()}
         data = inputs.beside(inputs.with_names(X, self._columns), sides)
-        given = keywords.with_column_names(given, self._columns) | inputs.role_keywords(sides)
+        # The arguments of `fit` settle these roles, so none is inherited from an init_model.
+        roles = dict.fromkeys(inputs.ROLE_COLUMNS) | inputs.role_keywords(sides)
+        given = keywords.with_column_names(given, self._columns) | roles
         self.model_ = self._train(data, given)
         return self
 
@@ -136,13 +143,15 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
         return train(data, **given)
 
     def _keywords(self) -> dict[str, Any]:
-        given, initial = keywords.given_keywords(self), None
+        given, recorded = keywords.given_keywords(self), {}
         if (model := Continuing(init_model=given.get("init_model")).init_model) is not None:
             given["init_model"] = as_model(model, given.get("storage_options"))
-            initial = given["init_model"].ensemble
-        objective = with_defaults(given, initial).get("objective", "auto")
-        if objective == "auto":
-            return given | {"objective": self._objective}
+            recorded = learning_keywords(given["init_model"].parameters)
+        objective = with_defaults(given, recorded).get("objective", "auto")
+        if (
+            objective == "auto"
+        ):  # With an init_model, `train` asks for the objective that it could not record.
+            return given if model is not None else given | {"objective": self._objective}
         if (made := make_objective(Learning(objective=objective), 2)).classifies != self._classifies:
             raise ParameterError(f"{type(self).__name__} cannot use the objective {made.name!r}.")
         return given

@@ -14,9 +14,9 @@ UNSET = "<default>"
 """Stands for a keyword that `train` is not given. None and the plain default each mean something there."""
 
 # The other parameters for columns give them parts, as the arguments of `fit` do.
-_FOR_BINNING = ("categorical", "max_bins")
+_FOR_FEATURES = ("categorical", "time", "max_bins")
 _SPECS = [
-    spec for group in GROUPS for spec in fields(group) if group is not Columns or spec.name in _FOR_BINNING
+    spec for group in GROUPS for spec in fields(group) if group is not Columns or spec.name in _FOR_FEATURES
 ]
 _OF_TRAIN_ITSELF = {
     "valid": "The share of the rows to hold out for validation, in place of an eval_set.",
@@ -67,6 +67,8 @@ def with_column_names(given: Mapping[str, Any], columns: Sequence[str]) -> dict[
     result = dict(given)
     if keys := Columns(categorical=given.get("categorical", ())).categorical:
         result["categorical"] = named(keys)
+    if (time := Columns(time=given.get("time")).time) is not None:
+        (result["time"],) = named([time])
     if signs := Learning(monotone_constraints=given.get("monotone_constraints")).monotone_constraints:
         result["monotone_constraints"] = dict(zip(named(signs), signs.values(), strict=True))
     if sets := Learning(interaction_constraints=given.get("interaction_constraints")).interaction_constraints:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dboost.kernels.jit import Array
+from dboost.learning.classes import PositiveClass
 from dboost.model.dependence import is_categorical, partial_dependence
 from dboost.model.ensemble import Target
 from dboost.model.explainer import Explainer
@@ -44,12 +45,15 @@ class Evidence:
 
     @cached_property
     def _curves(self) -> dict[str, int]:
-        """The rows of the response that get a curve: the second of two classes, or else the largest few."""
+        """The rows of the response that get a curve: the positive one of two classes, or else the largest few."""
         ensemble = self.predictor.ensemble
+        positive = PositiveClass.of(ensemble.target, ensemble.parameters.get("positive_class")).code
         if ensemble.outputs == 1:
-            return {"prediction": 0} if ensemble.classes is None else {str(ensemble.classes[1]): 1}
-        largest = np.argsort(-self._response.mean(axis=1), kind="stable")[:_MOST_CURVES].tolist()
-        return {ensemble.output_names[index]: index for index in largest}
+            code = 1 if positive is None else positive
+            return {"prediction": 0} if ensemble.classes is None else {str(ensemble.classes[code]): code}
+        largest = np.argsort(-self._response.mean(axis=1), kind="stable").tolist()
+        largest.sort(key=lambda index: index != positive)
+        return {ensemble.output_names[index]: index for index in largest[:_MOST_CURVES]}
 
     def quality(self) -> dict[str, Drawing]:
         """By caption."""
@@ -79,10 +83,13 @@ class Evidence:
     def _contributions(self) -> dict[str, Array]:
         """Of the columns that matter most, for the first output that has a curve."""
         predictor, names = self.predictor, list(self.predictor.ensemble.inputs)
-        output = min(next(iter(self._curves.values())), predictor.ensemble.outputs - 1)
+        shown = next(iter(self._curves.values()))
+        output = min(shown, predictor.ensemble.outputs - 1)
         explainer = Explainer(predictor)
         slices = predictor.encode_slices(self.explained, Counter(), explainer.width)
         values = np.concatenate([explainer.explain(matrix)[output, :-1] for _, _, matrix in slices], axis=1)
+        if shown == 0 and predictor.ensemble.outputs == 1 and predictor.ensemble.classes is not None:
+            values = -values  # The score is the second class's.
         sizes = np.abs(values).mean(axis=1)
         return {
             names[i]: values[i] for i in np.argsort(-sizes, kind="stable")[:_EXPLAINED_COLUMNS] if sizes[i]
@@ -94,7 +101,10 @@ class Evidence:
             return np.full(len(cells), np.nan) if is_categorical(self.predictor, name) else numbers_of(cells)
 
         columns = {name: (values, numbers(name)) for name, values in self._contributions.items()}
-        of_output = f" for {next(iter(self._curves))}" * (self.predictor.ensemble.outputs > 1)
+        ensemble = self.predictor.ensemble
+        of_output = f" for {next(iter(self._curves))}" * (
+            ensemble.outputs > 1 or ensemble.classes is not None
+        )
         caption = (
             f"SHAP values{of_output}. Red is a high value, blue a low one, and grey a category or missing."
         )

@@ -32,10 +32,12 @@ class CheckpointFolder:
             return None
         if not isinstance(content.get("identity"), dict):
             raise ModelError(f"{self._file.name} is damaged: it does not say which job it is of.")
-        return Checkpoint(content["identity"], from_document(content.get("model"), self._file.name))
+        ensemble = from_document(content.get("model"), self._file.name)
+        return Checkpoint(content["identity"], ensemble, bool(content.get("start_competes"))).upgraded()
 
     def save(self, checkpoint: Checkpoint) -> None:
-        _SEAL.write(self._file, {"identity": checkpoint.identity, "model": to_document(checkpoint.ensemble)})
+        content = {"identity": checkpoint.identity, "start_competes": checkpoint.start_competes}
+        _SEAL.write(self._file, content | {"model": to_document(checkpoint.ensemble)})
 
     def within(self, name: str) -> "CheckpointFolder":
         return CheckpointFolder(self.folder.child(name))

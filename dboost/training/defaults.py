@@ -1,12 +1,16 @@
-"""The defaults that depend on other parameters, or on the table's shape."""
+"""The defaults that depend on other parameters, or on the table's shape. `penalties` has those of its scale."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from dboost.model.ensemble import Ensemble
-from dboost.params import FEW_FEATURES, OBJECTIVE_NAMES, PATIENT_ROUNDS, TINY_ROWS
+from dboost.params import FEW_FEATURES, PATIENT_ROUNDS, TINY_ROWS
 
-_OF_THE_OBJECTIVE = ("objective", "quantile", "huber_delta", "tweedie_power", "rank_by")
+PENALTIES = ("min_child_weight", "reg_lambda")
+DEPENDENT = (
+    *("n_estimators", "max_depth", "sampling", "subsample", "min_samples_leaf", "colsample_bynode"),
+    *PENALTIES,
+)
+"""The parameters whose defaults are not constants."""
 
 
 def defaults_for_shape(rows: int, features: int) -> dict[str, Any]:
@@ -15,21 +19,17 @@ def defaults_for_shape(rows: int, features: int) -> dict[str, Any]:
     return tiny | ({"colsample_bynode": 1.0} if features < FEW_FEATURES else {})
 
 
-def with_defaults(given: Mapping[str, Any], initial: Ensemble | None) -> dict[str, Any]:
-    """Add to the keywords that the user gave."""
+def with_defaults(given: Mapping[str, Any], recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """Add to the keywords that the user gave: first those that an earlier fit recorded, and then defaults."""
+    chosen = {**recorded, **({"objective": "quantile"} if "quantile" in given else {})}
+    chosen |= {name: value for name, value in given.items() if (name, value) != ("objective", "auto")}
     defaults: dict[str, Any] = {}
-    if given.get("early_stopping_rounds"):
+    if chosen.get("early_stopping_rounds"):
         defaults["n_estimators"] = PATIENT_ROUNDS
-    if given.get("max_leaves"):
+    if chosen.get("max_leaves"):
         defaults["max_depth"] = None
-    if given.get("boosting") == "forest":
+    if chosen.get("boosting") == "forest":
         defaults |= {"sampling": "bootstrap", "subsample": 1.0}
-    if given.get("sampling") == "bootstrap":
+    if chosen.get("sampling") == "bootstrap":
         defaults["subsample"] = 1.0
-    if "quantile" in given:
-        defaults["objective"] = "quantile"
-    if initial is not None and initial.parameters.get("objective") in OBJECTIVE_NAMES:
-        defaults |= {
-            name: initial.parameters[name] for name in _OF_THE_OBJECTIVE if name in initial.parameters
-        }
-    return defaults | {name: value for name, value in given.items() if (name, value) != ("objective", "auto")}
+    return defaults | chosen

@@ -3,10 +3,11 @@
 import logging
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dboost.errors import ParameterError
 from dboost.kernels.jit import Array
+from dboost.learning.classes import PositiveClass
 from dboost.learning.metrics import make_metrics
 from dboost.learning.scaling import power_of_two_near
 from dboost.model.encodings import Encoding
@@ -14,18 +15,24 @@ from dboost.model.ensemble import Ensemble, History
 from dboost.model.joining import join
 from dboost.model.origin import Origin
 from dboost.params import Learning, Watching
-from dboost.training.booster import Plan, Round
-from dboost.training.checkpoints import CheckpointStore, Saver
+from dboost.training.booster import Plan, Round, Scores
+from dboost.training.checkpoints import Checkpoint, CheckpointStore, Saver
+from dboost.training.copies import watched_first
+from dboost.training.defaults import PENALTIES
 from dboost.training.folds import Holdout
 from dboost.training.identity import identify, plain_parameters
+from dboost.training.inheriting import check_constraints_hold, setup_of
 from dboost.training.labels import LabelSummary
-from dboost.training.loop import Record, State, describe, run_rounds
+from dboost.training.latest import hold_out_latest
+from dboost.training.loop import Record, State, describe, present_scores, run_rounds
+from dboost.training.penalties import SumClasses, measure_scale, needs_measuring
 from dboost.training.preparation import Preparation
 from dboost.training.progress import Progress
 from dboost.training.reducer import Reducer
 from dboost.training.roles import Roles, Schema
 from dboost.training.source import Source
 from dboost.training.specs import FitSpec
+from dboost.training.summaries import Summary
 from dboost.training.tasks import choose_objective, class_weights, with_flat_columns
 
 logger = logging.getLogger("dboost")
@@ -45,6 +52,8 @@ class Job:
     holdout: Holdout | None
     checkpoints: CheckpointStore | None
     checkpoint_every: int | None
+    derived: tuple[str, ...]
+    """The parameters that are left to a default that depends on the data or on other parameters."""
 
     def check(self, roles: Roles) -> None:
         """Refuse what can be refused before any row is read."""
@@ -63,9 +72,12 @@ class Fit:
     def __init__(self, data: Preparation, job: Job, progress: Progress) -> None:
         self._data, self._job, self._progress = data, job, progress
         self.objective, self.target = choose_objective(job.learning, data, job.initial)
-        self._learning = with_flat_columns(job.learning, data)
-        self._class_weights = class_weights(job.learning, self.target)
-        make_metrics(job.watching.eval_metric, data.labels.setting(self.objective))
+        self._positive = PositiveClass.of(self.target, job.learning.positive_class)
+        self._learning = replace(with_flat_columns(job.learning, data), positive_class=self._positive.label)
+        if job.initial:
+            check_constraints_hold(job.initial, self._learning)
+        self._class_weights = class_weights(job.learning, self._positive)
+        make_metrics(job.watching.eval_metric, data.labels.setting(self.objective, self._positive))
         self._targets = {
             name: Schema(source).scored_target(self.target, self.objective.needs_queries)
             for name, source in job.validation.items()
@@ -76,26 +88,49 @@ class Fit:
     def write_pages(self) -> None:
         self._data.page_training_data(self.objective, self.target, self._progress)
 
+    def holdout(self, saved: Checkpoint | None) -> Holdout | None:
+        """The rows for the job's `valid` share: the latest if rows have a time, and else a random draw."""
+        drawn = self._job.holdout
+        if drawn is None or drawn.share is None or self._data.columns.time is None:
+            return drawn
+        if saved and saved.identity.get("valid") == drawn.description:
+            return (
+                drawn  # The first release drew them in spite of the time, and its trees have seen the others.
+            )
+        self.write_pages()
+        return hold_out_latest(self._data, drawn.name, drawn.share, self.objective.needs_queries)
+
     def run(
-        self, holdout: Holdout | None, checkpoints: CheckpointStore | None, title: str = "Training"
+        self,
+        holdout: Holdout | None,
+        checkpoints: CheckpointStore | None,
+        saved: Checkpoint | None,
+        title: str = "Training",
     ) -> Ensemble:
+        """`saved` is what `checkpoints` holds."""
         data, job = self._data, self._job
         data.drop_validation()  # Left by a fit that failed.
-        checked = list(data.roles.inputs) if checkpoints else []
-        surveyed = {
-            name: data.survey_validation(name, source, self._targets[name], self.objective, checked)
-            for name, source in job.validation.items()
-        }
+        surveyed = self._survey_validation(checks_features=checkpoints is not None)
         scored = {holdout.name: data.labels} if holdout else {}
         spec = self._specify(holdout, scored | {name: summary.labels for name, summary in surveyed.items()})
-        saver = None
+        self._check_positive_class(spec)
+        spec = self._with_scaled_penalties(spec, saved)
+        saver, ensemble = None, saved.ensemble if saved else None
+        start_competes = (
+            saved.start_competes if saved else bool(job.initial and job.watching.early_stopping_rounds)
+        )
         if checkpoints:
-            saver = Saver(
-                checkpoints, identify(data, spec, job.watching, job.initial, surveyed), job.checkpoint_every
-            )
-        ensemble = saver.resume() if saver else None
-        record = Record(spec, job.watching, _scored_rounds(ensemble, self._done) if ensemble else ())
-        if ensemble is not None:
+            identity = identify(data, spec, job.watching, job.initial, surveyed)
+            saver = Saver(checkpoints, identity, job.checkpoint_every, start_competes)
+        record = Record(spec, job.watching, None)
+        if saver and saved:
+            saver.check(saved)
+            start = _scores_at(saved.ensemble, self._done - 1) if start_competes else None
+            rounds = [
+                Round((), _scores_at(saved.ensemble, x))
+                for x in range(self._done, len(saved.ensemble.rounds))
+            ]
+            record = Record(spec, job.watching, start, rounds)
             logger.info("Resuming after round %d.", len(record.rounds))
         if ensemble is None or not record.is_complete:
             ensemble = self._train(spec, record, ensemble, saver, title)
@@ -108,6 +143,37 @@ class Fit:
     def _done(self) -> int:
         return self._job.initial.best_iteration if self._job.initial else 0
 
+    def _survey_validation(self, checks_features: bool) -> dict[str, Summary]:
+        """Early stopping watches the first set of the result."""
+        data, job = self._data, self._job
+        checked = list(data.roles.inputs) if checks_features else []
+        surveyed = {
+            name: data.survey_validation(name, source, self._targets[name], self.objective, checked)
+            for name, source in job.validation.items()
+        }
+        is_watched = surveyed and job.watching.early_stopping_rounds
+        return watched_first(data, surveyed, self._targets) if is_watched else surveyed
+
+    def _check_positive_class(self, spec: FitSpec) -> None:
+        if spec.learning.scale_pos_weight != 1 and self._positive.goes_by_spelling:
+            self.write_pages()
+            totals = self._data.runner.run(Reducer.ask, SumClasses(replace(spec, holdout=None)))
+            self._positive.check_default(float(totals[0]), float(totals[1]), "scale_pos_weight")
+
+    def _with_scaled_penalties(self, spec: FitSpec, saved: Checkpoint | None) -> FitSpec:
+        """Penalties that the user gave stay as they are, and so do those of a checkpoint."""
+        names, scale = [name for name in PENALTIES if name in self._job.derived], 1.0
+        if saved:
+            scale = saved.ensemble.setup.get("penalty_scale", scale)
+        elif needs_measuring(spec) and (names or self._data.cardinalities):
+            self.write_pages()
+            scale = measure_scale(self._data.runner, spec)
+        penalties = {
+            name: saved.ensemble.parameters[name] if saved else getattr(spec.learning, name) * scale
+            for name in names
+        }
+        return replace(spec, learning=replace(spec.learning, **penalties), penalty_scale=scale)
+
     def _train(
         self, spec: FitSpec, record: Record, resumed: Ensemble | None, saver: Saver | None, title: str
     ) -> Ensemble:
@@ -118,7 +184,9 @@ class Fit:
 
         def assemble() -> Ensemble:
             # An interruption can leave `record` half updated, but never its list of rounds.
-            return self._assemble(*begun, Record(spec, job.watching, record.rounds), resumed)
+            return self._assemble(
+                spec, *begun, Record(spec, job.watching, record.start, record.rounds), resumed
+            )
 
         def note(state: State) -> None:
             report(state.round, describe(state.metrics))
@@ -133,6 +201,8 @@ class Fit:
             begun = runner.run(Reducer.begin, Plan(spec, data.sketch, data.cardinalities), job.initial)
             if resumed:
                 runner.run(Reducer.replay, resumed)
+            elif job.initial and job.watching.early_stopping_rounds:
+                record.start = present_scores(runner, spec)
             self.latest = lambda: assemble() if record.rounds else None
             try:
                 run_rounds(runner, record, total, [note, *job.watching.callbacks])
@@ -155,12 +225,20 @@ class Fit:
             weighted=self.target.weight is not None,
             weight_spread=labels.weights.spread,
             holdout=holdout,
-            metrics={name: make_metrics(wanted, found.setting(objective)) for name, found in scored.items()},
+            metrics={
+                name: make_metrics(wanted, found.setting(objective, self._positive))
+                for name, found in scored.items()
+            },
             class_weights=self._class_weights,
         )
 
     def _assemble(
-        self, base_score: Array, encodings: tuple[Encoding, ...], record: Record, resumed: Ensemble | None
+        self,
+        spec: FitSpec,
+        base_score: Array,
+        encodings: tuple[Encoding, ...],
+        record: Record,
+        resumed: Ensemble | None,
     ) -> Ensemble:
         initial, inputs, done = self._job.initial, self._data.roles.inputs, self._done
         earlier = (
@@ -173,41 +251,41 @@ class Fit:
         encodings, rounds = join(
             *earlier, (encodings, tuple(made.trees for made in record.rounds if made.trees))
         )
+        inputs = {**initial.inputs, **inputs} if initial else inputs
+        setup = setup_of(self._data.roles, self._data.columns, inputs)
         return Ensemble(
-            inputs={**initial.inputs, **inputs} if initial else inputs,
+            inputs=inputs,
             encodings=encodings,
             target=self.target,
             link=self.objective.link,
             base_score=base_score,
             rounds=rounds,
             best_iteration=done + record.best,
-            history=_join_histories(initial.history if initial else {}, done, record.history),
-            parameters=plain_parameters(self._learning, self.objective)
+            history=_join_histories(initial.history if initial else {}, done, record),
+            parameters=plain_parameters(spec.learning, self.objective)
             | {"max_bins": self._data.columns.max_bins},
             origin=Origin.of(self._data.labels.rows, self._data.checksums),
+            setup=setup | {"derived": list(self._job.derived), "penalty_scale": spec.penalty_scale},
         )
 
 
-def _scored_rounds(ensemble: Ensemble, first: int) -> list[Round]:
-    history = ensemble.history.items()
-    return [
-        Round(
-            (),
-            {
-                dataset: {name: scores[index] for name, scores in metrics.items()}
-                for dataset, metrics in history
-            },
-        )
-        for index in range(first, len(ensemble.rounds))
-    ]
-
-
-def _join_histories(earlier: History, rounds: int, later: History) -> History:
-    """Scores that the first model did not keep are NaN."""
+def _scores_at(ensemble: Ensemble, index: int) -> Scores:
     return {
+        dataset: {name: scores[index] for name, scores in metrics.items()}
+        for dataset, metrics in ensemble.history.items()
+    }
+
+
+def _join_histories(earlier: History, rounds: int, record: Record) -> History:
+    """Scores that the first model did not keep are NaN. If this fit has scored it, its last round has those."""
+    joined = {
         dataset: {
             name: [*earlier.get(dataset, {}).get(name, []), *[math.nan] * rounds][:rounds] + scores
             for name, scores in metrics.items()
         }
-        for dataset, metrics in later.items()
+        for dataset, metrics in record.history.items()
     }
+    for dataset, scores in (record.start or {}).items():
+        for name, score in scores.items():
+            joined[dataset][name][rounds - 1] = score
+    return joined

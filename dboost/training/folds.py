@@ -43,14 +43,25 @@ class Holdout:
     positions: Positions
     after: tuple[float, ...]
     until: tuple[float, ...]
+    share: float | None = None
+    """The share of the rows that was asked for, unless this is a fold."""
+    learnt_groups: Array | None = None
+    """Groups whose earlier rows are learnt from, so that their later rows are not scored."""
+
+    @property
+    def description(self) -> str:
+        """Tells one holdout of a dataset from another."""
+        return f"the latest {self.share}" if self.share and self.positions.by_time else repr(self.until)
 
     @classmethod
     def of_share(cls, name: str, share: float, seed: int) -> "Holdout":
-        return cls(name, Positions(seed), (-math.inf,), (share,))
+        return cls(name, Positions(seed), (-math.inf,), (share,), share)
 
     def masks(self, page: Page, scratch: Scratch) -> tuple[Array, Array]:
         """The rows to learn from and those held out. In time, nothing after the held-out rows is learnt."""
         strata, positions = self.positions.of(page, scratch)
         later = positions > np.take(self.after, strata)
         held = later & (positions <= np.take(self.until, strata))
+        if self.learnt_groups is not None:
+            held[held] = ~np.isin(page.slots["groups"].load(scratch)[held], self.learnt_groups)
         return ~later if self.positions.by_time else ~held, held

@@ -9,7 +9,9 @@ from dboost.learning.objectives.base import Objective
 from dboost.model.document import to_document
 from dboost.model.ensemble import Ensemble
 from dboost.params import Learning, Watching
+from dboost.training.checkpoints import OWN_SETTINGS
 from dboost.training.preparation import Preparation
+from dboost.training.settings_digest import settings_digest
 from dboost.training.specs import FitSpec
 from dboost.training.summaries import Summary
 
@@ -30,14 +32,16 @@ def identify(
 ) -> dict[str, object]:
     """JSON values, under names that an error can show."""
     roles = ("target", "weight", "offset", "group", "time", "max_bins")
+    own = [x for x in (spec.learning.objective, *watching.eval_metric[:1]) if not isinstance(x, str)]
     identity: dict[str, object] = {
         **{role: getattr(data.columns, role) for role in roles},
         **plain_parameters(spec.learning, spec.objective),
         "early_stopping_rounds": watching.early_stopping_rounds,
         "eval_metric": {name: [metric.name for metric in metrics] for name, metrics in spec.metrics.items()},
-        "valid": spec.holdout and repr(spec.holdout.until),
+        "valid": spec.holdout and spec.holdout.description,
         "the init_model": initial
         and hashlib.sha256(json.dumps(to_document(initial)["rounds"]).encode()).hexdigest(),
+        OWN_SETTINGS: settings_digest(*own) if own else None,
         "the set of categorical columns": sorted(data.roles.categorical),
     }
     datasets = {"training": (data.labels, data.checksums)}

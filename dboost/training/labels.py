@@ -7,6 +7,7 @@ import numpy as np
 
 from dboost.errors import DataError
 from dboost.kernels.jit import Array
+from dboost.learning.classes import PositiveClass
 from dboost.learning.merging import Largest, merge
 from dboost.learning.metrics.base import Setting
 from dboost.learning.objectives.base import Objective
@@ -73,9 +74,9 @@ class LabelSummary(NamedTuple):
         """Turns weights into integers whose sum fits an int64."""
         return math.ldexp(0.5, integer_bits(self.rows)) / power_of_two_near(self.weights.heaviest.value)
 
-    def setting(self, objective: Objective) -> Setting:
+    def setting(self, objective: Objective, positive: PositiveClass) -> Setting:
         middle = 0.0 if self.labels is None else self.labels.lowest / 2 + self.labels.highest / 2
-        return Setting(objective, middle, self.weight_scale)
+        return Setting(objective, middle, self.weight_scale, positive)
 
     def check(self, target: Target) -> None:
         if self.labels and 0 < self.labels.highest - self.labels.lowest < 1 / LARGEST_LABEL:

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from dboost.errors import DataError
 from dboost.model.ensemble import History
 from dboost.params import Watching
 from dboost.training.booster import Round, Scores
 from dboost.training.reducer import Reducer, Runner
+from dboost.training.shard import Shard
 from dboost.training.specs import FitSpec
 
 
@@ -24,10 +26,15 @@ class State:
 
 
 class Record:
-    """A fit's rounds so far, and the best of them. Those from a checkpoint have scores but no trees."""
+    """A fit's rounds so far, and the best of them. Those from a checkpoint have scores but no trees.
 
-    def __init__(self, spec: FitSpec, watching: Watching, rounds: Iterable[Round] = ()) -> None:
-        self._spec, self._patience = spec, watching.early_stopping_rounds
+    `start` has the scores of the model that the fit continues. It is then round 0, and may stay the best.
+    """
+
+    def __init__(
+        self, spec: FitSpec, watching: Watching, start: Scores | None, rounds: Iterable[Round] = ()
+    ) -> None:
+        self._spec, self._patience, self.start = spec, watching.early_stopping_rounds, start
         self.rounds: list[Round] = []
         self.history: History = {}
         self.best = 0
@@ -53,10 +60,26 @@ class Record:
             raise DataError(
                 f"Early stopping cannot work: {metric.name} is undefined on {dataset!r}. Are its labels all alike?"
             )
-        if self.best == 0:
+        if (rival := self.rounds[self.best - 1].scores if self.best else self.start) is None:
             return True
-        best = self.rounds[self.best - 1].scores[dataset][metric.name]
+        best = rival[dataset][metric.name]
         return latest > best if metric.higher_is_better else latest < best
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Replies with each metric's partial result at the present scores, by validation set."""
+
+    def answer(self, shard: Shard) -> dict[str, tuple[Any, ...]] | None:
+        return shard.fit.measure()
+
+
+def present_scores(runner: Runner, spec: FitSpec) -> Scores:
+    totals = runner.run(Reducer.ask, Measure())
+    return {
+        dataset: {x.name: float(x.finish(total)) for x, total in zip(metrics, totals[dataset], strict=True)}
+        for dataset, metrics in spec.metrics.items()
+    }
 
 
 def run_rounds(

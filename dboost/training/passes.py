@@ -174,11 +174,8 @@ class ShardFit:
             rows = state.rows(scores if origins is None else average(origins, scores, finished), scratch)
             if not isinstance(state, TrainingState):
                 return Advanced(metrics=self._measure(state.page.dataset, rows))
-            metrics, objective = None, self.spec.objective
-            if self.spec.holdout and state.held and update:
-                metrics = self._measure(
-                    self.spec.holdout.name, rows.take(np.flatnonzero(state.held.load(scratch)))
-                )
+            objective = self.spec.objective
+            metrics = self._measure_held(state, rows, scratch) if update else None
             rows = replace(rows, weights=state.weights(scratch))
             derivatives = objective.derivatives(rows, scratch)
             loss = ExactSum.of(derivatives.losses, objective.loss_weights(rows))
@@ -199,6 +196,17 @@ class ShardFit:
         )
         opened = self._with_histograms(reply.opened, accumulator)
         return reply._replace(opened=opened, slow_disks=int(self.resources.waits_for_disk()))
+
+    def measure(self) -> dict[str, tuple[object, ...]] | None:
+        """The metrics' partial results at the present scores of a boosted fit."""
+
+        def work(state: PageState, scratch: Scratch) -> dict[str, tuple[object, ...]] | None:
+            rows = state.rows(state.scores.load(scratch), scratch)
+            if isinstance(state, TrainingState):
+                return self._measure_held(state, rows, scratch)
+            return self._measure(state.page.dataset, rows)
+
+        return self.resources.fold(work, self.states)
 
     def resample(self, opening: Opening, certain: float) -> Opened | None:
         """Draw the round's rows by the size of their gradients."""
@@ -243,6 +251,13 @@ class ShardFit:
     @staticmethod
     def _with_histograms(opened: Opened | None, accumulator: Accumulator | None) -> Opened | None:
         return opened._replace(histograms=accumulator.histograms) if opened and accumulator else opened
+
+    def _measure_held(
+        self, state: TrainingState, rows: Rows, scratch: Scratch
+    ) -> dict[str, tuple[object, ...]] | None:
+        if not (self.spec.holdout and state.held):
+            return None
+        return self._measure(self.spec.holdout.name, rows.take(np.flatnonzero(state.held.load(scratch))))
 
     def _measure(self, dataset: str, rows: Rows) -> dict[str, tuple[object, ...]] | None:
         return (

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dboost.kernels.jit import Array
+from dboost.learning.classes import PositiveClass
 from dboost.learning.metrics import make_metrics
 from dboost.learning.metrics.base import Metric
 from dboost.learning.objectives import objective_of
@@ -60,12 +61,16 @@ def evaluate(
     wanted: Sequence[Any],
     runner: Runner,
     progress: Progress,
+    positive_class: Any = None,
 ) -> dict[str, float]:
+    """`positive_class` is by default the model's."""
+    recorded = ensemble.parameters.get("positive_class")
+    positive = PositiveClass.of(target, recorded if positive_class is None else positive_class)
     objective = objective_of(ensemble)
     target = Schema(source).scored_target(target, objective.needs_queries)
     with progress.reading("Checking labels", source.rows, runner.rows_read):
         labels = survey_labels(runner, SCORED, source, target, objective).labels
-    metrics = make_metrics(wanted, labels.setting(objective))
+    metrics = make_metrics(wanted, labels.setting(objective, positive))
     with progress.reading("Evaluating", source.rows, runner.rows_read):
         if objective.needs_queries:
             place(runner, Share.whole(SCORED, source, by_query=True))

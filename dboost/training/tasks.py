@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 from dboost.errors import DataError, ParameterError
+from dboost.learning.classes import PositiveClass, class_code
 from dboost.learning.objectives import make_objective, objective_of
 from dboost.learning.objectives.base import Objective
 from dboost.model.ensemble import Ensemble, Target
@@ -47,6 +48,11 @@ def choose_objective(
         objective.needs_queries or learning.rebin_every or learning.boosting == "forest"
     ):
         raise ParameterError("resample_every does not go with ranking, rebin_every or a forest.")
+    if objective.link == "softmax" and any((learning.monotone_constraints or {}).values()):
+        raise ParameterError(
+            f"monotone_constraints cannot hold under {objective.name}, where one class's probability rises only "
+            "if another's falls. They need two classes and the objective binary."
+        )
     if initial is not None:
         _check_continuable(initial, objective, learning, data)
     return objective.for_rows(data.source.rows), target
@@ -54,14 +60,19 @@ def choose_objective(
 
 def _infer_objective(data: Preparation) -> str:
     distinct, label_type = data.labels.distinct, data.roles.label_type
-    name, remark = "squared_error", ""
+    name = "squared_error"
     if distinct.count == 2:
         name = "binary"
     elif holds_categories(label_type) or label_type == "bool":
         name = "multiclass"
     elif 2 < distinct.count <= _FEW_CLASSES and all(float(value).is_integer() for value in distinct.values):
-        remark = f" The target has {distinct.count} whole values; if they are classes, choose multiclass."
-    logger.info("Objective: %s.%s", name, remark)
+        logger.warning(
+            "The target %r has only %d whole values, and is taken for regression. If they are classes, choose "
+            "the objective multiclass; if not, squared_error silences this.",
+            data.roles.target.column,
+            distinct.count,
+        )
+    logger.info("Objective: %s.", name)
     return name
 
 
@@ -83,25 +94,17 @@ def _check_continuable(
     Schema(data.source).require(initial.inputs)
 
 
-def class_weights(learning: Learning, target: Target) -> tuple[float, ...] | None:
+def class_weights(learning: Learning, positive: PositiveClass) -> tuple[float, ...] | None:
     """Those that the parameters give outright. Balancing needs the training rows, and comes later."""
     if learning.class_weight is None and learning.scale_pos_weight == 1:
         return None
-    labels = (target.classes and target.classes.values) or ()
+    labels = positive.labels
     if not labels or (learning.scale_pos_weight != 1 and len(labels) != 2):
         raise ParameterError("class_weight needs a classifier, and scale_pos_weight one of two classes.")
     weights = [1.0] * len(labels)
-    # The command line's JSON has only text for keys.
-    codes = {
-        key: code for code, label in enumerate(labels) for key in (str(label).lower(), str(label), label)
-    }
     for label, weight in (learning.class_weight if isinstance(learning.class_weight, dict) else {}).items():
-        if label not in codes:
-            raise ParameterError(
-                f"class_weight names {label!r}, but the classes are {', '.join(map(repr, labels[:10]))}."
-            )
-        weights[codes[label]] = weight
-    weights[-1] *= learning.scale_pos_weight
+        weights[class_code(label, labels, "class_weight")] = weight
+    weights[-1 if positive.code is None else positive.code] *= learning.scale_pos_weight
     return tuple(weights)
 
 

@@ -77,6 +77,7 @@ def test_labels_keep_their_type(dtype, lazy):
 def test_validation():
     estimator = DBoostClassifier(**PLAIN, early_stopping_rounds=2)
     assert estimator.fit(X, GRADES, eval_set=(X, 2 - GRADES)).best_iteration_ < PLAIN["n_estimators"]
+    estimator.set_params(early_stopping_rounds=None)
     estimator.fit(X, GRADES, eval_set=[(X, GRADES)] * 2, eval_sample_weight=[None, GRADES + 1])
     assert estimator.model_.history.keys() == {"train", "valid", "valid_1"}
     assert "valid" in estimator.set_params(valid=0.2).fit(X, GRADES).model_.history
@@ -156,3 +157,10 @@ def test_a_search_with_a_client_outlives_the_cluster():
     for survivor in (fitted, pickle.loads(saved), pickle.loads(pickle.dumps(fitted))):
         assert_array_equal(survivor.predict(X), expected)
         assert survivor[-1].score(da.from_array(X, 100), VALUES) > 0.5
+
+
+def test_a_pickle_from_before_a_keyword_existed_still_works():
+    estimator = DBoostRegressor(**PLAIN).fit(X, VALUES)
+    del estimator.positive_class, vars(estimator.model_.ensemble)["setup"]
+    loaded = pickle.loads(pickle.dumps(estimator))
+    assert loaded.set_params(init_model=loaded.model_).fit(X, VALUES).best_iteration_ == 16

@@ -1,9 +1,11 @@
 """A fit that is cut short and resumed gives the file of one that is not."""
 
+import errno
 import json
 import os
 import signal
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -13,6 +15,7 @@ from faults.cluster import fork
 from tests.disturbing import at_round, fit, text_of
 from tests.settings import PLAIN
 from tests.tables import FEATURES, features_and
+from tests.training.test_penalties import Scaled
 
 STOPPING = {"n_estimators": 200, "learning_rate": 0.9, "early_stopping_rounds": 6, "eval_metric": "log_loss"}
 JOBS = {
@@ -132,3 +135,39 @@ def test_another_job_is_refused_by_name(change, named, table, tmp_path):
     with pytest.raises(dboost.ParameterError, match=named):
         fit(**keywords | change(table))
     assert (tmp_path / "checkpoint.json").read_bytes() == before
+
+
+def test_what_the_call_leaves_out_comes_from_the_checkpoint(table, tmp_path):
+    cut_short(table, 5, checkpoint=tmp_path, max_bins=16)
+    resumed = dboost.train(table, **features_and("flag"), valid=0.2, checkpoint=tmp_path)
+    assert text_of(resumed) == text_of(fit(table, max_bins=16))
+
+
+def closing_over(cost):
+    class Costly(dboost.Objective):
+        def differentiate(self, rows, out):
+            error = rows.scores[0] - rows.labels
+            out.losses[:], out.gradients[0], out.hessians[0] = error**2, cost * error, cost
+
+    return Costly()
+
+
+@pytest.mark.parametrize("make", [Scaled, lambda cost: Scaled(np.array([cost])), closing_over])
+def test_an_objective_with_other_settings_is_another_job(make, table, tmp_path):
+    keywords = {"target": "amount", "checkpoint": tmp_path}
+    cut_short(table, 6, objective=make(2.0), **keywords)
+    with pytest.raises(dboost.ParameterError, match="configuration of your objective"):
+        fit(table, objective=make(3.0), **keywords)
+    assert resume(table, objective=make(2.0), **keywords)[1] == [7, 8]
+
+
+def test_a_full_disk_does_not_cost_the_fit(table, models, tmp_path, monkeypatch, caplog):
+    def no_space(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    fill = at_round(3, lambda: monkeypatch.setattr(os, "fsync", no_space))
+    model = fit(table, checkpoint=tmp_path, checkpoint_every=1, callbacks=[fill])
+    assert text_of(model) == text_of(models["flag"])
+    assert caplog.text.count("checkpoint is out of date") == 1
+    monkeypatch.undo()
+    assert resume(table, checkpoint=tmp_path) == (text_of(model), [4, 5, 6, 7, 8])

@@ -9,6 +9,7 @@ import pytest
 
 import dboost
 from benchmarks.losses import log_loss
+from dboost.learning.objectives.classification import Binary, Multiclass
 from dboost.learning.scaling import MANY_ROWS, Precision, Scales
 from tests.disturbing import SPILLED, text_of
 from tests.files import write_uneven_files
@@ -80,3 +81,22 @@ def test_cells_full_of_confident_mistakes_do_not_overflow():
     plain = fit_at(Precision.PLAIN, table, **keywords, weight="one").predict_raw(table[:2])
     np.testing.assert_allclose(coarse, plain, atol=1e-3)
     assert np.diff(coarse - wrong[:2]) == pytest.approx(2, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("parent", "arguments", "target"), [(Binary, (), "flag"), (Multiclass, (3,), "grade")]
+)
+def test_a_subclass_may_have_larger_derivatives(parent, arguments, target, large):
+    class Steep(parent):
+        name = "steep"
+
+        def differentiate(self, rows, out):
+            super().differentiate(rows, out)
+            out.gradients[:] *= 1024
+            out.hessians[:] *= 1024
+
+    keywords = ONE_STUMP | {"target": target, "features": ["level"], "min_child_weight": 1}
+    steep = fit_at(Precision.PLAIN, large, **keywords | {"objective": Steep(*arguments)})
+    plain = dboost.train(large, **keywords | {"objective": parent.name}, weight="one")
+    np.testing.assert_allclose(steep.predict_raw(large[:99]), plain.predict_raw(large[:99]), atol=1e-5)
+    assert steep.parameters["objective"] == "steep"

@@ -109,3 +109,23 @@ def test_a_job_that_waits_on_its_disk_says_so_once(table, monkeypatch, caplog):
     blocks = itertools.count()
     monkeypatch.setattr(disks.resource, "getrusage", lambda _: SimpleNamespace(ru_inblock=next(blocks)))
     assert fit() == 1
+
+
+@pytest.mark.parametrize("form", ["same", "equal", "path"])
+def test_early_stopping_skips_the_training_data(form, table, path):
+    data, again = {"same": (table, table), "equal": (table, table.to_pandas()), "path": (path, path)}[form]
+    settings, valid = (
+        features_and("flag") | OVERFITTING | {"early_stopping_rounds": 2},
+        mixed_table(500, seed=1),
+    )
+    model = dboost.train(data, valid={"seen": again, "new": valid}, **settings)
+    scores = model.history["new"]["log_loss"]
+    assert model.best_iteration == np.argmin(scores) + 1 == len(scores) - 2
+    with pytest.raises(dboost.ParameterError, match="'valid' is the training data"):
+        dboost.train(data, valid=again, **settings)
+
+
+def test_the_same_labels_with_other_features_are_not_the_training_data(table):
+    other = table.to_pandas().assign(level=0.0)
+    model = dboost.train(table, **features_and("amount"), valid=other, early_stopping_rounds=2, **PLAIN)
+    assert model.best_iteration == np.argmin(model.history["valid"]["rmse"]) + 1

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from dboost.learning.classes import PositiveClass
 from dboost.learning.objectives.base import Objective
 from dboost.learning.rows import Rows
 
@@ -29,6 +30,7 @@ class Setting:
     typical_label: float
     weight_scale: float
     """Turns weights into integers whose sum fits an int64."""
+    positive: PositiveClass
 
 
 @dataclass(frozen=True)

@@ -59,13 +59,19 @@ class CurveMetric(BuiltInMetric):
         raise NotImplementedError
 
     def partial(self, rows: Rows) -> dict[int, Tally]:
+        return self._tallies(rows, None)
+
+    def _tallies(self, rows: Rows, only: int | None) -> dict[int, Tally]:
+        """Of one class. By default of the second if there is one score a row, and else of each."""
         weights = np.rint(rows.weights * self.setting.weight_scale).astype(np.int64)
         if len(rows.scores) == 1:
-            return {1: Tally.of(rows.scores[0], rows.labels == 1, weights)}
+            code, scores = (0, -rows.scores[0]) if only == 0 else (1, rows.scores[0])
+            return {code: Tally.of(scores, rows.labels == code, weights)}
         probabilities = INVERSE_LINKS[self.setting.objective.link](rows.scores)
         # Odds keep probabilities near 1 apart when low bits are lost.
         odds = probabilities / np.maximum(1 - probabilities, 1e-300)
-        return {code: Tally.of(scores, rows.labels == code, weights) for code, scores in enumerate(odds)}
+        codes = range(len(odds)) if only is None else [only]
+        return {code: Tally.of(odds[code], rows.labels == code, weights) for code in codes}
 
     def finish(self, total: dict[int, Tally]) -> float:
         tallies = [tally.weights.T for tally in total.values() if tally.weights.any(axis=0).all()]
@@ -82,6 +88,15 @@ class RocArea(CurveMetric):
 
 
 class AveragePrecision(CurveMetric):
+    def partial(self, rows: Rows) -> dict[int, Tally]:
+        return self._tallies(rows, self.setting.positive.code)
+
+    def finish(self, total: dict[int, Tally]) -> float:
+        if list(total) == [1]:
+            first, second = total[1].weights.sum(axis=0)
+            self.setting.positive.check_default(first, second, self.name)
+        return super().finish(total)
+
     def area(self, negatives: Array, positives: Array) -> float:
         found, chosen = np.cumsum(positives[::-1]), np.cumsum((positives + negatives)[::-1])
         return _weighted_mean(found / np.maximum(chosen, 1), positives[::-1])

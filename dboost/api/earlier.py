@@ -1,0 +1,61 @@
+"""The earlier fits that a call builds on: its `init_model`, and what its checkpoint holds."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from dboost.api.model import as_model
+from dboost.errors import ParameterError
+from dboost.model.ensemble import Ensemble
+from dboost.params import Columns, Continuing
+from dboost.storage.checkpoints import CheckpointFolder
+from dboost.storage.outputs import output_location
+from dboost.training.checkpoints import Checkpoint
+from dboost.training.defaults import DEPENDENT, PENALTIES
+from dboost.training.inheriting import inherited_columns, inherited_learning, learning_keywords
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What the call gives comes first, then what the checkpoint recorded, and then what `initial` did."""
+
+    initial: Ensemble | None = None
+    checkpoints: CheckpointFolder | None = None
+    saved: Checkpoint | None = None
+
+    @classmethod
+    def load(cls, continuing: Continuing, storage_options: Any, subfolder: str | None) -> "Earlier":
+        """`subfolder` is where the call's first fit saves, if it has several."""
+        model = continuing.init_model
+        initial = None if model is None else as_model(model, storage_options).ensemble
+        if continuing.checkpoint is None:
+            if continuing.checkpoint_every is not None:
+                raise ParameterError("checkpoint_every needs checkpoint, the folder to save in.")
+            return cls(initial)
+        checkpoints = CheckpointFolder(output_location(continuing.checkpoint, storage_options))
+        return cls(initial, checkpoints, (checkpoints.within(subfolder) if subfolder else checkpoints).load())
+
+    def columns(self, given: Mapping[str, Any]) -> Columns:
+        saved = self.saved and self.saved.ensemble
+        keywords = {} if self.initial is None else inherited_columns(saved or self.initial)
+        if saved:
+            keywords["max_bins"] = inherited_columns(saved)["max_bins"]
+        return Columns(
+            **keywords | {spec.name: given[spec.name] for spec in fields(Columns) if spec.name in given}
+        )
+
+    def inherited(self, features: Collection[str]) -> dict[str, Any]:
+        """The keywords for learning that `initial` passes on."""
+        return inherited_learning(self.initial, features) if self.initial else {}
+
+    def recorded(self) -> dict[str, Any]:
+        """The keywords for learning in the checkpoint, less scaled penalties, which differ by fold."""
+        if self.saved is None:
+            return {}
+        scaled = set(PENALTIES).intersection(self.saved.ensemble.setup.get("derived", ()))
+        return {name: x for name, x in learning_keywords(self.saved.identity).items() if name not in scaled}
+
+    def derived(self, chosen: Collection[str]) -> tuple[str, ...]:
+        """The parameters whose defaults depend on something, less those that were chosen now or at first."""
+        at_first = self.saved.ensemble.setup.get("derived", DEPENDENT) if self.saved else DEPENDENT
+        return tuple(name for name in DEPENDENT if name in at_first and name not in chosen)
