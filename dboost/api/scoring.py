@@ -72,12 +72,13 @@ def evaluate(
     target: str | None = None,
     weight: str | None = None,
     group: str | None = None,
+    positive_class: Any = None,
     client: Any = None,
     **parameters: Any,
 ) -> dict[str, float]:
     """Score a model on labelled data, by default with its objective's metrics.
 
-    `target`, `weight` and `group` default to the columns that training used; rows are unweighted if the data
+    `target`, `weight`, `group` and `positive_class` default to those of training; rows are unweighted if the data
     lacks that weight column. `client` and the parameters for running are those of `train`.
     """
     (running,) = split_keywords(parameters, Running, also=("metrics", "weight", "client"))
@@ -92,7 +93,8 @@ def evaluate(
         if weight is not None:
             Schema(source).one(weight, "weight")
         Schema(source).scored_target(labelled, needs_queries=False)
-        return scoring.evaluate(ensemble, source, labelled, wanted, session.runner, Display(running.progress))
+        display = Display(running.progress)
+        return scoring.evaluate(ensemble, source, labelled, wanted, session.runner, display, positive_class)
 
 
 def _kept_fields(source: Source, names: tuple[str, ...]) -> pa.Schema:

@@ -120,6 +120,7 @@ def predict(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> N
 @click.option("--target", metavar="COL", help="The labels; by default the column that training used.")
 @click.option("--group", metavar="COL", help="Each row's query; by default the column that training used.")
 @click.option("--weight", metavar="COL", help="Row weights; by default the column that training used.")
+@click.option("--positive-class", metavar="LABEL", help="The class to look for; by default as in training.")
 @parameter_flags(Running)
 @cluster_flags
 @common_flags
