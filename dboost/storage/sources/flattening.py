@@ -12,7 +12,7 @@ from dboost.storage.sources import lists
 from dboost.storage.sources.batches import batch_bytes, blank_batches, rows_within
 from dboost.storage.sources.buffers import from_numpy
 from dboost.storage.sources.column_types import convert, is_delivered_as, is_text, unwrap, value_bytes
-from dboost.storage.sources.layout import FieldPath, Layout, Leaf
+from dboost.storage.sources.layout import NOT_STORED, FieldPath, Layout, Leaf
 from dboost.storage.sources.pieces import Part, Piece
 from dboost.training.source import Column, ReadLimits
 
@@ -28,7 +28,7 @@ class Flattener:
         self._leaves_by_path: dict[FieldPath, list[Leaf]] = {}
         for name in dict.fromkeys(self._names):
             leaf = layout.leaves.get(name)
-            if leaf is not None and not leaf.column.unreadable:
+            if leaf is not None and leaf.path != NOT_STORED and not leaf.column.unreadable:
                 self._leaves_by_path.setdefault(leaf.path, []).append(leaf)
         self._limits = replace(limits, batch_rows=rows_within(batch_bytes(limits), self._row_bytes(), limits))
         self._ready_schema: pa.Schema | None = None

@@ -15,6 +15,9 @@ from dboost.training.source import Column
 FieldPath = tuple[str, ...]
 """A top-level field's name, then the names of the struct fields to descend through."""
 
+NOT_STORED: FieldPath = ()
+"""The path of a column that a table declares and a piece lacks. Its values are missing."""
+
 LengthFinder = Callable[[FieldPath], int]
 """Gives the length of the first list at a path that has any elements, or 0."""
 

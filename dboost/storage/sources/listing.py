@@ -1,8 +1,12 @@
 """Finding the files and stores that a path, folder or glob stands for, in natural order."""
 
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from glob import has_magic
 from itertools import takewhile
 from typing import Any
@@ -14,20 +18,46 @@ from dboost.training.source import natural_key
 
 Match = tuple[StoredFormat, Entry]
 _Listing = dict[str, dict[str, Any]]
+_LISTING_THREADS = 16
 
 
-def find_entries(location: Location, formats: Sequence[StoredFormat]) -> list[Match]:
-    """Return each file or store at or below `location`, with the format that reads it."""
-    with location.reading("data"):
-        root, listing = _expand(location)
-        if root not in listing or _is_folder(location, listing[root]):
-            _refuse_fragment(location, root, formats)
-        found = list(_walk(location, listing, root, formats))
-    if not found:
-        raise DataError(
-            f"{location.name} holds no data files. Names that start with '_' or '.' are not data."
-        )
-    return found
+@dataclass(frozen=True)
+class Search:
+    """A folder in which whatever matches a glob is taken for data."""
+
+    folder: str
+    pattern: str = "*"
+
+    @classmethod
+    def of(cls, name: str) -> "Search":
+        """From the name of a folder or a glob."""
+        folder = _before_wildcards(name)
+        return cls(folder or "/", name[len(folder) :].strip("/") or "*")
+
+
+def find_entries(
+    locations: Sequence[Location], formats: Sequence[StoredFormat]
+) -> tuple[list[Match], list[Search]]:
+    """Return each file or store at or below `locations` with the format that reads it, and where it looked."""
+    found: list[Match] = []
+    searches: list[Search] = []
+    fragments: list[Location] = []
+    for location in locations:
+        with location.reading("data"):
+            root, listing = _expand(location)
+            if root not in listing:
+                searches.append(Search.of(location.name))
+            # One file is read as it is. Several may be a glob that the shell has expanded.
+            if len(locations) > 1 or root not in listing or _is_folder(location, listing[root]):
+                fragments += map(location.at, listing)
+            matches = list(_walk(location, listing, root, formats, searches))
+        if not matches:
+            raise DataError(
+                f"{location.name} holds no data files. Names that start with '_' or '.' are not data."
+            )
+        found += matches
+    _refuse_fragments(fragments, formats)
+    return found, searches
 
 
 def missing_path(location: Location) -> DataError:
@@ -41,11 +71,11 @@ def _expand(location: Location) -> tuple[str, _Listing]:
     except FileNotFoundError:
         if not has_magic(location.name):
             raise missing_path(location) from None
-    root = "/".join(takewhile(lambda name: not has_magic(name), location.path.split("/")))
+    root = _before_wildcards(location.path)
     matches = {
         path: info
         for path, info in location.filesystem.glob(location.path, detail=True).items()
-        if path != root and not any(map(_is_hidden, path[len(root) :].split("/")))
+        if path != root and not any(map(is_hidden, path[len(root) :].split("/")))
     }
     if not matches:
         raise DataError(f"No file matches {location.name}.{_nearest(location.at(root))}")
@@ -53,18 +83,46 @@ def _expand(location: Location) -> tuple[str, _Listing]:
     return root, {path: info for path, info in matches.items() if not _lies_in_any(path, matches)}
 
 
-def _refuse_fragment(location: Location, root: str, formats: Sequence[StoredFormat]) -> None:
-    """Refuse a glob or folder inside a table that keeps superseded files, under partitions or in "data"."""
-    folder = re.sub(r"(/[^/=]+=[^/]*)*/?$", "", root, count=1)
-    for path in {folder, folder.removesuffix("/data")} - {"", location.path.rstrip("/")}:
-        table = location.at(path)
-        # The user may have no right to list the folder above their data.
-        with suppress(OSError):
-            names = frozenset(map(_last_name, _list(table)))
-            if any(candidate.is_indivisible and candidate.recognises(table, names) for candidate in formats):
+def _before_wildcards(path: str) -> str:
+    return "/".join(takewhile(lambda name: not has_magic(name), path.split("/")))
+
+
+def _refuse_fragments(locations: Sequence[Location], formats: Sequence[StoredFormat]) -> None:
+    """Refuse files and folders that lie at any depth in a table that keeps dead files."""
+    above: dict[Location, Location] = {}  # For each folder, one of the locations in it.
+    for location in locations:
+        for folder in _enclosing_folders(location, above):
+            above[folder] = location
+    advise = partial(_advice_for_fragments, formats)
+    with ThreadPoolExecutor(_LISTING_THREADS) as pool:
+        apply = map if all(folder.is_local for folder in above) else pool.map
+        for (table, location), advice in zip(above.items(), apply(advise, above), strict=True):
+            if advice:
                 raise DataError(
-                    f"{location.name} lies in a table that keeps deleted rows. Pass {table.name}."
+                    f"{location.name} lies in the table {table.name}, which keeps deleted rows. {advice}"
                 )
+
+
+def _enclosing_folders(location: Location, known: Container[Location]) -> Iterator[Location]:
+    """Yield the folders above `location`, up to a known one. A link lies where its target does."""
+    while True:
+        if location.is_local and (os.path.islink(location.path) or ".." in location.path.split("/")):
+            location = location.at(os.path.realpath(location.path))
+        # Tables keep no rows in hidden folders, except for Delta's record of changes.
+        is_apart = is_hidden(name := _last_name(location.path)) and name != "_change_data"
+        if is_apart or (location := location.parent).path == "/" or location in known:
+            return
+        yield location
+
+
+def _advice_for_fragments(formats: Sequence[StoredFormat], folder: Location) -> str | None:
+    """None unless the folder is a table that keeps dead files."""
+    # The user may have no right to list the folders above their data.
+    with suppress(folder.failures, ValueError):
+        names = frozenset(os.listdir(folder.path) if folder.is_local else map(_last_name, _list(folder)))
+        tables = (x for x in formats if x.advice_for_fragments and x.recognises(folder, names))
+        return next((table.advice_for_fragments for table in tables), None)
+    return None
 
 
 def _lies_in_any(path: str, folders: _Listing) -> bool:
@@ -84,7 +142,10 @@ def _nearest(location: Location) -> str:
     return ""
 
 
-def _walk(origin: Location, listing: _Listing, root: str, formats: Sequence[StoredFormat]) -> Iterator[Match]:
+def _walk(
+    origin: Location, listing: _Listing, root: str, formats: Sequence[StoredFormat], searches: list[Search]
+) -> Iterator[Match]:
+    """Yield the files and stores, and add the folders on the way to `searches`."""
     for path in sorted(listing, key=natural_key):
         location = origin.at(path)
         children = _list(location) if _is_folder(location, listing[path]) else None
@@ -92,9 +153,10 @@ def _walk(origin: Location, listing: _Listing, root: str, formats: Sequence[Stor
         reader = next((candidate for candidate in formats if candidate.recognises(location, names)), None)
         if reader is not None:
             yield reader, Entry(location, root)
-        elif children:
-            visible = {child: info for child, info in children.items() if not _is_hidden(_last_name(child))}
-            yield from _walk(origin, visible, root, formats)
+        elif children is not None:
+            searches.append(Search(location.name))
+            visible = {child: info for child, info in children.items() if not is_hidden(_last_name(child))}
+            yield from _walk(origin, visible, root, formats, searches)
 
 
 def _list(folder: Location) -> _Listing:
@@ -115,6 +177,6 @@ def _last_name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     # A partition column's name may start with "_". Hadoop marks folders on S3 with empty "_$folder$" files.
     return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith("_$folder$")

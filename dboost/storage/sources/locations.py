@@ -35,12 +35,12 @@ class Location:
         if not url:
             raise DataError("The data path is empty.")
         if _S3.search(url):
-            import_extra("s3fs", "s3", f"{_redact(url)} is on S3")
+            import_extra("s3fs", "s3", f"{redact(url)} is on S3")
         secrets = _find_secrets(url, storage_options or {})
         try:
             filesystem, path = fsspec.core.url_to_fs(url, **(storage_options or {}))
         except Exception as error:
-            raise DataError(f"Cannot open {_redact(url)}: {_one_line(error, secrets)}") from None
+            raise DataError(f"Cannot open {redact(url)}: {_one_line(error, secrets)}") from None
         return cls(filesystem, path, secrets)
 
     def __repr__(self) -> str:
@@ -57,7 +57,7 @@ class Location:
 
     @property
     def name(self) -> str:
-        return self.path if self.is_local else _redact(self.url)
+        return self.path if self.is_local else redact(self.url)
 
     @property
     def base_name(self) -> str:
@@ -67,6 +67,10 @@ class Location:
     def failures(self) -> type[Exception]:
         """What a failed request raises. The clients of object stores have exceptions of their own."""
         return OSError if self.is_local else Exception
+
+    @property
+    def parent(self) -> "Location":
+        return self.at(self.path.rstrip("/").rpartition("/")[0] or "/")
 
     def at(self, path: str) -> "Location":
         return replace(self, path=path)
@@ -110,12 +114,12 @@ class Location:
             raise DataError(f"Cannot read {self.name} as {kind}: {reason}.{advice}") from cause
 
 
-def _redact(text: str) -> str:
+def redact(text: str) -> str:
     return _QUERY.sub(r"\1", _USER.sub("", text))
 
 
 def _one_line(error: Exception, secrets: tuple[str, ...]) -> str:
-    text = _redact(str(error))
+    text = redact(str(error))
     for secret in secrets:
         text = text.replace(secret, "***")
     return " ".join(text.split()) or type(error).__name__

@@ -7,10 +7,10 @@ from itertools import groupby
 from typing import Any, cast
 
 from dboost.errors import DataError
-from dboost.storage.sources import csv_files, delta, in_memory, parquet, sparse, zarr_store
+from dboost.storage.sources import csv_files, delta, in_memory, parquet, refused_tables, sparse, zarr_store
 from dboost.storage.sources.beside import Beside, JoinedSource
 from dboost.storage.sources.lazy import is_lazy
-from dboost.storage.sources.listing import Match, find_entries
+from dboost.storage.sources.listing import Match, Search, find_entries
 from dboost.storage.sources.locations import Location
 from dboost.storage.sources.partitions import add_partition_columns
 from dboost.storage.sources.pieces import Part
@@ -18,7 +18,7 @@ from dboost.storage.sources.table import PiecewiseSource
 from dboost.training.source import Source
 
 # The first format that recognises a path reads it. Parquet is last because it takes any file.
-STORED_FORMATS = (delta.FORMAT, delta.ICEBERG, zarr_store.FORMAT, csv_files.FORMAT, parquet.FORMAT)
+STORED_FORMATS = (delta.FORMAT, *refused_tables.FORMATS, zarr_store.FORMAT, csv_files.FORMAT, parquet.FORMAT)
 OBJECT_FORMATS = (
     in_memory.ARROW,
     in_memory.NUMPY,
@@ -38,6 +38,7 @@ class Stored:
 
     name: str
     found: Sequence[Match]
+    searches: Sequence[Search]
 
     @property
     def is_csv(self) -> bool:
@@ -99,6 +100,5 @@ def _is_pair(data: object) -> bool:
 
 
 def _find_stored(locations: Sequence[Location]) -> Stored:
-    found = [match for location in locations for match in find_entries(location, STORED_FORMATS)]
     others = f" and {len(locations) - 1:,} more" if len(locations) > 1 else ""
-    return Stored(locations[0].name + others, found)
+    return Stored(locations[0].name + others, *find_entries(locations, STORED_FORMATS))

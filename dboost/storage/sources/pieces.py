@@ -76,8 +76,8 @@ class StoredFormat:
     recognises: Callable[[Location, frozenset[str] | None], bool]
     """Given a path and the names in it, which are None for a file."""
     open: Callable[[Sequence[Entry]], list[Part]]
-    is_indivisible: bool = False
-    """Whether a folder or glob within one gives wrong rows."""
+    advice_for_fragments: str | None = None
+    """Set if a folder or glob within one gives wrong rows. It tells the user what to do instead."""
 
 
 @dataclass(frozen=True)
