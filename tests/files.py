@@ -33,5 +33,10 @@ def write_zarr(arrays, path, zarr_format):
     return path
 
 
+def contents_of(folder):
+    """Every path below the folder, with the bytes of each file."""
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
 def arrays_of(table):
     return {name: table[name].to_numpy() for name in table.column_names}

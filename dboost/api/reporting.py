@@ -13,7 +13,8 @@ from dboost.reports.canvas import require_matplotlib
 from dboost.reports.evidence import Evidence
 from dboost.reports.pages import report_html
 from dboost.runtime.session import Session
-from dboost.storage.outputs import check_apart, check_other_file, check_writable, output_location, write_whole
+from dboost.storage.footprint import Footprint
+from dboost.storage.outputs import check_writable, output_location, write_whole
 from dboost.storage.timings import load_timings
 from dboost.training import scoring
 from dboost.training.excerpts import excerpt
@@ -35,13 +36,13 @@ def report(
     require_matplotlib()
     loaded, location = as_model(model, running.storage_options), output_location(out, running.storage_options)
     ensemble, timings, evidence = loaded.ensemble, loaded.timings, None
+    Footprint(loaded.files).check_output(location)
     if not isinstance(model, Model):
-        check_other_file(location, file := output_location(model, running.storage_options))
-        timings = load_timings(file, ensemble)
+        timings = load_timings(output_location(model, running.storage_options), ensemble)
     if data is not None:
         with Session(client, running, expected_by(ensemble, keeps_empty_rows=False)) as session:
             source = open_features(ensemble, data, session.open)
-            check_apart(location, [source])
+            session.footprint.check_output(location)
             check_writable(location)
             evidence = _gather(ensemble, source, session)
     write_whole(location, report_html(ensemble, timings, evidence).encode())

@@ -1,5 +1,7 @@
 """`dboost.predict` and `dboost.evaluate`, which stream data of any size through a model."""
 
+import os
+import sys
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -12,9 +14,9 @@ from dboost.api.progress import Display
 from dboost.errors import DataError
 from dboost.params import Columns, Running, Watching, split_keywords
 from dboost.runtime.session import Session
-from dboost.storage.folders import drafting
-from dboost.storage.outputs import check_apart, output_location
-from dboost.storage.predictions import WritePredictions
+from dboost.storage.folders import check_apart, drafting
+from dboost.storage.outputs import output_location
+from dboost.storage.predictions import STEM, WritePredictions
 from dboost.training import scoring
 from dboost.training.excerpts import plain_schema
 from dboost.training.reducer import Reducer
@@ -40,20 +42,20 @@ def predict(
     `contributions` the SHAP values follow, as `contribution_<column>` and `bias`.
 
     The folder appears whole or not at all. It replaces earlier predictions, but other data only with
-    `overwrite`. `client` and the parameters for running are those of `train`. Returns the number of rows.
+    `overwrite`, and never what the job reads. `client` and the parameters for running are those of `train`.
+    Returns the number of rows.
     """
     (running,) = split_keywords(parameters, Running, also=("keep", "contributions", "overwrite", "client"))
-    ensemble, folder = (
-        as_model(model, running.storage_options).ensemble,
-        output_location(out, running.storage_options),
-    )
+    loaded, folder = as_model(model, running.storage_options), output_location(out, running.storage_options)
+    ensemble = loaded.ensemble
     with Session(client, running, expected_by(ensemble)) as session:
         source = open_features(ensemble, data, session.open)
         if source.rows == 0:
             raise DataError(f"There are no rows in {source.name}.")
         kept = _kept_fields(source, Columns(features=keep).features)
-        check_apart(folder, [source])
-        with drafting(folder, "predictions", overwrite) as draft, closing(runner := session.runner):
+        session.footprint.files += [*loaded.files, *_program_paths(running)]
+        check_apart(folder, STEM, session.footprint)
+        with drafting(folder, STEM, overwrite) as draft, closing(runner := session.runner):
             runner.place(Share.whole(SCORED, source))
             with Display(running.progress).reading("Predicting", source.rows, runner.rows_read):
                 files, unseen = runner.run(
@@ -93,6 +95,12 @@ def evaluate(
             Schema(source).one(weight, "weight")
         Schema(source).scored_target(labelled, needs_queries=False)
         return scoring.evaluate(ensemble, source, labelled, wanted, session.runner, Display(running.progress))
+
+
+def _program_paths(running: Running) -> list[str]:
+    """What the job needs beside its model and data: its script, Python, dboost and the cache."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    return [os.path.abspath(path) for path in (script, sys.prefix, __file__, *running.cache_dir) if path]
 
 
 def _kept_fields(source: Source, names: tuple[str, ...]) -> pa.Schema:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import time
 from dataclasses import asdict
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import click
 
 import dboost
+from dboost.cli.config import CONFIG_PATH
 from dboost.cli.options import (
     PATH,
     cluster_flags,
@@ -47,29 +49,33 @@ def commands() -> None:
 def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Train a model on DATA."""
     from dboost.runtime.session import Session
-    from dboost.storage.outputs import check_apart, check_writable, output_location
-    from dboost.storage.timings import save_timings
+    from dboost.storage.checkpoints import CheckpointFolder
+    from dboost.storage.models import save_model
+    from dboost.storage.outputs import check_writable, output_location
+    from dboost.storage.timings import save_timings, timings_file
     from dboost.training.loop import describe
 
     started, running = time.monotonic(), running_of(flags)
     location = output_location(out, running.storage_options)
+    # An interrupted fit is saved under another name, so that it never replaces or passes for a finished model.
+    interrupted = output_location(f"{out.removesuffix('.json')}.interrupted.json", running.storage_options)
     with cluster_of(flags) as client, Session(client, running) as session:
         source, held = session.open(list(data)), _validation(valid)
-        sources = [source, *([held := session.open(held)] if isinstance(held, list) else [])]
-        check_apart(location, sources)
+        held = session.open(held) if isinstance(held, list) else held
+        session.footprint.files += _settings_files()
+        for file in (location, timings_file(location), interrupted):
+            session.footprint.check_output(file)
+        if flags["checkpoint"]:  # `dboost.train` gets open sources, and cannot tell their folders.
+            CheckpointFolder(output_location(flags["checkpoint"], running.storage_options)).check(
+                session.footprint
+            )
         check_writable(location)
         try:
             model = dboost.train(source, valid=held, client=lambda: session.client, **given(flags))
         except KeyboardInterrupt as interruption:
             if (so_far := getattr(interruption, "model", None)) and not flags["checkpoint"]:
-                # Under another name, so that it never replaces or passes for a finished model.
-                so_far.save(
-                    partial := f"{out.removesuffix('.json')}.interrupted.json", running.storage_options
-                )
-                click.echo(
-                    f"Saved the rounds so far as {output_location(partial, running.storage_options).name}.",
-                    err=True,
-                )
+                save_model(so_far.ensemble, interrupted)
+                click.echo(f"Saved the rounds so far as {interrupted.name}.", err=True)
             raise
         model.save(out, running.storage_options)
     seconds = time.monotonic() - started
@@ -107,9 +113,9 @@ def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool
 @common_flags
 def predict(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Write MODEL's predictions for DATA."""
+    name = _check_output(flags["out"], flags)
     with cluster_of(flags) as client:
         rows = dboost.predict(model, list(data), client=client, **given(flags))
-    name = _name_of_output(flags)
     _print({"out": name, "rows": rows}, f"Wrote {rows:,} predictions to {name}.", as_json)
 
 
@@ -179,9 +185,9 @@ def inspect(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
 @common_flags
 def report(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Write one self-contained page about MODEL."""
+    name = _check_output(flags["out"], flags)
     with cluster_of(flags) as client:
         dboost.report(model, data=list(data) or None, client=client, **given(flags))
-    name = _name_of_output(flags)
     _print({"out": name}, f"Wrote {name}.", as_json)
 
 
@@ -196,19 +202,27 @@ def report(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> No
 @common_flags
 def export(model: str, out: str, format: str, encoded: bool, as_json: bool, **flags: Any) -> None:
     """Write MODEL for XGBoost or ONNX Runtime."""
-    from dboost.storage.outputs import check_other_file, output_location
-
-    options = Running(**given(flags)).storage_options
-    check_other_file(location := output_location(out, options), output_location(model, options))
+    name, options = _check_output(out, flags), Running(**given(flags)).storage_options
     dboost.load(model, options).export(out, format, encoded=encoded, storage_options=options)
-    _print({"out": location.name, "format": format}, f"Wrote {location.name}.", as_json)
+    _print({"out": name, "format": format}, f"Wrote {name}.", as_json)
 
 
-def _name_of_output(flags: dict[str, Any]) -> str:
-    """Without any credentials that its URL has."""
+def _check_output(out: str, flags: dict[str, Any]) -> str:
+    """Refuse an output that would remove the command's settings. Return its name, without any credentials."""
+    from dboost.storage.footprint import Footprint
     from dboost.storage.outputs import output_location
 
-    return output_location(flags["out"], given(flags).get("storage_options")).name
+    location = output_location(
+        out, Running(storage_options=given(flags).get("storage_options")).storage_options
+    )
+    Footprint(_settings_files()).check_output(location)
+    return location.name
+
+
+def _settings_files() -> list[str]:
+    context = click.get_current_context()
+    paths = context.meta.get(CONFIG_PATH), context.params.get("scheduler_file")
+    return [os.path.abspath(path) for path in paths if path]
 
 
 def _validation(values: tuple[str, ...]) -> Any:

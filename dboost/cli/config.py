@@ -9,6 +9,9 @@ import click
 
 from dboost.params import hint_for
 
+CONFIG_PATH = "dboost.config"
+"""The key in `click.Context.meta` of the path of the file."""
+
 
 def _by_key(command: click.Command) -> dict[str, click.Parameter]:
     named = {parameter.opts[0].lstrip("-").replace("-", "_"): parameter for parameter in command.params}
@@ -38,6 +41,7 @@ def _apply(context: click.Context, _: click.Parameter, file: IO[bytes] | None) -
     """Top-level keys go to every command that has them, and a command's own table overrides them."""
     if file is None or context.resilient_parsing:
         return
+    context.meta[CONFIG_PATH] = file.name
     try:
         document = tomllib.loads(file.read().decode("utf-8-sig"))
     except ValueError as error:

@@ -11,6 +11,8 @@ from dboost.runtime.spooling.collections import collection_name, collection_stre
 from dboost.runtime.spooling.delimited import csv_source
 from dboost.runtime.spooling.local import LocalSpooler
 from dboost.runtime.spooling.streams import Spooler, Stream, spooled_source
+from dboost.storage.dask_files import add_files_behind
+from dboost.storage.footprint import Footprint
 from dboost.storage.sources import Beside
 from dboost.storage.sources.beside import JoinedSource
 from dboost.storage.sources.csv_options import CsvOptions, Expected
@@ -28,6 +30,8 @@ class Inputs:
         self._connect, self._running = connect, running
         self._csv = CsvOptions.of(running.csv_options or {}, expected or Expected())
         self._spoolers: list[Spooler] = []
+        self.footprint = Footprint()
+        """Where the data that has been opened lies."""
 
     def __enter__(self) -> Self:
         return self
@@ -40,6 +44,8 @@ class Inputs:
         # What is cheap to open goes first, so that its errors come before any computing.
         ready = [None if is_lazy(t) else self._open_eager(t) for t in tables]
         lazy = [table for table in tables if is_lazy(table)]
+        for table in tables:
+            add_files_behind(table, self.footprint)
         spooled = self._spool([(collection_name(t), collection_streams(t, len(lazy) == 1)) for t in lazy])
         sources = [spooled.pop(0) if source is None else source for source in ready]
         source = JoinedSource.of(sources) if isinstance(data, Beside) else sources[0]
@@ -53,8 +59,12 @@ class Inputs:
     def _open_eager(self, data: Any) -> Source:
         found = find_source(data, self._running.storage_options)
         if not isinstance(found, Stored):
+            self.footprint.stores += getattr(found, "places", ())
             return found
-        return csv_source(found, self._csv, self._new_spooler) if found.is_csv else found.open()
+        self.footprint.add_stored(found)
+        source = csv_source(found, self._csv, self._new_spooler) if found.is_csv else found.open()
+        self.footprint.files += source.places  # A table's files may lie outside its folder.
+        return source
 
     def _expect_text_of(self, source: Source) -> None:
         """Validation data is opened after the training data, whose text columns it shares."""

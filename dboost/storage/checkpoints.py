@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from dboost.errors import ModelError
 from dboost.model.document import from_document, to_document
+from dboost.storage.footprint import Footprint
 from dboost.storage.outputs import check_writable
 from dboost.storage.sealed import Seal
 from dboost.storage.sources.locations import Location
@@ -24,7 +25,10 @@ class CheckpointFolder:
     def _file(self) -> Location:
         return self.folder.child("checkpoint.json")
 
-    def check(self) -> None:
+    def check(self, footprint: Footprint) -> None:
+        """Refuse a folder that lies among the job's data or cannot be written."""
+        for folder in (self, self.within("fold-1")):  # Cross-validation saves in subfolders.
+            footprint.check_output(folder._file)
         check_writable(self._file)
 
     def load(self) -> Checkpoint | None:

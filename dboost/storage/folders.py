@@ -1,9 +1,10 @@
 """A folder of Parquet files that workers write and the caller then publishes, whole or not at all."""
 
+import os
 import re
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -12,7 +13,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dboost.errors import StorageError
-from dboost.storage.outputs import MARKER, hidden_sibling, replace_folder, write_whole, writing
+from dboost.storage.footprint import Footprint
+from dboost.storage.outputs import MARKER, write_whole, writing
+from dboost.storage.partials import partial_beside, remove, remove_abandoned, showing_life
+from dboost.storage.permissions import make_folder_as_private_as
+from dboost.storage.replacing import must_stay, obstacle_to_removal, replace_folder, replaced_names
 from dboost.storage.sources.locations import Location
 
 _ROW_GROUP_BYTES = 4 * 2**20
@@ -23,7 +28,7 @@ Files = list[tuple[int, str]]
 
 @dataclass(frozen=True)
 class Draft:
-    """A hidden folder beside `out`. A lost worker may leave files in it, or finish one later."""
+    """A hidden folder beside or inside `out`. A lost worker may leave files in it, or finish one later."""
 
     folder: Location
     out: Location
@@ -47,44 +52,61 @@ class Draft:
                     writer.write_table(table)
         return [(first_row, name)]
 
-    def publish(self, files: Sequence[tuple[int, str]]) -> None:
+    def publish(self, files: Sequence[tuple[int, str]], empty_files: Sequence[str] = ()) -> None:
         """Put a folder of just these files, named for their first rows, in the place of `out`."""
         filesystem, final = self.out.filesystem, self.folder.child("final")
-        write_whole(final.child(MARKER), b"", named=self.out)
         with writing(self.out):
+            for name in (MARKER, *empty_files):
+                write_whole(final.child(name), b"", named=self.out)
             filesystem.invalidate_cache()
+            move = os.rename if self.out.is_local else filesystem.mv
             for first_row, name in files:
-                filesystem.mv(
-                    self.folder.child(name).path, final.child(f"{self.stem}-{first_row:015d}.parquet").path
-                )
+                move(self.folder.child(name).path, final.child(_file_name(self.stem, first_row)).path)
             self.check_replaceable()
             replace_folder(final, self.out)
 
     def check_replaceable(self) -> None:
         """An earlier run's files can go, because they can be made again."""
-        filesystem, path = self.out.filesystem, self.out.path
-        filesystem.invalidate_cache()
-        if self.overwrite or not filesystem.exists(path):
+        out = self.out
+        out.filesystem.invalidate_cache()
+        if not out.filesystem.exists(out.path):
             return
         ours = re.compile(rf"{self.stem}-\d{{15}}\.parquet|_{self.stem}\.json|{MARKER}")
-        names = [name.rstrip("/").rpartition("/")[2] for name in filesystem.ls(path, detail=False)]
-        if not filesystem.isdir(path) or not all(map(ours.fullmatch, names)):
+        if out.filesystem.isdir(out.path) and all(map(ours.fullmatch, replaced_names(out))):
+            return
+        if obstacle := obstacle_to_removal(out):
+            raise StorageError(f"{out.name} {obstacle}, so it is never replaced. Choose another folder.")
+        if not self.overwrite:
             raise StorageError(
-                f"{self.out.name} holds other data. Choose another folder, or replace it with --overwrite."
+                f"{out.name} holds other data. Choose another folder, or replace it with --overwrite."
             )
+
+
+def check_apart(out: Location, stem: str, footprint: Footprint) -> None:
+    """Refuse a folder of such files where it would remove, or add to, what the job reads."""
+    footprint.check_output(out, [_file_name(stem, 0)])
 
 
 @contextmanager
 def drafting(out: Location, stem: str, overwrite: bool = False) -> Iterator[Draft]:
-    draft = Draft(hidden_sibling(out), out, stem, overwrite)
     with writing(out):
-        draft.check_replaceable()
+        folder = partial_beside(out.child(stem) if must_stay(out) else out)
+        (draft := Draft(folder, out, stem, overwrite)).check_replaceable()
+        for place in (out.parent, out):
+            remove_abandoned(place)
     try:
-        write_whole(draft.folder.child(MARKER), b"", named=out)
-        yield draft
+        if out.is_local:
+            with writing(out):
+                make_folder_as_private_as(out.path, folder.path)
+        write_whole(folder.child(MARKER), b"", named=out)
+        with showing_life(folder):
+            yield draft
     finally:
-        with suppress(OSError):
-            out.filesystem.rm(draft.folder.path, recursive=True)
+        remove(folder)
+
+
+def _file_name(stem: str, first_row: int) -> str:
+    return f"{stem}-{first_row:015d}.parquet"
 
 
 def _row_groups(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:

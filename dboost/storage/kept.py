@@ -1,6 +1,6 @@
 """Prepared data that outlives its process: the bins as Parquet, and what the first pass found.
 
-Both are used only while the source, the columns' parameters and dboost's version are what they were.
+Both are used only while the source, the columns' parameters and the format's version are what they were.
 """
 
 from collections.abc import Iterator
@@ -19,8 +19,8 @@ from dboost.learning.sketch import Distinct
 from dboost.model.document import read_encoding, write_encoding
 from dboost.model.values import arrow_of, to_numpy
 from dboost.params import Columns
-from dboost.storage.folders import Draft, Files, drafting
-from dboost.storage.outputs import check_apart
+from dboost.storage.folders import Draft, Files, check_apart, drafting
+from dboost.storage.footprint import Footprint
 from dboost.storage.sealed import Seal, digest_of
 from dboost.storage.sources import open_source
 from dboost.storage.sources.beside import JoinedSource
@@ -33,9 +33,22 @@ from dboost.training.reducer import Reducer
 from dboost.training.shard import TRAIN, Batches, Shard, Share
 from dboost.training.sketching import Findings
 from dboost.training.source import Source
-from dboost.version import __version__
 
+# Raise the version when the same source and parameters come to give other bins or findings.
 _SEAL, _STEM = Seal("dboost-prepared", 1), "bins"
+# Every key of version 1 holds this text and these parameters, in this order.
+_KEY_PREFIX = "0.1.0"
+_KEY_FIELDS = (
+    "target",
+    "features",
+    "exclude",
+    "categorical",
+    "weight",
+    "offset",
+    "group",
+    "time",
+    "max_bins",
+)
 
 
 class KeptBins:
@@ -80,10 +93,9 @@ class KeptFolder:
             raise ParameterError(
                 f"keep needs Parquet or Zarr files, whose changes can be seen, not {source.name}."
             )
-        check_apart(folder, [source])
         self._folder, self._source, self._options = folder, source, storage_options
         self._manifest = folder.child(f"_{_STEM}.json")
-        self._key = digest_of([__version__, source.fingerprint, asdict(columns)])
+        self._key = _key(source.fingerprint, columns)
         self.findings: Findings | None = None
         """None if nothing is kept, or if it is stale or damaged."""
         with suppress(DataError, ModelError):
@@ -91,11 +103,18 @@ class KeptFolder:
             if manifest and (manifest["key"], manifest["files"]) == (self._key, self._open().fingerprint):
                 self.findings = _read_findings(manifest)
 
+    def check_apart(self, footprint: Footprint) -> None:
+        """Refuse a folder among the job's data. From then on, the folder is itself data of the job."""
+        check_apart(self._folder, _STEM, footprint)
+        footprint.stores.append(self._folder.name)
+
     def attach(self, data: Preparation) -> None:
         """Write the bins if they are not there, and have pages made from them."""
         if self.findings is None:
             with drafting(self._folder, _STEM) as draft:
-                draft.publish(data.runner.run(Reducer.ask, WriteBins(data.layout.features, draft)))
+                files = data.runner.run(Reducer.ask, WriteBins(data.layout.features, draft))
+                # The manifest replaces an empty file, and so gets the permissions of the others.
+                draft.publish(files, empty_files=[self._manifest.base_name])
             _SEAL.write(
                 self._manifest,
                 {"key": self._key, "files": self._open().fingerprint, **_write_findings(data.findings)},
@@ -104,6 +123,13 @@ class KeptFolder:
 
     def _open(self) -> Source:
         return open_source(self._folder.url, self._options)
+
+
+def _key(fingerprint: str, columns: Columns) -> str:
+    """A parameter that a later release adds counts only where it is not at its default."""
+    values, defaults = asdict(columns), asdict(type(columns)())
+    added = sorted(name for name in values if name not in _KEY_FIELDS and values[name] != defaults[name])
+    return digest_of([_KEY_PREFIX, fingerprint, {name: values[name] for name in (*_KEY_FIELDS, *added)}])
 
 
 def _write_findings(findings: Findings) -> dict[str, Any]:

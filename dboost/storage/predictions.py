@@ -16,6 +16,9 @@ from dboost.model.values import arrow_of, take
 from dboost.storage.folders import Draft, Files
 from dboost.training.shard import SCORED, Batches, Shard, Share
 
+STEM = "predictions"
+"""What the names of the files start with."""
+
 Written = tuple[Files, Counter[str]]
 
 

@@ -12,7 +12,7 @@ from dboost.storage.sources.locations import Location
 _FORMAT = {"format": "dboost-times", "version": 1}
 
 
-def _beside(model: Location) -> Location:
+def timings_file(model: Location) -> Location:
     return model.at(f"{model.path.removesuffix('.json')}.times.json")
 
 
@@ -24,13 +24,13 @@ def _header(ensemble: Ensemble) -> dict[str, object]:
 
 
 def save_timings(model: Location, ensemble: Ensemble, seconds: Mapping[str, float]) -> None:
-    write_whole(_beside(model), json.dumps(_header(ensemble) | {"seconds": seconds}, indent=1).encode())
+    write_whole(timings_file(model), json.dumps(_header(ensemble) | {"seconds": seconds}, indent=1).encode())
 
 
 def load_timings(model: Location, ensemble: Ensemble) -> dict[str, float]:
     """Empty if they are missing, damaged or another model's."""
     with suppress(model.failures), suppress(AttributeError, LookupError, TypeError, ValueError):
-        fields = json.loads(_beside(model).read_bytes())
+        fields = json.loads(timings_file(model).read_bytes())
         seconds = fields.pop("seconds")
         if fields == _header(ensemble):
             return {phase: float(x) for phase, x in seconds.items()}

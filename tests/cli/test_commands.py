@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import dboost
-from tests.files import write_parquet
+from dboost.cli.commands import commands
+from tests.files import contents_of, write_parquet
 from tests.settings import PLAIN
 from tests.tables import FEATURES
 
@@ -50,6 +51,31 @@ def test_train_prints_json_and_logs_plain_lines(models):
 def test_train_never_saves_over_its_data(table):
     assert "flights.parquet" in run(*TRAIN, "--out=flights.parquet", status=2)[1]
     assert len(pq.read_table("flights.parquet")) == len(table)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train data --target flag --out data/model.json",
+        "train flights.parquet --valid data --target flag --out new.json --checkpoint data/saved",
+        "train data --target flag --out job/job.toml --config job/job.toml",
+        "predict model.json data --out job --overwrite --config job/job.toml",
+        "predict model.json data --out job --overwrite --scheduler-file job/job.toml",
+        "report model.json --data data --out data/report.html",
+        "report model.json --out model.json",
+        "export model.json --format onnx --out model.json",
+        "export model.json --format onnx --out job/job.toml --config job/job.toml",
+    ],
+)
+def test_no_output_harms_an_input(command, table, tmp_path):
+    for folder in ("data", "job"):
+        os.mkdir(folder)
+    write_parquet(table[:50], "data/part.parquet")
+    (tmp_path / "job" / "job.toml").write_text("n_threads = 1")
+    before = contents_of(tmp_path)
+    with pytest.raises(dboost.StorageError, match="Choose a"):
+        commands.main(command.split(), standalone_mode=False)
+    assert contents_of(tmp_path) == before
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,17 @@
 """Prepared data that is kept is reused while it is fresh, and never when it is not."""
 
+from dataclasses import make_dataclass
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import dboost
+from dboost.kinds import SWITCH
+from dboost.params import Columns, parameter
+from dboost.storage.kept import KeptFolder
+from dboost.storage.outputs import output_location
+from dboost.storage.sources import open_source
 from dboost.training.messages import Summarise
 from tests.files import write_parquet
 from tests.settings import SAMPLED
@@ -45,6 +52,16 @@ def test_what_is_stale_or_damaged_is_made_again(change, table, tmp_path):
     np.testing.assert_array_equal(
         scores(path, table, keep=keep, **parameters), scores(path, table, **parameters)
     )
+
+
+def test_a_later_parameter_counts_only_where_it_is_set(table, tmp_path):
+    path, keep = write_parquet(table, tmp_path / "t.parquet"), tmp_path / "kept"
+    dboost.prepare(path, keep=keep, **COLUMNS).close()
+    added = [("novelty", bool, parameter(True, SWITCH, "A parameter of a later release."))]
+    later = make_dataclass("Later", added, bases=(Columns,), frozen=True, kw_only=True)
+    folder, source = output_location(keep, None), open_source(path)
+    assert KeptFolder(folder, source, later(**COLUMNS), None).findings
+    assert not KeptFolder(folder, source, later(**COLUMNS, novelty=False), None).findings
 
 
 def test_other_data_is_not_replaced_and_a_table_in_memory_is_refused(table, tmp_path):

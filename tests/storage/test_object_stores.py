@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import s3fs
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication
 from moto.server import ThreadedMotoServer
 
 import dboost
@@ -113,6 +114,63 @@ def test_only_the_needed_columns_are_fetched(options, bucket, tmp_path, monkeypa
     monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", counting)
     list(open_source("s3://bucket/wide", options).read(["x7"], ReadLimits()))
     assert columns[7].nbytes < sum(fetched) < path.stat().st_size / 8
+
+
+@pytest.fixture(scope="module")
+def delta_table(bucket, tmp_path_factory):
+    """Its current rows, 2 and 3, come from a checkpoint and a later commit."""
+    deltalake, folder = pytest.importorskip("deltalake"), tmp_path_factory.mktemp("delta")
+    for value, mode in enumerate(["error", "append", "overwrite", "append"]):
+        deltalake.write_deltalake(folder, pa.table({"x": [value]}), mode=mode)
+        if mode == "overwrite":
+            deltalake.DeltaTable(folder).create_checkpoint()
+    bucket.put(f"{folder}/", "bucket/delta", recursive=True, ACL="public-read")
+    return "s3://bucket/delta"
+
+
+@pytest.mark.parametrize(
+    ("given", "signer"),
+    [
+        ({"profile": "work"}, "work-key"),
+        ({"anon": True}, ""),
+        ({"username": KEY, "password": SECRET}, KEY),
+        ({}, "ambient-key"),
+    ],
+)
+def test_delta_signs_every_request_as_the_user_asks(
+    given, signer, delta_table, options, tmp_path, monkeypatch
+):
+    (file := tmp_path / "keys").write_text(
+        "[work]\naws_access_key_id=work-key\naws_secret_access_key=dummy\n"
+    )
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(file))
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "ambient-key")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
+    signers, serve = set(), DomainDispatcherApplication.__call__
+
+    def recording(self, request, respond):
+        signers.add(request.get("HTTP_AUTHORIZATION", "").partition("Credential=")[2].partition("/")[0])
+        return serve(self, request, respond)
+
+    monkeypatch.setattr(DomainDispatcherApplication, "__call__", recording)
+    source = open_source(delta_table, {"endpoint_url": options["endpoint_url"], **given})
+    assert sorted(x for batch in source.read(["x"], ReadLimits()) for x in batch["x"].to_pylist()) == [2, 3]
+    assert signers == {signer}
+
+
+def test_outputs_stay_apart_from_data_on_s3(options, bucket, local_model):
+    for out in ("s3://bucket/files/scores", "s3a://bucket/files", "s3://bucket"):
+        with pytest.raises(dboost.StorageError, match="s3://bucket/files"):
+            dboost.predict(local_model, "s3://bucket/files", out, overwrite=True, storage_options=options)
+
+
+def test_a_whole_bucket_takes_predictions(options, bucket, local_model, table):
+    bucket.mkdir("scores")
+    for rows in (20, 10):
+        dboost.predict(local_model, table[:rows], "s3://scores", storage_options=options)
+    bucket.invalidate_cache()
+    marker, file = bucket.find("scores")
+    assert (marker, len(pq.read_table(file, filesystem=bucket))) == ("scores/_SUCCESS", 10)
 
 
 def test_a_replaced_object_is_noticed(options, bucket, tmp_path):
