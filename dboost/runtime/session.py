@@ -20,6 +20,7 @@ class Session:
         self._given, self.running = client, running
         self._stack = ExitStack()
         self._inputs = Inputs(lambda: self.client, running, expected)
+        self.footprint = self._inputs.footprint
 
     def __enter__(self) -> Self:
         return self
