@@ -22,8 +22,10 @@ from dboost.model.predictor import Predictor
 from dboost.params import Running, split_keywords
 from dboost.reports.trees import TreeView
 from dboost.runtime.session import Session
+from dboost.storage.footprint import Footprint
 from dboost.storage.models import load_model, save_model
 from dboost.storage.outputs import output_location, write_whole
+from dboost.storage.sources.locations import Location
 from dboost.training.excerpts import excerpt
 from dboost.training.scoring import log_unseen
 
@@ -44,6 +46,8 @@ class Model:
         self.ensemble = ensemble
         self.timings = dict(timings or {})
         """The seconds that each phase of the fit took. They are not saved with the model."""
+        self.files: list[str] = []
+        """The file that the model was loaded from, if any. No job that uses the model removes it."""
 
     def __repr__(self) -> str:
         objective, features = self.parameters.get("objective"), len(self.ensemble.inputs)
@@ -161,7 +165,8 @@ class Model:
 
         With `encoded`, the file takes what `encode` gives in place of the columns, and can hold every feature.
         """
-        write_whole(output_location(path, storage_options), export_bytes(self.ensemble, format, encoded))
+        Footprint(self.files).check_output(location := output_location(path, storage_options))
+        write_whole(location, export_bytes(self.ensemble, format, encoded))
 
     def encode(self, data: Any, **reading: Any) -> Array:
         """The float32 input, of shape (rows, features), of a model that was exported with `encoded`."""
@@ -202,4 +207,6 @@ def as_model(model: Model | Path, storage_options: Options) -> Model:
 
 def load(path: Path, storage_options: Options = None) -> Model:
     """Read a model that `Model.save` wrote."""
-    return Model(load_model(output_location(path, storage_options)))
+    model = Model(load_model(output_location(path, storage_options)))
+    model.files.append(Location.parse(os.fspath(path), storage_options).name)
+    return model
