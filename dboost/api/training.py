@@ -106,6 +106,8 @@ def prepare(
         job = _plan(session, source, assign_roles(source, columns), None, {"objective": objective})
         options = running.storage_options
         kept = None if keep is None else KeptFolder(output_location(keep, options), source, columns, options)
+        if kept:
+            kept.check_apart(session.footprint)
         preparation = Preparation(session.runner, source, columns, display, kept.findings if kept else None)
         fit = Fit(preparation, job, display)
         if kept:
@@ -239,7 +241,6 @@ def _plan(session: Session, source: Source, roles: Roles, valid: Any, parameters
         checkpoints = CheckpointFolder(
             output_location(continuing.checkpoint, session.running.storage_options)
         )
-        checkpoints.check()
     elif continuing.checkpoint_every is not None:
         raise ParameterError("checkpoint_every needs checkpoint, the folder to save in.")
     job = Job(
@@ -250,6 +251,8 @@ def _plan(session: Session, source: Source, roles: Roles, valid: Any, parameters
         checkpoints,
         continuing.checkpoint_every,
     )
+    if checkpoints:
+        checkpoints.check(session.footprint)
     job.check(roles)
     return job
 
