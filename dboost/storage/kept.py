@@ -101,7 +101,9 @@ class KeptFolder:
         with suppress(DataError, ModelError):
             manifest = _SEAL.read(self._manifest)
             if manifest and (manifest["key"], manifest["files"]) == (self._key, self._open().fingerprint):
-                self.findings = _read_findings(manifest)
+                # The first release also kept the hidden columns of a Delta table.
+                has_all_columns = manifest["checksums"].keys() <= {column.name for column in source.columns}
+                self.findings = _read_findings(manifest) if has_all_columns else None
 
     def check_apart(self, footprint: Footprint) -> None:
         """Refuse a folder among the job's data. From then on, the folder is itself data of the job."""

@@ -7,8 +7,9 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+import dboost
 from dboost.errors import DataError
-from dboost.storage.sources import open_source
+from dboost.storage.sources import delta, open_source
 from tests.storage.sources.reading import columns_of, read_all, write
 
 
@@ -75,6 +76,20 @@ def test_delta_has_the_columns_and_types_of_its_schema(tmp_path):
     ]
     assert columns_of(source)["added"].type == pa.string()
     assert read_all(source, ["added"]) == {"added": [None, None]}
+
+
+@pytest.mark.parametrize("more", [{"_row-id-col-1": range(300)}, {}])
+def test_data_that_was_kept_by_the_files_columns_gives_the_schemas_model(more, tmp_path, monkeypatch):
+    pytest.importorskip("deltalake")
+    columns = {"x": [row % 7 for row in range(300)], "y": range(300)}
+    table = write(tmp_path / "table" / "1.parquet", {**columns, **more}).parent
+    write_log(table, [field("x", "long"), field("y", "long"), field("added", "string")])
+    with monkeypatch.context() as patch:
+        patch.setattr(delta, "conform_layouts", lambda layouts, *_: {x: x for x in layouts})
+        dboost.prepare(table, "y", keep=tmp_path / "kept").close()
+    with dboost.prepare(table, "y", keep=tmp_path / "kept") as kept:
+        found, expected = dboost.train(kept, n_estimators=2), dboost.train(table, "y", n_estimators=2)
+    assert found.predict(table).tolist() == expected.predict(table).tolist()
 
 
 TABLES = {
