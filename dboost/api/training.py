@@ -115,6 +115,8 @@ def prepare(
         job = _plan(session, source, assign_roles(source, columns), None, {"objective": objective}, Earlier())
         options = running.storage_options
         kept = None if keep is None else KeptFolder(output_location(keep, options), source, columns, options)
+        if kept:
+            kept.check_apart(session.footprint)
         preparation = Preparation(session.runner, source, columns, display, kept.findings if kept else None)
         fit = Fit(preparation, job, display)
         if kept:
@@ -257,8 +259,6 @@ def _plan(
     _, learning, continuing, watching, _ = split_keywords(keywords, *GROUPS)
     if earlier.initial and not earlier.saved:
         check_objective_is_given(earlier.initial, learning)
-    if earlier.checkpoints:
-        earlier.checkpoints.check()
     job = Job(
         learning,
         watching,
@@ -268,6 +268,8 @@ def _plan(
         continuing.checkpoint_every,
         earlier.derived([*parameters, *inherited]),
     )
+    if earlier.checkpoints:
+        earlier.checkpoints.check(session.footprint)
     job.check(roles)
     return job
 
