@@ -27,7 +27,7 @@ class LocalRunner:
         self._workspace = Workspace(running.n_threads or cpu_count(), limit)
         lease = Lease(self._workspace, running)
         self._shard, self._journal = Shard(lease), Journal()
-        self._reducer = Reducer(self, reducer_memory(limit))
+        self._reducer = Reducer(self, reducer_memory(limit), lease.threads)
         for warning in lease.warnings:
             logger.warning("%s", warning)
 
@@ -60,4 +60,4 @@ class LocalRunner:
         self._workspace.close()
         self._shard.close()
         # Frees the old ones now, not at a collection.
-        self._reducer, self._journal = Reducer(self, 0), Journal()
+        self._reducer, self._journal = Reducer(self, 0, 1), Journal()

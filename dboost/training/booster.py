@@ -60,8 +60,10 @@ class Plan:
 class Booster:
     """Starts from the best constant, or from `scores_of`, a model whose rounds then count as done."""
 
-    def __init__(self, plan: Plan, shards: Shards, memory: int, scores_of: Ensemble | None = None) -> None:
-        self._shards, self._memory, self._sketch = shards, memory, plan.sketch
+    def __init__(
+        self, plan: Plan, shards: Shards, memory: int, threads: int, scores_of: Ensemble | None = None
+    ) -> None:
+        self._shards, self._memory, self._threads, self._sketch = shards, memory, threads, plan.sketch
         self._spec, started = begin(shards, plan.spec)
         self._weight, self._opener = started.weight, Opener(shards, self._spec)
         self._open: OpenRound | None = None
@@ -131,7 +133,7 @@ class Booster:
     def _adopt(self, layout: Layout) -> None:
         self._layout, self._constraints, self._open = layout, Constraints(self._spec.learning, layout), None
         batch = min(-self._shards.ask(Capacity()).value, max(2, self._memory // 4 // layout.histogram_bytes))
-        self._pool = HistogramPool(layout, batch, self._memory // 2)
+        self._pool = HistogramPool(layout, batch, self._memory // 2, self._threads)
 
     def _draw_if_due(self) -> None:
         learning = self._spec.learning

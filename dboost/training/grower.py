@@ -1,6 +1,5 @@
 """Growing one round's trees from merged histograms."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -27,13 +26,13 @@ _CATEGORY_COST = 1.0  # By chance alone the best set gains about 2 / pi units of
 class HistogramPool:
     """The histograms kept for subtraction. A node that loses its own costs one more fill, never a change."""
 
-    def __init__(self, layout: Layout, batch: int, memory: int) -> None:
+    def __init__(self, layout: Layout, batch: int, memory: int, threads: int) -> None:
         self.batch = batch
         """The most histograms that one pass fills. This many slots are free between passes."""
         slots = max(2 * batch, min(2**13, memory // layout.histogram_bytes))
         self.cells = np.empty((slots, *layout.histogram_shape), np.int64)
         self._slots, self._free = list(range(slots))[::-1], list[int]()
-        self._threads = min(_MOST_THREADS, os.cpu_count() or 1)
+        self._threads = min(_MOST_THREADS, threads)
         self._helpers = ThreadPoolExecutor(self._threads, thread_name_prefix="dboost-splits")
 
     def spread(self, work: Callable[[slice], None], count: int) -> None:

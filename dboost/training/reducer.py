@@ -26,8 +26,8 @@ Result = TypeVar("Result")
 class Reducer:
     """One job's. `memory` is the bytes that it may keep in histograms."""
 
-    def __init__(self, shards: Shards, memory: int) -> None:
-        self._shards, self._memory = shards, memory
+    def __init__(self, shards: Shards, memory: int, threads: int) -> None:
+        self._shards, self._memory, self._threads = shards, memory, threads
         self._booster: Booster | None = None
 
     def ask(self, request: Request[Result]) -> Result:
@@ -44,7 +44,9 @@ class Reducer:
     def begin(self, plan: Plan, initial: Ensemble | None) -> tuple[Array, tuple[Encoding, ...]]:
         """Returns the base score, and the features that the trees will split on."""
         self._booster = None  # Frees the last fit's histograms first.
-        self._booster = self._resume(plan, initial) or Booster(plan, self._shards, self._memory, initial)
+        self._booster = self._resume(plan, initial) or Booster(
+            plan, self._shards, self._memory, self._threads, initial
+        )
         return self._booster.base_score, self._booster.encodings
 
     def _resume(self, plan: Plan, initial: Ensemble | None) -> Booster | None:
@@ -54,7 +56,7 @@ class Reducer:
         """
         if initial is not None and any(isinstance(encoding, Statistic) for encoding in initial.encodings):
             with suppress(ForeignTreeError):
-                booster = Booster(plan, self._shards, self._memory)
+                booster = Booster(plan, self._shards, self._memory, self._threads)
                 booster.replay(initial, initial.best_iteration)
                 return booster
         return None

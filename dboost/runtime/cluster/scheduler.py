@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
+from dask.system import cpu_count
 from distributed import Scheduler, SchedulerPlugin
 
 from dboost.params import Running
@@ -29,7 +30,8 @@ class ClusterJob:
             running.memory_limit,
             *(worker.memory_limit for worker in scheduler.running),
         ]
-        self.reducer = Reducer(self.crew, reducer_memory(min(filter(None, limits))))
+        threads = running.n_threads or cpu_count()
+        self.reducer = Reducer(self.crew, reducer_memory(min(filter(None, limits))), threads)
 
     async def in_turn(self, work: Callable[[], Result]) -> Result:
         return await asyncio.wrap_future(self.thread.submit(work))
