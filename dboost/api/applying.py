@@ -42,16 +42,16 @@ class Application:
     names: Any
     """Of those numbers, for a frame."""
 
-    def __call__(self, data: Any, reading: Mapping[str, Any], cores: int = CPU_COUNT) -> Any:
+    def __call__(self, data: Any, reading: Mapping[str, Any]) -> Any:
         """A Dask collection gives a lazy one."""
         ensemble = self.predictor.ensemble
         if is_collection(data):
             check = partial(open_features, ensemble, open_data=open_source)
             return predict_lazily(
-                data, len(ensemble.inputs), self.names, partial(self, reading={}, cores=1), check
+                data, len(ensemble.inputs), self.names, partial(self, reading={"n_threads": 1}), check
             )
         with opened(ensemble, data, reading) as source:
-            results = _in_threads(self._work, Share(SCORED, 0, source).split(cores))
+            results = _in_threads(self._work, Share(SCORED, 0, source).split(thread_count(reading)))
         log_unseen(sum((unseen for _, unseen in results), Counter()))
         parts = [part for parts, _ in results for part in parts]
         return np.concatenate(parts) if parts else self.compute(self.predictor.no_rows)
@@ -63,7 +63,15 @@ class Application:
         return [self.compute(matrix) for _, _, matrix in slices], unseen
 
 
-def score_matrix(predictor: Predictor, data: Any, finish: Callable[[Array], Array]) -> Array | None:
+def thread_count(reading: Mapping[str, Any]) -> int:
+    """How many threads these keywords allow."""
+    running: Running | None = split_keywords(reading, Running)[0] if reading else None
+    return (running and running.n_threads) or CPU_COUNT
+
+
+def score_matrix(
+    predictor: Predictor, data: Any, finish: Callable[[Array], Array], threads: int
+) -> Array | None:
     """A matrix of floats needs no source, whose opening takes longer than scoring a few rows. Else None."""
     inputs = predictor.ensemble.inputs
     array = data.array if isinstance(data, NamedArray) and data.names == list(inputs) else data
@@ -71,7 +79,7 @@ def score_matrix(predictor: Predictor, data: Any, finish: Callable[[Array], Arra
         return None
     if array.shape[1:] != (len(inputs),) or not array.shape[0] or predictor.positions is None:
         return None
-    spans = cut(range(array.shape[0]), min(CPU_COUNT, 1 + array.shape[0] // LEAST_PART_ROWS))
+    spans = cut(range(array.shape[0]), min(threads, 1 + array.shape[0] // LEAST_PART_ROWS))
     if isinstance(array, np.ndarray):
         return np.concatenate(
             _in_threads(lambda x: finish(predictor.score_array(array[x.start : x.stop])), spans)

@@ -9,7 +9,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from dboost.api.applying import Application, batches_of, expected_by, open_features, score_matrix
+from dboost.api.applying import (
+    Application,
+    batches_of,
+    expected_by,
+    open_features,
+    score_matrix,
+    thread_count,
+)
 from dboost.errors import ModelError, ParameterError, suggestion
 from dboost.kernels.jit import Array
 from dboost.model.dependence import Dependence, partial_dependence
@@ -36,8 +43,8 @@ class Model:
 
     Its methods take any data that `train` takes, match columns by name, and return NumPy arrays. The columns
     of a 2-D array are taken in the order of `feature_names`. Given a Dask DataFrame or array, `predict`,
-    `predict_proba`, `predict_raw` and `contributions` return a lazy Dask collection. They take `storage_options`,
-    for a URL, and `csv_options` as keywords.
+    `predict_proba`, `predict_raw` and `contributions` return a lazy Dask collection. They take `n_threads`,
+    `storage_options`, for a URL, and `csv_options` as keywords.
     """
 
     def __init__(self, ensemble: Ensemble, timings: Mapping[str, float] | None = None) -> None:
@@ -86,9 +93,8 @@ class Model:
 
     def predict_proba(self, data: Any, **reading: Any) -> Array:
         """Shape (rows, classes), in the order of `classes`."""
-        if self.ensemble.target.classes is None:
-            raise ModelError("This model predicts values, not classes. Use predict.")
-        return self._predict(data, lambda scores: by_row(self.ensemble.respond(scores)), reading)
+        self._require_classes("predict")
+        return self._predict(data, self._probabilities, reading)
 
     def predict_raw(self, data: Any, **reading: Any) -> Array:
         """Scores before the link: shape (rows,), or (rows, outputs) if there are several."""
@@ -96,11 +102,12 @@ class Model:
 
     def staged_predict(self, data: Any, **reading: Any) -> Iterator[Array]:
         """What `predict` would give after each round that was trained."""
-        predictor, unseen = self._predictor, Counter[str]()
-        batches = batches_of(self.ensemble, data, predictor.columns, reading)
-        matrix = np.concatenate([predictor.no_rows, *(predictor.encode(x, unseen) for x in batches)], axis=1)
-        log_unseen(unseen)
-        return map(self.ensemble.decide, predictor.staged_scores(matrix))
+        return map(self.ensemble.decide, self._staged_scores(data, reading))
+
+    def staged_predict_proba(self, data: Any, **reading: Any) -> Iterator[Array]:
+        """What `predict_proba` would give after each round that was trained."""
+        self._require_classes("staged_predict")
+        return map(self._probabilities, self._staged_scores(data, reading))
 
     def contributions(self, data: Any, **reading: Any) -> Array:
         """Exact SHAP values, which sum to `predict_raw`: those of `feature_names`, and then the bias.
@@ -182,9 +189,23 @@ class Model:
     def _explainer(self) -> Explainer:
         return Explainer(self._predictor)
 
+    def _require_classes(self, instead: str) -> None:
+        if self.ensemble.target.classes is None:
+            raise ModelError(f"This model predicts values, not classes. Use {instead}.")
+
+    def _probabilities(self, scores: Array) -> Array:
+        return by_row(self.ensemble.respond(scores))
+
+    def _staged_scores(self, data: Any, reading: Mapping[str, Any]) -> Iterator[Array]:
+        predictor, unseen = self._predictor, Counter[str]()
+        batches = batches_of(self.ensemble, data, predictor.columns, reading)
+        matrix = np.concatenate([predictor.no_rows, *(predictor.encode(x, unseen) for x in batches)], axis=1)
+        log_unseen(unseen)
+        return predictor.staged_scores(matrix)
+
     def _predict(self, data: Any, finish: Callable[[Array], Array], reading: Mapping[str, Any]) -> Array:
         predictor, ensemble = self._predictor, self.ensemble
-        if (result := score_matrix(predictor, data, finish)) is None:
+        if (result := score_matrix(predictor, data, finish, thread_count(reading))) is None:
             application = Application(
                 predictor, lambda x: finish(predictor.scores(x)), ensemble.outputs, ensemble.classes
             )
