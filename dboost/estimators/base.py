@@ -1,7 +1,7 @@
 """What the estimators share."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, replace
 from typing import Any, ClassVar, Self
 
@@ -30,6 +30,7 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
     _classifies: ClassVar[bool] = False
 
     client: Any
+    n_threads: Any
     model_: Model
 
     def __init__(self, **parameters: Any) -> None:
@@ -65,15 +66,11 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any, *, offset: Any = None) -> Any:
         """A NumPy array, or for a Dask collection a lazy one."""
         model, data = self._model_and_data(X, offset)
-        return self._present(model.predict(data))
+        return self._present(model.predict(data, **self._threads()))
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Any]:
         """What `predict` would give after each round that was trained."""
-        model, data = self._model_and_data(X, offset)
-        if not is_collection(data):
-            return map(self._present, model.staged_predict(data))
-        stages = (replace(model.ensemble, best_iteration=n + 1) for n in range(len(model.ensemble.rounds)))
-        return (self._present(Model(stage).predict(data)) for stage in stages)
+        return map(self._present, self._staged(Model.staged_predict, Model.predict, X, offset))
 
     @property
     def best_iteration_(self) -> int:
@@ -155,6 +152,20 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
     def _model_and_data(self, X: Any, offset: Any) -> tuple[Model, Any]:
         check_is_fitted(self)
         return with_offset(self.model_, self._features(X), offset)
+
+    def _threads(self) -> dict[str, Any]:
+        """The keyword that limits a prediction's threads, if it is set."""
+        return {} if self.n_threads == keywords.UNSET else {"n_threads": self.n_threads}
+
+    def _staged(
+        self, staged: Callable[..., Iterator[Any]], single: Callable[..., Any], X: Any, offset: Any
+    ) -> Iterator[Any]:
+        """Call a staged method of the model. To stay lazy, a collection gets `single` of each shorter model."""
+        model, data = self._model_and_data(X, offset)
+        if not is_collection(data):
+            return staged(model, data, **self._threads())
+        stages = (replace(model.ensemble, best_iteration=n + 1) for n in range(len(model.ensemble.rounds)))
+        return (single(Model(stage), data) for stage in stages)
 
     def _present(self, predictions: Any) -> Any:
         return predictions

@@ -1,6 +1,6 @@
 """The estimator of classes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -22,12 +22,16 @@ class DBoostClassifier(ClassifierMixin, DBoostEstimator):  # type: ignore[misc]
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
         """Shape (rows, classes), in the order of `classes_`."""
         model, data = self._model_and_data(X, offset)
-        return model.predict_proba(data)
+        return model.predict_proba(data, **self._threads())
+
+    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Any]:
+        """What `predict_proba` would give after each round that was trained."""
+        return self._staged(Model.staged_predict_proba, Model.predict_proba, X, offset)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:
         """Scores before the link: shape (rows,) for two classes, else (rows, classes)."""
         model, data = self._model_and_data(X, offset)
-        scores = model.predict_raw(data)
+        scores = model.predict_raw(data, **self._threads())
         if model.ensemble.outputs != 2:
             return scores
         first, second = (getattr(scores, "iloc", scores)[:, index] for index in (0, 1))
