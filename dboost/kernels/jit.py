@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast
 from numba import njit
 from numpy.typing import NDArray
 
+from dboost.kernels.caching import KernelCache
+
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,10 +19,10 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 def kernel(function: Function) -> Function:
     """Compile an entry point on its first call, and keep the result on disk."""
-    try:
-        return cast(Function, njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # No folder is writable, as in a read-only container.
-        return cast(Function, njit(**_OPTIONS)(function))
+    dispatcher = njit(**_OPTIONS)(function)
+    if function.__module__.startswith(f"{__package__}."):  # The cache sees changes to this package alone.
+        dispatcher._cache = KernelCache(function)
+    return cast(Function, dispatcher)
 
 
 def inline(function: Function) -> Function:

@@ -1,0 +1,148 @@
+"""Compiled kernels on disk.
+
+Numba's own cache looks only at a kernel's file, so it misses a change to a helper or a constant in another. It
+also unpickles whatever it finds. This cache takes its place, and any trouble with it only costs a compile.
+
+The layout is ``dboost-kernels-<user id>/<digest of the source and the compiler>/<kernel>-<digest>``, where the
+last digest is of the argument types and the CPU. A file holds a checksum, and then Numba's pickle.
+"""
+
+import hashlib
+import os
+import pickle
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+from numba.core import config
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.serialize import dumps
+from numba.misc.appdirs import AppDirs
+
+_VERSIONS_KEPT = 8  # Several environments can share a folder without removing each other's kernels.
+_CHECKSUM_BYTES = 32
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:32]
+
+
+def _sources(folder: Traversable) -> Iterator[tuple[str, bytes]]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.name.endswith(".py") and entry.is_file():
+            yield entry.name, hashlib.sha256(entry.read_bytes()).digest()
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _sources(entry)
+
+
+def _current_version() -> str | None:
+    """A digest of all the kernels' source and of what compiles it, or None if the source cannot be read."""
+    try:
+        sources = list(_sources(files(__package__)))
+    except OSError:
+        return None
+    compiler = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+    return _digest([sources, compiler]) if sources else None
+
+
+_IMPORTED_VERSION = _current_version()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Whether only this user can have written it. Windows has access lists in place of owners and modes."""
+    if sys.platform == "win32":
+        return True
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+@cache
+def _users_folder() -> Path | None:
+    """A private, writable folder in the first of Numba's usual places that allows one."""
+    name = "dboost-kernels" if sys.platform == "win32" else f"dboost-kernels-{os.geteuid()}"
+    places = config.CACHE_DIR, Path(__file__).with_name("__pycache__"), AppDirs("numba", False).user_cache_dir
+    for folder in (Path(place, name).absolute() for place in places if place):
+        with suppress(OSError):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            if not folder.is_symlink() and _is_private(folder.stat()) and os.access(folder, os.W_OK):
+                return folder
+    return None
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    """It covers the names too, so that a file cannot stand in for another."""
+    return hashlib.sha256(f"{path.parent.name}/{path.name}".encode() + content).digest()
+
+
+def _read(path: Path) -> bytes | None:
+    """None if the file is damaged, or if someone else could have written it."""
+    with path.open("rb") as file:
+        stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
+    checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    return content if checksum == _checksum(path, content) else None
+
+
+def _write(path: Path, content: bytes) -> None:
+    """Other processes see the whole file or none."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(_checksum(path, content) + content)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def _add_version(folder: Path) -> None:
+    """Make room by removing the versions that have gone unused for longest."""
+    folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+    others = sorted(
+        set(folder.parent.glob("[0-9a-f]" * len(folder.name))) - {folder}, key=os.path.getmtime, reverse=True
+    )
+    for stale in others[_VERSIONS_KEPT - 1 :]:
+        shutil.rmtree(stale, ignore_errors=True)
+    folder.mkdir(0o700, exist_ok=True)
+
+
+class KernelCache(NullCache):  # type: ignore[misc]
+    """One kernel's compiled code. Numba's dispatcher calls these methods before and after it compiles."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._name = f"{function.__module__}.{function.__qualname__}"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        with suppress(Exception):  # Whatever goes wrong, compiling gives the same code.
+            if (path := self._path(signature, context.codegen())) and (content := _read(path)):
+                with suppress(OSError):
+                    os.utime(path.parent)  # Marks this version as in use.
+                return CompileResult._rebuild(context, *pickle.loads(content))
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        # Addresses hold only in this process. And after an upgrade, a running process may mix old and new modules.
+        if compiled.library.has_dynamic_globals or _current_version() != _IMPORTED_VERSION:
+            return
+        with suppress(OSError):
+            if path := self._path(signature, compiled.codegen):
+                if not path.parent.is_dir():
+                    _add_version(path.parent)
+                _write(path, dumps(compiled._reduce()))
+
+    def _path(self, signature: Any, codegen: Any) -> Path | None:
+        if _IMPORTED_VERSION is None or (folder := _users_folder()) is None:
+            return None
+        settings = config.OPT, config.BOUNDSCHECK, config.LOOP_VECTORIZE, config.SLP_VECTORIZE
+        variant = _digest([str(signature), codegen.magic_tuple(), settings])
+        return folder / _IMPORTED_VERSION / f"{self._name}-{variant}"
