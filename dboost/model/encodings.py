@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import ClassVar, Protocol
 
@@ -32,6 +32,8 @@ class Encoding(Protocol):
 class Numbers:
     categorical: ClassVar[bool] = False
     columns: tuple[str, ...]
+    lost_in_float32: tuple[float, ...] | None = field(default=None, compare=False)
+    """The thresholds that part training values which float32 merges, for export. None if that is not known."""
 
     def encode(self, batch: pa.RecordBatch, out: Array) -> int:
         numbers_of(batch[self.columns[0]], out)
