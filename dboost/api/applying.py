@@ -65,12 +65,14 @@ class Application:
 
 def thread_count(reading: Mapping[str, Any]) -> int:
     """How many threads these keywords allow."""
-    running: Running | None = split_keywords(reading, Running)[0] if reading else None
-    return (running and running.n_threads) or CPU_COUNT
+    count = reading.get("n_threads", CPU_COUNT)
+    if reading.keys() <= {"n_threads"} and type(count) is int and count > 0:
+        return count  # Checking every parameter takes nearly as long as scoring a row.
+    return int(split_keywords(reading, Running)[0].n_threads or CPU_COUNT)
 
 
 def score_matrix(
-    predictor: Predictor, data: Any, finish: Callable[[Array], Array], threads: int
+    predictor: Predictor, data: Any, finish: Callable[[Array], Array], threads: int = CPU_COUNT
 ) -> Array | None:
     """A matrix of floats needs no source, whose opening takes longer than scoring a few rows. Else None."""
     inputs = predictor.ensemble.inputs
@@ -124,6 +126,7 @@ def open_features(ensemble: Ensemble, data: Any, open_data: Callable[[Any], Sour
     )
     schema = Schema(open_data(NamedArray(data, list(ensemble.inputs)) if is_array else data))
     schema.require(ensemble.inputs)
+    schema.require_zones(ensemble.input_types)
     if ensemble.target.offset is not None:
         schema.require({ensemble.target.offset: Family.NUMBER}, "offset")
     return schema.source

@@ -22,7 +22,7 @@ from dboost.kernels.jit import Array
 from dboost.model.dependence import Dependence, partial_dependence
 from dboost.model.ensemble import Ensemble, History, by_row
 from dboost.model.explainer import Explainer, contribution_names
-from dboost.model.exporting import encode_batch, encoded_names, export_bytes
+from dboost.model.exporting import encode_batch, encoded_names, export_bytes, with_sparse_inputs
 from dboost.model.importance import importances
 from dboost.model.origin import Origin
 from dboost.model.predictor import Predictor
@@ -162,13 +162,21 @@ class Model:
         save_model(self.ensemble, output_location(path, storage_options))
 
     def export(
-        self, path: Path, format: str, *, encoded: bool = False, storage_options: Options = None
+        self,
+        path: Path,
+        format: str,
+        *,
+        encoded: bool = False,
+        sparse: bool | None = None,
+        storage_options: Options = None,
     ) -> None:
         """Write the model as "xgboost" JSON or as "onnx", or raise `ModelError` if it would predict differently.
 
         With `encoded`, the file takes what `encode` gives in place of the columns, and can hold every feature.
+        `sparse` says whether XGBoost will be given sparse matrices, by default if training was.
         """
-        write_whole(output_location(path, storage_options), export_bytes(self.ensemble, format, encoded))
+        ensemble = self.ensemble if sparse is None else with_sparse_inputs(self.ensemble, sparse)
+        write_whole(output_location(path, storage_options), export_bytes(ensemble, format, encoded))
 
     def encode(self, data: Any, **reading: Any) -> Array:
         """The float32 input, of shape (rows, features), of a model that was exported with `encoded`."""

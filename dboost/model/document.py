@@ -16,6 +16,7 @@ from dboost.errors import ModelError
 from dboost.kernels.jit import Array
 from dboost.model.encodings import Categories, Encoding, Numbers, Statistic
 from dboost.model.ensemble import Ensemble, Target
+from dboost.model.input_types import INTEGER_TYPES, InputType
 from dboost.model.links import INVERSE_LINKS, class_count
 from dboost.model.origin import Origin
 from dboost.model.tree import TREE_NODE, Tree
@@ -23,9 +24,10 @@ from dboost.model.values import Family
 from dboost.model.vocabulary import Vocabulary
 from dboost.version import __version__
 
-FORMAT, VERSION = "dboost-model", 1
+FORMAT, VERSION = "dboost-model", 2
 Json = dict[str, Any]
 
+_PLAIN = InputType()
 _SPLIT_FIELDS, _NODE_FIELDS = ("feature", "threshold", "gain"), ("left", "value", "cover", "count")
 
 
@@ -45,7 +47,10 @@ def to_document(ensemble: Ensemble) -> Json:
             "group": target.group,
             "classes": _write_vocabulary(target.classes),
         },
-        "inputs": [{"name": name, "holds": str(family)} for name, family in ensemble.inputs.items()],
+        "inputs": [
+            {"name": name, "holds": str(family), **_write_input_type(ensemble.input_type(name))}
+            for name, family in ensemble.inputs.items()
+        ],
         "features": [write_encoding(encoding, tables) for encoding in ensemble.encodings],
         "tables": list(tables),
         "link": ensemble.link,
@@ -61,15 +66,19 @@ def to_document(ensemble: Ensemble) -> Json:
     }
 
 
-def from_document(document: Any, name: str) -> Ensemble:
-    """`name` is what errors call the document."""
+def check_format(document: Any, name: str) -> None:
+    """Raise unless this dboost reads such documents. `name` is what errors call the document."""
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ModelError(f"{name} is not a dboost model.")
-    if document.get("version") != VERSION:
+    if document.get("version") not in range(1, VERSION + 1):
         raise ModelError(
-            f"{name} has format version {document.get('version')!r}, and this dboost reads {VERSION}. "
-            "Upgrade dboost."
+            f"{name} has format version {document.get('version')!r}, and this dboost reads up to "
+            f"{VERSION}. Upgrade dboost."
         )
+
+
+def from_document(document: Any, name: str) -> Ensemble:
+    check_format(document, name)
     try:
         return _check(_read_ensemble(document))
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -113,7 +122,25 @@ def _read_ensemble(document: Json) -> Ensemble:
         },
         parameters=dict(document["parameters"]),
         origin=_read_origin(document.get("origin")),
+        input_types={
+            column["name"]: found
+            for column in document["inputs"]
+            if (found := _read_input_type(column)) != _PLAIN
+        },
     )
+
+
+def _write_input_type(input_type: InputType) -> Json:
+    return {key: value for key, value in vars(input_type).items() if value != getattr(_PLAIN, key)}
+
+
+def _read_input_type(fields: Json) -> InputType:
+    found = InputType(**{key: fields[key] for key in vars(_PLAIN) if key in fields})
+    switches = {found.has_zone, found.sparse, found.sparse_with_nan}
+    _require(
+        found.integer_type in INTEGER_TYPES and switches <= {None, False, True}, "an input's type is unknown"
+    )
+    return found
 
 
 def _read_origin(fields: Json | None) -> Origin | None:
@@ -200,7 +227,8 @@ def write_encoding(encoding: Encoding, tables: dict[str, int]) -> Json:
             "table": tables.setdefault(_write_binary(encoding.vocabulary.keys, "<u8"), len(tables)),
             "values": _write_binary(encoding.values, "<f4"),
         }
-    return {"kind": "numbers", "columns": encoding.columns}
+    assert isinstance(encoding, Numbers)
+    return {"kind": "numbers", "columns": encoding.columns, "lost_in_float32": encoding.lost_in_float32}
 
 
 def read_encoding(fields: Json, tables: Sequence[Vocabulary]) -> Encoding:
@@ -212,7 +240,10 @@ def read_encoding(fields: Json, tables: Sequence[Vocabulary]) -> Encoding:
         _require(0 < len(values) == len(vocabulary), "keys and statistics differ in number")
         return Statistic(columns, vocabulary, values, str(fields["meaning"]))
     _require(fields["kind"] == "numbers", "a feature's kind is unknown")
-    return Numbers(columns)
+    lost = fields.get("lost_in_float32")
+    return Numbers(
+        columns, None if lost is None else tuple(_vector(lost, np.float64).tolist() if lost else ())
+    )
 
 
 def _write_tree(tree: Tree) -> Json:

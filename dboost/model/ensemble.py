@@ -8,6 +8,7 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.model.encodings import Encoding
+from dboost.model.input_types import InputType
 from dboost.model.links import INVERSE_LINKS
 from dboost.model.origin import Origin
 from dboost.model.tree import Tree
@@ -56,6 +57,11 @@ class Ensemble:
     history: History
     parameters: Mapping[str, Any]
     origin: Origin | None = None
+    input_types: Mapping[str, InputType] | None = None
+    """Of the inputs that are not plain."""
+
+    def input_type(self, name: str) -> InputType:
+        return (self.input_types or {}).get(name, InputType())
 
     @property
     def averaged(self) -> bool:

@@ -1,12 +1,14 @@
 """Which column plays which part, checked against a table before any row is read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 
 from dboost.errors import DataError, ParameterError, suggestion
 from dboost.model.ensemble import Target
+from dboost.model.input_types import InputType, has_zone, integer_type_of
 from dboost.model.values import Family, family_of, keys_of
 from dboost.params import Columns
 from dboost.training.source import Column, ReadLimits, Source
@@ -20,6 +22,8 @@ class Roles:
     target: Target
     """Its classes are not known yet."""
     label_type: pa.DataType
+    input_types: Mapping[str, InputType]
+    """Of the inputs that are not plain."""
 
 
 class Schema:
@@ -55,6 +59,27 @@ class Schema:
             if (found := family_of(column.type)) is not family and self._has_values(column):
                 raise DataError(
                     f"The {role} {name!r} must hold {family}, but {self.source.name} has {found}."
+                )
+
+    def require_zones(self, input_types: Mapping[str, InputType] | None) -> None:
+        """Check that dates have a time zone if they had one in training, and only then. Any zone will do."""
+        for name, trained in (input_types or {}).items():
+            if trained.has_zone is None:
+                continue
+            column = self.one(name, "feature")
+            if has_zone(column.type) != trained.has_zone and self._has_values(column):
+                had, has, way_out = (
+                    ("a", "none", "Give it the zone that its clock times are in, as with tz_localize(zone).")
+                    if trained.has_zone
+                    else (
+                        "no",
+                        "one",
+                        "Convert it to training's clock, as with tz_convert(zone).tz_localize(None).",
+                    )
+                )
+                raise DataError(
+                    f"The feature {name!r} had {had} time zone in training, but has {has} in "
+                    f"{self.source.name}. {way_out}"
                 )
 
     def require_target(self, target: Target) -> None:
@@ -100,12 +125,30 @@ def assign_roles(source: Source, wanted: Columns) -> Roles:
     if not features:
         raise DataError(f"No column of {source.name} is left to learn from.")
     declared = schema.expand(wanted.categorical, "categorical column")
+    categorical = frozenset(c.name for c in features if c.name in declared or holds_categories(c.type))
     return Roles(
         inputs={column.name: family_of(column.type) for column in features},
-        categorical=frozenset(c.name for c in features if c.name in declared or holds_categories(c.type)),
+        categorical=categorical,
         target=target,
         label_type=label_type,
+        input_types=dict(_input_types(source, features, categorical)),
     )
+
+
+def _input_types(
+    source: Source, features: Sequence[Column], categorical: frozenset[str]
+) -> Iterator[tuple[str, InputType]]:
+    entries, with_nan = source.entries([column.name for column in features]), set[int]()
+    if entries is not None:
+        with_nan = set(entries.chosen[entries.positions[np.isnan(entries.values)]].tolist())
+    for number, column in enumerate(features):
+        found = InputType(
+            has_zone(column.type), sparse=entries is not None, sparse_with_nan=number in with_nan
+        )
+        if column.name in categorical:
+            found = replace(found, integer_type=integer_type_of(column.type))
+        if found != InputType():
+            yield column.name, found
 
 
 def holds_categories(arrow_type: pa.DataType) -> bool:

@@ -1,6 +1,7 @@
 """A model in other libraries' formats, which predicts the same or is refused. docs/export.md is the manual."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from importlib import import_module
 
 from dboost.errors import DBoostError, ParameterError, suggestion
@@ -8,7 +9,7 @@ from dboost.model.ensemble import Ensemble
 from dboost.model.exporting.encoded import encode_batch, encoded_names
 from dboost.model.exporting.xgboost_model import write_xgboost
 
-__all__ = ["FORMATS", "encode_batch", "encoded_names", "export_bytes"]
+__all__ = ["FORMATS", "encode_batch", "encoded_names", "export_bytes", "with_sparse_inputs"]
 
 
 def _write_onnx(ensemble: Ensemble, encoded: bool) -> bytes:
@@ -33,3 +34,9 @@ def export_bytes(ensemble: Ensemble, format: str, encoded: bool = False) -> byte
             f"format must be one of {', '.join(FORMATS)}, not {format!r}.{suggestion(format, FORMATS)}"
         )
     return FORMATS[format](ensemble, encoded)
+
+
+def with_sparse_inputs(ensemble: Ensemble, sparse: bool) -> Ensemble:
+    """The same model, as if it had been trained on a sparse matrix, or on a dense table."""
+    types = {name: replace(ensemble.input_type(name), sparse=sparse) for name in ensemble.inputs}
+    return replace(ensemble, input_types=types)

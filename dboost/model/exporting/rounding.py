@@ -13,6 +13,8 @@ LARGEST_SINGLE = float(np.finfo(np.float32).max)
 
 _EXACT_INTEGERS = 2**24
 _MOST_DOUBTFUL_SHARE = 2e-4  # Of the gap between two thresholds. Half of those values would go the wrong way.
+_MOST_CHANCE_ROWS, _ROWS_PER_CHANCE = 3, 1000
+_MOST_CHANCE_THRESHOLDS = 0.02  # As a share of a column's. Chance gives about 0.005 in the largest sample.
 
 
 def single_limits(thresholds: Array) -> Array:
@@ -21,6 +23,38 @@ def single_limits(thresholds: Array) -> Array:
     limits = np.copysign(LARGEST_SINGLE, thresholds).astype(np.float32)
     limits[inner] = _limits(thresholds[inner])
     return limits
+
+
+def lost_in_float32(thresholds: Array, sample: Array, distinct: Array | None) -> tuple[float, ...]:
+    """The thresholds at which training values go the other way once they are rounded.
+
+    `distinct` is all the column's values, if they are few. Among many, a row or two fall that near a threshold
+    by chance in any large table, and those do not count.
+    """
+    doubtful = thresholds[np.abs(thresholds) < LARGEST_SINGLE]
+    if not len(doubtful := doubtful[~_is_at_edge(doubtful)]):
+        return ()
+    values = sample if distinct is None else distinct
+    with np.errstate(over="ignore"):
+        singles = values.astype(np.float32)
+    if ((singles == values) | np.isnan(singles)).all():
+        return ()
+    near = np.sort(values[np.isin(singles, doubtful.astype(np.float32))])
+    go_left = near.searchsorted(doubtful, side="right")
+    go_left_rounded = near.astype(np.float32).searchsorted(single_limits(doubtful))
+    by_chance = min(_MOST_CHANCE_ROWS, len(sample) // _ROWS_PER_CHANCE) if distinct is None else 0
+    return tuple(doubtful[np.abs(go_left - go_left_rounded) > by_chance].tolist())
+
+
+def seems_lost_in_float32(thresholds: Array) -> bool:
+    """A judgement from the thresholds alone, for a model that has no record of `lost_in_float32`.
+
+    Training moves a threshold to an edge unless it is a multiple of a half, or no edge lies between its two
+    values. The latter is taken for chance only if it is rare, and not at a decimal, as 0.1 + 0.2 is beside 0.3.
+    """
+    inner = thresholds[np.abs(thresholds) < LARGEST_SINGLE]
+    merged = inner[(inner % 0.5 != 0) & ~_is_at_edge(inner)]
+    return bool(len(merged) > _MOST_CHANCE_THRESHOLDS * len(inner) or _is_decimal(merged).any())
 
 
 def survives_rounding(thresholds: Array) -> bool:

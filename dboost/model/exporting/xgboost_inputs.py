@@ -1,7 +1,7 @@
 """The columns that an exported XGBoost model takes."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
@@ -12,11 +12,12 @@ from dboost.model.encodings import Categories, Numbers
 from dboost.model.ensemble import Ensemble
 from dboost.model.exporting.columns import Obstacle, category_values, common_obstacles, refuse
 from dboost.model.exporting.encoded import RESERVED_IN_NAMES, encoded_names
-from dboost.model.exporting.rounding import survives_rounding
+from dboost.model.exporting.rounding import seems_lost_in_float32, survives_rounding
 from dboost.model.exporting.summed import Feature
+from dboost.model.input_types import INTEGER_TYPES
 from dboost.model.values import Family
 
-_INT64 = 15  # XGBoost's number for the type.
+_TYPE_NUMBERS = {name: number for number, name in enumerate(INTEGER_TYPES, 9)}  # As XGBoost counts them.
 _MOST_OWN_CODES = 4096  # A split takes a bit for each.
 
 
@@ -29,6 +30,10 @@ class Inputs:
     """XGBoost's code for each of ours, by feature."""
     categories: dict[str, list[Any]]
     """What XGBoost's codes stand for, by name. With these it recodes a frame."""
+    integer_types: dict[str, str] = field(default_factory=dict)
+    """Of the categories, by name. They matter only where those are integers."""
+    zeros: dict[int, float] = field(default_factory=dict)
+    """What an absent entry stands for, by feature of a sparse matrix: 0, or our code for the category 0."""
 
     @property
     def types(self) -> list[str]:
@@ -62,21 +67,50 @@ def own_inputs(ensemble: Ensemble, features: Sequence[Feature]) -> Inputs:
         for number, own in values.items()
     }
     positions = {name: position for position, name in enumerate(ensemble.inputs)}
-    return Inputs(list(positions), [positions[column] for column in columns], codes, categories)
+    return Inputs(
+        list(positions),
+        [positions[column] for column in columns],
+        codes,
+        categories,
+        {name: _integer_type(ensemble, name, own) for name, own in categories.items()},
+        _zeros(ensemble, features),
+    )
+
+
+def _integer_type(ensemble: Ensemble, name: str, values: list[Any]) -> str:
+    """That of the latest training data, unless an earlier fit had categories that it cannot hold."""
+    trained = ensemble.input_type(name).integer_type
+    limits = np.iinfo(trained)
+    return trained if all(isinstance(x, str) or limits.min <= x <= limits.max for x in values) else "int64"
+
+
+def _zeros(ensemble: Ensemble, features: Sequence[Feature]) -> dict[int, float]:
+    zeros = {}
+    for number, feature in enumerate(features):
+        if not ensemble.input_type(feature.encoding.columns[0]).sparse:
+            continue
+        if not isinstance(feature.encoding, Categories):
+            zeros[number] = 0.0
+        elif 0 in (values := _values(ensemble, feature.encoding)):  # Else it is unknown, and so missing.
+            zeros[number] = values.index(0)
+    return zeros
 
 
 def write_categories(inputs: Inputs) -> dict[str, Any]:
     columns = [inputs.categories.get(name, []) for name in inputs.names] if inputs.categories else []
     return {
-        "enc": list(map(_write_names, columns)),
+        "enc": [
+            _write_names(x, inputs.integer_types.get(name))
+            for name, x in zip(inputs.names, columns, strict=False)
+        ],
         "feature_segments": [0, *accumulate(map(len, columns))] if columns else [],
         "sorted_idx": [code for values in columns for code in range(len(values))],
     }
 
 
-def _write_names(values: list[Any]) -> dict[str, Any]:
-    if values and not isinstance(values[0], str):
-        return {"type": _INT64, "values": list(map(int, values))}
+def _write_names(values: list[Any], integer_type: str | None) -> dict[str, Any]:
+    if integer_type and not isinstance(values[0], str):
+        return {"type": _TYPE_NUMBERS[integer_type], "values": list(map(int, values))}
     texts = [value.encode() for value in values]
     return {
         "offsets": [0, *accumulate(map(len, texts))] if texts else [],
@@ -97,6 +131,16 @@ def _are_own_codes(values: Iterable[Any]) -> bool:
     return all(not isinstance(value, str) and 0 <= value < _MOST_OWN_CODES for value in values)
 
 
+def _fits_float32(ensemble: Ensemble, encoding: Numbers, thresholds: Array) -> bool:
+    lost = encoding.lost_in_float32
+    is_recorded = lost is not None and not ensemble.parameters.get("rebin_every")  # Later bins are not.
+    return (
+        survives_rounding(thresholds)
+        and not (lost and np.isin(thresholds, lost).any())
+        and (is_recorded or not seems_lost_in_float32(thresholds))
+    )
+
+
 def _obstacles(ensemble: Ensemble, features: Sequence[Feature]) -> Iterable[Obstacle]:
     for name in ensemble.inputs:
         if RESERVED_IN_NAMES.keys() & set(name):
@@ -108,7 +152,7 @@ def _obstacles(ensemble: Ensemble, features: Sequence[Feature]) -> Iterable[Obst
         family = ensemble.inputs[column]
         if family in (Family.INSTANT, Family.DURATION):
             yield column, str(family)
-        elif isinstance(encoding, Numbers) and not survives_rounding(feature.thresholds):
+        elif isinstance(encoding, Numbers) and not _fits_float32(ensemble, encoding, feature.thresholds):
             yield column, "numbers that float32 cannot tell apart"
         elif isinstance(encoding, Categories) and family is Family.TEXT:
             if not all(value.isascii() for value in _values(ensemble, encoding)):

@@ -5,12 +5,16 @@ from typing import Any
 
 from dboost.errors import ModelError
 from dboost.model.ensemble import Ensemble
+from dboost.model.exporting.columns import refuse
 from dboost.model.exporting.encoded import on_ranks
 from dboost.model.exporting.summed import summed
 from dboost.model.exporting.xgboost_inputs import encoded_inputs, own_inputs, write_categories
-from dboost.model.exporting.xgboost_trees import write_trees
+from dboost.model.exporting.xgboost_trees import features_that_part_zero_from_missing, write_trees
 
 _VERSION = [3, 1, 0]  # The first that stores the names of categories.
+_NAN_IN_SPARSE = (
+    "NaN beside absent entries, which it takes for the same; sparse=False exports for dense input"
+)
 _UNWEIGHTED = {"reg_loss_param": {"scale_pos_weight": "1"}}
 
 
@@ -19,6 +23,10 @@ def write_xgboost(ensemble: Ensemble, encoded: bool) -> bytes:
     if obstacle := _obstacle(ensemble):
         raise ModelError(f"XGBoost cannot hold {obstacle}. Export to ONNX instead.")
     inputs = (encoded_inputs if encoded else own_inputs)(ensemble, model.features)
+    parted = (inputs.names[inputs.positions[x]] for x in features_that_part_zero_from_missing(model, inputs))
+    refuse(
+        "XGBoost", ((name, _NAN_IN_SPARSE) for name in parted if ensemble.input_type(name).sparse_with_nan)
+    )
     for first, base_score in zip(model.trees, ensemble.base_score, strict=False):
         first.nodes["value"] += base_score
     trees = list(write_trees(model, inputs, scale=2 if ensemble.link == "half_logit" else 1))

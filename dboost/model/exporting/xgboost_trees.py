@@ -18,8 +18,8 @@ _BELOW_ALL = -1e39  # Reads as the float32 minus infinity, for which JSON has no
 
 def write_trees(model: Summed, inputs: Inputs, scale: float) -> Iterator[dict[str, Any]]:
     """`scale` multiplies the trees' values."""
-    categorical = np.array([feature.encoding.categorical for feature in model.features] or [False])
-    positions = np.array(inputs.positions or [0])
+    categorical = _categorical(model)
+    positions, zeros = np.array(inputs.positions or [0]), _zeros(inputs)
     for number, tree in enumerate(model.trees):
         nodes, swapped = _oriented(tree.nodes, categorical)
         is_split = nodes["left"] > 0
@@ -40,12 +40,40 @@ def write_trees(model: Summed, inputs: Inputs, scale: float) -> Iterator[dict[st
             "split_indices": (positions[nodes["feature"]] * is_split).tolist(),
             "split_type": on_categories.astype(int).tolist(),
             "split_conditions": conditions.tolist(),
-            "default_left": (is_split & (missing_goes_right(nodes) == swapped)).astype(int).tolist(),
+            "default_left": (is_split & (_absent_goes_right(nodes, categorical, zeros) == swapped))
+            .astype(int)
+            .tolist(),
             "base_weights": values.tolist(),
             "loss_changes": _singles(nodes["gain"]).tolist(),
             "sum_hessian": _singles(nodes["cover"]).tolist(),
             **_write_sets(nodes, np.flatnonzero(on_categories), model, inputs),
         }
+
+
+def features_that_part_zero_from_missing(model: Summed, inputs: Inputs) -> list[int]:
+    """The features of a sparse matrix at which some split sends an absent entry one way, and NaN the other."""
+    splits = np.concatenate([tree.splits for tree in model.trees])
+    parted = _absent_goes_right(splits, _categorical(model), _zeros(inputs)) != missing_goes_right(splits)
+    return list(np.unique(splits["feature"][parted]).tolist())
+
+
+def _categorical(model: Summed) -> Array:
+    return np.array([feature.encoding.categorical for feature in model.features] or [False])
+
+
+def _zeros(inputs: Inputs) -> Array:
+    """By feature, with NaN where an absent entry is missing."""
+    return np.array([inputs.zeros.get(number, np.nan) for number in range(max(1, len(inputs.positions)))])
+
+
+def _absent_goes_right(nodes: Array, categorical: Array, zeros: Array) -> Array:
+    """XGBoost has one default direction for NaN and for absent entries. A sparse column needs that of zero."""
+    zero, goes_right = zeros[nodes["feature"]], missing_goes_right(nodes)
+    goes_right = np.where(np.isnan(zero), goes_right, zero > nodes["threshold"])
+    for node in np.flatnonzero(categorical[nodes["feature"]] & ~np.isnan(zero)):
+        word, bit = divmod(int(zero[node]) + 1, 64)
+        goes_right[node] = int(nodes["goes_right"][node, word]) >> bit & 1
+    return goes_right
 
 
 def _oriented(nodes: Array, categorical: Array) -> tuple[Array, Array]:

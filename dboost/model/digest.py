@@ -1,0 +1,34 @@
+"""The text of a model file, which ends with a digest of all the rest."""
+
+import hashlib
+import json
+import re
+from typing import Any
+
+DIGEST = "sha256"
+
+_STRING_OR_SPACE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|\s+')
+
+
+def _ending(body: bytes) -> bytes:
+    """The last member and the closing brace. `body` is all that comes before them."""
+    digest = hashlib.sha256(body)
+    digest.update(b"}")
+    return f',"{DIGEST}":"{digest.hexdigest()}"}}'.encode()
+
+
+_ENDING_BYTES = len(_ending(b""))
+
+
+def with_digest(document: dict[str, Any]) -> bytes:
+    body = json.dumps(document, allow_nan=False, separators=(",", ":")).encode()[:-1]
+    return body + _ending(body)
+
+
+def digest_matches(content: bytes) -> bool:
+    """Spaces and line breaks between values, which an editor or a formatter may add, are no damage."""
+    return _matches(content) or _matches(_STRING_OR_SPACE.sub(rb"\1", content))
+
+
+def _matches(content: bytes) -> bool:
+    return content.endswith(_ending(content[:-_ENDING_BYTES]))
