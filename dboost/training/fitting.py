@@ -55,6 +55,8 @@ class Job:
         for schema in map(Schema, self.validation.values()):
             schema.scored_target(roles.target, needs_queries=False)
             schema.require({**roles.inputs, **(self.initial.inputs if self.initial else {})})
+            schema.require_zones(roles.input_types)
+            schema.require_zones(self.initial.input_types if self.initial else None)
 
 
 class Fit:
@@ -185,6 +187,7 @@ class Fit:
             parameters=plain_parameters(self._learning, self.objective)
             | {"max_bins": self._data.columns.max_bins},
             origin=Origin.of(self._data.labels.rows, self._data.checksums),
+            input_types={**((initial and initial.input_types) or {}), **self._data.roles.input_types},
         )
 
 

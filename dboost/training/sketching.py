@@ -11,6 +11,7 @@ from dboost.learning.binning import category_thresholds, choose_thresholds
 from dboost.learning.sketch import sample_size
 from dboost.model.encodings import Categories, Numbers
 from dboost.model.ensemble import Target
+from dboost.model.exporting.rounding import lost_in_float32
 from dboost.training.labels import LabelSummary
 from dboost.training.layout import BinnedFeature
 from dboost.training.messages import Shards, Summarise
@@ -78,7 +79,8 @@ class Sketch:
                 if not categorical:
                     values = np.concatenate(next(columns, [np.empty(0)]))
                     thresholds = choose_thresholds(values, weights, distinct.values, self._bins_for(values))
-                    features.append(BinnedFeature(Numbers((name,)), thresholds))
+                    lost = lost_in_float32(thresholds, values, distinct.values if distinct.complete else None)
+                    features.append(BinnedFeature(Numbers((name,), lost), thresholds))
                     continue
                 cardinalities[name] = distinct.count
                 if distinct.count < self.max_bins:

@@ -81,6 +81,7 @@ def _check_continuable(
             f"init_model was trained with offset={initial.target.offset!r}, so this fit must be too."
         )
     Schema(data.source).require(initial.inputs)
+    Schema(data.source).require_zones(initial.input_types)
 
 
 def class_weights(learning: Learning, target: Target) -> tuple[float, ...] | None:

@@ -36,7 +36,8 @@ def fitted(X, sides, valid=None, **keywords):
 
 
 def learnt(model):
-    return to_document(model.ensemble)
+    """All but the note, for export, that the columns were sparse."""
+    return to_document(model.ensemble) | {"inputs": model.feature_names}
 
 
 @pytest.mark.parametrize(
