@@ -1,5 +1,6 @@
 """Model files, whole and damaged."""
 
+import hashlib
 import json
 import os
 import pickle
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 import dboost
+from dboost.model.digest import DIGEST
 from tests.files import write_parquet
 
 
@@ -73,13 +75,42 @@ def test_other_files_are_not_models(content, saved):
     ids=ascii,
 )
 def test_a_damaged_field_is_an_error_and_never_a_crash(path, value, complaint, saved):
-    document = part = json.loads(saved.read_text())
+    """In version 1, where no digest comes before the checks of each field."""
+    document = part = json.loads(saved.read_text()) | {"version": 1}
+    del document[DIGEST]
     for key in path[:-1]:
         part = part[key]
     part[path[-1]] = value
     saved.write_text(json.dumps(document))
     with pytest.raises(dboost.ModelError, match=complaint):
         dboost.load(saved)
+
+
+def test_the_digest_is_that_of_the_file_without_it(saved):
+    document = json.loads(saved.read_text())
+    digest = document.pop("sha256")
+    assert digest == hashlib.sha256(json.dumps(document, separators=(",", ":")).encode()).hexdigest()
+    assert document["version"] == 2
+
+
+def test_any_changed_byte_is_damage(saved):
+    content = saved.read_bytes()
+    for at in [*range(50), *range(50, len(content), len(content) // 100), *range(-80, 0)]:
+        for damaged in (bytes([content[at] ^ 1]), bytes([content[at] ^ 3]), b""):
+            saved.write_bytes(content[:at] + damaged + content[at:][1:])
+            with pytest.raises(dboost.ModelError):
+                dboost.load(saved)
+
+
+def test_a_formatter_does_no_damage(table, tmp_path):
+    table = table.append_column('a "b c\\', table["level"])
+    model, path = dboost.train(table, "flag", features=table.column_names[-1], n_estimators=2), tmp_path / "m"
+    model.save(path)
+    path.write_text(json.dumps(json.loads(path.read_text()), indent=2) + "\r\n")
+    np.testing.assert_array_equal(dboost.load(path).predict_raw(table), model.predict_raw(table))
+    path.write_text(path.read_text().replace("b c", "bc"))
+    with pytest.raises(dboost.ModelError, match="digest"):
+        dboost.load(path)
 
 
 def test_loading_and_predicting_do_not_import_distributed(saved, table, tmp_path):

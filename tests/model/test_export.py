@@ -10,11 +10,13 @@ import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import pytest
+import scipy.sparse
 import xgboost
 
 import dboost
 from dboost.errors import DBoostError, ModelError, ParameterError
 from dboost.model.exporting import FORMATS, encode_batch, encoded_names, export_bytes
+from dboost.model.exporting.rounding import lost_in_float32
 from tests.settings import PLAIN
 
 ROWS = 1500
@@ -305,3 +307,107 @@ def test_categories_beyond_ascii_need_onnx_or_encoding(problem):
         export_bytes(model.ensemble, "xgboost")
     assert_agrees(model, frame, "xgboost", encoded=True)
     assert_agrees(model, frame, "onnx")
+
+
+def reloaded(model, folder):
+    model.save(folder / "model.json")
+    return dboost.load(folder / "model.json")
+
+
+def without_record(model):
+    """As format version 1 has it."""
+    encodings = tuple(
+        x if x.categorical else replace(x, lost_in_float32=None) for x in model.ensemble.encodings
+    )
+    return dboost.Model(replace(model.ensemble, encodings=encodings))
+
+
+TWINS = {
+    "sine": (np.sin(np.pi / 3), np.nextafter(np.sin(np.pi / 3), 1), [-1, 0.25]),
+    "sum": (0.3, 0.1 + 0.2, np.arange(40, 200) / 100),
+    "around a half": (0.5 - 2.0**-40, 0.5 + 2.0**-40, [0, 1]),
+    "tiny": (-1e-60, 1e-60, [1]),
+    "among many": (1 / 3, 1 / 3 + 1e-12, np.random.default_rng(0).normal(size=2000)),
+}
+
+
+@pytest.mark.parametrize("case", TWINS)
+def test_a_split_between_values_that_float32_merges_is_refused(case, tmp_path):
+    lower, upper, others = TWINS[case]
+    frame = pd.DataFrame({"x": np.r_[[lower, upper] * 200, np.resize(others, 2000)]})
+    model = reloaded(fit(frame, 9.0 * (frame["x"] == upper) + frame["x"]), tmp_path)
+    continued = fit(frame.round(1), frame["x"], init_model=model)
+    for refused in (model, continued, *([without_record(model)] if case in ("sine", "sum") else [])):
+        with pytest.raises(ModelError, match=r"'x' \(numbers that float32"):
+            export_bytes(refused.ensemble, "xgboost")
+    assert_agrees(model, frame, "xgboost", encoded=True)
+    assert_agrees(model, frame, "onnx")
+
+
+def test_merged_values_do_no_harm_where_no_tree_parts_them(problem):
+    frame = pd.DataFrame({"x": [0.3, 0.1 + 0.2, 0.7] * 100})
+    assert_agrees(
+        fit(frame, 1.5 * (frame["x"] > 0.5), objective="squared_error", max_depth=1), frame, "xgboost"
+    )
+    assert_agrees(without_record(fit(*problem)), problem[0], "xgboost")
+
+
+def test_a_chance_pair_among_many_values_is_not_refused():
+    values = np.random.default_rng(0).normal(size=5000)
+    sample = np.r_[values, values[0] + 1e-12]
+    assert lost_in_float32(values[:1], sample, None) == ()
+    assert lost_in_float32(values[:1], np.r_[sample, sample[[0, -1] * 5]], None) == (values[0],)
+
+
+def sparse_problem():
+    random = np.random.default_rng(0)
+    dense = random.normal(size=(ROWS, 4)) * (random.random((ROWS, 4)) < 0.6)
+    dense[:, 3] = random.choice([0, 2, 5, 70], ROWS)
+    return dense, dense[:, :3].sum(axis=1) + 2 * np.isin(dense[:, 3], [0, 5])
+
+
+def exported(model, folder, **keywords):
+    model.export(folder / "theirs.json", "xgboost", **keywords)
+    return xgboost.Booster({"nthread": 1}, model_file=folder / "theirs.json")
+
+
+@pytest.mark.parametrize("categorical", [(), "x3"])
+def test_absent_entries_of_a_sparse_matrix_are_zeros(categorical, tmp_path):
+    dense, labels = sparse_problem()
+    matrix, estimator = (
+        scipy.sparse.csr_matrix(dense),
+        dboost.DBoostRegressor(**PLAIN, categorical=categorical),
+    )
+    model = reloaded(estimator.fit(matrix, labels).model_, tmp_path)
+    boosters = exported(model, tmp_path), exported(estimator.fit(dense, labels).model_, tmp_path, sparse=True)
+    for booster in boosters:
+        for data in (matrix, matrix.tocsc(), dense):
+            np.testing.assert_allclose(
+                booster.predict(xgboost.DMatrix(data)), model.predict(dense), atol=1e-5
+            )
+    assert_agrees(model, pd.DataFrame(dense, columns=model.feature_names), "onnx")
+
+
+def test_a_sparse_matrix_with_nan_exports_only_for_dense_input(tmp_path):
+    dense, labels = sparse_problem()
+    dense[::7, 1] = np.nan
+    model = (
+        dboost.DBoostRegressor(**PLAIN)
+        .fit(scipy.sparse.csr_matrix(dense), labels + 9 * np.isnan(dense[:, 1]))
+        .model_
+    )
+    with pytest.raises(ModelError, match=r"hold 'x1' \(NaN beside absent entries"):
+        exported(reloaded(model, tmp_path), tmp_path)
+    theirs = exported(model, tmp_path, sparse=False).inplace_predict(dense)
+    np.testing.assert_allclose(theirs, model.predict(dense), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"])
+def test_integer_categories_of_every_width(dtype, tmp_path):
+    largest = min(np.iinfo(dtype).max, 2**40)
+    codes = {"small": np.resize([3, 7, 100], 300), "large": np.resize([largest, 1], 300)}
+    frame = pd.DataFrame(codes).astype(dtype).astype("category").assign(text="a")
+    model = reloaded(fit(frame, (codes["small"] == 7) + 2.0 * (codes["large"] == 1)), tmp_path)
+    assert_agrees(model, frame, "onnx")
+    theirs = booster_of(model).inplace_predict(frame.assign(text=np.nan))
+    np.testing.assert_allclose(theirs, model.predict(frame), atol=1e-5)

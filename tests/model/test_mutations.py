@@ -8,6 +8,7 @@ from random import Random
 import pytest
 
 import dboost
+from dboost.model.document import to_document
 from tests.disturbing import fit, text_of
 
 JOBS = {
@@ -69,7 +70,9 @@ def use(model, rows, folder):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("job", JOBS)
 def test_mutated_models(job, table, tmp_path):
-    text, path, valid = text_of(fit(table, **JOBS[job], n_estimators=2)), tmp_path / "model.json", 0
+    """As version 1, which has no digest to stop the mutations before the checks of each field."""
+    document = to_document(fit(table, **JOBS[job], n_estimators=2).ensemble) | {"version": 1}
+    text, path, valid = json.dumps(document), tmp_path / "model.json", 0
     for seed in SEEDS:
         path.write_bytes(mutated(text.encode(), Random(f"{job} {seed}")))
         try:
