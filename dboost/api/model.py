@@ -9,13 +9,20 @@ from typing import Any, cast
 
 import numpy as np
 
-from dboost.api.applying import Application, batches_of, expected_by, open_features, score_matrix
+from dboost.api.applying import (
+    Application,
+    batches_of,
+    expected_by,
+    open_features,
+    score_matrix,
+    thread_count,
+)
 from dboost.errors import ModelError, ParameterError, suggestion
 from dboost.kernels.jit import Array
 from dboost.model.dependence import Dependence, partial_dependence
 from dboost.model.ensemble import Ensemble, History, by_row
 from dboost.model.explainer import Explainer, contribution_names
-from dboost.model.exporting import encode_batch, encoded_names, export_bytes
+from dboost.model.exporting import encode_batch, encoded_names, export_bytes, with_sparse_inputs
 from dboost.model.importance import importances
 from dboost.model.origin import Origin
 from dboost.model.predictor import Predictor
@@ -38,8 +45,8 @@ class Model:
 
     Its methods take any data that `train` takes, match columns by name, and return NumPy arrays. The columns
     of a 2-D array are taken in the order of `feature_names`. Given a Dask DataFrame or array, `predict`,
-    `predict_proba`, `predict_raw` and `contributions` return a lazy Dask collection. They take `storage_options`,
-    for a URL, and `csv_options` as keywords.
+    `predict_proba`, `predict_raw` and `contributions` return a lazy Dask collection. They take `n_threads`,
+    `storage_options`, for a URL, and `csv_options` as keywords.
     """
 
     def __init__(self, ensemble: Ensemble, timings: Mapping[str, float] | None = None) -> None:
@@ -90,9 +97,8 @@ class Model:
 
     def predict_proba(self, data: Any, **reading: Any) -> Array:
         """Shape (rows, classes), in the order of `classes`."""
-        if self.ensemble.target.classes is None:
-            raise ModelError("This model predicts values, not classes. Use predict.")
-        return self._predict(data, lambda scores: by_row(self.ensemble.respond(scores)), reading)
+        self._require_classes("predict")
+        return self._predict(data, self._probabilities, reading)
 
     def predict_raw(self, data: Any, **reading: Any) -> Array:
         """Scores before the link: shape (rows,), or (rows, outputs) if there are several."""
@@ -100,11 +106,12 @@ class Model:
 
     def staged_predict(self, data: Any, **reading: Any) -> Iterator[Array]:
         """What `predict` would give after each round that was trained."""
-        predictor, unseen = self._predictor, Counter[str]()
-        batches = batches_of(self.ensemble, data, predictor.columns, reading)
-        matrix = np.concatenate([predictor.no_rows, *(predictor.encode(x, unseen) for x in batches)], axis=1)
-        log_unseen(unseen)
-        return map(self.ensemble.decide, predictor.staged_scores(matrix))
+        return map(self.ensemble.decide, self._staged_scores(data, reading))
+
+    def staged_predict_proba(self, data: Any, **reading: Any) -> Iterator[Array]:
+        """What `predict_proba` would give after each round that was trained."""
+        self._require_classes("staged_predict")
+        return map(self._probabilities, self._staged_scores(data, reading))
 
     def contributions(self, data: Any, **reading: Any) -> Array:
         """Exact SHAP values, which sum to `predict_raw`: those of `feature_names`, and then the bias.
@@ -159,14 +166,22 @@ class Model:
         save_model(self.ensemble, output_location(path, storage_options))
 
     def export(
-        self, path: Path, format: str, *, encoded: bool = False, storage_options: Options = None
+        self,
+        path: Path,
+        format: str,
+        *,
+        encoded: bool = False,
+        sparse: bool | None = None,
+        storage_options: Options = None,
     ) -> None:
         """Write the model as "xgboost" JSON or as "onnx", or raise `ModelError` if it would predict differently.
 
         With `encoded`, the file takes what `encode` gives in place of the columns, and can hold every feature.
+        `sparse` says whether XGBoost will be given sparse matrices, by default if training was.
         """
         Footprint(self.files).check_output(location := output_location(path, storage_options))
-        write_whole(location, export_bytes(self.ensemble, format, encoded))
+        ensemble = self.ensemble if sparse is None else with_sparse_inputs(self.ensemble, sparse)
+        write_whole(location, export_bytes(ensemble, format, encoded))
 
     def encode(self, data: Any, **reading: Any) -> Array:
         """The float32 input, of shape (rows, features), of a model that was exported with `encoded`."""
@@ -187,9 +202,23 @@ class Model:
     def _explainer(self) -> Explainer:
         return Explainer(self._predictor)
 
+    def _require_classes(self, instead: str) -> None:
+        if self.ensemble.target.classes is None:
+            raise ModelError(f"This model predicts values, not classes. Use {instead}.")
+
+    def _probabilities(self, scores: Array) -> Array:
+        return by_row(self.ensemble.respond(scores))
+
+    def _staged_scores(self, data: Any, reading: Mapping[str, Any]) -> Iterator[Array]:
+        predictor, unseen = self._predictor, Counter[str]()
+        batches = batches_of(self.ensemble, data, predictor.columns, reading)
+        matrix = np.concatenate([predictor.no_rows, *(predictor.encode(x, unseen) for x in batches)], axis=1)
+        log_unseen(unseen)
+        return predictor.staged_scores(matrix)
+
     def _predict(self, data: Any, finish: Callable[[Array], Array], reading: Mapping[str, Any]) -> Array:
         predictor, ensemble = self._predictor, self.ensemble
-        if (result := score_matrix(predictor, data, finish)) is None:
+        if (result := score_matrix(predictor, data, finish, thread_count(reading))) is None:
             application = Application(
                 predictor, lambda x: finish(predictor.scores(x)), ensemble.outputs, ensemble.classes
             )

@@ -8,6 +8,7 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.model.encodings import Encoding
+from dboost.model.input_types import InputType
 from dboost.model.links import INVERSE_LINKS
 from dboost.model.origin import Origin
 from dboost.model.tree import Tree
@@ -58,9 +59,14 @@ class Ensemble:
     origin: Origin | None = None
     setup: Mapping[str, Any] = field(default_factory=dict)
     """What a fit that continues this model needs beyond `parameters`. See `dboost.training.inheriting`."""
+    input_types: Mapping[str, InputType] | None = None
+    """Of the inputs that are not plain."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"setup": {}} | state)  # A pickle from the first release has none.
+
+    def input_type(self, name: str) -> InputType:
+        return (self.input_types or {}).get(name, InputType())
 
     @property
     def averaged(self) -> bool:
