@@ -90,7 +90,7 @@ def _subtract_steps(groups: Array, count: int, values: Array, weights: Array, le
 
 @kernel
 def contrasts_of(bins: Array) -> Array:
-    """Two ways to score each of a feature's 256 bins, from -1 to 1: by its rank, and by its distance from the median."""
+    """Score each of a feature's bins from -1 to 1, in two ways: by rank, and by distance from the median."""
     sizes, contrasts, below = np.zeros(256), np.empty((2, 256)), 0.0
     for row in range(len(bins)):
         sizes[bins[row]] += 1.0

@@ -214,29 +214,34 @@ def _read_binary(text: str, dtype: str) -> Array:
 
 
 def write_encoding(encoding: Encoding, tables: dict[str, int]) -> Json:
-    """Statistics with equal keys share them, in `tables`, even if some came from a checkpoint."""
+    """Features with equal keys share them, in `tables`, even if some came from a checkpoint."""
     if isinstance(encoding, Categories):
         return {
             "kind": "categories",
             "columns": encoding.columns,
             **(_write_vocabulary(encoding.vocabulary) or {}),
+            **({} if encoding.known is None else {"table": _table_number(encoding.known, tables)}),
         }
     if isinstance(encoding, Statistic):
         return {
             "kind": "statistic",
             "columns": encoding.columns,
             "meaning": encoding.meaning,
-            "table": tables.setdefault(_write_binary(encoding.vocabulary.keys, "<u8"), len(tables)),
+            "table": _table_number(encoding.vocabulary, tables),
             "values": _write_binary(encoding.values, "<f4"),
         }
     assert isinstance(encoding, Numbers)
     return {"kind": "numbers", "columns": encoding.columns, "lost_in_float32": encoding.lost_in_float32}
 
 
+def _table_number(vocabulary: Vocabulary, tables: dict[str, int]) -> int:
+    return tables.setdefault(_write_binary(vocabulary.keys, "<u8"), len(tables))
+
+
 def read_encoding(fields: Json, tables: Sequence[Vocabulary]) -> Encoding:
     columns = tuple(fields["columns"])
     if fields["kind"] == "categories" and (vocabulary := _read_vocabulary(fields)) is not None:
-        return Categories(columns, vocabulary)
+        return Categories(columns, vocabulary, tables[fields["table"]] if "table" in fields else None)
     if fields["kind"] == "statistic":
         vocabulary, values = tables[fields["table"]], _read_binary(fields["values"], "<f4")
         _require(0 < len(values) == len(vocabulary), "keys and statistics differ in number")

@@ -1,6 +1,6 @@
 """The reducer's side of a fit: one round after another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -54,6 +54,9 @@ class Plan:
     spec: FitSpec
     sketch: Sketch
     categories: CategoryColumns
+
+    def with_statistics_of(self, model: Ensemble) -> "Plan":
+        return replace(self, categories=replace(self.categories, statistics_of=model))
 
 
 class Booster:

@@ -200,12 +200,9 @@ class Fit:
                 saver.save_if_due(state.round, assemble)
 
         with self._progress.rounds(title, total) as report:
-            begun = runner.run(
-                Reducer.begin, Plan(spec, data.sketch, data.category_columns(job.validation)), job.initial
-            )
-            if resumed:
-                runner.run(Reducer.replay, resumed)
-            elif job.initial and job.watching.early_stopping_rounds:
+            plan = Plan(spec, data.sketch, data.category_columns(self._tested_set(spec)))
+            begun = runner.run(Reducer.begin, plan, job.initial, resumed)
+            if job.initial and job.watching.early_stopping_rounds and not resumed:
                 record.start = present_scores(runner, spec)
             self.latest = lambda: assemble() if record.rounds else None
             try:
@@ -214,6 +211,16 @@ class Fit:
                 if saver and record.rounds:
                     saver.save(assemble())
         return assemble()
+
+    def _tested_set(self, spec: FitSpec) -> tuple[str, int] | None:
+        """The name and rows of the validation set that the effects of categories must carry over to.
+
+        That is the one that early stopping watches, or else the last, since the training data often comes first.
+        """
+        if not (names := [name for name in spec.metrics if name in self._job.validation]):
+            return None
+        name = names[0 if self._job.watching.early_stopping_rounds else -1]
+        return name, self._job.validation[name].rows
 
     def _specify(self, holdout: Holdout | None, scored: Mapping[str, LabelSummary]) -> FitSpec:
         labels, objective, wanted = self._data.labels, self.objective, self._job.watching.eval_metric

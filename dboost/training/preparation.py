@@ -64,15 +64,14 @@ class Preparation:
         with progress.reading("Summarising", rows, self.runner.rows_read):
             return self.runner.run(Reducer.choose_bins, self.sketch)
 
-    def category_columns(self, validation: Mapping[str, Source]) -> CategoryColumns:
-        """Effects of categories are tested on the first of the `validation` sets."""
+    def category_columns(self, validation: tuple[str, int] | None) -> CategoryColumns:
         inputs, categorical = self.roles.inputs, self.roles.categorical
         return CategoryColumns(
             self.cardinalities,
             self.columns.max_bins,
             has_time=self.columns.time is not None,
             dates=[name for name in inputs if inputs[name] is Family.INSTANT and name not in categorical],
-            validation=next(((name, source.rows) for name, source in validation.items()), None),
+            validation=validation,
         )
 
     def take_bins_from(self, source: Source, bins: Converter) -> None:

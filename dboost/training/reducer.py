@@ -41,35 +41,37 @@ class Reducer:
         levels = (np.full(positions.strata, part / parts) for part in range(1, parts))
         return [tuple(quantiles_of(self._shards, FoldPositions(positions), x, rows).tolist()) for x in levels]
 
-    def begin(self, plan: Plan, initial: Ensemble | None) -> tuple[Array, tuple[Encoding, ...]]:
-        """Returns the base score, and the features that the trees will split on."""
+    def begin(
+        self, plan: Plan, initial: Ensemble | None, resumed: Ensemble | None
+    ) -> tuple[Array, tuple[Encoding, ...]]:
+        """Start a fit, and replay a checkpoint's rounds. Returns the base score and the trees' features."""
         self._booster = None  # Frees the last fit's histograms first.
-        self._booster = self._resume(plan, initial) or Booster(
-            plan, self._shards, self._memory, self._threads, initial
-        )
-        return self._booster.base_score, self._booster.encodings
+        for attempt in [plan, *([plan.with_statistics_of(resumed)] if resumed else [])]:
+            with suppress(ForeignTreeError):
+                booster = self._retrace(attempt, initial) or self._new_booster(attempt, initial)
+                if resumed:
+                    booster.replay(resumed, len(resumed.rounds))
+                self._booster = booster
+                return booster.base_score, booster.encodings
+        raise ModelError("The checkpoint's trees do not fit this job's bins. Delete it to start afresh.")
 
-    def _resume(self, plan: Plan, initial: Ensemble | None) -> Booster | None:
+    def _new_booster(self, plan: Plan, scores_of: Ensemble | None = None) -> Booster:
+        return Booster(plan, self._shards, self._memory, self._threads, scores_of)
+
+    def _retrace(self, plan: Plan, initial: Ensemble | None) -> Booster | None:
         """A model's own predictions for its training rows have seen their labels, through its statistics.
 
         So if these are the rows that it was trained on, they get the scores that they had in training.
         """
-        if initial is not None and any(isinstance(encoding, Statistic) for encoding in initial.encodings):
+        if initial is None or not any(isinstance(encoding, Statistic) for encoding in initial.encodings):
+            return None
+        is_of_first_release = not initial.setup
+        for attempt in [plan, *([plan.with_statistics_of(initial)] if is_of_first_release else [])]:
             with suppress(ForeignTreeError):
-                booster = Booster(plan, self._shards, self._memory, self._threads)
+                booster = self._new_booster(attempt)
                 booster.replay(initial, initial.best_iteration)
                 return booster
         return None
-
-    def replay(self, ensemble: Ensemble) -> None:
-        """Go on from the rounds of a checkpoint."""
-        assert self._booster is not None
-        try:
-            self._booster.replay(ensemble, len(ensemble.rounds))
-        except ForeignTreeError:
-            raise ModelError(
-                "The checkpoint's trees do not fit this job's bins. Delete it to start afresh."
-            ) from None
 
     def boost(self, is_last: bool) -> Round:
         assert self._booster is not None

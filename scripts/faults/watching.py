@@ -16,7 +16,7 @@ PHASES = {
     "summary": "Summarise",
     "binning": "Bin",
     "start": "Begin Start Add Capacity",
-    "statistics": "SampleRows SampleKeys TallyCategories EncodeCategories AddFeatures",
+    "statistics": "AssignFolds SampleRows SampleKeys TallyCategories NameCategories EncodeCategories AddFeatures",
     "mid-tree": "Descend",
     "refit": "CountBuckets SumClipped",
     "end of round": "Advance Resample",

@@ -55,7 +55,26 @@ def test_a_checkpoint_resumes_with_its_trees_and_parameters(name, outputs):
     for dataset, metrics in earlier.history.items():
         for metric, scores in metrics.items():
             assert model.history[dataset][metric][: len(scores)] == scores
-    np.testing.assert_array_equal(calls.outputs_of(model), outputs[f"checkpoint {name}"])
+    found, uninterrupted = calls.outputs_of(model), outputs[f"checkpoint {name}"]
+    if name == "numbers":
+        np.testing.assert_array_equal(found, uninterrupted)
+    else:  # Target statistics now come from other folds, so the later trees differ a little.
+        assert np.std(found - uninterrupted) < 0.5 * np.std(calls.outputs_of(earlier) - uninterrupted)
+
+
+def test_a_released_checkpoint_can_be_interrupted_again(outputs):
+    def interrupt(state):
+        if state.round == calls.INTERRUPTED_AFTER + 2:
+            raise KeyboardInterrupt
+
+    keywords = calls.CHECKPOINTS["statistics"]
+    shutil.copytree("checkpoints/statistics", "twice")
+    with pytest.raises(KeyboardInterrupt):
+        dboost.train(calls.DATA, checkpoint="twice", callbacks=[interrupt], **keywords)
+    once, twice = (
+        dboost.train(calls.DATA, checkpoint=x, **keywords) for x in ("checkpoints/statistics", "twice")
+    )
+    np.testing.assert_array_equal(calls.outputs_of(twice), calls.outputs_of(once))
 
 
 def test_kept_data_is_used_without_summarising_the_source_again(outputs, monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 
 import dboost
 from dboost.model.encodings import Statistic
-from dboost.training import statistics
+from dboost.training.categories import encoder
 from tests.disturbing import SPILLED, text_of
 from tests.settings import PLAIN
 
@@ -46,7 +46,7 @@ def test_a_missing_category_scores_alone_as_it_does_among_others(model, models, 
 
 
 def test_categories_beyond_the_first_block_count_as_much(monkeypatch):
-    monkeypatch.setattr(statistics, "_BLOCK_CATEGORIES", 300)
+    monkeypatch.setattr(encoder, "_BLOCK_CATEGORIES", 300)
     model = dboost.train(shops(20_000, 1), valid=shops(3000, 2), **SETTINGS)
     assert dboost.evaluate(model, shops(3000, 2))["rmse"] == model.history["valid"]["rmse"][-1] < 0.45
 

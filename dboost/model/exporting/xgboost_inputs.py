@@ -63,7 +63,7 @@ def own_inputs(ensemble: Ensemble, features: Sequence[Feature]) -> Inputs:
         known.setdefault(columns[number], set()).update(own)
     categories = {name: _listed(own) for name, own in known.items()}
     codes = {
-        number: np.array([categories[columns[number]].index(value) for value in own], np.int64)
+        number: np.searchsorted(np.array(categories[columns[number]], object), np.array(own, object))
         for number, own in values.items()
     }
     positions = {name: position for position, name in enumerate(ensemble.inputs)}

@@ -7,6 +7,7 @@
 | `tallies` | the reducer | A column's categories, their sums, and the features' values |
 | `effects` | the reducer | The arithmetic of one output's statistics |
 | `screening` | the reducer | What a sample of rows says about copies, pairs, slopes and orders |
+| `migration` | the reducer | Going on from the statistics of the first release |
 | `folds` | the workers | Which rows a row's statistics come from |
 | `requests` | the workers | Sampling, summing and encoding the pages |
 """

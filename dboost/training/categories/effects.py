@@ -17,7 +17,7 @@ from dboost.kernels.jit import Array
 from dboost.kernels.statistics import fit_main_effects, score_effects
 from dboost.learning.statistics import Noise
 
-_SMOOTHINGS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0)  # In rows.
+SMOOTHINGS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0)  # In rows.
 
 _MAIN_EFFECT_SMOOTHING, _WELL_MEASURED = 30.0, 100.0  # In rows too.
 
@@ -98,7 +98,7 @@ class Effects:
 
     def best_smoothing(self) -> tuple[float, float]:
         """The best gain in units of noise, and the hessian to add to every category's that gives it."""
-        smoothings = [rows * self._noise.hessian for rows in _SMOOTHINGS]
+        smoothings = [rows * self._noise.hessian for rows in SMOOTHINGS]
         return max((self.agreement(x).gain / self._noise.dispersion, x) for x in smoothings)
 
     def agreement(self, smoothing: float) -> Agreement:
@@ -111,8 +111,8 @@ class Effects:
     def agreement_with(self, others: FoldSums, smoothing: float) -> Agreement:
         """With other rows, whose sums are given as one fold."""
         own = self._after_main(others, slice(-1, None)).centred()
-        seen = (x[:, -1:].copy() for x in (self._seen.gradients, self._seen.hessians))
-        return Agreement(*score_effects(own.gradients, own.hessians, *seen, smoothing))
+        gradients, hessians = self._seen.gradients[:, -1:].copy(), self._seen.hessians[:, -1:].copy()
+        return Agreement(*score_effects(own.gradients, own.hessians, gradients, hessians, smoothing))
 
     def steps(self, smoothing: float) -> Array:
         """Shape (categories, folds + 1). The last column comes from all rows, and is the model's."""

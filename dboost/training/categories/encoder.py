@@ -11,9 +11,11 @@ from dboost.learning.binning import category_thresholds, choose_thresholds
 from dboost.learning.scaling import Scales
 from dboost.learning.statistics import Noise
 from dboost.model.encodings import Categories, Statistic
+from dboost.model.ensemble import Ensemble
 from dboost.model.vocabulary import Vocabulary
 from dboost.training.categories.evidence import Examiner, Verdict
 from dboost.training.categories.folds import Periods, RandomFolds
+from dboost.training.categories.migration import recover_statistics
 from dboost.training.categories.requests import (
     AddFeatures,
     AssignFolds,
@@ -24,7 +26,7 @@ from dboost.training.categories.requests import (
     SampleRows,
 )
 from dboost.training.categories.screening import Screening, alike_rows_are_copies
-from dboost.training.categories.tallies import LIKELIEST, MOST_EFFECTS, Frequent
+from dboost.training.categories.tallies import LIKELIEST, MOST_EFFECTS, Frequent, bins_of
 from dboost.training.layout import SMALL_CATEGORIES, BinnedFeature, Layout
 from dboost.training.messages import Shards
 from dboost.training.shard import TRAIN, cut
@@ -54,6 +56,8 @@ class CategoryColumns:
     """The feature columns that hold dates."""
     validation: tuple[str, int] | None
     """The name and the number of rows of the validation set that effects are tested on."""
+    statistics_of: Ensemble | None = None
+    """A model from the first release, whose statistics the fit takes over in place of making its own."""
 
 
 class CategoryEncoder:
@@ -79,15 +83,10 @@ class CategoryEncoder:
         """Returns the layout that the pages then have."""
         before = self._spec.layout
         self._shards.ask(AssignFolds(self._has_copies()))
-        if (examiner := self._examiner(scales, noise)) is None:
-            return before
-        verdicts = {name: self._encode_column(examiner, name, most) for name, most in self._limits().items()}
-        useless = [name for name, verdict in verdicts.items() if verdict.fades and not verdict.smoothings]
-        for pair in examiner.screening.choose_pairs(
-            set(self._with_statistics).difference(useless), self.large
-        ):
-            categories = self._frequent(pair, self._block)
-            self._add_statistics(examiner, categories, examiner.examine(categories))
+        if (model := self._data.statistics_of) is not None:
+            self._made = recover_statistics(self._shards, model, scales, noise, self._block)
+        elif (examiner := self._examiner(scales, noise)) is not None:
+            self._encode_columns_and_pairs(examiner)
         if not self._made:
             return before
         layout = Layout([*before.features, *(x for features in self._made.values() for x in features)])
@@ -96,6 +95,15 @@ class CategoryEncoder:
         }
         self._shards.ask(AddFeatures(layout, tuple(self._made), {x: hidden[x] for x in hidden if hidden[x]}))
         return layout
+
+    def _encode_columns_and_pairs(self, examiner: Examiner) -> None:
+        verdicts = {name: self._encode_column(examiner, name, most) for name, most in self._limits().items()}
+        useless = [name for name, verdict in verdicts.items() if verdict.fades and not verdict.smoothings]
+        for pair in examiner.screening.choose_pairs(
+            set(self._with_statistics).difference(useless), self.large
+        ):
+            categories = self._frequent(pair, self._block)
+            self._add_statistics(examiner, categories, examiner.examine(categories))
 
     def _has_copies(self) -> bool:
         """A group holds its own copies. With two columns, alike rows are all that a pair can learn from."""
@@ -216,8 +224,8 @@ class CategoryEncoder:
             tally = examiner.tally(block, first.folds, first.contrast) if start else first
             tables = tally.statistics(verdict.smoothings, first.counts.sum(axis=0))
             thresholds = thresholds or [_thresholds(verdict, hidden, *item) for item in tables.items()]
-            bins = np.stack(list(map(_bins, thresholds, tables.values())), axis=-1)
-            if_new = np.array([_bins(edges, np.zeros(())) for edges in thresholds])
+            bins = np.stack(list(map(bins_of, thresholds, tables.values())), axis=-1)
+            if_new = np.array([bins_of(edges, np.zeros(())) for edges in thresholds])
             self._shards.ask(
                 EncodeCategories(name, columns, block.vocabulary, first.folds, bins, if_new, hidden)
             )
@@ -237,7 +245,3 @@ def _thresholds(verdict: Verdict, hidden_share: float, meaning: str, table: Arra
     if hidden_share:  # Hidden rows have the value 0, which this much weight puts in a bin of its own.
         values, masses = np.append(values, 0.0), np.append(masses, masses.sum())
     return choose_thresholds(values, masses, np.empty(0), bins)
-
-
-def _bins(thresholds: Array, values: Array) -> Array:
-    return (np.searchsorted(thresholds, values) + 1).astype(np.uint8)

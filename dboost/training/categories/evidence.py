@@ -14,7 +14,7 @@ import numpy as np
 from dboost.kernels.jit import Array
 from dboost.learning.scaling import Scales
 from dboost.model.encodings import combine_keys
-from dboost.training.categories.effects import Agreement, Effects, FoldSums, ordered_sum
+from dboost.training.categories.effects import Agreement, Effects, FoldSums, number_parts, ordered_sum
 from dboost.training.categories.folds import Folds, Periods, RandomFolds
 from dboost.training.categories.requests import Contrast, SampledRows, TallyCategories
 from dboost.training.categories.screening import Screening
@@ -60,7 +60,8 @@ class Examiner:
 
     def tally(self, categories: Frequent, folds: Folds, contrast: Contrast | None) -> Tally:
         request = TallyCategories(categories.columns, categories.vocabulary, folds, contrast, self.scales)
-        return Tally.of(request, self.shards.ask(request), categories, self.screening.noise)
+        parts = number_parts(list(categories.column_keys))
+        return Tally.of(request, self.shards.ask(request), parts, self.screening.noise)
 
     def examine(self, block: Frequent, contrast: Contrast | None = None) -> Verdict:
         """Judge the effects of these categories, or their slopes along a contrast."""

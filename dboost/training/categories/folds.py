@@ -18,12 +18,12 @@ class Folds(Protocol):
     """Whether a fold sees only the folds before it."""
 
     def of(self, state: PageState, layout: Layout, scratch: Scratch) -> Array:
-        """Each row's fold, as uint8. A row that is not learnt from is in fold `count`, which sees all the others."""
+        """Each row's fold, as uint8. A row that is not learnt from is in fold `count`, which sees all."""
 
 
 @dataclass(frozen=True)
 class RandomFolds:
-    """The folds that `AssignFolds` drew. With more of them, trees would overfit to the differences between folds."""
+    """The folds that `AssignFolds` drew. With more of them, trees overfit to the differences between folds."""
 
     count: ClassVar[int] = 5
     ordered: ClassVar[bool] = False

@@ -16,7 +16,6 @@ from dboost.training.categories.effects import (
     OTHER_FOLDS,
     Effects,
     FoldSums,
-    number_parts,
     seen_by_each,
 )
 from dboost.training.categories.folds import Folds
@@ -81,14 +80,13 @@ class Tally:
     noise: Noise
 
     @classmethod
-    def of(cls, request: TallyCategories, reply: Array, categories: Frequent, noise: Noise) -> "Tally":
+    def of(cls, request: TallyCategories, reply: Array, parts: Array | None, noise: Noise) -> "Tally":
         sums = [
             FoldSums(
                 reply[..., lane] / request.scales.gradient, reply[..., lane + 1] / request.scales.hessian
             )
             for lane in range(1, reply.shape[2], 2)
         ]
-        parts = number_parts(list(categories.column_keys))
         return cls(request.folds, request.contrast, reply[..., 0], sums, parts, noise)
 
     @property
@@ -129,3 +127,7 @@ class Tally:
             return np.asarray(counts * (seen[-1] / np.maximum(seen, 1)))
         # A training row does not count itself, as a new row would not.
         return np.asarray(counts[:, -1:] - (np.arange(folds + 1) < folds))
+
+
+def bins_of(thresholds: Array, values: Array) -> Array:
+    return (np.searchsorted(thresholds, values) + 1).astype(np.uint8)
