@@ -55,11 +55,12 @@ def test_a_checkpoint_resumes_with_its_trees_and_parameters(name, outputs):
     for dataset, metrics in earlier.history.items():
         for metric, scores in metrics.items():
             assert model.history[dataset][metric][: len(scores)] == scores
-    found, uninterrupted = calls.outputs_of(model), outputs[f"checkpoint {name}"]
     if name == "numbers":
-        np.testing.assert_array_equal(found, uninterrupted)
-    else:  # Target statistics now come from other folds, so the later trees differ a little.
-        assert np.std(found - uninterrupted) < 0.5 * np.std(calls.outputs_of(earlier) - uninterrupted)
+        np.testing.assert_array_equal(calls.outputs_of(model), outputs[f"checkpoint {name}"])
+    # The training loss would jump if the rows now saw their own labels through the stored statistics.
+    (losses,) = model.history["train"].values()
+    before, after = -np.diff(losses[calls.INTERRUPTED_AFTER - 2 : calls.INTERRUPTED_AFTER + 1])
+    assert 0.3 * before < after < 2 * before
 
 
 def test_a_released_checkpoint_can_be_interrupted_again(outputs):

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+import xgboost
 
 import dboost
 from dboost.model.encodings import Statistic
@@ -122,3 +123,68 @@ def test_folds_do_not_depend_on_whether_pages_spill():
     rows = {"town": towns.astype(str), "user": np.arange(4000).astype(str), "x": random.normal(size=4000)}
     table = pa.table(rows | {"y": EFFECTS[towns] + random.normal(size=4000)})
     assert text_of(dboost.train(table, "y", **PLAIN, **SPILLED)) == text_of(dboost.train(table, "y", **PLAIN))
+
+
+def sloped(values, rows, seed):
+    """Each shop has a slope of its own, and no effect by itself."""
+    random = np.random.default_rng(seed)
+    shop, (x, noise) = random.integers(0, values, rows), random.normal(size=(2, rows))
+    return pa.table({"shop": shop.astype(str), "x": x, "y": (EFFECTS[shop] + 0.5) * x + 0.3 * noise})
+
+
+@pytest.mark.parametrize("statistics", [True, False])
+@pytest.mark.parametrize("values", [250, 260, 700])
+def test_slopes_are_learnt_on_either_side_of_one_byte(values, statistics):
+    settings = SETTINGS | {"max_depth": 6, "category_statistics": statistics}
+    model = dboost.train(sloped(values, 30_000, 1), **settings)
+    assert dboost.evaluate(model, sloped(values, 3000, 2), "r2")["r2"] > 0.88
+
+
+def test_native_splits_on_a_large_column_are_saved_shown_and_exported(tmp_path, caplog):
+    rows = sloped(600, 12_000, 1)
+    dboost.train(rows, **SETTINGS | {"category_statistics": False}).save(tmp_path / "model.json")
+    (model := dboost.load(tmp_path / "model.json")).export(tmp_path / "xgboost.json", "xgboost")
+    frame, booster = (
+        rows.select(["shop", "x"]).to_pandas(),
+        xgboost.Booster(model_file=tmp_path / "xgboost.json"),
+    )
+    theirs = booster.inplace_predict(frame.astype({"shop": "category"}))
+    np.testing.assert_allclose(theirs, model.predict(rows), atol=1e-4)
+    assert "shop in {" in repr(model.tree(0)) or "shop not in {" in repr(model.tree(0))
+    assert "does not know" not in caplog.text
+    model.predict(pa.table({"shop": ["new", "1"], "x": [0.0, 0.0]}))
+    assert "1 value" in caplog.text
+
+
+@pytest.mark.parametrize("classes", [12, 40])
+def test_a_large_column_decides_every_class(classes):
+    shop = np.random.default_rng(0).integers(0, 400, 8000)
+    rows = pa.table({"shop": shop.astype(str), "y": (shop * 7 % classes).astype(str)})
+    model = dboost.train(rows[:7000], **SETTINGS | {"n_estimators": 5})
+    assert dboost.evaluate(model, rows[7000:])["accuracy"] > 0.99
+
+
+def test_only_the_listed_columns_get_statistics():
+    rows = shops(20_000, 1)
+    rows = rows.append_column("till", rows["shop"])
+    model = dboost.train(rows, **SETTINGS | {"category_statistics": ["till"], "colsample_bynode": 0.5})
+    assert {x.columns for x in model.ensemble.encodings if isinstance(x, Statistic)} == {("till",)}
+
+
+def test_a_pair_gives_no_credit_for_what_one_column_does_alone():
+    """Nearly all rows are from one country, and the few others do differ."""
+    random = np.random.default_rng(0)
+    job, country = (
+        random.integers(0, 8, 30_000),
+        random.integers(0, 30, 30_000) * (random.random(30_000) < 0.1),
+    )
+    y = 2 * EFFECTS[job] + (country > 0) * 0.5 * EFFECTS[8 * country + job] + random.normal(0, 0.5, 30_000)
+    model = dboost.train(
+        pa.table({"job": job, "country": country, "y": y}),
+        "y",
+        categorical=["job", "country"],
+        colsample_bynode=0.5,
+    )
+    gains = model.feature_importances()
+    assert any(len(encoding.columns) == 2 for encoding in model.ensemble.encodings)
+    assert gains["country"] < 0.05 * gains["job"]

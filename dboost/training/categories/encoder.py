@@ -166,6 +166,8 @@ class CategoryEncoder:
             self._add_statistics(examiner, categories, verdict)
         if column in layout.categories:  # It has native splits already, which can learn slopes.
             return verdict
+        if verdict.fades and np.median(categories.counts) < _TOO_MANY_TO_MEMORISE:
+            return verdict
         # With statistics, pairs stand for what other category columns add.
         others = {
             i: x.columns[0] for i, x in enumerate(layout.encodings) if not (has_statistics and x.categorical)
@@ -181,7 +183,7 @@ class CategoryEncoder:
             )
         else:
             is_needed = bool(verdict.explained or slopes)
-        if is_needed and not (verdict.fades and np.median(categories.counts) < _TOO_MANY_TO_MEMORISE):
+        if is_needed:
             self._add_native_splits(categories)
         return verdict
 

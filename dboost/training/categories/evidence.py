@@ -27,7 +27,7 @@ _FADED_LATER, _FADED_IN_VALIDATION = 1 / 2, 1 / 3
 # Effects are strong, or decisive, if they explain this share of the gradients' variance.
 _STRONG, _DECISIVE = 0.05, 0.2
 _STRONG_LOG_EFFECT = 0.25  # Rare events have little variance, so this mean square of log odds is strong too.
-_HIDDEN_ROWS_OF_A_CATEGORY, _LEAST_HIDDEN, _MOST_HIDDEN = 2, 0.02, 0.5
+_HIDDEN_ROWS_OF_A_CATEGORY, _MOST_HIDDEN = 2, 0.5
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Examiner:
             codes = self._codes(categories, self.validation)
             excess = int(np.count_nonzero(codes < 0)) / len(codes) - categories.new_share
             share = max(share, math.floor(4 * excess) / 4)  # Whole quarters keep chance out of the model.
-        return min(share, _MOST_HIDDEN) if share >= _LEAST_HIDDEN else 0.0
+        return min(share, _MOST_HIDDEN)
 
     def _codes(self, categories: Frequent, rows: SampledRows) -> Array:
         positions = map(self.screening.columns.index, categories.columns)
