@@ -116,6 +116,14 @@ def test_alike_rows_are_observations_where_a_category_is_all_there_is(noise):
     assert np.corrcoef(dboost.train(table, "y", **PLAIN).predict(table), effects[users])[0, 1] > 0.9
 
 
+@pytest.mark.parametrize(("groups", "seed"), [(1, 0), (2, 0), (2, 1), (2, 2)])
+def test_a_few_groups_do_not_cost_the_statistics(groups, seed):
+    rows = shops(20_000, 1).append_column("site", pa.array(np.arange(20_000) % groups))
+    model = dboost.train(rows, group="site", **SETTINGS | {"random_state": seed})
+    new = shops(3000, 2)
+    assert np.std(model.predict(new) - new["y"].to_numpy()) < 0.5
+
+
 def test_folds_do_not_depend_on_whether_pages_spill():
     """Spilled keys share one buffer, and the coarser column decides whether copies share a fold."""
     random = np.random.default_rng(0)

@@ -82,7 +82,8 @@ class CategoryEncoder:
     def add_features(self, scales: Scales, noise: Noise) -> Layout:
         """Returns the layout that the pages then have."""
         before = self._spec.layout
-        self._shards.ask(AssignFolds(self._has_copies()))
+        # A group holds its own copies.
+        self._shards.ask(AssignFolds(self._spec.group is None and self._has_copies()))
         if (model := self._data.statistics_of) is not None:
             self._made = recover_statistics(self._shards, model, scales, noise, self._block)
         elif (examiner := self._examiner(scales, noise)) is not None:
@@ -106,9 +107,9 @@ class CategoryEncoder:
             self._add_statistics(examiner, categories, examiner.examine(categories))
 
     def _has_copies(self) -> bool:
-        """A group holds its own copies. With two columns, alike rows are all that a pair can learn from."""
+        """With two columns, alike rows are all that a pair can learn from."""
         spec, cardinalities = self._spec, self._data.cardinalities
-        if spec.group is not None or len({*spec.layout.columns, *cardinalities}) <= 2:
+        if len({*spec.layout.columns, *cardinalities}) <= 2:
             return False
         coarsest = min(self.large, key=cardinalities.__getitem__)
         samples = self._shards.ask(SampleContents(coarsest, _SAMPLED_ROWS / spec.rows))
@@ -117,7 +118,7 @@ class CategoryEncoder:
     def _examiner(self, scales: Scales, noise: Noise) -> Examiner | None:
         """None if the sample has no row that is learnt from."""
         data, spec = self._data, self._spec
-        if (sample := self._sample(TRAIN, spec.rows)) is None:
+        if (sample := self._training_sample()) is None:
             return None
         periods = Periods.evenly(None, sample.times)
         time, likely_times = periods if data.has_time and len(periods.ends) else None, []
@@ -137,6 +138,14 @@ class CategoryEncoder:
             validation=self._sample(*data.validation) if data.validation else None,
             has_log_scores=spec.objective.link not in ("identity", "sorted"),
         )
+
+    def _training_sample(self) -> SampledRows | None:
+        """A few groups can all draw one fold, which has no other to learn from. Then the rows draw instead."""
+        sample = self._sample(TRAIN, self._spec.rows)
+        if sample is None or self._spec.group is None or np.ptp(sample.folds):
+            return sample
+        self._shards.ask(AssignFolds(self._has_copies(), by_group=False))
+        return self._sample(TRAIN, self._spec.rows)
 
     def _sample(self, dataset: str, rows: int) -> SampledRows | None:
         columns, spec = list(self._data.cardinalities), self._spec

@@ -49,15 +49,16 @@ class AssignFolds:
     """Draws each training row's random fold: by its group, by its number, or by its features if `by_content`."""
 
     by_content: bool
+    by_group: bool = True
 
     def answer(self, shard: Shard) -> None:
         seed = stream("statistics", shard.fit.spec.learning.random_state)
 
         def work(state: TrainingState, scratch: Scratch) -> None:
-            draws = state.page.draws(seed, scratch, by_group=True)
+            draws = state.page.draws(seed, scratch, self.by_group)
             if self.by_content:
                 draw_uniform_for(seed, _contents(state, scratch).view(np.int64), draws)
-            state.folds = shard.fit.store.allocate("folds", draws.shape, np.uint8)
+            state.folds = state.folds or shard.fit.store.allocate("folds", draws.shape, np.uint8)
             folds = np.where(state.weights(scratch) == 0, 1, draws) * RandomFolds.count
             state.folds.save(folds.astype(np.uint8))
 
