@@ -124,6 +124,15 @@ def test_a_few_groups_do_not_cost_the_statistics(groups, seed):
     assert np.std(model.predict(new) - new["y"].to_numpy()) < 0.5
 
 
+def test_a_trend_in_time_does_not_blur_the_effects():
+    def rising(rows, day):
+        return rows.to_pandas().assign(day=day, y=lambda frame: frame.y + day / 10)
+
+    model = dboost.train(rising(shops(20_000, 1), np.arange(20_000) // 200), time="day", **SETTINGS)
+    later = rising(shops(3000, 2), 100)
+    assert np.std(model.predict(later) - later.y) < 0.55
+
+
 def test_folds_do_not_depend_on_whether_pages_spill():
     """Spilled keys share one buffer, and the coarser column decides whether copies share a fold."""
     random = np.random.default_rng(0)

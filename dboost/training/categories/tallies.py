@@ -98,7 +98,9 @@ class Tally:
         return "effect" if self.contrast is None else self.contrast.name
 
     def effects(self, output: int) -> Effects:
-        return Effects(self.sums[output], self._lag, self.noise, self.parts)
+        """A drift of all labels is left to the trees, or it would pass for a trait of the categories."""
+        sums = self.sums[output].centred() if self.folds.ordered else self.sums[output]
+        return Effects(sums, self._lag, self.noise, self.parts)
 
     def later_effects(self, output: int) -> Effects:
         """The gap keeps a burst that straddles two periods from passing for a lasting effect."""
