@@ -1,5 +1,7 @@
 """Categories that are too many for bins."""
 
+import weakref
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -7,7 +9,7 @@ import xgboost
 
 import dboost
 from dboost.model.encodings import Statistic
-from dboost.training.categories import encoder
+from dboost.training.categories import encoder, evidence
 from tests.disturbing import SPILLED, text_of
 from tests.settings import PLAIN
 
@@ -131,6 +133,21 @@ def test_a_trend_in_time_does_not_blur_the_effects():
     model = dboost.train(rising(shops(20_000, 1), np.arange(20_000) // 200), time="day", **SETTINGS)
     later = rising(shops(3000, 2), 100)
     assert np.std(model.predict(later) - later.y) < 0.55
+
+
+def test_the_sums_of_finished_columns_are_not_kept(monkeypatch):
+    made, alive, tally = [], [], evidence.Examiner.tally
+
+    def counting(*arguments):
+        alive.append(sum(sums() is not None for sums in made))
+        made.append(weakref.ref(sums := tally(*arguments)))
+        return sums
+
+    monkeypatch.setattr(evidence.Examiner, "tally", counting)
+    ids = {f"id{x}": np.random.default_rng(x).integers(0, 400, 2000).astype(str) for x in range(8)}
+    dboost.train(pa.table(ids | {"y": shops(2000, 9)["y"]}), **SETTINGS | {"n_estimators": 1})
+    assert len(made) >= 8
+    assert max(alive) <= 2
 
 
 def test_folds_do_not_depend_on_whether_pages_spill():

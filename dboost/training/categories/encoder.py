@@ -98,8 +98,12 @@ class CategoryEncoder:
         return layout
 
     def _encode_columns_and_pairs(self, examiner: Examiner) -> None:
-        verdicts = {name: self._encode_column(examiner, name, most) for name, most in self._limits().items()}
-        useless = [name for name, verdict in verdicts.items() if verdict.fades and not verdict.smoothings]
+        useless = []
+        for name, most in self._limits().items():
+            # A verdict holds sums by category, which are too large to keep for every column.
+            verdict = self._encode_column(examiner, name, most)
+            if verdict.fades and not verdict.smoothings:
+                useless.append(name)
         for pair in examiner.screening.choose_pairs(
             set(self._with_statistics).difference(useless), self.large
         ):
