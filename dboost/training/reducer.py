@@ -49,10 +49,11 @@ class Reducer:
         for attempt in [plan, *([plan.with_statistics_of(resumed)] if resumed else [])]:
             with suppress(ForeignTreeError):
                 booster = self._retrace(attempt, initial) or self._new_booster(attempt, initial)
+                begun = booster.base_score, booster.encodings  # Replaying may choose the bins again.
                 if resumed:
                     booster.replay(resumed, len(resumed.rounds))
                 self._booster = booster
-                return booster.base_score, booster.encodings
+                return begun
         raise ModelError("The checkpoint's trees do not fit this job's bins. Delete it to start afresh.")
 
     def _new_booster(self, plan: Plan, scores_of: Ensemble | None = None) -> Booster:

@@ -23,6 +23,7 @@ def folder(tmp_path, monkeypatch):
     """This user's folder in an empty cache."""
     monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(plus_one, "__module__", "dboost.kernels.example")
+    monkeypatch.setitem(sys.modules, "dboost.kernels.example", sys.modules[__name__])  # Loading imports it.
     monkeypatch.setattr(caching, "_users_folder", caching._users_folder.__wrapped__)
     return tmp_path / f"dboost-kernels-{os.geteuid()}"
 

@@ -72,5 +72,5 @@ def test_data_without_labels_is_only_explained(models, table, tmp_path, two_work
 
 def test_it_never_replaces_the_model(models, tmp_path):
     models["flag"].save(path := tmp_path / "model.json")
-    with pytest.raises(dboost.StorageError, match="replace the model"):
+    with pytest.raises(dboost.StorageError, match="which the job needs"):
         dboost.report(path, path)
