@@ -62,7 +62,7 @@ class Group:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Columns(Group):
+class ColumnParams(Group):
     """Which column plays which part, and how features are binned."""
 
     target: str | None = parameter(None, optional(COLUMN), "The column to predict.")
@@ -89,7 +89,7 @@ class Columns(Group):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Learning(Group):
+class TreeParams(Group):
     """What decides the trees."""
 
     objective: Any = parameter(
@@ -176,7 +176,7 @@ class Learning(Group):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Continuing(Group):
+class ResumeParams(Group):
     """What a fit starts from."""
 
     init_model: Any = parameter(
@@ -195,7 +195,7 @@ class Continuing(Group):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Watching(Group):
+class MonitorParams(Group):
     """How a fit is scored, and when it stops."""
 
     eval_metric: tuple[Any, ...] = parameter(
@@ -212,7 +212,7 @@ class Watching(Group):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Running(Group):
+class RuntimeParams(Group):
     """How a job reaches its data and uses its machines. The same rows give the same result with any of it."""
 
     memory_limit: int | None = parameter(
@@ -247,7 +247,7 @@ class Running(Group):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Folding(Group):
+class CvParams(Group):
     """How a cross-validation cuts the rows."""
 
     folds: int = parameter(5, whole(2, 1000), "How many models are fitted, each scored on other rows.")
@@ -258,7 +258,7 @@ class Folding(Group):
     )
 
 
-GROUPS = (Columns, Learning, Continuing, Watching, Running)
+GROUPS = (ColumnParams, TreeParams, ResumeParams, MonitorParams, RuntimeParams)
 
 _PEER_SPELLINGS = {
     "target": "label label_column y",

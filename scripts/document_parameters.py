@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 
-from dboost.params import GROUPS, Folding
+from dboost.params import GROUPS, CvParams
 
 INTRODUCTION = """# Parameters
 
@@ -13,7 +13,7 @@ writes this page."""
 
 def main() -> None:
     print(INTRODUCTION)
-    for group in (*GROUPS, Folding):
+    for group in (*GROUPS, CvParams):
         print(
             f"\n## {group.__name__}\n\n{group.__doc__}\n\n| Name | Default | Takes | Meaning |\n|---|---|---|---|"
         )

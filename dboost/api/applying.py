@@ -17,17 +17,17 @@ from dboost.kernels.jit import Array
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
 from dboost.model.values import Family
-from dboost.params import Running, split_keywords
+from dboost.params import RuntimeParams, split_keywords
 from dboost.runtime.inputs import Inputs
 from dboost.storage.sources import open_source
-from dboost.storage.sources.csv_options import Expected
-from dboost.storage.sources.in_memory import NamedArray
-from dboost.storage.sources.lazy import is_collection
-from dboost.storage.sources.sparse import entries_of, is_sparse
-from dboost.training.roles import Schema
-from dboost.training.scoring import log_unseen
-from dboost.training.shard import LEAST_PART_ROWS, SCORED, Share, cut
-from dboost.training.source import ReadLimits, Source
+from dboost.storage.sources.csv.options import Expected
+from dboost.storage.sources.memory.dask_collections import is_collection
+from dboost.storage.sources.memory.frames import NamedArray
+from dboost.storage.sources.memory.sparse import entries_of, is_sparse
+from dboost.training.dataset.schema import Schema
+from dboost.training.protocol.partition import LEAST_PART_ROWS, SCORED, Partition, cut
+from dboost.training.protocol.source import ReadLimits, Source
+from dboost.training.scoring.evaluation import log_unseen
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,12 @@ class Application:
                 data, len(ensemble.inputs), self.names, partial(self, reading={"n_threads": 1}), check
             )
         with opened(ensemble, data, reading) as source:
-            results = _in_threads(self._work, Share(SCORED, 0, source).split(thread_count(reading)))
+            results = _in_threads(self._work, Partition(SCORED, 0, source).split(thread_count(reading)))
         log_unseen(sum((unseen for _, unseen in results), Counter()))
         parts = [part for parts, _ in results for part in parts]
         return np.concatenate(parts) if parts else self.compute(self.predictor.no_rows)
 
-    def _work(self, share: Share) -> tuple[list[Array], Counter[str]]:
+    def _work(self, share: Partition) -> tuple[list[Array], Counter[str]]:
         predictor, unseen = self.predictor, Counter[str]()
         batches = (batch for _, batch in share.read(predictor.columns, ReadLimits()))
         slices = (part for batch in batches for part in predictor.encode_slices(batch, unseen, self.width))
@@ -68,7 +68,7 @@ def thread_count(reading: Mapping[str, Any]) -> int:
     count = reading.get("n_threads", CPU_COUNT)
     if reading.keys() <= {"n_threads"} and type(count) is int and count > 0:
         return count  # Checking every parameter takes nearly as long as scoring a row.
-    return int(split_keywords(reading, Running)[0].n_threads or CPU_COUNT)
+    return int(split_keywords(reading, RuntimeParams)[0].n_threads or CPU_COUNT)
 
 
 def score_matrix(
@@ -101,7 +101,7 @@ def batches_of(
 
 @contextmanager
 def opened(ensemble: Ensemble, data: Any, reading: Mapping[str, Any]) -> Iterator[Source]:
-    with Inputs(lambda: None, split_keywords(reading, Running)[0], expected_by(ensemble)) as inputs:
+    with Inputs(lambda: None, split_keywords(reading, RuntimeParams)[0], expected_by(ensemble)) as inputs:
         yield open_features(ensemble, data, inputs.open)
 
 

@@ -7,12 +7,12 @@ from typing import Any
 from dboost.api.model import as_model
 from dboost.errors import ParameterError
 from dboost.model.ensemble import Ensemble
-from dboost.params import Columns, Continuing
+from dboost.params import ColumnParams, ResumeParams
 from dboost.storage.checkpoints import CheckpointFolder
-from dboost.storage.outputs import output_location
-from dboost.training.checkpoints import Checkpoint
-from dboost.training.defaults import DEPENDENT, PENALTIES
-from dboost.training.inheriting import inherited_columns, inherited_learning, learning_keywords
+from dboost.storage.outputs.files import output_location
+from dboost.training.driver.checkpoints import Checkpoint
+from dboost.training.driver.defaults import DEPENDENT, PENALTIES
+from dboost.training.driver.inheritance import inherited_columns, inherited_learning, learning_keywords
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Earlier:
     saved: Checkpoint | None = None
 
     @classmethod
-    def load(cls, continuing: Continuing, storage_options: Any, subfolder: str | None) -> "Earlier":
+    def load(cls, continuing: ResumeParams, storage_options: Any, subfolder: str | None) -> "Earlier":
         """`subfolder` is where the call's first fit saves, if it has several."""
         model = continuing.init_model
         initial = None if model is None else as_model(model, storage_options).ensemble
@@ -35,13 +35,13 @@ class Earlier:
         checkpoints = CheckpointFolder(output_location(continuing.checkpoint, storage_options))
         return cls(initial, checkpoints, (checkpoints.within(subfolder) if subfolder else checkpoints).load())
 
-    def columns(self, given: Mapping[str, Any]) -> Columns:
+    def columns(self, given: Mapping[str, Any]) -> ColumnParams:
         saved = self.saved and self.saved.ensemble
         keywords = {} if self.initial is None else inherited_columns(saved or self.initial)
         if saved:
             keywords["max_bins"] = inherited_columns(saved)["max_bins"]
-        return Columns(
-            **keywords | {spec.name: given[spec.name] for spec in fields(Columns) if spec.name in given}
+        return ColumnParams(
+            **keywords | {spec.name: given[spec.name] for spec in fields(ColumnParams) if spec.name in given}
         )
 
     def inherited(self, features: Collection[str]) -> dict[str, Any]:

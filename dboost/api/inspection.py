@@ -7,19 +7,18 @@ from typing import Any
 from dask.utils import format_bytes
 
 from dboost.api.progress import Display
-from dboost.params import Columns, Running, split_keywords
+from dboost.params import ColumnParams, RuntimeParams, split_keywords
 from dboost.reports.wording import printable
 from dboost.runtime.session import Session
-from dboost.training.inspection import (
+from dboost.training.protocol.partition import TRAIN, Partition
+from dboost.training.protocol.source import Source
+from dboost.training.scoring.inspection import (
     UNUSABLE,
     ColumnReport,
     describe_columns,
     profile_requests,
     row_bytes,
 )
-from dboost.training.reducer import Reducer
-from dboost.training.shard import TRAIN, Share
-from dboost.training.source import Source
 
 _HEADER = ("Column", "Role", "Type", "Missing", "Distinct", "")
 
@@ -49,8 +48,10 @@ def inspect(data: Any, target: str | None = None, *, client: Any = None, **param
 
     Takes the parameters of `train` for columns and for running. The data is streamed, and no target is needed.
     """
-    wanted, running = split_keywords({"target": target, **parameters}, Columns, Running, also=("client",))
-    with Session(client, running) as session:
+    wanted, runtime = split_keywords(
+        {"target": target, **parameters}, ColumnParams, RuntimeParams, also=("client",)
+    )
+    with Session(client, runtime) as session:
         source = session.open(data)
         columns = describe_columns(source, wanted)
         if source.rows:
@@ -61,12 +62,12 @@ def inspect(data: Any, target: str | None = None, *, client: Any = None, **param
 def _measure(session: Session, source: Source, columns: Sequence[ColumnReport]) -> list[ColumnReport]:
     runner, requests = session.runner, profile_requests(columns)
     measured = {column.name: column for column in columns}
-    runner.place(Share.whole(TRAIN, source))
-    with Display(session.running.progress).reading(
+    runner.place(Partition.whole(TRAIN, source))
+    with Display(session.runtime.progress).reading(
         "Inspecting", source.rows * len(requests), runner.rows_read
     ):
         for request in requests:
-            for name, (present, distinct) in runner.run(Reducer.ask, request).items():
+            for name, (present, distinct) in runner.ask(request).items():
                 share, count = (source.rows - present) / source.rows, min(present, distinct.count)
                 measured[name] = replace(measured[name], missing_share=share, cardinality=count)
     return list(measured.values())

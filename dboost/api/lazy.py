@@ -10,7 +10,7 @@ from dask.delayed import delayed
 
 from dboost.errors import DataError
 from dboost.kernels.jit import Array
-from dboost.storage.sources.lazy import is_dask_array, with_whole_rows
+from dboost.storage.sources.memory.dask_collections import is_dask_array, with_whole_rows
 
 Predict = Callable[[Any], Array]
 

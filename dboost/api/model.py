@@ -26,15 +26,15 @@ from dboost.model.exporting import encode_batch, encoded_names, export_bytes, wi
 from dboost.model.importance import importances
 from dboost.model.origin import Origin
 from dboost.model.predictor import Predictor
-from dboost.params import Running, split_keywords
+from dboost.params import RuntimeParams, split_keywords
 from dboost.reports.trees import TreeView
 from dboost.runtime.session import Session
-from dboost.storage.footprint import Footprint
 from dboost.storage.models import load_model, save_model
-from dboost.storage.outputs import output_location, write_whole
-from dboost.storage.sources.locations import Location
-from dboost.training.excerpts import excerpt
-from dboost.training.scoring import log_unseen
+from dboost.storage.outputs.files import output_location, write_whole
+from dboost.storage.outputs.footprint import Footprint
+from dboost.storage.sources.files.locations import Location
+from dboost.training.scoring.evaluation import log_unseen
+from dboost.training.scoring.excerpts import excerpt
 
 Path = str | os.PathLike[str]
 Options = Mapping[str, Any] | None
@@ -141,14 +141,14 @@ class Model:
 
         The mean is over about `rows` rows, which are drawn where the data is, as `dboost.evaluate` would run.
         """
-        (running,) = split_keywords(parameters, Running, also=("points", "rows", "client"))
+        (runtime,) = split_keywords(parameters, RuntimeParams, also=("points", "rows", "client"))
         if column not in self.ensemble.inputs:
             raise ParameterError(
                 f"The model has no feature {column!r}.{suggestion(column, self.feature_names)}"
             )
         if not all(isinstance(x, Integral) and int(x) > 0 for x in (points, rows)):
             raise ParameterError("points and rows must be whole numbers from 1.")
-        with Session(client, running, expected_by(self.ensemble)) as session:
+        with Session(client, runtime, expected_by(self.ensemble)) as session:
             source = open_features(self.ensemble, data, session.open)
             sample = excerpt(session.runner, source, [*self._predictor.columns, column], rows)
         return partial_dependence(self._predictor, sample, column, points)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from tqdm import tqdm
 
 from dboost.errors import DBoostError
-from dboost.training.progress import Report
+from dboost.training.protocol.progress import Report
 
 logger = logging.getLogger("dboost")
 

@@ -8,18 +8,18 @@ from dboost.api.progress import Display
 from dboost.learning.objectives import OBJECTIVES
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
-from dboost.params import Running, split_keywords
+from dboost.params import RuntimeParams, split_keywords
 from dboost.reports.canvas import require_matplotlib
 from dboost.reports.evidence import Evidence
 from dboost.reports.pages import report_html
 from dboost.runtime.session import Session
-from dboost.storage.footprint import Footprint
-from dboost.storage.outputs import check_writable, output_location, write_whole
+from dboost.storage.outputs.files import check_writable, output_location, write_whole
+from dboost.storage.outputs.footprint import Footprint
 from dboost.storage.timings import load_timings
-from dboost.training import scoring
-from dboost.training.excerpts import excerpt
-from dboost.training.roles import Schema
-from dboost.training.source import Source
+from dboost.training.dataset.schema import Schema
+from dboost.training.protocol.source import Source
+from dboost.training.scoring import evaluation as scoring
+from dboost.training.scoring.excerpts import excerpt
 
 _CHARTED_ROWS = 50_000
 
@@ -32,15 +32,15 @@ def report(
     With `data` it also shows SHAP values and partial dependence, and if that has labels, how well the model does.
     `client` and the parameters for running are those of `train`.
     """
-    (running,) = split_keywords(parameters, Running, also=("data", "client"))
+    (runtime,) = split_keywords(parameters, RuntimeParams, also=("data", "client"))
     require_matplotlib()
-    loaded, location = as_model(model, running.storage_options), output_location(out, running.storage_options)
+    loaded, location = as_model(model, runtime.storage_options), output_location(out, runtime.storage_options)
     ensemble, timings, evidence = loaded.ensemble, loaded.timings, None
     Footprint(loaded.files).check_output(location)
     if not isinstance(model, Model):
-        timings = load_timings(output_location(model, running.storage_options), ensemble)
+        timings = load_timings(output_location(model, runtime.storage_options), ensemble)
     if data is not None:
-        with Session(client, running, expected_by(ensemble, keeps_empty_rows=False)) as session:
+        with Session(client, runtime, expected_by(ensemble, keeps_empty_rows=False)) as session:
             source = open_features(ensemble, data, session.open)
             session.footprint.check_output(location)
             check_writable(location)
@@ -49,7 +49,7 @@ def report(
 
 
 def _gather(ensemble: Ensemble, source: Source, session: Session) -> Evidence:
-    predictor, display, target, metrics = Predictor(ensemble), Display(session.running.progress), None, {}
+    predictor, display, target, metrics = Predictor(ensemble), Display(session.runtime.progress), None, {}
     if any(column.name == ensemble.target.column for column in source.columns):
         target = Schema(source).scored_target(ensemble.target, needs_queries=False)
         if ensemble.parameters.get("objective") in OBJECTIVES:  # A model lacks the code of a user's own.

@@ -12,17 +12,16 @@ from dboost.api.applying import expected_by, open_features
 from dboost.api.model import Model, Path, as_model
 from dboost.api.progress import Display
 from dboost.errors import DataError
-from dboost.params import Columns, Running, Watching, split_keywords
+from dboost.params import ColumnParams, MonitorParams, RuntimeParams, split_keywords
 from dboost.runtime.session import Session
-from dboost.storage.folders import check_apart, drafting
-from dboost.storage.outputs import output_location
-from dboost.storage.predictions import STEM, WritePredictions
-from dboost.training import scoring
-from dboost.training.excerpts import plain_schema
-from dboost.training.reducer import Reducer
-from dboost.training.roles import Schema
-from dboost.training.shard import SCORED, Share
-from dboost.training.source import Source
+from dboost.storage.outputs.files import output_location
+from dboost.storage.outputs.folders import check_apart, drafting
+from dboost.storage.outputs.predictions import STEM, WritePredictions
+from dboost.training.dataset.schema import Schema
+from dboost.training.protocol.partition import SCORED, Partition
+from dboost.training.protocol.source import Source
+from dboost.training.scoring import evaluation as scoring
+from dboost.training.scoring.excerpts import plain_schema
 
 
 def predict(
@@ -45,22 +44,22 @@ def predict(
     `overwrite`, and never what the job reads. `client` and the parameters for running are those of `train`.
     Returns the number of rows.
     """
-    (running,) = split_keywords(parameters, Running, also=("keep", "contributions", "overwrite", "client"))
-    loaded, folder = as_model(model, running.storage_options), output_location(out, running.storage_options)
+    (runtime,) = split_keywords(
+        parameters, RuntimeParams, also=("keep", "contributions", "overwrite", "client")
+    )
+    loaded, folder = as_model(model, runtime.storage_options), output_location(out, runtime.storage_options)
     ensemble = loaded.ensemble
-    with Session(client, running, expected_by(ensemble)) as session:
+    with Session(client, runtime, expected_by(ensemble)) as session:
         source = open_features(ensemble, data, session.open)
         if source.rows == 0:
             raise DataError(f"There are no rows in {source.name}.")
-        kept = _kept_fields(source, Columns(features=keep).features)
-        session.footprint.files += [*loaded.files, *_program_paths(running)]
+        kept = _kept_fields(source, ColumnParams(features=keep).features)
+        session.footprint.files += [*loaded.files, *_program_paths(runtime)]
         check_apart(folder, STEM, session.footprint)
         with drafting(folder, STEM, overwrite) as draft, closing(runner := session.runner):
-            runner.place(Share.whole(SCORED, source))
-            with Display(running.progress).reading("Predicting", source.rows, runner.rows_read):
-                files, unseen = runner.run(
-                    Reducer.ask, WritePredictions.of(ensemble, kept, draft, contributions)
-                )
+            runner.place(Partition.whole(SCORED, source))
+            with Display(runtime.progress).reading("Predicting", source.rows, runner.rows_read):
+                files, unseen = runner.ask(WritePredictions.of(ensemble, kept, draft, contributions))
             draft.publish(files)
     scoring.log_unseen(unseen)
     return source.rows
@@ -83,26 +82,26 @@ def evaluate(
     `target`, `weight`, `group` and `positive_class` default to those of training; rows are unweighted if the data
     lacks that weight column. `client` and the parameters for running are those of `train`.
     """
-    (running,) = split_keywords(parameters, Running, also=("metrics", "weight", "client"))
+    (runtime,) = split_keywords(parameters, RuntimeParams, also=("metrics", "weight", "client"))
     ensemble, wanted = (
-        as_model(model, running.storage_options).ensemble,
-        Watching(eval_metric=metrics).eval_metric,
+        as_model(model, runtime.storage_options).ensemble,
+        MonitorParams(eval_metric=metrics).eval_metric,
     )
     named: dict[str, Any] = {"column": target, "weight": weight, "group": group}
     labelled = replace(ensemble.target, **{role: name for role, name in named.items() if name is not None})
-    with Session(client, running, expected_by(ensemble, keeps_empty_rows=False)) as session:
+    with Session(client, runtime, expected_by(ensemble, keeps_empty_rows=False)) as session:
         source = open_features(ensemble, data, session.open)
         if weight is not None:
             Schema(source).one(weight, "weight")
         Schema(source).scored_target(labelled, needs_queries=False)
-        display = Display(running.progress)
+        display = Display(runtime.progress)
         return scoring.evaluate(ensemble, source, labelled, wanted, session.runner, display, positive_class)
 
 
-def _program_paths(running: Running) -> list[str]:
+def _program_paths(runtime: RuntimeParams) -> list[str]:
     """What the job needs beside its model and data: its script, Python, dboost and the cache."""
     script = getattr(sys.modules.get("__main__"), "__file__", None)
-    return [os.path.abspath(path) for path in (script, sys.prefix, __file__, *running.cache_dir) if path]
+    return [os.path.abspath(path) for path in (script, sys.prefix, __file__, *runtime.cache_dir) if path]
 
 
 def _kept_fields(source: Source, names: tuple[str, ...]) -> pa.Schema:

@@ -16,23 +16,23 @@ from dboost.api.model import Model, Path
 from dboost.api.progress import Display
 from dboost.api.signals import catching_sigterm
 from dboost.errors import ParameterError
-from dboost.params import GROUPS, Columns, Folding, Running, split_keywords
+from dboost.params import GROUPS, ColumnParams, CvParams, RuntimeParams, split_keywords
 from dboost.runtime.session import Session
 from dboost.storage.kept import KeptFolder
-from dboost.storage.outputs import output_location
-from dboost.training.defaults import defaults_for_shape, with_defaults
-from dboost.training.fitting import Fit, Job
-from dboost.training.folding import check_groups, make_folds
-from dboost.training.folds import Holdout
-from dboost.training.inheriting import (
+from dboost.storage.outputs.files import output_location
+from dboost.training.cross_validation.folds import check_groups, make_folds
+from dboost.training.dataset.schema import Roles, assign_roles
+from dboost.training.driver.defaults import defaults_for_shape, with_defaults
+from dboost.training.driver.fit import Fit, Job
+from dboost.training.driver.inheritance import (
     check_inherited_columns,
     check_objective_is_given,
     check_prepared_columns,
 )
-from dboost.training.preparation import Preparation
-from dboost.training.roles import Roles, assign_roles
-from dboost.training.shard import TRAIN
-from dboost.training.source import Source
+from dboost.training.driver.preparation import Preparation
+from dboost.training.protocol.holdout import Holdout
+from dboost.training.protocol.partition import TRAIN
+from dboost.training.protocol.source import Source
 
 VALID = "valid"
 
@@ -70,17 +70,17 @@ class Prepared:
         """Fits on the same pages take turns."""
         if not self.close.alive:
             raise ParameterError("The prepared data has been closed.")
-        columns, _, continuing, _, running = split_keywords(parameters, *GROUPS, also=("valid",))
-        settled = vars(self._data.columns) | vars(replace(self._session.running, progress=running.progress))
-        for name, value in (vars(columns) | vars(running)).items():
+        columns, _, continuing, _, runtime = split_keywords(parameters, *GROUPS, also=("valid",))
+        settled = vars(self._data.columns) | vars(replace(self._session.runtime, progress=runtime.progress))
+        for name, value in (vars(columns) | vars(runtime)).items():
             if name in parameters and value != settled[name]:
                 raise ParameterError(f"{name} was settled by prepare. Prepare the data again to change it.")
         chosen = {} if "quantile" in parameters else {"objective": self._objective}
-        data, earlier = self._data, Earlier.load(continuing, self._session.running.storage_options, subfolder)
+        data, earlier = self._data, Earlier.load(continuing, self._session.runtime.storage_options, subfolder)
         if earlier.initial and not earlier.saved:
             check_prepared_columns(earlier.initial, data.columns, data.roles, {*self._given, *parameters})
         job = _plan(self._session, data.source, data.roles, valid, {**chosen, **parameters}, earlier)
-        display = Display(running.progress if "progress" in parameters else self._session.running.progress)
+        display = Display(runtime.progress if "progress" in parameters else self._session.runtime.progress)
         with self._turns:
             if self._in_use:  # Only the thread whose turn it is gets here.
                 raise ParameterError("The prepared data is in use by the fit that runs this callback.")
@@ -106,14 +106,14 @@ def prepare(
     With `keep`, a folder that all workers can see, the bins are stored there, and the same call in any later
     process takes them from there unless the data has changed.
     """
-    columns, running = split_keywords(
-        {"target": target, **parameters}, Columns, Running, also=("objective", "keep", "client")
+    columns, runtime = split_keywords(
+        {"target": target, **parameters}, ColumnParams, RuntimeParams, also=("objective", "keep", "client")
     )
     with ExitStack() as on_error:
-        session, display = on_error.enter_context(Session(client, running)), Display(running.progress)
+        session, display = on_error.enter_context(Session(client, runtime)), Display(runtime.progress)
         source = session.open(data)
         job = _plan(session, source, assign_roles(source, columns), None, {"objective": objective}, Earlier())
-        options = running.storage_options
+        options = runtime.storage_options
         kept = None if keep is None else KeptFolder(output_location(keep, options), source, columns, options)
         if kept:
             kept.check_apart(session.footprint)
@@ -203,13 +203,13 @@ def cv(
     """
     if "valid" in parameters:
         raise ParameterError("cv holds out each fold in turn, so it takes no valid.")
-    folding = Folding(folds=folds, strategy=strategy)
+    folding = CvParams(folds=folds, strategy=strategy)
     if not isinstance(data, Prepared) and parameters.get("init_model") is None:  # Before any row is read.
         check_groups(folding.strategy, parameters.get("group"))
     with _fitting(data, target, 0.5, client, parameters, "fold-1") as (preparation, job, earlier, display):
         fit = Fit(preparation, job, display)
         fit.write_pages()
-        holdouts = make_folds(preparation, fit.target, folding, VALID, job.learning.random_state)
+        holdouts = make_folds(preparation, fit.target, folding, VALID, job.params.random_state)
         models = []
         for number, holdout in enumerate(holdouts, 1):
             checkpoints = job.checkpoints and job.checkpoints.within(f"fold-{number}")
@@ -233,10 +233,10 @@ def _fitting(
         with signals, data.fitting(valid, parameters, subfolder) as fitting:
             yield fitting
         return
-    _, _, continuing, _, running = split_keywords(parameters, *GROUPS, also=("valid", "client"))
-    with signals, Session(client, running) as session:
-        with (display := Display(running.progress)).timing("Opening"):
-            earlier = Earlier.load(continuing, running.storage_options, subfolder)
+    _, _, continuing, _, runtime = split_keywords(parameters, *GROUPS, also=("valid", "client"))
+    with signals, Session(client, runtime) as session:
+        with (display := Display(runtime.progress)).timing("Opening"):
+            earlier = Earlier.load(continuing, runtime.storage_options, subfolder)
             source, columns = session.open(data), earlier.columns(parameters)
             check_inherited_columns(columns, parameters, source)
             job = _plan(session, source, assign_roles(source, columns), valid, parameters, earlier)
@@ -256,14 +256,14 @@ def _plan(
     inherited = earlier.inherited(roles.inputs)
     keywords = with_defaults(parameters, inherited | earlier.recorded())
     keywords = defaults_for_shape(source.rows, len(roles.inputs)) | keywords
-    _, learning, continuing, watching, _ = split_keywords(keywords, *GROUPS)
+    _, params, continuing, monitor, _ = split_keywords(keywords, *GROUPS)
     if earlier.initial and not earlier.saved:
-        check_objective_is_given(earlier.initial, learning)
+        check_objective_is_given(earlier.initial, params)
     job = Job(
-        learning,
-        watching,
+        params,
+        monitor,
         earlier.initial,
-        *_validation(session, valid, learning.random_state),
+        *_validation(session, valid, params.random_state),
         earlier.checkpoints,
         continuing.checkpoint_every,
         earlier.derived([*parameters, *inherited]),

@@ -18,10 +18,10 @@ from dboost.cli.options import (
     common_flags,
     given,
     parameter_flags,
-    running_of,
+    runtime_of,
 )
 from dboost.errors import StorageError
-from dboost.params import GROUPS, Columns, Folding, Running
+from dboost.params import GROUPS, ColumnParams, CvParams, RuntimeParams
 
 _data = click.argument("data", nargs=-1, required=True, type=PATH)
 _model = click.argument("model", type=PATH)
@@ -51,22 +51,22 @@ def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool
     from dboost.runtime.session import Session
     from dboost.storage.checkpoints import CheckpointFolder
     from dboost.storage.models import save_model
-    from dboost.storage.outputs import check_writable, output_location
+    from dboost.storage.outputs.files import check_writable, output_location
     from dboost.storage.timings import save_timings, timings_file
-    from dboost.training.loop import describe
+    from dboost.training.driver.loop import describe
 
-    started, running = time.monotonic(), running_of(flags)
-    location = output_location(out, running.storage_options)
+    started, runtime = time.monotonic(), runtime_of(flags)
+    location = output_location(out, runtime.storage_options)
     # An interrupted fit is saved under another name, so that it never replaces or passes for a finished model.
-    interrupted = output_location(f"{out.removesuffix('.json')}.interrupted.json", running.storage_options)
-    with cluster_of(flags) as client, Session(client, running) as session:
+    interrupted = output_location(f"{out.removesuffix('.json')}.interrupted.json", runtime.storage_options)
+    with cluster_of(flags) as client, Session(client, runtime) as session:
         source, held = session.open(list(data)), _validation(valid)
         held = session.open(held) if isinstance(held, list) else held
         session.footprint.files += _settings_files()
         for file in (location, timings_file(location), interrupted):
             session.footprint.check_output(file)
         if flags["checkpoint"]:  # `dboost.train` gets open sources, and cannot tell their folders.
-            CheckpointFolder(output_location(flags["checkpoint"], running.storage_options)).check(
+            CheckpointFolder(output_location(flags["checkpoint"], runtime.storage_options)).check(
                 session.footprint
             )
         check_writable(location)
@@ -77,7 +77,7 @@ def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool
                 save_model(so_far.ensemble, interrupted)
                 click.echo(f"Saved the rounds so far as {interrupted.name}.", err=True)
             raise
-        model.save(out, running.storage_options)
+        model.save(out, runtime.storage_options)
     seconds = time.monotonic() - started
     timings = model.timings | {"Starting and saving": seconds - sum(model.timings.values())}
     try:
@@ -108,7 +108,7 @@ def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool
 @click.option("--keep", multiple=True, metavar="COL", help="A column to copy to the output.  [repeatable]")
 @click.option("--contributions", is_flag=True, help="Add each row's SHAP values.")
 @click.option("--overwrite", is_flag=True, help="Replace the folder even if it holds other data.")
-@parameter_flags(Running)
+@parameter_flags(RuntimeParams)
 @cluster_flags
 @common_flags
 def predict(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
@@ -127,7 +127,7 @@ def predict(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> N
 @click.option("--group", metavar="COL", help="Each row's query; by default the column that training used.")
 @click.option("--weight", metavar="COL", help="Row weights; by default the column that training used.")
 @click.option("--positive-class", metavar="LABEL", help="The class to look for; by default as in training.")
-@parameter_flags(Running)
+@parameter_flags(RuntimeParams)
 @cluster_flags
 @common_flags
 def evaluate(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
@@ -139,7 +139,7 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> 
 
 @commands.command()
 @_data
-@parameter_flags(Folding, *GROUPS)
+@parameter_flags(CvParams, *GROUPS)
 @cluster_flags
 @common_flags
 def cv(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
@@ -161,7 +161,7 @@ def cv(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
 
 @commands.command()
 @_data
-@parameter_flags(Columns, Running)
+@parameter_flags(ColumnParams, RuntimeParams)
 @cluster_flags
 @common_flags
 def inspect(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
@@ -181,7 +181,7 @@ def inspect(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     metavar="DATA",
     help="Data to judge and explain the model on.  [repeatable]",
 )
-@parameter_flags(Running)
+@parameter_flags(RuntimeParams)
 @cluster_flags
 @common_flags
 def report(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
@@ -199,22 +199,22 @@ def report(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> No
     "--format", required=True, type=click.Choice(["xgboost", "onnx"]), help="XGBoost's JSON, or ONNX."
 )
 @click.option("--encoded", is_flag=True, help="Take what Model.encode gives, which holds every feature.")
-@parameter_flags(Running, only="storage_options")
+@parameter_flags(RuntimeParams, only="storage_options")
 @common_flags
 def export(model: str, out: str, format: str, encoded: bool, as_json: bool, **flags: Any) -> None:
     """Write MODEL for XGBoost or ONNX Runtime."""
-    name, options = _check_output(out, flags), Running(**given(flags)).storage_options
+    name, options = _check_output(out, flags), RuntimeParams(**given(flags)).storage_options
     dboost.load(model, options).export(out, format, encoded=encoded, storage_options=options)
     _print({"out": name, "format": format}, f"Wrote {name}.", as_json)
 
 
 def _check_output(out: str, flags: dict[str, Any]) -> str:
     """Refuse an output that would remove the command's settings. Return its name, without any credentials."""
-    from dboost.storage.footprint import Footprint
-    from dboost.storage.outputs import output_location
+    from dboost.storage.outputs.files import output_location
+    from dboost.storage.outputs.footprint import Footprint
 
     location = output_location(
-        out, Running(storage_options=given(flags).get("storage_options")).storage_options
+        out, RuntimeParams(storage_options=given(flags).get("storage_options")).storage_options
     )
     Footprint(_settings_files()).check_output(location)
     return location.name

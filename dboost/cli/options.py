@@ -11,7 +11,7 @@ from click.core import ParameterSource
 
 from dboost.cli.config import config_flag
 from dboost.errors import ParameterError
-from dboost.params import Group, Running
+from dboost.params import Group, RuntimeParams
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -148,7 +148,7 @@ def cluster_of(flags: dict[str, Any]) -> Iterator[Callable[[], Any]]:
     address, file, workers = (value if name in typed else None for name, value in choices.items())
     if sum(choice is not None for choice in (address, file, workers)) > 1:
         raise ParameterError("Give only one of --scheduler, --scheduler-file and --workers.")
-    running = running_of(flags)
+    runtime = runtime_of(flags)
 
     @cache
     def client() -> Any:
@@ -159,12 +159,12 @@ def cluster_of(flags: dict[str, Any]) -> Iterator[Callable[[], Any]]:
         return stack.enter_context(
             client_from_file(file)
             if file
-            else local_cluster(workers or 1, running.n_threads, running.memory_limit)
+            else local_cluster(workers or 1, runtime.n_threads, runtime.memory_limit)
         )
 
     with ExitStack() as stack:
         yield client
 
 
-def running_of(flags: dict[str, Any]) -> Running:
-    return Running(**given({spec.name: flags[spec.name] for spec in fields(Running)}))
+def runtime_of(flags: dict[str, Any]) -> RuntimeParams:
+    return RuntimeParams(**given({spec.name: flags[spec.name] for spec in fields(RuntimeParams)}))

@@ -18,11 +18,11 @@ from dboost.estimators.inputs import Sides
 from dboost.estimators.offsets import check_offset, with_offset
 from dboost.kernels.jit import Array
 from dboost.learning.objectives import make_objective
-from dboost.params import Continuing, Learning, Running
+from dboost.params import ResumeParams, RuntimeParams, TreeParams
 from dboost.storage.sources import Beside
-from dboost.storage.sources.lazy import is_collection
-from dboost.training.defaults import with_defaults
-from dboost.training.inheriting import learning_keywords
+from dboost.storage.sources.memory.dask_collections import is_collection
+from dboost.training.driver.defaults import with_defaults
+from dboost.training.driver.inheritance import learning_keywords
 
 
 class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
@@ -141,7 +141,7 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _keywords(self) -> dict[str, Any]:
         given, recorded = keywords.given_keywords(self), {}
-        if (model := Continuing(init_model=given.get("init_model")).init_model) is not None:
+        if (model := ResumeParams(init_model=given.get("init_model")).init_model) is not None:
             given["init_model"] = as_model(model, given.get("storage_options"))
             recorded = learning_keywords(given["init_model"].parameters)
         objective = with_defaults(given, recorded).get("objective", "auto")
@@ -149,7 +149,7 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
             objective == "auto"
         ):  # With an init_model, `train` asks for the objective that it could not record.
             return given if model is not None else given | {"objective": self._objective}
-        if (made := make_objective(Learning(objective=objective), 2)).classifies != self._classifies:
+        if (made := make_objective(TreeParams(objective=objective), 2)).classifies != self._classifies:
             raise ParameterError(f"{type(self).__name__} cannot use the objective {made.name!r}.")
         return given
 
@@ -184,10 +184,10 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         check_offset(self.model_, sides["offset"])
         given, data = keywords.given_keywords(self), inputs.beside(self._features(X), sides)
-        running = {spec.name: given[spec.name] for spec in fields(Running) if spec.name in given}
+        runtime = {spec.name: given[spec.name] for spec in fields(RuntimeParams) if spec.name in given}
         client = None if getattr(self.client, "status", None) == "closed" else self.client
         weight = inputs.role_keywords(sides).get("weight")
-        return evaluate(self.model_, data, metric, weight=weight, client=client, **running)[metric]
+        return evaluate(self.model_, data, metric, weight=weight, client=client, **runtime)[metric]
 
     def _score(self, metric: str, in_memory: Any, X: Any, y: Any, weight: Any, offset: Any) -> float:
         if any(map(is_collection, (X, y, weight, offset))):

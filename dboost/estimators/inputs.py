@@ -9,8 +9,8 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from dboost.errors import DataError, ParameterError
 from dboost.storage.sources import Beside, NamedArray
-from dboost.storage.sources.in_memory import is_instance
-from dboost.storage.sources.lazy import is_collection, is_dask_array, is_dask_frame
+from dboost.storage.sources.memory.dask_collections import is_collection, is_dask_array, is_dask_frame
+from dboost.storage.sources.memory.frames import is_instance
 
 # The brackets keep these apart from the names of features.
 ROLE_COLUMNS = {"target": "<y>", "weight": "<sample_weight>", "offset": "<offset>", "group": "<group>"}

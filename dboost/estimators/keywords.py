@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dboost.errors import ParameterError
-from dboost.params import GROUPS, Columns, Learning, hint_for
+from dboost.params import GROUPS, ColumnParams, TreeParams, hint_for
 
 UNSET = "<default>"
 """Stands for a keyword that `train` is not given. None and the plain default each mean something there."""
@@ -16,7 +16,10 @@ UNSET = "<default>"
 # The other parameters for columns give them parts, as the arguments of `fit` do.
 _FOR_FEATURES = ("categorical", "time", "max_bins")
 _SPECS = [
-    spec for group in GROUPS for spec in fields(group) if group is not Columns or spec.name in _FOR_FEATURES
+    spec
+    for group in GROUPS
+    for spec in fields(group)
+    if group is not ColumnParams or spec.name in _FOR_FEATURES
 ]
 _OF_TRAIN_ITSELF = {
     "valid": "The share of the rows to hold out for validation, in place of an eval_set.",
@@ -65,15 +68,17 @@ def with_column_names(given: Mapping[str, Any], columns: Sequence[str]) -> dict[
         return [by_position.get(key, key) for key in keys]
 
     result = dict(given)
-    if keys := Columns(categorical=given.get("categorical", ())).categorical:
+    if keys := ColumnParams(categorical=given.get("categorical", ())).categorical:
         result["categorical"] = named(keys)
-    if (time := Columns(time=given.get("time")).time) is not None:
+    if (time := ColumnParams(time=given.get("time")).time) is not None:
         (result["time"],) = named([time])
-    if signs := Learning(monotone_constraints=given.get("monotone_constraints")).monotone_constraints:
+    if signs := TreeParams(monotone_constraints=given.get("monotone_constraints")).monotone_constraints:
         result["monotone_constraints"] = dict(zip(named(signs), signs.values(), strict=True))
-    if sets := Learning(interaction_constraints=given.get("interaction_constraints")).interaction_constraints:
+    if sets := TreeParams(
+        interaction_constraints=given.get("interaction_constraints")
+    ).interaction_constraints:
         result["interaction_constraints"] = [named(keys) for keys in sets]
-    listed = Learning(category_statistics=given.get("category_statistics", True)).category_statistics
+    listed = TreeParams(category_statistics=given.get("category_statistics", True)).category_statistics
     if isinstance(listed, tuple):
         result["category_statistics"] = named(listed)
     return result

@@ -8,7 +8,7 @@ import pyarrow as pa
 from dboost.errors import DataError
 from dboost.kernels.jit import Array
 from dboost.model.values import numbers_of
-from dboost.storage.sources.lazy import is_collection, is_dask_array
+from dboost.storage.sources.memory.dask_collections import is_collection, is_dask_array
 
 
 def as_categories(y: Any) -> Any:

@@ -10,7 +10,12 @@ from dboost.errors import ParameterError
 from dboost.estimators.inputs import as_column
 from dboost.model.values import Family
 from dboost.storage.sources import Beside
-from dboost.storage.sources.lazy import is_collection, is_dask_array, is_dask_frame, unnamed
+from dboost.storage.sources.memory.dask_collections import (
+    is_collection,
+    is_dask_array,
+    is_dask_frame,
+    unnamed,
+)
 
 
 def check_offset(model: Model, offset: Any) -> None:

@@ -74,15 +74,15 @@ def to_words(wide: Array, slots: Array, words: Array, exceptions: Array) -> int:
 
 @kernel
 def add_histograms(
-    words: Array, exceptions: Array, places: Array, wide: Array, slots: Array, written: Array
+    words: Array, exceptions: Array, positions: Array, wide: Array, slots: Array, written: Array
 ) -> None:
     """Add ``words[places]`` to ``wide[slots]``, or put them there if not `written` yet. Place -1 is skipped."""
     size, lanes, exception = words.shape[1], words.shape[2], 0
-    for index in range(len(places)):
-        if places[index] < 0:
+    for index in range(len(positions)):
+        if positions[index] < 0:
             continue
         flat, cells, first = (
-            words[places[index]].reshape(-1),
+            words[positions[index]].reshape(-1),
             wide[slots[index]].reshape(-1),
             not written[index],
         )
@@ -94,8 +94,8 @@ def add_histograms(
         else:
             for i in range(len(cells)):
                 cells[i] = flat[i] if first else cells[i] + flat[i]
-        while exception < len(exceptions) and exceptions[exception, 0] < (places[index] + 1) * size:
-            cell = exceptions[exception, 0] - places[index] * size
+        while exception < len(exceptions) and exceptions[exception, 0] < (positions[index] + 1) * size:
+            cell = exceptions[exception, 0] - positions[index] * size
             for lane in range(3 if cell >= 0 else 0):
                 cells[3 * cell + lane] += exceptions[exception, 1 + lane]
             exception += 1

@@ -8,16 +8,16 @@ from dboost.kernels.jit import Array, kernel
 
 @kernel
 def store_gradients(
-    gradients: Array, hessians: Array, weights: Array, gradient_unit: float, pairs: Array
+    gradients: Array, hessians: Array, weights: Array, gradient_unit: float, grad_hess: Array
 ) -> tuple[int, int]:
-    """Write weighted derivatives into float32 `pairs` of shape (outputs, rows, 2).
+    """Write weighted derivatives into float32 `grad_hess` of shape (outputs, rows, 2).
 
     Returns the bits of the largest magnitude of each. As integers they compare fast, and NaN is largest.
     """
-    bits = pairs.view(np.int32)
+    bits = grad_hess.view(np.int32)
     largest_gradient = largest_hessian = np.int32(0)
-    for output in range(len(pairs)):
-        flat, flat_bits = pairs[output].reshape(-1), bits[output].reshape(-1)
+    for output in range(len(grad_hess)):
+        flat, flat_bits = grad_hess[output].reshape(-1), bits[output].reshape(-1)
         for row in range(len(weights)):
             weight = weights[row]
             gradient, hessian = (
@@ -33,10 +33,10 @@ def store_gradients(
 
 
 @kernel
-def coarsen(pairs: Array, first_row: int, seed: int) -> None:
+def coarsen(grad_hess: Array, first_row: int, seed: int) -> None:
     """Round to multiples of 1 / `COARSE_SCALE`, up or down at random so that sums stay unbiased."""
-    for output in range(len(pairs)):
-        flat, salt = pairs[output].reshape(-1), np.uint32(seed + output * 0x632BE5AB)
+    for output in range(len(grad_hess)):
+        flat, salt = grad_hess[output].reshape(-1), np.uint32(seed + output * 0x632BE5AB)
         for i in range(len(flat)):
             # A 32-bit hash of the global position, which vectorises.
             bits = np.uint32(np.uint32(np.uint32(2 * first_row + i) * np.uint32(0x9E3779B1)) + salt)

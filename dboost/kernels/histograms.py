@@ -1,4 +1,4 @@
-"""Filling integer gradient histograms. `routing` describes `bins` and `places`, and `cells` the cells.
+"""Filling integer gradient histograms. `routing` describes `bins` and `node_ids`, and `cells` the cells.
 
 Rows are added to packed cells, which are flushed into wide ones before they can overflow.
 """
@@ -31,27 +31,27 @@ class Cells(NamedTuple):
 
 
 @inline
-def _group_rows(places: Array, slot_of_place: Array, starts: Array, lists: Array) -> None:
+def _group_rows(node_ids: Array, slot_of_node: Array, starts: Array, lists: Array) -> None:
     """List the rows of slot s in ``lists[0, starts[s]:starts[s + 1]]``, each in the low half of an entry.
 
     A load waits for every earlier store whose address is not known yet, so each loop loads four entries first.
     """
     chosen, ranks = lists[int(len(starts) > 3)], lists[2]
-    count, whole = 0, len(places) // 4 * 4
+    count, whole = 0, len(node_ids) // 4 * 4
     for quad in range(whole // 4):
         row = 4 * quad
         slots = (
-            slot_of_place[places[row]],
-            slot_of_place[places[row + 1]],
-            slot_of_place[places[row + 2]],
-            slot_of_place[places[row + 3]],
+            slot_of_node[node_ids[row]],
+            slot_of_node[node_ids[row + 1]],
+            slot_of_node[node_ids[row + 2]],
+            slot_of_node[node_ids[row + 3]],
         )
         for i in range(4):
             chosen[np.uint64(count)] = slots[i] << 16 | (row + i)
             count += slots[i] != 0
-    for row in range(whole, len(places)):
-        chosen[count] = slot_of_place[places[row]] << 16 | row
-        count += slot_of_place[places[row]] != 0
+    for row in range(whole, len(node_ids)):
+        chosen[count] = slot_of_node[node_ids[row]] << 16 | row
+        count += slot_of_node[node_ids[row]] != 0
     for slot in range(len(starts)):
         starts[slot] = 0
     if len(starts) == 3:
@@ -86,7 +86,7 @@ def _add_rows(
     packed: Array,
     slot: int,
     bins: Array,
-    pairs: Array,
+    grad_hess: Array,
     rows: Array,
     count: int,
     scales: tuple[float, float],
@@ -97,7 +97,7 @@ def _add_rows(
         for strip in range(strips):
             start, stop = width * strip // strips, width * (strip + 1) // strips
             cell = ((slot * tiles + tile) * width + start) * FEATURE_STRIDE
-            add_strip(packed, cell, bins[tile], (start, stop), rows, count, pairs, scales)
+            add_strip(packed, cell, bins[tile], (start, stop), rows, count, grad_hess, scales)
 
 
 @inline
@@ -121,9 +121,9 @@ def _flush(cells: Cells, slot: int) -> None:
 @kernel
 def fill(
     bins: Array,
-    pairs: Array,
-    places: Array,
-    slot_of_place: Array,
+    grad_hess: Array,
+    node_ids: Array,
+    slot_of_node: Array,
     first_slots: Array,
     scales: tuple[float, float],
     lists: Array,
@@ -131,17 +131,17 @@ def fill(
 ) -> None:
     """Add a page's rows to histograms.
 
-    Output k owns the slots from ``first_slots[k]`` to ``first_slots[k + 1]``; `slot_of_place` counts them
+    Output k owns the slots from ``first_slots[k]`` to ``first_slots[k + 1]``; `slot_of_node` counts them
     from 1, with 0 for none. `lists` is uint32 scratch of shape (3, rows + 96).
     """
     packed, packed_rows = cells.packed, cells.rows
     limit = COARSE_ROWS if packed.ndim == 3 else PACKED_ROWS
-    for output in range(len(places)):
+    for output in range(len(node_ids)):
         slots = first_slots[output + 1] - first_slots[output]
         if slots == 0:
             continue
         starts = np.empty(slots + 2, np.int64)
-        _group_rows(places[output], slot_of_place, starts, lists)
+        _group_rows(node_ids[output], slot_of_node, starts, lists)
         lists[0, starts[-1]] = 0  # `add_strip` loads one row too many.
         for index in range(slots):
             slot, done = first_slots[output] + index, starts[index + 1]
@@ -149,7 +149,7 @@ def fill(
                 if packed_rows[slot] == limit:
                     _flush(cells, slot)
                 count = min(starts[index + 2] - done, limit - packed_rows[slot], _BLOCK_ROWS)
-                _add_rows(packed, slot, bins, pairs[output], lists[0, done:], count, scales)
+                _add_rows(packed, slot, bins, grad_hess[output], lists[0, done:], count, scales)
                 packed_rows[slot] += count
                 done += count
 

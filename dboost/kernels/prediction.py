@@ -35,7 +35,7 @@ STEP = np.dtype(
 TREE = np.dtype([("root", "u4"), ("size", "u4"), ("depth", "u4"), ("output", "u4"), ("swept", "u4")])
 
 
-class Forest(NamedTuple):
+class PackedTrees(NamedTuple):
     features: Array
     """Each channel's."""
     thresholds: Array
@@ -45,11 +45,11 @@ class Forest(NamedTuple):
 
 
 @inline
-def bin_block(matrix: Array, start: int, size: int, forest: Forest, bins: Array) -> None:
+def bin_block(matrix: Array, start: int, size: int, packed: PackedTrees, bins: Array) -> None:
     """Bin some rows of `matrix`, of shape (features, rows), into `bins`, of shape (channels, rows or more)."""
     for channel in range(len(bins)):
-        values = matrix[forest.features[channel], start : start + size]
-        bin_values(values, forest.thresholds[channel], bins[channel].reshape(-1, 1), 0)
+        values = matrix[packed.features[channel], start : start + size]
+        bin_values(values, packed.thresholds[channel], bins[channel].reshape(-1, 1), 0)
 
 
 @inline
@@ -87,43 +87,43 @@ def _sweep(bins: Array, size: int, tree: Any, steps: Array, at: Array) -> None:
 
 
 @inline
-def _blank_bins(forest: Forest, rows: int) -> Array:
-    return np.zeros((len(forest.features), BLOCK if rows >= _LEAST_SWEPT_ROWS else rows), np.uint8)
+def _blank_bins(packed: PackedTrees, rows: int) -> Array:
+    return np.zeros((len(packed.features), BLOCK if rows >= _LEAST_SWEPT_ROWS else rows), np.uint8)
 
 
 @kernel
-def _add_block(bins: Array, start: int, size: int, forest: Forest, trees: Array, scores: Array) -> None:
+def _add_block(bins: Array, start: int, size: int, packed: PackedTrees, trees: Array, scores: Array) -> None:
     near, far = np.empty(BLOCK, np.uint8), np.empty(size, np.uint32)
     for tree in trees:
         own = scores[tree["output"], start : start + size]
         if tree["swept"] and size >= _LEAST_SWEPT_ROWS:
-            _sweep(bins, size + -size % _LANES, tree, forest.steps, near)
-            values = forest.values[tree["root"] :]
+            _sweep(bins, size + -size % _LANES, tree, packed.steps, near)
+            values = packed.values[tree["root"] :]
             for i in range(size):
                 own[i] += values[near[i]]
         else:
-            _walk(bins, size, tree, forest.steps, far)
+            _walk(bins, size, tree, packed.steps, far)
             for i in range(size):
-                own[i] += forest.values[far[i]]
+                own[i] += packed.values[far[i]]
 
 
 @kernel
-def add_trees(matrix: Array, forest: Forest, trees: Array, scores: Array) -> None:
+def add_trees(matrix: Array, packed: PackedTrees, trees: Array, scores: Array) -> None:
     """Add the trees' values for `matrix`, of shape (features, rows), to `scores`, of shape (outputs, rows)."""
     rows = scores.shape[1]
-    bins = _blank_bins(forest, rows)
+    bins = _blank_bins(packed, rows)
     for start in range(0, rows, BLOCK):
-        bin_block(matrix, start, min(BLOCK, rows - start), forest, bins)
-        _add_block(bins, start, min(BLOCK, rows - start), forest, trees, scores)
+        bin_block(matrix, start, min(BLOCK, rows - start), packed, bins)
+        _add_block(bins, start, min(BLOCK, rows - start), packed, trees, scores)
 
 
 @kernel
-def add_trees_sparse(entries: Entries, forest: Forest, trees: Array, scores: Array) -> None:
+def add_trees_sparse(entries: Entries, packed: PackedTrees, trees: Array, scores: Array) -> None:
     """The same for a sparse matrix whose chosen columns are the features."""
-    rows, channels = scores.shape[1], len(forest.features)
-    bins, zeros, following = _blank_bins(forest, rows), np.empty(channels, np.uint8), np.full(channels, -1)
-    for channel, feature in enumerate(forest.features):
-        zeros[channel] = bin_of(0.0, forest.thresholds[channel])
+    rows, channels = scores.shape[1], len(packed.features)
+    bins, zeros, following = _blank_bins(packed, rows), np.empty(channels, np.uint8), np.full(channels, -1)
+    for channel, feature in enumerate(packed.features):
+        zeros[channel] = bin_of(0.0, packed.thresholds[channel])
         bins[channel].fill(zeros[channel])
         if channel != feature:  # Channel f is feature f's first, and its others are chained to it.
             following[channel], following[feature] = following[feature], channel
@@ -135,11 +135,11 @@ def add_trees_sparse(entries: Entries, forest: Forest, trees: Array, scores: Arr
                     channel, value = int(entries.chosen[entries.positions[entry]]), entries.values[entry]
                     while channel >= 0:
                         bins[channel, i] = (
-                            zeros[channel] if undoing else bin_of(value, forest.thresholds[channel])
+                            zeros[channel] if undoing else bin_of(value, packed.thresholds[channel])
                         )
                         channel = following[channel]
             if not undoing:
-                _add_block(bins, start, size, forest, trees, scores)
+                _add_block(bins, start, size, packed, trees, scores)
 
 
 @kernel

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dboost.kernels.jit import Array, inline, kernel
-from dboost.kernels.prediction import Forest, bin_block, goes_right
+from dboost.kernels.prediction import PackedTrees, bin_block, goes_right
 
 _BLOCK = 128
 
@@ -86,13 +86,13 @@ def _pass_rows(step: Any, side: int, codes: Array, before: Array, passed: Array)
 
 @inline
 def _add_tree(
-    root: int, bins: Array, forest: Forest, shares: Array, rule: Array, path: _Path, gains: Array
+    root: int, bins: Array, packed: PackedTrees, shares: Array, rule: Array, path: _Path, gains: Array
 ) -> None:
     edges, level = path.edges, 0
     edges[0]["node"], edges[0]["visits"] = root, 0
     while level >= 0:
         node, side = edges[level]["node"], edges[level]["visits"]
-        step = forest.steps[node]
+        step = packed.steps[node]
         if side == 2 or step["left"] == node:
             if level > 0:
                 _ascend(path, level, rule[0], rule[1], gains[edges[level]["feature"]])
@@ -101,18 +101,18 @@ def _add_tree(
         edges[level]["visits"] += 1
         level += 1
         edge, child = edges[level], step["left"] + side
-        edge["node"], edge["feature"], edge["visits"] = child, forest.features[step["channel"]], 0
+        edge["node"], edge["feature"], edge["visits"] = child, packed.features[step["channel"]], 0
         edge["earlier"] = level - 1
         while edge["earlier"] > 0 and edges[edge["earlier"]]["feature"] != edge["feature"]:
             edge["earlier"] -= 1
         _pass_rows(step, side, bins[step["channel"]], path.passed[edge["earlier"]], path.passed[level])
-        is_leaf = forest.steps[child]["left"] == child
-        _descend(path, level, shares[child], rule[0], forest.values[child] if is_leaf else 0.0)
+        is_leaf = packed.steps[child]["left"] == child
+        _descend(path, level, shares[child], rule[0], packed.values[child] if is_leaf else 0.0)
 
 
 @kernel
 def add_contributions(
-    matrix: Array, forest: Forest, trees: Array, shares: Array, rule: Array, out: Array
+    matrix: Array, packed: PackedTrees, trees: Array, shares: Array, rule: Array, out: Array
 ) -> None:
     """Add the trees' SHAP values for `matrix`, of shape (features, rows), to `out`, of the same shape.
 
@@ -124,28 +124,28 @@ def add_contributions(
         np.zeros(levels, _EDGE), np.ones((levels, _BLOCK), np.uint8), np.ones(shape), np.zeros(shape)
     )
     path.edges[0]["kept"] = 1.0
-    bins = np.zeros((len(forest.features), _BLOCK), np.uint8)
+    bins = np.zeros((len(packed.features), _BLOCK), np.uint8)
     for start in range(0, rows, _BLOCK):
         size, gains = min(_BLOCK, rows - start), np.zeros((len(out), _BLOCK))
-        bin_block(matrix, start, size, forest, bins)
+        bin_block(matrix, start, size, packed, bins)
         for tree in trees:
-            _add_tree(tree["root"], bins, forest, shares, rule, path, gains)
+            _add_tree(tree["root"], bins, packed, shares, rule, path, gains)
         for feature in range(len(out)):
             for i in range(size):
                 out[feature, start + i] += gains[feature, i]
 
 
 @kernel
-def expected_value(forest: Forest, trees: Array, shares: Array) -> float:
+def expected_value(packed: PackedTrees, trees: Array, shares: Array) -> float:
     """The sum of the trees' values, each weighted by its leaf's share of the cover."""
     total = 0.0
     for tree in trees:
         reach = np.ones(tree["size"])
         for index in range(tree["size"]):
             node = tree["root"] + index
-            left = np.int64(forest.steps[node]["left"])
+            left = np.int64(packed.steps[node]["left"])
             if left == node:
-                total += reach[index] * forest.values[node]
+                total += reach[index] * packed.values[node]
             else:
                 for child in range(left, left + 2):
                     reach[child - tree["root"]] = reach[index] * shares[child]

@@ -119,9 +119,9 @@ def route_sparse(
 @kernel
 def fill_sparse(
     page: Array,
-    pairs: Array,
+    grad_hess: Array,
     places: Array,
-    slot_of_place: Array,
+    slot_of_node: Array,
     scales: tuple[float, float],
     wide: Array,
     totals: Array,
@@ -129,10 +129,13 @@ def fill_sparse(
     """Add the entries to wide cells, and each row to its slot's `totals`. A place with no slot has -1."""
     for output in range(len(places)):
         for row in range(places.shape[1]):
-            slot = slot_of_place[places[output, row]]
+            slot = slot_of_node[places[output, row]]
             if slot < 0:
                 continue
-            gradient, hessian = int(pairs[output, row, 0] * scales[0]), int(pairs[output, row, 1] * scales[1])
+            gradient, hessian = (
+                int(grad_hess[output, row, 0] * scales[0]),
+                int(grad_hess[output, row, 1] * scales[1]),
+            )
             for lane, term in enumerate((gradient, hessian, 1)):
                 totals[slot, lane] += term
             cells, listed = wide[slot], page[page[row] : page[row + 1]]

@@ -37,7 +37,7 @@ def _emit_word(builder: Any, row: Any, start: int, stop: int) -> Any:
 
 def _emit_strip(builder: Any, features: int, arguments: Any) -> None:
     """A load waits for the addresses of earlier stores, so all that a row needs is loaded a turn ahead."""
-    cells, bins, width, rows, pairs, scales, count = arguments
+    cells, bins, width, rows, grad_hess, scales, count = arguments
     starts = [max(0, min(start, features - 8)) for start in range(0, features, 8)]
 
     def row_at(index: Any, lead: int) -> Any:
@@ -47,7 +47,7 @@ def _emit_strip(builder: Any, features: int, arguments: Any) -> None:
     def fetch(row: Any) -> list[Any]:
         first = builder.gep(bins, [builder.mul(row, width)])
         term = _emit_term(
-            builder, builder.load(builder.gep(pairs, [row]), align=4), scales, cells.type.pointee
+            builder, builder.load(builder.gep(grad_hess, [row]), align=4), scales, cells.type.pointee
         )
         return [term, *(_emit_word(builder, first, start, min(features, start + 8)) for start in starts)]
 
@@ -59,7 +59,7 @@ def _emit_strip(builder: Any, features: int, arguments: Any) -> None:
             builder.store(value, place)
         far = row_at(loop.index, _LOOKAHEAD)
         emit_prefetch(builder, builder.gep(bins, [builder.add(builder.mul(far, width), INT64(features - 1))]))
-        emit_prefetch(builder, builder.gep(pairs, [far]))
+        emit_prefetch(builder, builder.gep(grad_hess, [far]))
         for feature in range(features):
             word, shift = words[feature // 8], 8 * (feature - starts[feature // 8])
             code = builder.zext(builder.trunc(builder.lshr(word, word.type(shift)), BYTE), INT64)
@@ -69,9 +69,9 @@ def _emit_strip(builder: Any, features: int, arguments: Any) -> None:
 
 @intrinsic
 def add_strip(
-    _: Any, cells: Any, cell: Any, tile: Any, columns: Any, rows: Any, count: Any, pairs: Any, scales: Any
+    _: Any, cells: Any, cell: Any, tile: Any, columns: Any, rows: Any, count: Any, grad_hess: Any, scales: Any
 ) -> Any:
-    """Add the scaled `pairs` of the first `count` of `rows` to the histograms of up to `STRIP` features.
+    """Add the scaled `grad_hess` of the first `count` of `rows` to the histograms of up to `STRIP` features.
 
     A row's number is the low 16 bits of its entry. One more entry must be a row of the tile, and 64 more must
     exist. The features are from ``columns[0]`` to ``columns[1]`` of the (rows, width) `tile`, and their
@@ -79,7 +79,7 @@ def add_strip(
     its own unrolled loop, in a function of its own so that nothing else competes for its registers.
     """
     cell_type = _PAIR if cells.ndim == 4 else INT64
-    signature = types.void(cells, types.int64, tile, columns, rows, types.int64, pairs, scales)
+    signature = types.void(cells, types.int64, tile, columns, rows, types.int64, grad_hess, scales)
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         def first_of(position: int, kind: Any) -> Any:

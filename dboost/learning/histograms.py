@@ -12,10 +12,10 @@ _MOST_EXCEPTIONS = 1 / 16
 
 
 @dataclass(frozen=True)
-class Summand:
+class PartialHistogram:
     """Some of an order's histograms, over some of the rows."""
 
-    places: Array
+    positions: Array
     """Where each histogram lies on the first axis of `words`, or -1."""
     words: Array
     """Shape (histograms, all bins, words a cell): one or two for packed cells, and three for wide ones."""
@@ -23,21 +23,25 @@ class Summand:
     """The ascending position and the wide form of any few cells that are too large to pack."""
 
     @classmethod
-    def of(cls, present: Array, words: Array) -> "Summand":
+    def of(cls, present: Array, words: Array) -> "PartialHistogram":
         """`words` has the histograms that `present` marks, in order."""
         return cls(np.where(present, np.cumsum(present) - 1, -1), words)
 
-    def shrunk(self) -> "Summand":
+    def shrunk(self) -> "PartialHistogram":
         """In the narrowest cells that nearly all fit."""
         if self.words.shape[2] < 3:
             return self
-        places, size = self.places[present := self.places >= 0], self.words.shape[1]
-        exceptions = np.empty((int(len(places) * size * _MOST_EXCEPTIONS), 4), np.int64)
+        positions, size = self.positions[present := self.positions >= 0], self.words.shape[1]
+        exceptions = np.empty((int(len(positions) * size * _MOST_EXCEPTIONS), 4), np.int64)
         for lanes in 1, 2:
-            words = np.empty((len(places), size, lanes), np.int64)
-            if (count := to_words(self.words, places, words, exceptions)) >= 0:
-                return Summand(Summand.of(present, words).places, words, exceptions[:count])
-        return self if len(places) == len(self.words) else Summand.of(present, self.words[places])
+            words = np.empty((len(positions), size, lanes), np.int64)
+            if (count := to_words(self.words, positions, words, exceptions)) >= 0:
+                return PartialHistogram(
+                    PartialHistogram.of(present, words).positions, words, exceptions[:count]
+                )
+        return (
+            self if len(positions) == len(self.words) else PartialHistogram.of(present, self.words[positions])
+        )
 
 
 @dataclass(frozen=True)
@@ -48,26 +52,26 @@ class Histograms:
     """
 
     shape: tuple[int, ...]
-    summands: tuple[Summand, ...]
+    partials: tuple[PartialHistogram, ...]
 
     @classmethod
     def of(cls, cells: Array) -> "Histograms":
-        return cls(cells.shape, (Summand(np.arange(len(cells)), cells),))
+        return cls(cells.shape, (PartialHistogram(np.arange(len(cells)), cells),))
 
     def __add__(self, other: "Histograms") -> "Histograms":
-        return Histograms(self.shape, self.summands + other.summands)
+        return Histograms(self.shape, self.partials + other.partials)
 
     def write(self, indices: slice, cells: Array, slots: Array) -> None:
         """Put these histograms in ``cells[slots]``."""
         written = np.zeros(len(slots), bool)
-        for summand in self.summands:
-            add_histograms(summand.words, summand.exceptions, summand.places[indices], cells, slots, written)
+        for part in self.partials:
+            add_histograms(part.words, part.exceptions, part.positions[indices], cells, slots, written)
 
     def summed(self) -> Array:
         self.write(slice(None), cells := np.empty(self.shape, np.int64), np.arange(len(cells)))
         return cells
 
     def __reduce__(self) -> tuple[Any, ...]:
-        overlap = sum(np.count_nonzero(summand.places >= 0) for summand in self.summands) > self.shape[0]
-        summands = Histograms.of(self.summed()).summands if overlap else self.summands
-        return Histograms, (self.shape, tuple(summand.shrunk() for summand in summands))
+        overlap = sum(np.count_nonzero(part.positions >= 0) for part in self.partials) > self.shape[0]
+        partials = Histograms.of(self.summed()).partials if overlap else self.partials
+        return Histograms, (self.shape, tuple(part.shrunk() for part in partials))

@@ -22,10 +22,10 @@ def bootstrap_factors(draws: Array, share: float) -> Array:
 FACTORS = {"uniform": uniform_factors, "bootstrap": bootstrap_factors}
 
 
-def gradient_sizes(pairs: Array) -> Array:
-    """Each row's float32 sum of absolute gradients, from `pairs` of shape (outputs, rows, 2)."""
-    sizes: Array = np.abs(pairs[0, :, 0])
-    for others in pairs[1:]:
+def gradient_sizes(grad_hess: Array) -> Array:
+    """Each row's float32 sum of absolute gradients, from `grad_hess` of shape (outputs, rows, 2)."""
+    sizes: Array = np.abs(grad_hess[0, :, 0])
+    for others in grad_hess[1:]:
         sizes += np.abs(others[:, 0])
     return sizes
 

@@ -58,7 +58,7 @@ class Ensemble:
     parameters: Mapping[str, Any]
     origin: Origin | None = None
     setup: Mapping[str, Any] = field(default_factory=dict)
-    """What a fit that continues this model needs beyond `parameters`. See `dboost.training.inheriting`."""
+    """What a fit that continues this model needs beyond `parameters`. See `dboost.training.driver.inheritance`."""
     input_types: Mapping[str, InputType] | None = None
     """Of the inputs that are not plain."""
 

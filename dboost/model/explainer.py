@@ -20,7 +20,7 @@ class Explainer:
         self._shares = np.concatenate([_shares(tree.nodes) for tree in ensemble.trees])
         self._rule = _quadrature(min(int(trees["depth"].max()), len(predictor.encodings)))
         self._scale = 1 / ensemble.best_iteration if ensemble.averaged else 1.0
-        expected = [expected_value(predictor.forest, own, self._shares) for own in self._trees]
+        expected = [expected_value(predictor.packed, own, self._shares) for own in self._trees]
         self._expected = self._scale * np.array(expected)[:, None]
         order = {name: position for position, name in enumerate(ensemble.inputs)}
         self._columns = [[order[name] for name in encoding.columns] for encoding in predictor.encodings]
@@ -37,7 +37,7 @@ class Explainer:
         values[:, -1] = self.predictor.base(matrix) + self._expected
         for trees, own in zip(self._trees, values, strict=True):
             by_feature = np.zeros((len(self._columns), rows))
-            add_contributions(matrix, self.predictor.forest, trees, self._shares, self._rule, by_feature)
+            add_contributions(matrix, self.predictor.packed, trees, self._shares, self._rule, by_feature)
             for columns, gains in zip(self._columns, by_feature, strict=True):
                 for column in columns:
                     own[column] += gains * (self._scale / len(columns))

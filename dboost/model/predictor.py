@@ -12,16 +12,16 @@ from dboost.kernels.prediction import BLOCK, add_trees, add_trees_sparse, gather
 from dboost.kernels.sparse import Entries
 from dboost.model.encodings import Numbers
 from dboost.model.ensemble import Ensemble
-from dboost.model.forest import lay_out
+from dboost.model.packed_trees import lay_out
 from dboost.model.values import Family
 
 _BYTES_AT_ONCE = 2**21  # Of encoded features and scores.
 _LEAST_ROWS = 128
 
 
-def average(origins: Array, sums: Array, rounds: int) -> Array:
+def average(base_margin: Array, sums: Array, rounds: int) -> Array:
     """A forest's scores, from the scores before its trees and those with all of them added."""
-    return np.asarray(origins + (sums - origins) / max(1, rounds))
+    return np.asarray(base_margin + (sums - base_margin) / max(1, rounds))
 
 
 class Predictor:
@@ -31,7 +31,7 @@ class Predictor:
         self.ensemble = ensemble
         trees = [tree for trees in ensemble.rounds for tree in trees]
         categorical = np.array([encoding.categorical for encoding in ensemble.encodings])
-        used, self.forest, self._trees = lay_out(trees, categorical, ensemble.outputs)
+        used, self.packed, self._trees = lay_out(trees, categorical, ensemble.outputs)
         self.encodings = [ensemble.encodings[feature] for feature in used]
         offset = ensemble.target.offset
         self._inputs = [*self.encodings, *([] if offset is None else [Numbers((offset,))])]
@@ -88,7 +88,7 @@ class Predictor:
     def score_entries(self, entries: Entries) -> Array:
         """The scores of a sparse matrix that has `positions` chosen."""
         no_offsets, best = np.empty((0, len(entries.starts) - 1)), self.ensemble.best_iteration
-        add_trees_sparse(entries, self.forest, self.trees_of(0, best), sums := self.base(no_offsets))
+        add_trees_sparse(entries, self.packed, self.trees_of(0, best), sums := self.base(no_offsets))
         return self._finish(no_offsets, sums, best)
 
     def scores(self, matrix: Array) -> Array:
@@ -110,7 +110,7 @@ class Predictor:
         return average(self.base(matrix), sums, rounds) if self.ensemble.averaged else sums
 
     def _add(self, matrix: Array, scores: Array, first_round: int, stop_round: int) -> Array:
-        add_trees(matrix, self.forest, self.trees_of(first_round, stop_round), scores)
+        add_trees(matrix, self.packed, self.trees_of(first_round, stop_round), scores)
         return scores
 
     def trees_of(self, first_round: int, stop_round: int) -> Array:

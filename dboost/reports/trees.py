@@ -9,7 +9,7 @@ from dboost.errors import ParameterError
 from dboost.model.ensemble import Ensemble
 from dboost.reports.canvas import INK, MUTED, render
 from dboost.reports.wording import condition, printable, shortened
-from dboost.storage.outputs import output_location, write_whole
+from dboost.storage.outputs.files import output_location, write_whole
 
 _PICTURE_KINDS = ("svg", "png", "pdf")
 _LEVEL_INCHES, _LEAF_INCHES = 2.7, 0.42

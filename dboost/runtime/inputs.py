@@ -6,29 +6,29 @@ from itertools import islice
 from typing import Any, Self
 
 from dboost.model.values import Family, family_of
-from dboost.params import Running
+from dboost.params import RuntimeParams
 from dboost.runtime.spooling.collections import collection_name, collection_streams
 from dboost.runtime.spooling.delimited import csv_source
 from dboost.runtime.spooling.local import LocalSpooler
 from dboost.runtime.spooling.streams import Spooler, Stream, spooled_source
-from dboost.storage.dask_files import add_files_behind
-from dboost.storage.footprint import Footprint
+from dboost.storage.outputs.dask_files import add_files_behind
+from dboost.storage.outputs.footprint import Footprint
 from dboost.storage.sources import Beside
-from dboost.storage.sources.beside import JoinedSource
-from dboost.storage.sources.csv_options import CsvOptions, Expected
-from dboost.storage.sources.lazy import is_lazy
+from dboost.storage.sources.core.joined import JoinedSource
+from dboost.storage.sources.csv.options import CsvOptions, Expected
+from dboost.storage.sources.memory.dask_collections import is_lazy
 from dboost.storage.sources.opening import Stored, find_source
-from dboost.training.source import Source
+from dboost.training.protocol.source import Source
 
 
 class Inputs:
     """Its sources can be read until it closes. `connect` gives the client, or None to work in this process."""
 
     def __init__(
-        self, connect: Callable[[], Any], running: Running, expected: Expected | None = None
+        self, connect: Callable[[], Any], runtime: RuntimeParams, expected: Expected | None = None
     ) -> None:
-        self._connect, self._running = connect, running
-        self._csv = CsvOptions.of(running.csv_options or {}, expected or Expected())
+        self._connect, self._runtime = connect, runtime
+        self._csv = CsvOptions.of(runtime.csv_options or {}, expected or Expected())
         self._spoolers: list[Spooler] = []
         self.footprint = Footprint()
         """Where the data that has been opened lies."""
@@ -57,13 +57,13 @@ class Inputs:
             self._spoolers.pop().close()
 
     def _open_eager(self, data: Any) -> Source:
-        found = find_source(data, self._running.storage_options)
+        found = find_source(data, self._runtime.storage_options)
         if not isinstance(found, Stored):
-            self.footprint.stores += getattr(found, "places", ())
+            self.footprint.stores += getattr(found, "locations", ())
             return found
         self.footprint.add_stored(found)
         source = csv_source(found, self._csv, self._new_spooler) if found.is_csv else found.open()
-        self.footprint.files += source.places  # A table's files may lie outside its folder.
+        self.footprint.files += source.locations  # A table's files may lie outside its folder.
         return source
 
     def _expect_text_of(self, source: Source) -> None:
@@ -83,9 +83,9 @@ class Inputs:
 
     def _new_spooler(self) -> Spooler:
         if (client := self._connect()) is None:
-            self._spoolers.append(LocalSpooler(self._running))
+            self._spoolers.append(LocalSpooler(self._runtime))
         else:
             from dboost.runtime.spooling.cluster import ClusterSpooler
 
-            self._spoolers.append(ClusterSpooler(client, self._running))
+            self._spoolers.append(ClusterSpooler(client, self._runtime))
         return self._spoolers[-1]

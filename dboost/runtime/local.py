@@ -6,14 +6,15 @@ from typing import Concatenate, ParamSpec, TypeVar, cast
 
 from dask.system import cpu_count
 
-from dboost.params import Running
+from dboost.params import RuntimeParams
 from dboost.runtime.memory import machine_limit, reducer_memory
-from dboost.runtime.workspace import Lease, Workspace
-from dboost.training.journal import Journal
-from dboost.training.messages import Request, rebuild
-from dboost.training.reducer import Reducer
-from dboost.training.resources import PageDamagedError
-from dboost.training.shard import Shard, Share
+from dboost.runtime.workspace import JobResources, Workspace
+from dboost.training.protocol.partition import Partition
+from dboost.training.protocol.requests import Journal, Request
+from dboost.training.protocol.resources import PageDamagedError
+from dboost.training.reducer.reducer import Reducer
+from dboost.training.worker.requests import rebuild
+from dboost.training.worker.shard import Shard
 
 logger = logging.getLogger("dboost")
 
@@ -22,13 +23,13 @@ Result = TypeVar("Result")
 
 
 class LocalRunner:
-    def __init__(self, running: Running) -> None:
-        limit = running.memory_limit or machine_limit()
-        self._workspace = Workspace(running.n_threads or cpu_count(), limit)
-        lease = Lease(self._workspace, running)
-        self._shard, self._journal = Shard(lease), Journal()
-        self._reducer = Reducer(self, reducer_memory(limit), lease.threads)
-        for warning in lease.warnings:
+    def __init__(self, runtime: RuntimeParams) -> None:
+        limit = runtime.memory_limit or machine_limit()
+        self._workspace = Workspace(runtime.n_threads or cpu_count(), limit)
+        resources = JobResources(self._workspace, runtime)
+        self._shard, self._journal = Shard(resources), Journal()
+        self._reducer = Reducer(self, reducer_memory(limit), resources.threads)
+        for warning in resources.warnings:
             logger.warning("%s", warning)
 
     def ask(self, request: Request[Result]) -> Result:
@@ -42,7 +43,7 @@ class LocalRunner:
         self._journal.record(request)
         return cast(Result, reply)
 
-    def place(self, share: Share) -> None:
+    def place(self, share: Partition) -> None:
         self._shard.shares.append(share)
 
     def run(

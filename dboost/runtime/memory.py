@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 
 from dboost.kernels.elementary import exp_each
-from dboost.training.resources import Budget
+from dboost.training.protocol.resources import Budget
 
 MIB = 2**20
 _USABLE_SHARE = 0.68  # Dask warns at 0.7 of a worker's limit, pauses it at 0.8 and kills it at 0.95.

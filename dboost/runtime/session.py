@@ -5,21 +5,21 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import Any, Self
 
-from dboost.params import Running
+from dboost.params import RuntimeParams
 from dboost.runtime.inputs import Inputs
 from dboost.runtime.local import LocalRunner
-from dboost.storage.sources.csv_options import Expected
-from dboost.training.reducer import Runner
-from dboost.training.source import Source
+from dboost.storage.sources.csv.options import Expected
+from dboost.training.protocol.runner import Runner
+from dboost.training.protocol.source import Source
 
 
 class Session:
     """`client` is what the user gave, or a function that returns it. Bad input fails before that is called."""
 
-    def __init__(self, client: Any, running: Running, expected: Expected | None = None) -> None:
-        self._given, self.running = client, running
+    def __init__(self, client: Any, runtime: RuntimeParams, expected: Expected | None = None) -> None:
+        self._given, self.runtime = client, runtime
         self._stack = ExitStack()
-        self._inputs = Inputs(lambda: self.client, running, expected)
+        self._inputs = Inputs(lambda: self.client, runtime, expected)
         self.footprint = self._inputs.footprint
 
     def __enter__(self) -> Self:
@@ -40,19 +40,19 @@ class Session:
     def client(self) -> Any:
         """The one given, else Dask's current one, else None to run in this process."""
         given = self._given() if callable(self._given) else self._given
-        if given is None and "distributed" not in sys.modules and not self.running.min_workers:
+        if given is None and "distributed" not in sys.modules and not self.runtime.min_workers:
             return None  # No client can exist before that import.
         from dboost.runtime.cluster.connecting import await_workers, connect
 
         client = self._stack.enter_context(connect(given))
-        if self.running.min_workers:
-            await_workers(client, self.running.min_workers, self.running.worker_wait)
+        if self.runtime.min_workers:
+            await_workers(client, self.runtime.min_workers, self.runtime.worker_wait)
         return client
 
     @cached_property
     def runner(self) -> Runner:
         if self.client is None:
-            return LocalRunner(self.running)
+            return LocalRunner(self.runtime)
         from dboost.runtime.cluster.runner import ClusterRunner
 
-        return ClusterRunner(self.client, self.running)
+        return ClusterRunner(self.client, self.runtime)

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from dboost.learning.merging import merge
 from dboost.learning.scratch import Scratch
-from dboost.params import Running
+from dboost.params import RuntimeParams
 from dboost.runtime.memory import must_compile, plan_budget, resident_bytes
 from dboost.storage.disks import DiskClock, check_space, memory_warnings
 from dboost.storage.pages import PinnedBytes, SpillingStore
-from dboost.training.resources import JobEndedError
+from dboost.training.protocol.resources import JobEndedError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -38,15 +38,15 @@ class Workspace:
         self.scratches.clear()
 
 
-class Lease:
+class JobResources:
     """One job's use of a workspace."""
 
-    def __init__(self, workspace: Workspace, running: Running) -> None:
+    def __init__(self, workspace: Workspace, runtime: RuntimeParams) -> None:
         self._workspace = workspace
-        self._folders = running.cache_dir or (workspace.folder,)
+        self._folders = runtime.cache_dir or (workspace.folder,)
         self._ended = self._failed = False
-        self.threads = min(workspace.threads, running.n_threads or workspace.threads)
-        limit = min(workspace.memory_limit, running.memory_limit or workspace.memory_limit)
+        self.threads = min(workspace.threads, runtime.n_threads or workspace.threads)
+        limit = min(workspace.memory_limit, runtime.memory_limit or workspace.memory_limit)
         self.budget = plan_budget(limit, workspace.resident, self.threads)
         self.scratch_folder = self._folders[0]
         SpillingStore.check(self._folders)
@@ -79,7 +79,7 @@ class Lease:
             scratch.clear()
         pa.default_memory_pool().release_unused()
 
-    def fold(
+    def map_reduce(
         self,
         work: Callable[[Item, Scratch], Result],
         items: Sequence[Item],

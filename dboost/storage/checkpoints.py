@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from dboost.errors import ModelError
 from dboost.model.document import from_document, to_document
-from dboost.storage.footprint import Footprint
-from dboost.storage.outputs import check_writable
+from dboost.storage.outputs.files import check_writable
+from dboost.storage.outputs.footprint import Footprint
 from dboost.storage.sealed import Seal
-from dboost.storage.sources.locations import Location
-from dboost.training.checkpoints import Checkpoint
+from dboost.storage.sources.files.locations import Location
+from dboost.training.driver.checkpoints import Checkpoint
 
 _SEAL = Seal("dboost-checkpoint", 1)
 

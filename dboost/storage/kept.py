@@ -18,21 +18,22 @@ from dboost.learning.scratch import Scratch
 from dboost.learning.sketch import Distinct
 from dboost.model.document import read_encoding, write_encoding
 from dboost.model.values import arrow_of, to_numpy
-from dboost.params import Columns
-from dboost.storage.folders import Draft, Files, check_apart, drafting
-from dboost.storage.footprint import Footprint
+from dboost.params import ColumnParams
+from dboost.storage.outputs.folders import Draft, Files, check_apart, drafting
+from dboost.storage.outputs.footprint import Footprint
 from dboost.storage.sealed import Seal, digest_of
 from dboost.storage.sources import open_source
-from dboost.storage.sources.beside import JoinedSource
-from dboost.storage.sources.locations import Location
-from dboost.training.converters import Bins, Fields, Located
-from dboost.training.labels import Extent, LabelSummary, Weights
-from dboost.training.layout import BinnedFeature
-from dboost.training.preparation import Preparation
-from dboost.training.reducer import Reducer
-from dboost.training.shard import TRAIN, Batches, Shard, Share
-from dboost.training.sketching import Findings
-from dboost.training.source import Source
+from dboost.storage.sources.core.joined import JoinedSource
+from dboost.storage.sources.files.locations import Location
+from dboost.training.dataset.converters import Bins, Fields, Located
+from dboost.training.dataset.labels import Extent, LabelSummary, Weights
+from dboost.training.dataset.sketch import Findings
+from dboost.training.driver.preparation import Preparation
+from dboost.training.protocol.bin_layout import BinnedFeature
+from dboost.training.protocol.partition import TRAIN, NumberedBatches, Partition
+from dboost.training.protocol.requests import Request, not_replayed
+from dboost.training.protocol.source import Source
+from dboost.training.worker.shard import Shard
 
 # Raise the version when the same source and parameters come to give other bins or findings.
 _SEAL, _STEM = Seal("dboost-prepared", 1), "bins"
@@ -65,7 +66,7 @@ class KeptBins:
 
 
 @dataclass(frozen=True)
-class WriteBins:
+class WriteBins(Request[Files], replay=not_replayed):
     features: tuple[BinnedFeature, ...]
     draft: Draft
 
@@ -73,7 +74,7 @@ class WriteBins:
         bins, names = Bins(self.features), KeptBins(len(self.features)).columns
         dtype = np.dtype([("bins", "u1", (8 * len(names),))])
 
-        def convert(share: Share, batches: Batches, scratch: Scratch) -> Iterator[pa.RecordBatch]:
+        def convert(share: Partition, batches: NumberedBatches, scratch: Scratch) -> Iterator[pa.RecordBatch]:
             for row, batch in batches:
                 records = np.zeros(batch.num_rows, dtype)
                 bins.convert(Located(share, range(row, row + batch.num_rows), batch), records, scratch)
@@ -81,14 +82,14 @@ class WriteBins:
                     list(map(arrow_of, records["bins"].view(np.uint64).T)), names
                 )
 
-        def write(share: Share, batches: Batches, scratch: Scratch) -> Files:
+        def write(share: Partition, batches: NumberedBatches, scratch: Scratch) -> Files:
             return self.draft.write(share.first_row, convert(share, batches, scratch), use_dictionary=False)
 
         return shard.scan(shard.parts_of(TRAIN), bins.columns, write)
 
 
 class KeptFolder:
-    def __init__(self, folder: Location, source: Source, columns: Columns, storage_options: Any) -> None:
+    def __init__(self, folder: Location, source: Source, columns: ColumnParams, storage_options: Any) -> None:
         if source.fingerprint is None:
             raise ParameterError(
                 f"keep needs Parquet or Zarr files, whose changes can be seen, not {source.name}."
@@ -114,7 +115,7 @@ class KeptFolder:
         """Write the bins if they are not there, and have pages made from them."""
         if self.findings is None:
             with drafting(self._folder, _STEM) as draft:
-                files = data.runner.run(Reducer.ask, WriteBins(data.layout.features, draft))
+                files = data.runner.ask(WriteBins(data.layout.features, draft))
                 # The manifest replaces an empty file, and so gets the permissions of the others.
                 draft.publish(files, empty_files=[self._manifest.base_name])
             _SEAL.write(
@@ -127,7 +128,7 @@ class KeptFolder:
         return open_source(self._folder.url, self._options)
 
 
-def _key(fingerprint: str, columns: Columns) -> str:
+def _key(fingerprint: str, columns: ColumnParams) -> str:
     """A parameter that a later release adds counts only where it is not at its default."""
     values, defaults = asdict(columns), asdict(type(columns)())
     added = sorted(name for name in values if name not in _KEY_FIELDS and values[name] != defaults[name])

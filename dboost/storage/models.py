@@ -7,9 +7,9 @@ from dboost.errors import ModelError
 from dboost.model.digest import DIGEST, digest_matches, with_digest
 from dboost.model.document import check_format, from_document, to_document
 from dboost.model.ensemble import Ensemble
-from dboost.storage.outputs import write_whole
-from dboost.storage.sources.listing import missing_path
-from dboost.storage.sources.locations import Location
+from dboost.storage.outputs.files import write_whole
+from dboost.storage.sources.files.listing import missing_path
+from dboost.storage.sources.files.locations import Location
 
 
 def save_model(ensemble: Ensemble, location: Location) -> None:

@@ -22,7 +22,7 @@ from dboost.errors import StorageError
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
 from dboost.storage.disks import DiskClock, size_in_words
-from dboost.training.resources import PageDamagedError, Slot
+from dboost.training.protocol.resources import PageArray, PageDamagedError
 
 _ALIGNMENT = 64
 _ARENA_BYTES = 16 * 2**20  # Large enough for the system to back it with huge pages.
@@ -170,7 +170,7 @@ class SpillingStore:
         for folder in folders:
             _SpillFile(folder, DiskClock()).close()
 
-    def allocate(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Slot:
+    def allocate(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> PageArray:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         size += -size % _ALIGNMENT
         with self._lock:

@@ -7,8 +7,8 @@ from typing import Any
 
 from dboost.errors import ModelError
 from dboost.storage.models import read_json
-from dboost.storage.outputs import write_whole
-from dboost.storage.sources.locations import Location
+from dboost.storage.outputs.files import write_whole
+from dboost.storage.sources.files.locations import Location
 
 
 def _text(content: Any) -> str:

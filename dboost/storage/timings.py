@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from dboost.model.ensemble import Ensemble
-from dboost.storage.outputs import write_whole
+from dboost.storage.outputs.files import write_whole
 from dboost.storage.sealed import digest_of
-from dboost.storage.sources.locations import Location
+from dboost.storage.sources.files.locations import Location
 
 _FORMAT = {"format": "dboost-times", "version": 1}
 

@@ -12,7 +12,7 @@ from benchmarks.options import COUNT, ROWS, choose_names, data_dir_option
 from benchmarks.report import MIB, describe_machine, format_table
 from benchmarks.synthetic import ensure_dataset
 from benchmarks.workloads import Workload
-from dboost.learning.scaling import MANY_ROWS
+from dboost.learning.quantisation import MANY_ROWS
 
 NAMES = [*MODES, PEER]
 

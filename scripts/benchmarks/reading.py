@@ -15,9 +15,9 @@ from benchmarks import options
 from benchmarks.reading_cases import CASES, Case, make_table
 from benchmarks.report import describe_machine, format_table
 from benchmarks.synthetic import TARGET
-from dboost.params import Running
+from dboost.params import RuntimeParams
 from dboost.runtime.session import Session
-from dboost.training.source import ReadLimits
+from dboost.training.protocol.source import ReadLimits
 
 Timer = Callable[..., list[float]]
 
@@ -63,7 +63,7 @@ def _fastest(clock: Callable[[], float], repeats: int, *jobs: Callable[[], objec
 
 
 def _one_pass(data: object) -> None:
-    with Session(None, Running()) as session:
+    with Session(None, RuntimeParams()) as session:
         source = session.open(data)
         for _ in source.read([column.name for column in source.columns], ReadLimits()):
             pass

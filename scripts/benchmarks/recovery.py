@@ -11,7 +11,7 @@ from benchmarks.options import COUNT, ROWS, data_dir_option
 from benchmarks.report import describe_machine, format_table
 from benchmarks.synthetic import ensure_dataset
 from benchmarks.workloads import WORKLOADS, Workload
-from dboost.training.loop import State
+from dboost.training.driver.loop import State
 from faults.cluster import ForkedCluster, forked_cluster
 
 WORKERS = 4

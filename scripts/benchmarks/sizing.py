@@ -13,7 +13,7 @@ from benchmarks.options import COUNT, data_dir_option
 from benchmarks.report import describe_machine, format_table
 from benchmarks.synthetic import ensure_dataset
 from benchmarks.workloads import Workload
-from dboost.learning.scaling import MANY_ROWS
+from dboost.learning.quantisation import MANY_ROWS
 from faults.cluster import ForkedCluster, forked_cluster
 
 

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
 
-from dboost.runtime.cluster.crew import Crew
-from dboost.runtime.cluster.roster import Roster
-from dboost.training.shard import TRAIN
+from dboost.runtime.cluster.coordinator import Coordinator
+from dboost.runtime.cluster.membership import Membership
+from dboost.training.protocol.partition import TRAIN
 
 PHASES = {
     "summary": "Summarise",
-    "binning": "Bin",
-    "start": "Begin Start Add Capacity",
+    "binning": "WritePages",
+    "start": "BeginFit SumForBaseScore AddRounds HistogramCapacity",
     "statistics": "AssignFolds SampleRows SampleKeys TallyCategories NameCategories EncodeCategories AddFeatures",
-    "mid-tree": "Descend",
+    "mid-tree": "BuildHistograms",
     "refit": "CountBuckets SumClipped",
-    "end of round": "Advance Resample",
+    "end of round": "FinishRound Resample",
     "rebinning": "SampleHessians BinAgain",
     "validation": "",
     "prediction": "WritePredictions",
@@ -46,9 +46,9 @@ class Watch:
 @contextmanager
 def watching(on_call: Callable[[Watch], None] = lambda _: None) -> Iterator[Watch]:
     """`on_call` runs on the scheduler's event loop, just before workers are called."""
-    watch, ask = Watch(), Crew.ask
+    watch, ask = Watch(), Coordinator.ask
 
-    def timed_ask(crew: Crew, request: Any) -> Any:
+    def timed_ask(crew: Coordinator, request: Any) -> Any:
         watch.phase, started = _phase_of(request), time.monotonic()
         try:
             return ask(crew, request)
@@ -58,7 +58,7 @@ def watching(on_call: Callable[[Watch], None] = lambda _: None) -> Iterator[Watc
             watch.phase = None
 
     def noted(method: Callable[..., Any]) -> Callable[..., Any]:
-        async def call(roster: Roster, members: Any, *others: Any) -> Any:
+        async def call(roster: Membership, members: Any, *others: Any) -> Any:
             watch.asked = sorted(member.address for member in members)
             watch.used.update(watch.asked)
             on_call(watch)
@@ -67,7 +67,7 @@ def watching(on_call: Callable[[Watch], None] = lambda _: None) -> Iterator[Watc
         return call
 
     with (
-        patch.object(Crew, "ask", timed_ask),
-        patch.multiple(Roster, exchange=noted(Roster.exchange), relay=noted(Roster.relay)),
+        patch.object(Coordinator, "ask", timed_ask),
+        patch.multiple(Membership, exchange=noted(Membership.exchange), relay=noted(Membership.relay)),
     ):
         yield watch

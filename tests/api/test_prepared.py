@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import dboost
-from dboost.training.shard import Share
+from dboost.training.protocol.partition import Partition
 from tests.settings import PLAIN, SAMPLED
 from tests.tables import features_and
 
@@ -61,8 +61,8 @@ def test_time_ordered_folds_learn_from_all_the_past_and_nothing_else(given, time
 
 
 def test_five_folds_read_no_more_than_one_fit(table, monkeypatch):
-    rows, read = [], Share.read
-    monkeypatch.setattr(Share, "read", lambda share, *x: rows.append(len(share.rows)) or read(share, *x))
+    rows, read = [], Partition.read
+    monkeypatch.setattr(Partition, "read", lambda share, *x: rows.append(len(share.rows)) or read(share, *x))
     dboost.train(table, **features_and("flag"), **PLAIN)
     once = sum(rows)
     assert len(dboost.cv(table, **features_and("flag"), folds=5, **PLAIN).scores["auc"]) == 5

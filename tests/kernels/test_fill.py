@@ -7,41 +7,43 @@ from dboost.kernels.cells import COARSE_SCALE, HESSIAN_BITS
 from dboost.kernels.gradients import coarsen
 from dboost.kernels.histograms import MOST_PAGE_ROWS, Cells, drain, fill
 from dboost.kernels.strips import FEATURE_STRIDE
-from dboost.learning.histograms import Histograms, Summand
-from dboost.training.layout import BinnedFeature, Layout
+from dboost.learning.histograms import Histograms, PartialHistogram
+from dboost.training.protocol.bin_layout import BinLayout, BinnedFeature
 
 # The last axis of packed cells, and the scales that take a gradient of 1 and a hessian of 1/2 to their limits.
 PACKINGS = {"one word": ((), (COARSE_SCALE,) * 2), "two words": ((2,), (2.0**40, 2.0 ** (HESSIAN_BITS + 1)))}
 
 
 def layout_of(sizes):
-    return Layout([BinnedFeature(None, np.zeros(size - 2)) for size in sizes])
+    return BinLayout([BinnedFeature(None, np.zeros(size - 2)) for size in sizes])
 
 
-def filled(layout, bins, pairs, nodes, slots, packing, times):
+def filled(layout, bins, grad_hess, nodes, slots, packing, times):
     """Histograms of the nodes below `slots`."""
     pair, scales = PACKINGS[packing]
     page = layout.tile(bins, np.empty(layout.page_shape(len(bins)), np.uint8))
     packed = np.zeros((slots, layout.tiles * layout.width, FEATURE_STRIDE, *pair), np.int64)
     wide = np.full((slots, *layout.histogram_shape), -1)
     cells = Cells(packed, np.zeros(slots, np.int64), np.zeros(slots, bool), wide, layout.offsets)
-    slot_of_place = np.zeros(2 * slots + 2, np.uint16)
-    slot_of_place[: 2 * slots : 2] = np.arange(1, slots + 1)
-    places, lists = (2 * nodes[None]).astype(np.uint16), np.zeros((3, MOST_PAGE_ROWS + 96), np.uint32)
+    slot_of_node = np.zeros(2 * slots + 2, np.uint16)
+    slot_of_node[: 2 * slots : 2] = np.arange(1, slots + 1)
+    node_ids, lists = (2 * nodes[None]).astype(np.uint16), np.zeros((3, MOST_PAGE_ROWS + 96), np.uint32)
     for _ in range(times):
-        fill(page, pairs[None], places, slot_of_place, np.array([0, slots]), scales, lists, cells)
+        fill(page, grad_hess[None], node_ids, slot_of_node, np.array([0, slots]), scales, lists, cells)
     drain(cells, words := np.empty((np.sum(~cells.flushed), layout.offsets[-1], 1 + len(pair)), np.int64))
-    narrow = Histograms(wide.shape, (Summand.of(~cells.flushed, words),)).summed()
+    narrow = Histograms(wide.shape, (PartialHistogram.of(~cells.flushed, words),)).summed()
     wide[~cells.flushed] = narrow[~cells.flushed]
     assert not packed.any()
     return wide
 
 
-def assert_fills_as_numpy(layout, bins, pairs, nodes, slots, packing, times=1):
-    terms = np.column_stack([pairs * np.array(PACKINGS[packing][1]), np.ones(len(pairs))]).astype(np.int64)
+def assert_fills_as_numpy(layout, bins, grad_hess, nodes, slots, packing, times=1):
+    terms = np.column_stack([grad_hess * np.array(PACKINGS[packing][1]), np.ones(len(grad_hess))]).astype(
+        np.int64
+    )
     expected = np.zeros((slots + 1, *layout.histogram_shape), np.int64)
     np.add.at(expected, (nodes[:, None], layout.offsets[:-1] + bins), times * terms[:, None])
-    actual = filled(layout, bins, pairs, nodes, slots, packing, times)
+    actual = filled(layout, bins, grad_hess, nodes, slots, packing, times)
     np.testing.assert_array_equal(actual, expected[:slots], err_msg=f"{len(layout)} features")
 
 
@@ -51,20 +53,22 @@ def test_every_width_gives_numpys_histogram(packing):
         random = np.random.default_rng(width)
         rows, slots, sizes = 600 + width, 1 + width % 3, random.choice([2, 17, 256], width)
         bins = random.integers(0, sizes, (rows, width)).astype(np.uint8)
-        pairs = random.uniform([-1, 0], [1, 0.5], (rows, 2)).astype(np.float32)
+        grad_hess = random.uniform([-1, 0], [1, 0.5], (rows, 2)).astype(np.float32)
         nodes = random.integers(0, slots + 1, rows)
-        assert_fills_as_numpy(layout_of(sizes), bins, pairs, nodes, slots, packing)
+        assert_fills_as_numpy(layout_of(sizes), bins, grad_hess, nodes, slots, packing)
 
 
 @pytest.mark.parametrize("packing", PACKINGS)
 @pytest.mark.parametrize("gradient", [-1, 1])
 def test_a_constant_feature_with_extreme_gradients_does_not_overflow(packing, gradient):
-    pairs = np.tile(np.float32([gradient, 0.5 - 2.0**-20 * (packing == "two words")]), (MOST_PAGE_ROWS, 1))
+    grad_hess = np.tile(
+        np.float32([gradient, 0.5 - 2.0**-20 * (packing == "two words")]), (MOST_PAGE_ROWS, 1)
+    )
     bins, nodes = np.ones((MOST_PAGE_ROWS, 2), np.uint8), np.zeros(MOST_PAGE_ROWS, int)
-    assert_fills_as_numpy(layout_of([2, 2]), bins, pairs, nodes, 1, packing, times=5)
+    assert_fills_as_numpy(layout_of([2, 2]), bins, grad_hess, nodes, 1, packing, times=5)
 
 
 def test_coarsening_never_rounds_past_the_limits():
     extremes = np.tile(np.float32([[1, 0.5], [-1, 0]]), (1, MOST_PAGE_ROWS // 2, 1))
-    coarsen(pairs := extremes.copy(), 0, 7)
-    np.testing.assert_array_equal(pairs, extremes)
+    coarsen(grad_hess := extremes.copy(), 0, 7)
+    np.testing.assert_array_equal(grad_hess, extremes)

@@ -8,7 +8,7 @@ import dboost
 from dboost.learning.objectives import OBJECTIVES, make_objective
 from dboost.learning.rows import Rows
 from dboost.learning.scratch import Scratch
-from dboost.params import Learning
+from dboost.params import TreeParams
 from tests.settings import PLAIN
 from tests.tables import table_of
 
@@ -72,7 +72,7 @@ def test_no_objective_goes_unchecked():
 @pytest.mark.parametrize("name", FACTORS)
 def test_derivatives_match_finite_differences(name):
     random, step = np.random.default_rng(0), 1e-4
-    objective = make_objective(Learning(objective=name, **SHAPE), 3)
+    objective = make_objective(TreeParams(objective=name, **SHAPE), 3)
     labels, scores = (
         labels_for(name, np.zeros(200), random) * 1.0,
         random.normal(size=(objective.outputs, 200)),
@@ -103,7 +103,7 @@ def test_weighted_losses_with_offsets_match_scikit_learn(name):
 
 @pytest.mark.parametrize("name", sorted(set(LOSSES) - {"huber"}))
 def test_no_constant_beats_the_base_score(name):
-    table, objective = problem(name), make_objective(Learning(objective=name, **SHAPE), 3)
+    table, objective = problem(name), make_objective(TreeParams(objective=name, **SHAPE), 3)
     offset = None if objective.classifies else "o"
     model = dboost.train(table, "y", weight="w", offset=offset, objective=name, **SHAPE, **PLAIN)
     labels, weights, offsets = (table[column].to_numpy() * 1.0 for column in "ywo")

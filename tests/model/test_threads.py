@@ -9,8 +9,8 @@ import pytest
 import dboost
 from dboost.api import applying
 from dboost.model.predictor import Predictor
-from dboost.training import grower
-from dboost.training.shard import LEAST_PART_ROWS
+from dboost.training.protocol.partition import LEAST_PART_ROWS
+from dboost.training.reducer import grower
 
 
 def threads_calling(owner, name, monkeypatch):

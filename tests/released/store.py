@@ -18,9 +18,9 @@ from calls import (
     set_modification_times,
     train_on_kept_data,
 )
+from dboost.storage.folders import Draft
 
 import dboost
-from dboost.storage.folders import Draft
 from dboost.storage.sources.parquet import ParquetPiece
 
 

@@ -9,8 +9,8 @@ import pytest
 
 import dboost
 from dboost.model.links import INVERSE_LINKS
-from dboost.storage.sources.parquet import ParquetPiece
-from dboost.training.messages import Summarise
+from dboost.storage.sources.parquet.reader import ParquetPiece
+from dboost.training.worker.requests import Summarise
 from tests.released import calls
 
 

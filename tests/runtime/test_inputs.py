@@ -15,10 +15,10 @@ from distributed import Client, get_client
 
 import dboost
 from dboost.errors import DataError
-from dboost.params import Running
+from dboost.params import RuntimeParams
 from dboost.runtime.inputs import Inputs
 from dboost.storage.sources import Beside, NamedArray
-from dboost.training.source import ReadLimits
+from dboost.training.protocol.source import ReadLimits
 from tests.conftest import cluster_client
 from tests.files import write_parquet
 from tests.settings import PLAIN
@@ -32,7 +32,7 @@ def client(request):
 
 
 def inputs_in(folder, client):
-    return Inputs(lambda: client, Running(cache_dir=str(folder)))
+    return Inputs(lambda: client, RuntimeParams(cache_dir=str(folder)))
 
 
 def open_files_in(folder, client):
@@ -114,7 +114,7 @@ def test_files_go_with_their_client(two_workers, tmp_path):
 
 def test_a_task_can_spool_on_a_full_cluster(one_worker):
     def spool(_):
-        with Inputs(get_client, Running()) as inputs:
+        with Inputs(get_client, RuntimeParams()) as inputs:
             return inputs.open(da.arange(100, chunks=25)).rows
 
     assert one_worker.gather(one_worker.map(spool, range(2))) == [100, 100]
@@ -122,7 +122,7 @@ def test_a_task_can_spool_on_a_full_cluster(one_worker):
 
 def test_lost_partitions_are_computed_again_and_checked():
     expected = list(range(800))
-    with cluster_client(workers=2, threads=1) as client, Inputs(lambda: client, Running()) as inputs:
+    with cluster_client(workers=2, threads=1) as client, Inputs(lambda: client, RuntimeParams()) as inputs:
         steady = inputs.open(da.arange(800, chunks=100))
         fickle = inputs.open(da.zeros(800, chunks=100).map_blocks(lambda block: block + os.getpid()))
         assert read_on_workers(client, steady, "x0") == [expected] * 2

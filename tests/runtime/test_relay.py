@@ -4,8 +4,8 @@ from unittest.mock import patch
 
 import pytest
 
+from dboost.runtime.cluster.membership import Membership
 from dboost.runtime.cluster.relay import branches
-from dboost.runtime.cluster.roster import Roster
 from tests.disturbing import fit, text_of
 
 WORKERS = 7
@@ -21,7 +21,7 @@ def pick(role, members):
 @pytest.mark.parametrize("victim", [None, "leader", "follower"])
 def test_pre_merging_changes_nothing(victim, cluster, table, models):
     cluster.resize(WORKERS)
-    names, relay, merged = {address: name for name, address in cluster.workers.items()}, Roster.relay, []
+    names, relay, merged = {address: name for name, address in cluster.workers.items()}, Membership.relay, []
 
     async def disturbed(roster, members, calls):
         if victim and len(merged) == FATAL_RELAY:
@@ -30,7 +30,7 @@ def test_pre_merging_changes_nothing(victim, cluster, table, models):
         merged.append(replies is not None)
         return replies
 
-    with patch.object(Roster, "relay", disturbed):
+    with patch.object(Membership, "relay", disturbed):
         model = fit(table, client=cluster.client)
     assert text_of(model) == text_of(models["flag"])
     assert merged[-1]

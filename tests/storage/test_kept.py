@@ -8,11 +8,11 @@ import pytest
 
 import dboost
 from dboost.kinds import SWITCH
-from dboost.params import Columns, parameter
+from dboost.params import ColumnParams, parameter
 from dboost.storage.kept import KeptFolder
-from dboost.storage.outputs import output_location
+from dboost.storage.outputs.files import output_location
 from dboost.storage.sources import open_source
-from dboost.training.messages import Summarise
+from dboost.training.worker.requests import Summarise
 from tests.files import write_parquet
 from tests.settings import SAMPLED
 from tests.tables import FEATURES
@@ -58,7 +58,7 @@ def test_a_later_parameter_counts_only_where_it_is_set(table, tmp_path):
     path, keep = write_parquet(table, tmp_path / "t.parquet"), tmp_path / "kept"
     dboost.prepare(path, keep=keep, **COLUMNS).close()
     added = [("novelty", bool, parameter(True, SWITCH, "A parameter of a later release."))]
-    later = make_dataclass("Later", added, bases=(Columns,), frozen=True, kw_only=True)
+    later = make_dataclass("Later", added, bases=(ColumnParams,), frozen=True, kw_only=True)
     folder, source = output_location(keep, None), open_source(path)
     assert KeptFolder(folder, source, later(**COLUMNS), None).findings
     assert not KeptFolder(folder, source, later(**COLUMNS, novelty=False), None).findings

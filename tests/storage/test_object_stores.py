@@ -17,9 +17,9 @@ from moto.moto_server.werkzeug_app import DomainDispatcherApplication
 from moto.server import ThreadedMotoServer
 
 import dboost
-from dboost.params import Running
+from dboost.params import RuntimeParams
 from dboost.storage.sources import open_source
-from dboost.training.source import ReadLimits
+from dboost.training.protocol.source import ReadLimits
 from tests.files import arrays_of, write_parquet, write_uneven_files, write_zarr
 from tests.settings import PLAIN
 from tests.tables import features_and
@@ -191,7 +191,7 @@ def test_credentials_are_in_no_model_log_or_repr(options, bucket, caplog):
     model.save("s3://bucket/clean.json", options)
     saved = bucket.cat_file("bucket/clean.json")
     assert_no_credentials(
-        saved, model.parameters, caplog.text, source, source.parts, Running(storage_options=options)
+        saved, model.parameters, caplog.text, source, source.parts, RuntimeParams(storage_options=options)
     )
 
 

@@ -18,9 +18,9 @@ import pytest
 import zarr
 
 import dboost
-from dboost.storage import partials
-from dboost.storage.folders import drafting
-from dboost.storage.outputs import output_location
+from dboost.storage.outputs import partials
+from dboost.storage.outputs.files import output_location
+from dboost.storage.outputs.folders import drafting
 from dboost.storage.sources import open_source
 from tests.files import contents_of
 

@@ -13,7 +13,7 @@ from dboost.learning.objectives.squared_error import SquaredError
 from dboost.learning.rows import Derivatives, Rows
 from dboost.model.ensemble import Ensemble
 from dboost.model.links import INVERSE_LINKS
-from dboost.params import Learning
+from dboost.params import TreeParams
 
 OBJECTIVES: dict[str, type[Objective]] = {
     objective.name: objective
@@ -24,11 +24,11 @@ OBJECTIVES: dict[str, type[Objective]] = {
 }
 
 
-def make_objective(learning: Learning, classes: int) -> Objective:
+def make_objective(params: TreeParams, classes: int) -> Objective:
     """From a name, or from the user's own object."""
-    chosen = learning.objective
+    chosen = params.objective
     if isinstance(chosen, str):
-        return OBJECTIVES[chosen].create(learning, classes)
+        return OBJECTIVES[chosen].create(params, classes)
     if not isinstance(chosen, Objective) or chosen.link not in INVERSE_LINKS or chosen.name in OBJECTIVES:
         raise ParameterError(
             "An objective of your own must be an instance of a subclass of dboost.Objective, with a name "
@@ -60,9 +60,9 @@ def objective_of(ensemble: Ensemble) -> Objective:
     """The objective that a model was trained with."""
     if str(ensemble.parameters.get("objective")) not in OBJECTIVES:
         return _Absent(ensemble)
-    known = {spec.name for spec in fields(Learning)}
-    learning = Learning(**{name: value for name, value in ensemble.parameters.items() if name in known})
-    objective = make_objective(learning, len(ensemble.target.classes or ()))
+    known = {spec.name for spec in fields(TreeParams)}
+    params = TreeParams(**{name: value for name, value in ensemble.parameters.items() if name in known})
+    objective = make_objective(params, len(ensemble.target.classes or ()))
     if (objective.link, objective.outputs) != (ensemble.link, ensemble.outputs):
         raise ModelError("The model is damaged: its objective does not fit its trees.")
     return objective

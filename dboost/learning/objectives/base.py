@@ -10,7 +10,7 @@ from dboost.kernels.jit import Array
 from dboost.learning.rows import Derivatives, Rows
 from dboost.learning.scratch import Scratch
 from dboost.model.links import class_count
-from dboost.params import Learning
+from dboost.params import TreeParams
 
 
 class Objective(ABC):
@@ -34,7 +34,7 @@ class Objective(ABC):
     """If set, they then move by the mean of what is left of the residuals, clipped to this."""
 
     @classmethod
-    def create(cls, learning: Learning, classes: int) -> "Objective":
+    def create(cls, params: TreeParams, classes: int) -> "Objective":
         return cls()
 
     def for_rows(self, rows: int) -> "Objective":

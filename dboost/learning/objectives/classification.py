@@ -10,9 +10,9 @@ from dboost.kernels.elementary import exp_each, log_each
 from dboost.kernels.jit import Array
 from dboost.learning.merging import ExactSum
 from dboost.learning.objectives.base import Objective
+from dboost.learning.quantisation import MANY_ROWS
 from dboost.learning.rows import Derivatives, Rows
-from dboost.learning.scaling import MANY_ROWS
-from dboost.params import Learning
+from dboost.params import TreeParams
 
 _LEAST_SHARE = 1e-3  # Of a class in a forest's leaf.
 _LEAST_PRIOR = 1e-12  # For a class that has no training rows.
@@ -92,7 +92,7 @@ class Multiclass(Classifier):
         return suited
 
     @classmethod
-    def create(cls, learning: Learning, classes: int) -> Objective:
+    def create(cls, params: TreeParams, classes: int) -> Objective:
         return cls(classes)
 
     def differentiate(self, rows: Rows, out: Derivatives) -> None:

@@ -9,7 +9,7 @@ from dboost.kernels.jit import Array
 from dboost.learning.merging import ExactSum
 from dboost.learning.objectives.base import Objective
 from dboost.learning.rows import Derivatives, Rows
-from dboost.params import Learning
+from dboost.params import TreeParams
 
 
 class Tweedie(Objective):
@@ -23,8 +23,8 @@ class Tweedie(Objective):
         self.power = power
 
     @classmethod
-    def create(cls, learning: Learning, classes: int) -> Objective:
-        return cls(learning.tweedie_power)
+    def create(cls, params: TreeParams, classes: int) -> Objective:
+        return cls(params.tweedie_power)
 
     def differentiate(self, rows: Rows, out: Derivatives) -> None:
         losses.tweedie(rows.labels, rows.scores, self.power, *out)
@@ -50,7 +50,7 @@ class Poisson(Tweedie):
     name = "poisson"
 
     @classmethod
-    def create(cls, learning: Learning, classes: int) -> Objective:
+    def create(cls, params: TreeParams, classes: int) -> Objective:
         return cls(1.0)
 
 
@@ -59,5 +59,5 @@ class Gamma(Tweedie):
     lowest_label = 1e-300
 
     @classmethod
-    def create(cls, learning: Learning, classes: int) -> Objective:
+    def create(cls, params: TreeParams, classes: int) -> Objective:
         return cls(2.0)

@@ -7,7 +7,7 @@ from dboost.kernels.ranking import lambda_gradients
 from dboost.learning.objectives.base import Objective
 from dboost.learning.queries import MEASURES, Queries, discounts
 from dboost.learning.rows import Derivatives, Rows
-from dboost.params import Learning
+from dboost.params import TreeParams
 
 _REPORTED_TOP, _NORMALISING_TOP = 10, 30
 
@@ -24,8 +24,8 @@ class LambdaRank(Objective):
         self.measure = measure
 
     @classmethod
-    def create(cls, learning: Learning, classes: int) -> Objective:
-        return cls(learning.rank_by)
+    def create(cls, params: TreeParams, classes: int) -> Objective:
+        return cls(params.rank_by)
 
     @property
     def metrics(self) -> tuple[str, ...]:

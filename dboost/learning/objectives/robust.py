@@ -8,7 +8,7 @@ from dboost.kernels import losses
 from dboost.kernels.jit import Array
 from dboost.learning.objectives.base import Objective
 from dboost.learning.rows import Derivatives, Rows
-from dboost.params import Learning
+from dboost.params import TreeParams
 
 
 class Quantile(Objective):
@@ -19,8 +19,8 @@ class Quantile(Objective):
         self.leaf_quantiles, self.outputs = levels, len(levels)
 
     @classmethod
-    def create(cls, learning: Learning, classes: int) -> Objective:
-        return cls(learning.quantile)
+    def create(cls, params: TreeParams, classes: int) -> Objective:
+        return cls(params.quantile)
 
     def differentiate(self, rows: Rows, out: Derivatives) -> None:
         losses.pinball(rows.labels, rows.scores, np.array(self.leaf_quantiles), *out)
@@ -35,7 +35,7 @@ class AbsoluteError(Quantile):
     metrics = ("mae",)
 
     @classmethod
-    def create(cls, learning: Learning, classes: int) -> Objective:
+    def create(cls, params: TreeParams, classes: int) -> Objective:
         return cls((0.5,))
 
     def report(self, mean_loss: float) -> float:
@@ -50,8 +50,8 @@ class Huber(Objective):
         self.delta = self.leaf_clip = delta
 
     @classmethod
-    def create(cls, learning: Learning, classes: int) -> Objective:
-        return cls(learning.huber_delta)
+    def create(cls, params: TreeParams, classes: int) -> Objective:
+        return cls(params.huber_delta)
 
     def differentiate(self, rows: Rows, out: Derivatives) -> None:
         losses.huber(rows.labels, rows.scores, self.delta, *out)

@@ -6,7 +6,7 @@ Workers form a tree. Each passes a request on to its followers, and merges their
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dboost.training.shard import cut
+from dboost.training.protocol.partition import cut
 
 FAN_IN = 4
 

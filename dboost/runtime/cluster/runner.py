@@ -13,13 +13,14 @@ from distributed import Client, Future
 from distributed.client import ClosedClientError
 
 from dboost.errors import ClusterError
-from dboost.params import Running
+from dboost.params import RuntimeParams
 from dboost.runtime.cluster import wire
 from dboost.runtime.cluster.installing import check_scheduler
 from dboost.runtime.cluster.scheduler import ReducerPlugin
 from dboost.runtime.cluster.worker import stay_busy
-from dboost.training.reducer import Reducer
-from dboost.training.shard import Share
+from dboost.training.protocol.partition import Partition
+from dboost.training.protocol.requests import Request
+from dboost.training.reducer.reducer import Reducer
 
 logger = logging.getLogger("dboost")
 
@@ -30,7 +31,7 @@ _NEWS_SECONDS = 0.2
 
 
 class ClusterRunner:
-    def __init__(self, client: Client, running: Running) -> None:
+    def __init__(self, client: Client, runtime: RuntimeParams) -> None:
         self._client, self._job = client, uuid.uuid4().hex
         self._ended = threading.Event()
         self._tasks: dict[str | None, Future[None]] = {}
@@ -39,15 +40,18 @@ class ClusterRunner:
         check_scheduler(client)
         client.register_plugin(ReducerPlugin())
         try:
-            self._call("open", client.id, replace(running, storage_options=None))
+            self._call("open", client.id, replace(runtime, storage_options=None))
         except BaseException:
             with suppress(ClusterError):
                 self._call("close")
             raise
         self._follower.start()
 
-    def place(self, share: Share) -> None:
+    def place(self, share: Partition) -> None:
         self._call("place", wire.pack(share))
+
+    def ask(self, request: Request[Result]) -> Result:
+        return self.run(Reducer.ask, request)
 
     def run(
         self,

@@ -17,28 +17,30 @@ from typing import Any, TypeVar
 from distributed import Worker, WorkerPlugin, get_worker, secede
 
 from dboost.learning.merging import merge
-from dboost.params import Running
+from dboost.params import RuntimeParams
 from dboost.runtime.cluster import wire
 from dboost.runtime.cluster.relay import Branch
 from dboost.runtime.memory import machine_limit
-from dboost.runtime.workspace import Lease, Workspace
-from dboost.training.messages import Request, rebuild
-from dboost.training.resources import JobEndedError
-from dboost.training.shard import Shard, Share
+from dboost.runtime.workspace import JobResources, Workspace
+from dboost.training.protocol.partition import Partition
+from dboost.training.protocol.requests import Request
+from dboost.training.protocol.resources import JobEndedError
+from dboost.training.worker.requests import rebuild
+from dboost.training.worker.shard import Shard
 
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class _Guest:
-    lease: Lease
+class _HostedShard:
+    resources: JobResources
     shard: Shard
     gone: threading.Event = field(default_factory=threading.Event)
     relayed: dict[int, asyncio.Future[Any]] = field(default_factory=dict)
     """The shard's own reply to the last relayed step, in case that must be asked for again."""
 
     def dismiss(self) -> None:
-        self.lease.end()
+        self.resources.end()
         self.gone.set()
 
 
@@ -50,11 +52,11 @@ class ShardHost:
         self._turns = ThreadPoolExecutor(1, thread_name_prefix="dboost-shards")
         self._workspace: Workspace | None = None
         self._closed: deque[str] = deque(maxlen=64)  # After a freeze, a close can overtake its open.
-        self.guests: dict[str, _Guest] = {}
+        self.guests: dict[str, _HostedShard] = {}
 
-    async def open(self, ticket: str, running: Running) -> list[str]:
+    async def open(self, ticket: str, runtime: RuntimeParams) -> list[str]:
         """Returns warnings for the user."""
-        return await self._in_turn(self._open, ticket, running)
+        return await self._in_turn(self._open, ticket, runtime)
 
     async def answer(self, ticket: str, request: Request[Result]) -> Result | None:
         return await self._in_turn(request.answer, self._guest(ticket).shard)
@@ -78,7 +80,11 @@ class ShardHost:
         return await asyncio.to_thread(lambda: reduce(merge, others, copy.deepcopy(own))) if others else own
 
     async def adopt(
-        self, ticket: str, shares: Sequence[Share], journal: Sequence[Request[Any]], request: Request[Result]
+        self,
+        ticket: str,
+        shares: Sequence[Partition],
+        journal: Sequence[Request[Any]],
+        request: Request[Result],
     ) -> Result | None:
         return await self._in_turn(rebuild, self._guest(ticket).shard, shares, journal, request)
 
@@ -100,7 +106,7 @@ class ShardHost:
             self._turns.submit(self._close, ticket)
         self._turns.shutdown(wait=False)
 
-    def _guest(self, ticket: str) -> _Guest:
+    def _guest(self, ticket: str) -> _HostedShard:
         """A worker that closes drops its shards while the scheduler may still be calling."""
         if (guest := self.guests.get(ticket)) is None:
             raise JobEndedError
@@ -113,22 +119,22 @@ class ShardHost:
             raise wire.PeerGoneError("The worker is closing.") from None
         return await asyncio.wrap_future(turn)
 
-    def _open(self, ticket: str, running: Running) -> list[str]:
+    def _open(self, ticket: str, runtime: RuntimeParams) -> list[str]:
         if ticket in self._closed:
             return []
         if self._workspace is None:
             worker = self._worker
             limit = worker.memory_manager.memory_limit or machine_limit()
             self._workspace = Workspace(worker.state.nthreads, limit, worker.local_directory)
-        lease = Lease(self._workspace, running)
-        self.guests[ticket] = _Guest(lease, Shard(lease))
-        return lease.warnings
+        resources = JobResources(self._workspace, runtime)
+        self.guests[ticket] = _HostedShard(resources, Shard(resources))
+        return resources.warnings
 
     def _close(self, ticket: str) -> None:
         if (guest := self.guests.pop(ticket, None)) is not None:
             guest.dismiss()
             guest.shard.close()
-            guest.lease.release_buffers()
+            guest.resources.release_buffers()
         if self._workspace is not None and not self.guests:
             self._workspace.close()
             self._workspace = None

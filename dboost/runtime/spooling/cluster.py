@@ -10,7 +10,7 @@ from dask.delayed import delayed
 from distributed import Client, KilledWorker, rejoin, secede
 
 from dboost.errors import ClusterError
-from dboost.params import Running
+from dboost.params import RuntimeParams
 from dboost.runtime.cluster.installing import check_processes
 from dboost.runtime.spooling.finding import FinderPlugin
 from dboost.runtime.spooling.hosting import HostPlugin, Receipt, spool_here
@@ -30,8 +30,8 @@ def _seceded() -> Iterator[None]:
 
 
 class ClusterSpooler:
-    def __init__(self, client: Client, running: Running) -> None:
-        self._client, self._running = client, running
+    def __init__(self, client: Client, runtime: RuntimeParams) -> None:
+        self._client, self._runtime = client, runtime
         self._futures: list[Any] = []
         check_processes(client)
         client.register_plugin(FinderPlugin())
@@ -39,7 +39,7 @@ class ClusterSpooler:
         CLIENTS[client.id] = client
 
     def spool(self, streams: Sequence[Stream]) -> list[Spooled]:
-        folders, owner = cycle(self._running.cache_dir or [None]), uuid.uuid4().hex
+        folders, owner = cycle(self._runtime.cache_dir or [None]), uuid.uuid4().hex
         write = delayed(spool_here, name="dboost-spool", pure=False)
         futures = self._client.compute([write(s.produce, s.argument, next(folders), owner) for s in streams])
         self._futures += futures

@@ -6,12 +6,17 @@ from typing import Any
 
 from dboost.errors import DataError
 from dboost.runtime.spooling.streams import Stream
-from dboost.storage.sources.batches import Batches
-from dboost.storage.sources.in_memory import NamedArray, NamedColumn
-from dboost.storage.sources.layout import Layout
-from dboost.storage.sources.lazy import is_dask_array, is_dask_frame, unnamed, with_whole_rows
+from dboost.storage.sources.core.batches import Batches
+from dboost.storage.sources.core.flat_schema import FlatSchema
+from dboost.storage.sources.memory.dask_collections import (
+    is_dask_array,
+    is_dask_frame,
+    unnamed,
+    with_whole_rows,
+)
+from dboost.storage.sources.memory.frames import NamedArray, NamedColumn
 from dboost.storage.sources.opening import open_object
-from dboost.training.source import ReadLimits
+from dboost.training.protocol.source import ReadLimits
 
 
 def collection_name(data: Any) -> str:
@@ -45,7 +50,7 @@ def _naming(data: Any) -> NamedArray | NamedColumn | None:
     return NamedColumn(None, "x0" if is_dask_array(data) or data.name is None else str(data.name))
 
 
-def _produce(naming: NamedArray | NamedColumn | None, partition: Any) -> tuple[Layout, Batches]:
+def _produce(naming: NamedArray | NamedColumn | None, partition: Any) -> tuple[FlatSchema, Batches]:
     part = open_object(partition if naming is None else replace(naming, array=partition))
     if part is None:
         raise DataError(

@@ -6,15 +6,15 @@ The first rows suggest the types. Where later rows need wider ones, the files ar
 from collections.abc import Callable, Mapping, Sequence
 
 from dboost.runtime.spooling.streams import Spooled, Spooler, Stream
-from dboost.storage.sources.batches import Batches
-from dboost.storage.sources.csv_cells import Spelling, Tally
-from dboost.storage.sources.csv_columns import confirms, layout_of, plan_of, warn_of_codes
-from dboost.storage.sources.csv_files import CsvFile, Tallies, open_files
-from dboost.storage.sources.csv_options import CsvOptions
+from dboost.storage.sources.core.batches import Batches
+from dboost.storage.sources.core.pieces import Part
+from dboost.storage.sources.csv.cells import CellCounts, Spelling
+from dboost.storage.sources.csv.columns import confirms, layout_of, plan_of, warn_of_codes
+from dboost.storage.sources.csv.options import CsvOptions
+from dboost.storage.sources.csv.reader import CsvFile, Tallies, open_files
+from dboost.storage.sources.memory.spool_files import SpooledPiece
 from dboost.storage.sources.opening import Stored
-from dboost.storage.sources.pieces import Part
-from dboost.storage.sources.spool_files import SpooledPiece
-from dboost.training.source import Source
+from dboost.training.protocol.source import Source
 
 
 def csv_source(stored: Stored, options: CsvOptions, new_spooler: Callable[[], Spooler]) -> Source:
@@ -40,7 +40,7 @@ def _spool(
     tallies = Tallies()
     for result in results:
         for name, tally in result.description.items():
-            tallies[name] = tallies.get(name, Tally()) + tally
+            tallies[name] = tallies.get(name, CellCounts()) + tally
     return results, tallies
 
 

@@ -14,7 +14,7 @@ from distributed import Worker, WorkerPlugin, get_worker
 from dboost.runtime.cluster import wire
 from dboost.runtime.spooling.calls import OPERATION
 from dboost.runtime.spooling.streams import Producer
-from dboost.storage.sources.spool_files import SpoolFile, write_spool
+from dboost.storage.sources.memory.spool_files import SpoolFile, write_spool
 
 HOSTS: dict[str, "SpoolHost"] = {}
 """The hosts in this process, by their worker's id. Readers run outside tasks, where `get_worker` fails."""

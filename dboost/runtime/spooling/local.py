@@ -12,22 +12,22 @@ from dask.base import compute
 from dask.delayed import delayed
 from dask.system import cpu_count
 
-from dboost.params import Running
+from dboost.params import RuntimeParams
 from dboost.runtime.spooling.streams import Producer, Spooled, Stream
-from dboost.storage.sources.spool_files import SpoolFile, write_spool
+from dboost.storage.sources.memory.spool_files import SpoolFile, write_spool
 
 
 class LocalSpooler:
-    def __init__(self, running: Running) -> None:
-        self._running, self._id = running, uuid.uuid4().hex
+    def __init__(self, runtime: RuntimeParams) -> None:
+        self._runtime, self._id = runtime, uuid.uuid4().hex
         self._files: list[SpoolFile] = []
 
     def spool(self, streams: Sequence[Stream]) -> list[Spooled]:
-        folders = cycle(self._running.cache_dir or [tempfile.gettempdir()])
+        folders = cycle(self._runtime.cache_dir or [tempfile.gettempdir()])
         write = delayed(self._write, name="dboost-spool", pure=False)
         tasks = [write(stream.produce, stream.argument, next(folders)) for stream in streams]
         # Leaving the pool waits for its tasks, so that after an error no file appears behind `close`.
-        with ThreadPoolExecutor(self._running.n_threads or cpu_count()) as pool:
+        with ThreadPoolExecutor(self._runtime.n_threads or cpu_count()) as pool:
             return list(compute(*tasks, scheduler=threaded.get, pool=pool))
 
     def close(self) -> None:

@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from dboost.storage.sources.layout import Layout, Leaf
-from dboost.storage.sources.pieces import Part
-from dboost.storage.sources.spool_files import Blocks, SpooledPiece
-from dboost.storage.sources.table import PiecewiseSource
-from dboost.training.source import Source
+from dboost.storage.sources.core.flat_schema import FlatSchema, Leaf
+from dboost.storage.sources.core.pieces import Part
+from dboost.storage.sources.core.piecewise import PiecewiseSource
+from dboost.storage.sources.memory.spool_files import Blocks, SpooledPiece
+from dboost.training.protocol.source import Source
 
 Producer = Callable[[Any], tuple[Any, Iterable[pa.RecordBatch]]]
 """Returns a description of the rows, such as their layout, which need not be complete until they are read."""
@@ -43,7 +43,7 @@ class Spooler(Protocol):
 
 def spooled_source(name: str, streams: Sequence[Stream], results: Sequence[Spooled]) -> Source:
     # Parts that share a layout object are planned once, and it is pickled once.
-    layouts: dict[tuple[Leaf, ...], Layout] = {}
+    layouts: dict[tuple[Leaf, ...], FlatSchema] = {}
     parts = []
     for stream, result in zip(streams, results, strict=True):
         layout = layouts.setdefault(tuple(result.description.leaves.values()), result.description)

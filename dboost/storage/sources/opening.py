@@ -7,15 +7,21 @@ from itertools import groupby
 from typing import Any, cast
 
 from dboost.errors import DataError
-from dboost.storage.sources import csv_files, delta, in_memory, parquet, refused_tables, sparse, zarr_store
-from dboost.storage.sources.beside import Beside, JoinedSource
-from dboost.storage.sources.lazy import is_lazy
-from dboost.storage.sources.listing import Match, Search, find_entries
-from dboost.storage.sources.locations import Location
-from dboost.storage.sources.partitions import add_partition_columns
-from dboost.storage.sources.pieces import Part
-from dboost.storage.sources.table import PiecewiseSource
-from dboost.training.source import Source
+from dboost.storage.sources.core.joined import Beside, JoinedSource
+from dboost.storage.sources.core.pieces import Part
+from dboost.storage.sources.core.piecewise import PiecewiseSource
+from dboost.storage.sources.csv import reader as csv_files
+from dboost.storage.sources.files.listing import Match, Search, find_entries
+from dboost.storage.sources.files.locations import Location
+from dboost.storage.sources.files.partitions import add_partition_columns
+from dboost.storage.sources.memory import frames as in_memory
+from dboost.storage.sources.memory import sparse
+from dboost.storage.sources.memory.dask_collections import is_lazy
+from dboost.storage.sources.parquet import reader as parquet
+from dboost.storage.sources.tables import delta
+from dboost.storage.sources.tables import refused as refused_tables
+from dboost.storage.sources.zarr import reader as zarr_store
+from dboost.training.protocol.source import Source
 
 # The first format that recognises a path reads it. Parquet is last because it takes any file.
 STORED_FORMATS = (delta.FORMAT, *refused_tables.FORMATS, zarr_store.FORMAT, csv_files.FORMAT, parquet.FORMAT)

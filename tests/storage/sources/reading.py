@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dboost.storage.sources.column_types import is_delivered_as
-from dboost.training.source import Column, ReadLimits, Source
+from dboost.storage.sources.core.column_types import is_delivered_as
+from dboost.training.protocol.source import Column, ReadLimits, Source
 
 DEFAULT_LIMITS = ReadLimits()
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import dboost
-from dboost.params import Running
+from dboost.params import RuntimeParams
 from dboost.runtime.inputs import Inputs
 from tests.storage.sources.reading import columns_of, read_all
 
@@ -18,7 +18,7 @@ TABLE = {"n": [1, 2, 3], "x": [0.5, None, 2.25], "zip": ["007", "123", "450"], "
 
 
 def read(data, client=None, **options):
-    with Inputs(lambda: client, Running(csv_options=options)) as inputs:
+    with Inputs(lambda: client, RuntimeParams(csv_options=options)) as inputs:
         source = inputs.open(data)
         return read_all(source, [name for name, c in columns_of(source).items() if not c.left_out])
 

@@ -9,7 +9,8 @@ import pytest
 
 import dboost
 from dboost.errors import DataError
-from dboost.storage.sources import delta, open_source
+from dboost.storage.sources import open_source
+from dboost.storage.sources.tables import delta
 from tests.storage.sources.reading import columns_of, read_all, write
 
 

@@ -12,18 +12,18 @@ import pytest
 
 from dboost.errors import DataError
 from dboost.storage.sources import open_source
-from dboost.training.source import ReadLimits, Source
+from dboost.training.protocol.source import ReadLimits, Source
 from tests.storage.sources.reading import read_all, write
 
-Opener = Callable[[pa.Table], Source]
+RoundStarter = Callable[[pa.Table], Source]
 
 
 @pytest.fixture(params=["memory", "parquet"])
-def opened(request: pytest.FixtureRequest, tmp_path: Path) -> Opener:
+def opened(request: pytest.FixtureRequest, tmp_path: Path) -> RoundStarter:
     return lambda table: open_source(table if request.param == "memory" else write(tmp_path / "a", table))
 
 
-def test_scalars_get_plain_types(opened: Opener) -> None:
+def test_scalars_get_plain_types(opened: RoundStarter) -> None:
     stored = {
         "decimal": pa.array([Decimal("0.07"), Decimal("-1.15")]),
         "half": pa.array(np.array([0.5, 2], np.float16)),
@@ -49,7 +49,7 @@ def test_scalars_get_plain_types(opened: Opener) -> None:
     }
 
 
-def test_lists_and_structs_are_taken_apart(opened: Opener) -> None:
+def test_lists_and_structs_are_taken_apart(opened: RoundStarter) -> None:
     stored = {
         "v": [None, [1, 2], [3, None]],
         "words": [["a"], ["b"], None],
@@ -71,13 +71,13 @@ def test_lists_and_structs_are_taken_apart(opened: Opener) -> None:
     assert read_all(source.slice(1, 3), ["s.a", "v[1]"]) == {"s.a": [None, 3], "v[1]": [2, None]}
 
 
-def test_a_list_of_another_length_names_its_row(opened: Opener) -> None:
+def test_a_list_of_another_length_names_its_row(opened: RoundStarter) -> None:
     source = opened(pa.table({"v": [[1, 2], [3, 4], [5]]}))
     with pytest.raises(DataError, match=r"'v', row 2 of .* has 1 elements"):
         read_all(source.slice(1, 3))
 
 
-def test_other_nesting_is_unreadable(opened: Opener) -> None:
+def test_other_nesting_is_unreadable(opened: RoundStarter) -> None:
     pairs = pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int64()))
     source = opened(pa.table({"pairs": pairs, "deep": [[[1]]], "x": [1]}))
     assert read_all(source) == {"x": [1]}
@@ -85,7 +85,7 @@ def test_other_nesting_is_unreadable(opened: Opener) -> None:
         read_all(source, ["pairs"])
 
 
-def test_spark_vectors_are_named_and_zero_where_sparse(opened: Opener) -> None:
+def test_spark_vectors_are_named_and_zero_where_sparse(opened: RoundStarter) -> None:
     vectors = [
         {"type": 0, "size": 3, "indices": [2], "values": [7.0]},
         None,
@@ -105,6 +105,6 @@ def test_spark_vectors_are_named_and_zero_where_sparse(opened: Opener) -> None:
     }
 
 
-def test_a_repeated_name_is_refused(opened: Opener) -> None:
+def test_a_repeated_name_is_refused(opened: RoundStarter) -> None:
     with pytest.raises(DataError, match=r"Two columns .* 's\.a'"):
         opened(pa.table({"s": [{"a": 1}], "s.a": [2]}))

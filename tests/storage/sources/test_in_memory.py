@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from dboost.storage.sources import open_source
-from dboost.training.source import ReadLimits
+from dboost.training.protocol.source import ReadLimits
 from tests.storage.sources.reading import columns_of, read_all
 
 

@@ -16,7 +16,7 @@ import pytest
 
 from dboost.errors import DataError, StorageError
 from dboost.storage.sources import open_source
-from dboost.training.source import ReadLimits
+from dboost.training.protocol.source import ReadLimits
 from tests.spilling import spilled_bytes
 from tests.storage.sources.reading import read_all, write
 
@@ -142,7 +142,7 @@ def test_reading_imports_nothing_heavy(tmp_path: Path) -> None:
     write(tmp_path / "k=b" / "n=2" / "p", {"price": [1]})
     script = (
         "import sys; from dboost.storage.sources import open_source;"
-        "from dboost.training.source import ReadLimits; source = open_source(sys.argv[1]);"
+        "from dboost.training.protocol.source import ReadLimits; source = open_source(sys.argv[1]);"
         "list(source.read([column.name for column in source.columns], ReadLimits()));"
         "print({'pandas', 'zarr', 'xarray', 'pyarrow.dataset', 'distributed', 'dask'} & set(sys.modules))"
     )

@@ -8,7 +8,7 @@ from scipy import sparse
 
 import dboost
 from dboost.storage.sources import Beside, NamedArray, open_source
-from dboost.training.source import ReadLimits
+from dboost.training.protocol.source import ReadLimits
 from tests.settings import PLAIN
 
 MATRIX = sparse.csr_array(np.random.default_rng(0).poisson(0.3, (300, 5)).astype(np.float32))

@@ -8,8 +8,9 @@ import pytest
 import zarr
 
 from dboost.errors import DataError
-from dboost.storage.sources import open_source, zarr_watches
-from dboost.training.source import ReadLimits
+from dboost.storage.sources import open_source
+from dboost.storage.sources.zarr import changes as zarr_watches
+from dboost.training.protocol.source import ReadLimits
 from tests.files import write_zarr
 from tests.storage.sources.reading import read_all, write
 

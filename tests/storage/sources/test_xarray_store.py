@@ -9,7 +9,7 @@ import pytest
 
 from dboost.errors import DataError
 from dboost.storage.sources import open_source
-from dboost.training.source import ReadLimits
+from dboost.training.protocol.source import ReadLimits
 from tests.storage.sources.reading import read_all
 
 xarray = pytest.importorskip("xarray")

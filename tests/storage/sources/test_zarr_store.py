@@ -13,7 +13,7 @@ import zarr
 
 from dboost.errors import DataError
 from dboost.storage.sources import open_source
-from dboost.training.source import ReadLimits
+from dboost.training.protocol.source import ReadLimits
 from tests.storage.sources.reading import columns_of, read_all
 
 MATRIX = np.arange(600, dtype=np.float32).reshape(100, 6)

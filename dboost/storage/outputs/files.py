@@ -1,0 +1,80 @@
+"""Writing files so that they appear whole or not at all."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from dboost.errors import DBoostError, StorageError
+from dboost.storage.outputs.partials import partial_beside, remove_abandoned
+from dboost.storage.outputs.permissions import copy_permissions
+from dboost.storage.sources.files.locations import Location
+
+MARKER = "_SUCCESS"
+"""The file that says that a folder is complete."""
+
+
+def output_location(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> Location:
+    location = Location.parse(os.fspath(path), storage_options)
+    return location.at(os.path.realpath(location.path)) if location.is_local else location
+
+
+@contextmanager
+def writing(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except (DBoostError, MemoryError):
+        raise
+    except location.failures as error:
+        raise StorageError(f"Cannot write {location.name}: {location.explain(error)}") from None
+
+
+def _check_regular(location: Location) -> None:
+    if location.is_local and os.path.exists(location.path) and not os.path.isfile(location.path):
+        raise OSError("it is a folder or a device, not a file")
+
+
+def check_writable(location: Location) -> None:
+    """Fail before the work if its result could not be saved as this file."""
+    with writing(location):
+        _check_regular(location)
+        write_whole(probe := partial_beside(location), b"", named=location)
+        probe.filesystem.rm_file(probe.path)
+
+
+def write_whole(location: Location, content: bytes, named: Location | None = None) -> None:
+    """A file that is replaced keeps its permissions."""
+    with writing(named or location):
+        if not location.is_local:  # An object store shows an object only when it is complete.
+            location.filesystem.pipe_file(location.path, content)
+            return
+        _check_regular(location)
+        os.makedirs(location.parent.path, exist_ok=True)
+        remove_abandoned(location.parent)
+        partial, is_replacing = partial_beside(location).path, os.path.exists(location.path)
+        try:
+            with open(partial, "xb", opener=_open_privately if is_replacing else None) as file:
+                if is_replacing:
+                    copy_permissions(location.path, partial)
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            _replace_file(partial, location.path)
+        finally:
+            with suppress(FileNotFoundError):
+                os.remove(partial)
+
+
+def _open_privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _replace_file(partial: str, path: str) -> None:
+    try:
+        os.replace(partial, path)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        shutil.copyfile(partial, path)  # A file that is mounted into a container can only be written over.

@@ -1,0 +1,103 @@
+"""Hidden files and folders that hold unfinished output, and the removal of those that killed runs have left.
+
+A name says which process made it. On that process's machine, it is abandoned once the process is gone.
+Anywhere, it is abandoned once nothing in it has changed for a day, which a live run never lets happen.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from dboost.storage.sources.files.locations import Location
+
+# The first release did not name the process.
+_NAME = re.compile(r"\..+?(\.(?P<machine>[0-9a-f]{16})-(?P<pid>\d{1,9}))?\.[0-9a-f]{12}\.partial")
+_ABANDONED_SECONDS, _HEARTBEAT_SECONDS = 24 * 3600, 600
+_LONGEST_STEM = 40
+
+
+def partial_beside(location: Location) -> Location:
+    """A new name beside `location`, which readers of the folder skip."""
+    stem = location.base_name[:_LONGEST_STEM]
+    return location.parent.child(f".{stem}.{_machine()}-{os.getpid()}.{uuid.uuid4().hex[:12]}.partial")
+
+
+def is_partial(name: str) -> bool:
+    return name.endswith(".partial") and bool(_NAME.fullmatch(name))
+
+
+def names_in(folder: Location) -> list[str]:
+    if folder.is_local:
+        return os.listdir(folder.path)
+    folder.filesystem.invalidate_cache(folder.path)
+    paths = {path.rstrip("/") for path in folder.filesystem.ls(folder.path, detail=False)}
+    return [path.rpartition("/")[2] for path in paths - {folder.path.rstrip("/")}]
+
+
+@contextmanager
+def showing_life(folder: Location) -> Iterator[None]:
+    """Keep changing a file in this partial folder, so that runs on other machines leave the folder alone."""
+    finished = threading.Event()
+
+    def beat() -> None:
+        while not finished.wait(_HEARTBEAT_SECONDS):
+            with suppress(folder.failures):
+                folder.filesystem.pipe_file(folder.child("heartbeat").path, b"alive")
+
+    (thread := threading.Thread(target=beat, name="dboost-heartbeat", daemon=True)).start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
+
+
+def remove_abandoned(folder: Location) -> None:
+    """Remove what killed runs have left in this folder. What cannot be listed or removed stays."""
+    with suppress(folder.failures):
+        for name in filter(is_partial, names_in(folder)):
+            with suppress(folder.failures):
+                if _has_lost_its_process(name) or _idle_seconds(folder.child(name)) > _ABANDONED_SECONDS:
+                    remove(folder.child(name))
+
+
+def remove(partial: Location) -> None:
+    """Remove as much as can be removed. A link goes, and what it leads to stays."""
+    with suppress(partial.failures):
+        if not partial.is_local:
+            partial.filesystem.rm(partial.path, recursive=True)
+        elif os.path.isdir(partial.path) and not os.path.islink(partial.path):
+            shutil.rmtree(partial.path, ignore_errors=True)
+        else:
+            os.remove(partial.path)
+
+
+def _machine() -> str:
+    """The same for processes that can see each other's ids. Containers may share a host name and not those."""
+    marks: list[object] = [socket.gethostname()]
+    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
+        marks += [file.read(), os.readlink("/proc/self/ns/pid")]
+    return hashlib.sha256(repr(marks).encode()).hexdigest()[:16]
+
+
+def _has_lost_its_process(name: str) -> bool:
+    match = _NAME.fullmatch(name)
+    if match is None or match["machine"] != _machine():
+        return False
+    with suppress(psutil.Error):
+        return psutil.Process(int(match["pid"])).status() == psutil.STATUS_ZOMBIE
+    return not psutil.pid_exists(int(match["pid"]))
+
+
+def _idle_seconds(partial: Location) -> float:
+    files = partial.filesystem.find(partial.path) or [partial.path]
+    return time.time() - max(float(partial.filesystem.modified(path).timestamp()) for path in files)

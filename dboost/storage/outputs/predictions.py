@@ -1,0 +1,89 @@
+"""Predictions as Parquet files."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from dboost.errors import ParameterError
+from dboost.kernels.jit import Array
+from dboost.learning.scratch import Scratch
+from dboost.model.ensemble import Ensemble
+from dboost.model.explainer import Explainer, contribution_names
+from dboost.model.predictor import Predictor
+from dboost.model.values import arrow_of, take
+from dboost.storage.outputs.folders import Draft, Files
+from dboost.training.protocol.partition import SCORED, NumberedBatches, Partition
+from dboost.training.protocol.requests import Request, not_replayed
+from dboost.training.worker.shard import Shard
+
+STEM = "predictions"
+"""What the names of the files start with."""
+
+Written = tuple[Files, Counter[str]]
+
+
+def prediction_columns(ensemble: Ensemble) -> list[str]:
+    classes = ensemble.target.classes
+    if classes is None and ensemble.outputs > 1:
+        return [f"prediction_{name}" for name in ensemble.output_names]
+    return ["prediction", *(f"probability_{value}" for value in (classes and classes.values) or ())]
+
+
+def _prediction_arrays(ensemble: Ensemble, scores: Array, classes: pa.Array | None) -> list[pa.Array]:
+    response = ensemble.respond(scores)
+    decided = [] if classes is None else [take(classes, response.argmax(axis=0))]
+    return [*decided, *map(arrow_of, response)]
+
+
+@dataclass(frozen=True)
+class WritePredictions(Request[Written], replay=not_replayed):
+    """Replies with the files written, and the counts of unknown categories."""
+
+    predictor: Predictor
+    classes: pa.Array | None
+    keep: pa.Schema
+    draft: Draft
+    explainer: Explainer | None
+
+    @classmethod
+    def of(cls, ensemble: Ensemble, keep: pa.Schema, draft: Draft, explained: bool) -> "WritePredictions":
+        classes, predictor = (
+            None if ensemble.classes is None else pa.array(ensemble.classes),
+            Predictor(ensemble),
+        )
+        request = cls(predictor, classes, keep, draft, Explainer(predictor) if explained else None)
+        if clashes := [name for name, uses in Counter(request.names).items() if uses > 1]:
+            raise ParameterError(f"Cannot keep {min(clashes)!r}: the output has a column of that name.")
+        return request
+
+    @property
+    def names(self) -> list[str]:
+        ensemble = self.predictor.ensemble
+        return [
+            *self.keep.names,
+            *prediction_columns(ensemble),
+            *(contribution_names(ensemble) if self.explainer else ()),
+        ]
+
+    def answer(self, shard: Shard) -> Written | None:
+        return shard.scan(shard.parts_of(SCORED), [*self.predictor.columns, *self.keep.names], self._write)
+
+    def _write(self, share: Partition, batches: NumberedBatches, _: Scratch) -> Written:
+        unseen = Counter[str]()
+        repetitive = [*self.keep.names, "prediction"] if self.classes is not None else self.keep.names
+        return self.draft.write(
+            share.first_row, self._outputs(batches, unseen), use_dictionary=repetitive
+        ), unseen
+
+    def _outputs(self, batches: NumberedBatches, unseen: Counter[str]) -> Iterator[pa.RecordBatch]:
+        predictor, explainer, names = self.predictor, self.explainer, self.names
+        for _, rows in batches:
+            for _, batch, matrix in predictor.encode_slices(rows, unseen, len(names)):
+                arrays = [batch[field.name].cast(field.type) for field in self.keep]
+                arrays += _prediction_arrays(predictor.ensemble, predictor.scores(matrix), self.classes)
+                arrays += (
+                    map(arrow_of, explainer.explain(matrix).reshape(-1, len(batch))) if explainer else ()
+                )
+                yield pa.RecordBatch.from_arrays(arrays, names)

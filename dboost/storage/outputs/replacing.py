@@ -1,0 +1,110 @@
+"""Putting a finished folder in the place of an output.
+
+Where it can, the folder takes that place by renaming. Otherwise the output's contents are exchanged, with the
+marker going first and coming last.
+"""
+
+import os
+import shutil
+
+import psutil
+
+from dboost.storage.outputs.files import MARKER
+from dboost.storage.outputs.partials import is_partial, names_in, partial_beside, remove
+from dboost.storage.outputs.permissions import copy_permissions, most_private_file
+from dboost.storage.sources.files.locations import Location
+
+
+def must_stay(out: Location) -> bool:
+    """Whether `out` is a folder that cannot be renamed: a bucket, a mount point, the working folder and so on."""
+    if not out.is_local:
+        return "/" not in out.path.strip("/")
+    return os.path.isdir(out.path) and (
+        os.path.ismount(out.path)
+        or out.path in _mount_points()  # `ismount` misses a folder that is mounted from the same disk.
+        or os.path.samefile(out.path, os.curdir)
+        or not all(os.access(path, os.W_OK) for path in (out.path, out.parent.path))
+        or any(map(is_partial, names_in(out)))  # Another run is at work inside.
+    )
+
+
+def replaced_names(out: Location) -> list[str]:
+    """What goes when the folder is replaced. Partial outputs and the disk's own folder stay."""
+    return [name for name in names_in(out) if not is_partial(name) and name != "lost+found"]
+
+
+def obstacle_to_removal(out: Location) -> str | None:
+    """Why the contents of `out` must not be removed even on request, if there is a reason."""
+    if not out.is_local:
+        return None
+    if not os.path.isdir(out.path):
+        return None if os.path.isfile(out.path) else "is a device"
+    inside = out.path.rstrip("/") + "/"
+    if (os.getcwd() + "/").startswith(inside):
+        return "holds the working folder and other data"
+    return next((f"holds the mount point {x}" for x in _mount_points() if x.startswith(inside)), None)
+
+
+def replace_folder(staging: Location, out: Location) -> None:
+    """Put the files of `staging` in the place of `out`. The caller removes what is left of `staging`."""
+    if not out.is_local:
+        _exchange_objects(staging, out)
+    elif not os.path.exists(out.path):
+        os.rename(staging.path, out.path)
+    else:
+        if file := most_private_file(out.path):
+            for name in names_in(staging):
+                copy_permissions(file, staging.child(name).path)
+        if must_stay(out) or not _swap_folders(staging, out):
+            _exchange_files(staging, out)
+
+
+def _mount_points() -> set[str]:
+    return {mount.mountpoint for mount in psutil.disk_partitions(all=True)}
+
+
+def _swap_folders(staging: Location, out: Location) -> bool:
+    """Return False if `out` turns out not to be movable."""
+    copy_permissions(out.path, staging.path)
+    old = partial_beside(out)
+    try:
+        os.rename(out.path, old.path)
+    except OSError:
+        return False
+    try:
+        os.rename(staging.path, out.path)
+    except BaseException:
+        if not os.path.exists(out.path):
+            os.rename(old.path, out.path)
+        raise
+    remove(old)
+    return True
+
+
+def _exchange_files(staging: Location, out: Location) -> None:
+    """The old files are set aside until the new ones are all in place, and come back after a failure."""
+    old = partial_beside(out.child("replaced"))
+    moves = [(out, old, name) for name in sorted(replaced_names(out), key=MARKER.__ne__)]
+    moves += [(staging, out, name) for name in sorted(names_in(staging), key=MARKER.__eq__)]
+    os.mkdir(old.path, 0o700)
+    done = []
+    try:
+        for source, target, name in moves:
+            shutil.move(source.child(name).path, target.child(name).path)
+            done.append((source, target, name))
+    except BaseException:
+        for source, target, name in reversed(done):
+            shutil.move(target.child(name).path, source.child(name).path)
+        remove(old)
+        raise
+    remove(old)
+
+
+def _exchange_objects(staging: Location, out: Location) -> None:
+    filesystem, marker = out.filesystem, out.child(MARKER).path
+    filesystem.invalidate_cache()
+    for path in sorted(filesystem.find(out.path), key=lambda path: path != marker):
+        if not is_partial(path.removeprefix(out.child("").path).partition("/")[0]):
+            filesystem.rm_file(path)
+    for name in sorted(names_in(staging), key=MARKER.__eq__):
+        filesystem.cp_file(staging.child(name).path, out.child(name).path)

@@ -1,0 +1,64 @@
+"""Reading more columns than fit in memory at once: block by block, through a temporary file."""
+
+from collections.abc import Sequence
+from tempfile import TemporaryFile, gettempdir
+from typing import TypeVar
+
+import pyarrow as pa
+
+from dboost.errors import StorageError
+from dboost.storage.sources.core.batches import Batches, side_by_side
+
+Item = TypeVar("Item")
+
+_WRITE_BUFFER_BYTES = 256 * 1024
+
+
+def pack(items: Sequence[Item], costs: Sequence[int], budget: int) -> list[list[Item]]:
+    """Split items into runs that cost at most `budget`, or hold one item. The last run is filled first."""
+    blocks: list[list[Item]] = []
+    spent = 0
+    for item, cost in zip(reversed(items), reversed(costs), strict=True):
+        if not blocks or spent + cost > budget:
+            blocks.append([])
+            spent = 0
+        blocks[-1].append(item)
+        spent += cost
+    return [block[::-1] for block in reversed(blocks)]
+
+
+def read_blocks(blocks: Sequence[Batches], scratch: str | None) -> Batches:
+    """Join lazy streams of the same rows, running only one at a time. All but the last go through disk."""
+    if len(blocks) == 1:
+        yield from blocks[0]
+        return
+    try:
+        with TemporaryFile(prefix="dboost-", dir=scratch) as file:
+            # The blocks share a file, because thousands of columns would run out of file handles.
+            path = f"/dev/fd/{file.fileno()}"  # It has no name, so a crash leaves nothing.
+            with pa.output_stream(path, compression=None, buffer_size=_WRITE_BUFFER_BYTES) as sink:
+                extents = [_write(block, sink) for block in blocks[:-1]]
+            with pa.OSFile(path) as spool:
+                yield from side_by_side([*(_replay(spool, *extent) for extent in extents), blocks[-1]])
+    except OSError as error:
+        raise StorageError(f"Cannot keep a temporary file in {scratch or gettempdir()}: {error}") from error
+
+
+def _write(block: Batches, sink: pa.NativeFile) -> tuple[int, int]:
+    """Append the block as an Arrow stream, and return its offset and size."""
+    offset = sink.tell()
+    writer = None
+    for batch in block:
+        if writer is None:
+            writer = pa.ipc.new_stream(sink, batch.schema, options=pa.ipc.IpcWriteOptions(use_threads=False))
+        writer.write_batch(batch)
+        del batch
+    if writer is not None:
+        writer.close()
+    return offset, sink.tell() - offset
+
+
+def _replay(spool: pa.NativeFile, offset: int, size: int) -> Batches:
+    if size:
+        options = pa.ipc.IpcReadOptions(use_threads=False)
+        yield from pa.ipc.open_stream(spool.get_stream(offset, size), options=options)

@@ -1,0 +1,116 @@
+"""The one path from a piece's stored batches to flat, typed columns."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dboost.errors import DataError
+from dboost.storage.sources.core import lists
+from dboost.storage.sources.core.batches import batch_bytes, blank_batches, rows_within
+from dboost.storage.sources.core.buffers import from_numpy
+from dboost.storage.sources.core.column_types import convert, is_delivered_as, is_text, unwrap, value_bytes
+from dboost.storage.sources.core.flat_schema import NOT_STORED, FieldPath, FlatSchema, Leaf
+from dboost.storage.sources.core.pieces import Part, Piece
+from dboost.training.protocol.source import Column, ReadLimits
+
+_PROBE_LIMITS = ReadLimits(batch_rows=4096, memory=32 * 2**20)
+
+
+class Flattener:
+    """Reads chosen columns from the parts that have one layout. It serves one thread."""
+
+    def __init__(self, layout: FlatSchema, columns: Sequence[Column], limits: ReadLimits) -> None:
+        self._columns = columns
+        self._names = [column.name for column in columns]
+        self._leaves_by_path: dict[FieldPath, list[Leaf]] = {}
+        for name in dict.fromkeys(self._names):
+            leaf = layout.leaves.get(name)
+            if leaf is not None and leaf.path != NOT_STORED and not leaf.column.unreadable:
+                self._leaves_by_path.setdefault(leaf.path, []).append(leaf)
+        self._limits = replace(limits, batch_rows=rows_within(batch_bytes(limits), self._row_bytes(), limits))
+        self._ready_schema: pa.Schema | None = None
+
+    def read(self, part: Part) -> Iterator[pa.RecordBatch]:
+        row = part.start
+        for batch in self._stored_batches(part):
+            yield batch if self._is_ready(batch.schema) else self._flatten(batch, part, row)
+            row += batch.num_rows
+        if row != part.stop:
+            raise DataError(f"{part.piece.name} ends at row {row}, but should have {part.stop} rows.")
+
+    def _row_bytes(self) -> int:
+        # A list is decoded whole, however few of its elements are wanted.
+        firsts = [leaves[0] for leaves in self._leaves_by_path.values() if leaves[0].element is not None]
+        list_bytes = sum(leaf.length * value_bytes(leaf.column.type) for leaf in firsts)
+        return list_bytes + sum(value_bytes(column.type) for column in self._columns)
+
+    def _stored_batches(self, part: Part) -> Iterator[pa.RecordBatch]:
+        if not self._leaves_by_path:
+            return blank_batches(part.rows, self._limits.batch_rows)
+        return part.piece.read(list(self._leaves_by_path), part.start, part.stop, self._limits)
+
+    def _is_ready(self, schema: pa.Schema) -> bool:
+        """Whether stored batches already are what was asked for, which spares all work per column."""
+        if self._ready_schema is not None and schema.equals(self._ready_schema):
+            return True
+        if schema.names != self._names:
+            return False
+        if all(map(is_delivered_as, schema.types, (column.type for column in self._columns))):
+            self._ready_schema = schema
+        return schema is self._ready_schema
+
+    def _flatten(self, batch: pa.RecordBatch, part: Part, first_row: int) -> pa.RecordBatch:
+        stored: dict[str, pa.Array] = {}
+        for path, leaves in self._leaves_by_path.items():
+            arrays = _split(descend(batch, path), leaves, part.piece, first_row)
+            stored.update(zip((leaf.column.name for leaf in leaves), arrays, strict=True))
+        arrays = [_typed(column, stored.get(column.name), part, batch.num_rows) for column in self._columns]
+        return pa.RecordBatch.from_arrays(arrays, self._names)
+
+
+def descend(batch: pa.RecordBatch, path: FieldPath) -> pa.Array:
+    array = unwrap(batch.column(path[0]))
+    for name in path[1:]:
+        array = unwrap(pc.struct_field(array, array.type.get_field_index(name)))
+    return array
+
+
+def probe_length(pieces: Iterable[tuple[Piece, int]], path: FieldPath) -> int:
+    """Read the first rows of these (piece, rows) pairs, until one shows how long the lists at `path` are."""
+    batches = (batch for piece, rows in pieces for batch in piece.read([path], 0, rows, _PROBE_LIMITS))
+    return lists.first_length(descend(batch, path) for batch in batches)
+
+
+def _split(array: pa.Array, leaves: Sequence[Leaf], piece: Piece, first_row: int) -> list[pa.Array]:
+    elements = [leaf.element for leaf in leaves if leaf.element is not None]
+    if not elements:
+        return [array]
+    try:
+        return lists.split_lists(array, leaves[0].length, elements)
+    except lists.BadListError as error:
+        raise DataError(
+            f"The list in column {'.'.join(leaves[0].path)!r}, row {first_row + error.row} of {piece.name}, "
+            f"{error}. Make the lists alike, or exclude the column."
+        ) from None
+
+
+def _typed(column: Column, stored: pa.Array | None, part: Part, rows: int) -> pa.Array:
+    try:
+        if stored is not None:
+            return convert(stored, column.type)
+        if column.name in part.constants:
+            return _repeat(convert(part.constants[column.name].value, column.type), rows)
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"Column {column.name!r} of {part.piece.name} does not fit {column.type}: {error}"
+        ) from None
+    return pa.nulls(rows, column.type)
+
+
+def _repeat(value: pa.Array, rows: int) -> pa.Array:
+    if is_text(value.type):
+        value = value.dictionary_encode()
+    return value.take(from_numpy(np.zeros(rows, np.int32)))

@@ -1,0 +1,182 @@
+"""Finding the files and stores that a path, folder or glob stands for, in natural order."""
+
+import os
+import re
+from collections.abc import Container, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from glob import has_magic
+from itertools import takewhile
+from typing import Any
+
+from dboost.errors import DataError, suggestion
+from dboost.storage.sources.core.pieces import Entry, StoredFormat
+from dboost.storage.sources.files.locations import Location
+from dboost.training.protocol.source import natural_key
+
+Match = tuple[StoredFormat, Entry]
+_Listing = dict[str, dict[str, Any]]
+_LISTING_THREADS = 16
+
+
+@dataclass(frozen=True)
+class Search:
+    """A folder in which whatever matches a glob is taken for data."""
+
+    folder: str
+    pattern: str = "*"
+
+    @classmethod
+    def of(cls, name: str) -> "Search":
+        """From the name of a folder or a glob."""
+        folder = _before_wildcards(name)
+        return cls(folder or "/", name[len(folder) :].strip("/") or "*")
+
+
+def find_entries(
+    locations: Sequence[Location], formats: Sequence[StoredFormat]
+) -> tuple[list[Match], list[Search]]:
+    """Return each file or store at or below `locations` with the format that reads it, and where it looked."""
+    found: list[Match] = []
+    searches: list[Search] = []
+    fragments: list[Location] = []
+    for location in locations:
+        with location.reading("data"):
+            root, listing = _expand(location)
+            if root not in listing:
+                searches.append(Search.of(location.name))
+            # One file is read as it is. Several may be a glob that the shell has expanded.
+            if len(locations) > 1 or root not in listing or _is_folder(location, listing[root]):
+                fragments += map(location.at, listing)
+            matches = list(_walk(location, listing, root, formats, searches))
+        if not matches:
+            raise DataError(
+                f"{location.name} holds no data files. Names that start with '_' or '.' are not data."
+            )
+        found += matches
+    _refuse_fragments(fragments, formats)
+    return found, searches
+
+
+def missing_path(location: Location) -> DataError:
+    return DataError(f"{location.name} does not exist.{_nearest(location)}")
+
+
+def _expand(location: Location) -> tuple[str, _Listing]:
+    """Return the deepest path that the user spelled out, and what the location matches."""
+    try:
+        return location.path, {location.path: location.filesystem.info(location.path)}
+    except FileNotFoundError:
+        if not has_magic(location.name):
+            raise missing_path(location) from None
+    root = _before_wildcards(location.path)
+    matches = {
+        path: info
+        for path, info in location.filesystem.glob(location.path, detail=True).items()
+        if path != root and not any(map(is_hidden, path[len(root) :].split("/")))
+    }
+    if not matches:
+        raise DataError(f"No file matches {location.name}.{_nearest(location.at(root))}")
+    # "**" matches a folder as well as its contents, which must not be read twice.
+    return root, {path: info for path, info in matches.items() if not _lies_in_any(path, matches)}
+
+
+def _before_wildcards(path: str) -> str:
+    return "/".join(takewhile(lambda name: not has_magic(name), path.split("/")))
+
+
+def _refuse_fragments(locations: Sequence[Location], formats: Sequence[StoredFormat]) -> None:
+    """Refuse files and folders that lie at any depth in a table that keeps dead files."""
+    above: dict[Location, Location] = {}  # For each folder, one of the locations in it.
+    for location in locations:
+        for folder in _enclosing_folders(location, above):
+            above[folder] = location
+    advise = partial(_advice_for_fragments, formats)
+    with ThreadPoolExecutor(_LISTING_THREADS) as pool:
+        apply = map if all(folder.is_local for folder in above) else pool.map
+        for (table, location), advice in zip(above.items(), apply(advise, above), strict=True):
+            if advice:
+                raise DataError(
+                    f"{location.name} lies in the table {table.name}, which keeps deleted rows. {advice}"
+                )
+
+
+def _enclosing_folders(location: Location, known: Container[Location]) -> Iterator[Location]:
+    """Yield the folders above `location`, up to a known one. A link lies where its target does."""
+    while True:
+        if location.is_local and (os.path.islink(location.path) or ".." in location.path.split("/")):
+            location = location.at(os.path.realpath(location.path))
+        # Tables keep no rows in hidden folders, except for Delta's record of changes.
+        is_apart = is_hidden(name := _last_name(location.path)) and name != "_change_data"
+        if is_apart or (location := location.parent).path == "/" or location in known:
+            return
+        yield location
+
+
+def _advice_for_fragments(formats: Sequence[StoredFormat], folder: Location) -> str | None:
+    """None unless the folder is a table that keeps dead files."""
+    # The user may have no right to list the folders above their data.
+    with suppress(folder.failures, ValueError):
+        names = frozenset(os.listdir(folder.path) if folder.is_local else map(_last_name, _list(folder)))
+        tables = (x for x in formats if x.advice_for_fragments and x.recognises(folder, names))
+        return next((table.advice_for_fragments for table in tables), None)
+    return None
+
+
+def _lies_in_any(path: str, folders: _Listing) -> bool:
+    return any(path[: slash.start()] in folders for slash in re.finditer("/", path))
+
+
+def _nearest(location: Location) -> str:
+    """Suggest a sibling of the first name in the path that does not exist."""
+    parent = location.at(location.path.rstrip("/").rpartition("/")[0])
+    # A hint must never replace the error that it decorates, whatever the file system raises.
+    with suppress(Exception):
+        if not parent.path or parent.path.endswith("/") or location.filesystem.exists(location.path):
+            return ""
+        if not location.filesystem.exists(parent.path):
+            return _nearest(parent)
+        return suggestion(location.base_name, (parent.at(path).base_name for path in _list(parent)))
+    return ""
+
+
+def _walk(
+    origin: Location, listing: _Listing, root: str, formats: Sequence[StoredFormat], searches: list[Search]
+) -> Iterator[Match]:
+    """Yield the files and stores, and add the folders on the way to `searches`."""
+    for path in sorted(listing, key=natural_key):
+        location = origin.at(path)
+        children = _list(location) if _is_folder(location, listing[path]) else None
+        names = None if children is None else frozenset(map(_last_name, children))
+        reader = next((candidate for candidate in formats if candidate.recognises(location, names)), None)
+        if reader is not None:
+            yield reader, Entry(location, root)
+        elif children is not None:
+            searches.append(Search(location.name))
+            visible = {child: info for child, info in children.items() if not is_hidden(_last_name(child))}
+            yield from _walk(origin, visible, root, formats, searches)
+
+
+def _list(folder: Location) -> _Listing:
+    # File systems remember listings, and a remembered one hides files that were added since.
+    folder.filesystem.invalidate_cache(folder.path)
+    listing = {info["name"].rstrip("/"): info for info in folder.filesystem.ls(folder.path, detail=True)}
+    listing.pop(folder.path.rstrip("/"), None)
+    return listing
+
+
+def _is_folder(location: Location, info: dict[str, Any]) -> bool:
+    if info["type"] in ("file", "directory"):
+        return bool(info["type"] == "directory")
+    return bool(location.filesystem.isdir(location.path))
+
+
+def _last_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def is_hidden(name: str) -> bool:
+    # A partition column's name may start with "_". Hadoop marks folders on S3 with empty "_$folder$" files.
+    return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith("_$folder$")

@@ -1,0 +1,141 @@
+"""A path on some file system, and the errors of reading it, with credentials kept out of every message."""
+
+import re
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import unquote
+
+import fsspec
+import pyarrow as pa
+from fsspec.implementations.local import LocalFileSystem
+
+from dboost.errors import DataError, DBoostError
+from dboost.storage.sources.core.extras import import_extra
+
+# A password may hold slashes, as AWS's secret keys do. Digits and a slash after the colon are a port.
+_USER = re.compile(r"(?<=://)(?:/(?=[^/\s:@]+:[^/\s@]+@))?([^/\s]*|[^/\s:\[]+:(?!:|\d+/)[^\s@]*)@")
+# A question mark with no "=" after it is a wildcard, except on the web.
+_QUERY = re.compile(r"(https?://[^?\s]*|://[^?\s]*(?=\?\S*=))\?(\S*)")
+_S3 = re.compile(r"(^|::)s3a?://")
+_SHORTEST_SECRET = 4
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    filesystem: Any
+    path: str
+    secrets: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, url: str, storage_options: Mapping[str, Any] | None) -> "Location":
+        """Resolve a path or URL. A relative path becomes absolute here, in the caller's process."""
+        if not url:
+            raise DataError("The data path is empty.")
+        if _S3.search(url):
+            import_extra("s3fs", "s3", f"{redact(url)} is on S3")
+        secrets = _find_secrets(url, storage_options or {})
+        try:
+            filesystem, path = fsspec.core.url_to_fs(url, **(storage_options or {}))
+        except Exception as error:
+            raise DataError(f"Cannot open {redact(url)}: {_one_line(error, secrets)}") from None
+        return cls(filesystem, path, secrets)
+
+    def __repr__(self) -> str:
+        return f"Location({self.name!r})"
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, LocalFileSystem)
+
+    @property
+    def url(self) -> str:
+        """The full address, which may hold credentials."""
+        return self.path if self.is_local else str(self.filesystem.unstrip_protocol(self.path))
+
+    @property
+    def name(self) -> str:
+        return self.path if self.is_local else redact(self.url)
+
+    @property
+    def base_name(self) -> str:
+        return self.name.rstrip("/").rpartition("/")[2]
+
+    @property
+    def failures(self) -> type[Exception]:
+        """What a failed request raises. The clients of object stores have exceptions of their own."""
+        return OSError if self.is_local else Exception
+
+    @property
+    def parent(self) -> "Location":
+        return self.at(self.path.rstrip("/").rpartition("/")[0] or "/")
+
+    def at(self, path: str) -> "Location":
+        return replace(self, path=path)
+
+    def child(self, name: str) -> "Location":
+        return self.at(f"{self.path.rstrip('/')}/{name}")
+
+    def open(self) -> Any:
+        """Open for random access, with no read-ahead: readers ask for the ranges that they need."""
+        if self.is_local:
+            return pa.OSFile(self.path)
+        return self.filesystem.open(self.path, "rb", cache_type="none")
+
+    def read_bytes(self) -> bytes:
+        if not self.is_local:
+            return bytes(self.filesystem.cat_file(self.path))
+        with open(self.path, "rb", buffering=0) as file:
+            return file.read()
+
+    def explain(self, error: Exception) -> str:
+        """A library's error on one line, without this location's credentials."""
+        return _one_line(error, self.secrets)
+
+    @contextmanager
+    def reading(self, kind: str, advice: str = "") -> Iterator[None]:
+        """Turn whatever a library raises into a `DataError` that names this location."""
+        try:
+            yield
+        except (DBoostError, MemoryError):
+            raise
+        except FileNotFoundError:
+            raise DataError(
+                f"{self.name} cannot be seen from {socket.gethostname()}. Every worker reads the data "
+                "itself: keep it in place, on a shared file system with the same path everywhere, or in an "
+                "object store."
+            ) from None
+        except Exception as error:
+            # The library's own exception may quote credentials, so it stays out of the traceback.
+            cause = None if self.secrets else error
+            reason = _one_line(error, self.secrets).rstrip(".")
+            raise DataError(f"Cannot read {self.name} as {kind}: {reason}.{advice}") from cause
+
+
+def redact(text: str) -> str:
+    return _QUERY.sub(r"\1", _USER.sub("", text))
+
+
+def _one_line(error: Exception, secrets: tuple[str, ...]) -> str:
+    text = redact(str(error))
+    for secret in secrets:
+        text = text.replace(secret, "***")
+    return " ".join(text.split()) or type(error).__name__
+
+
+def _find_secrets(url: str, storage_options: Mapping[str, Any]) -> tuple[str, ...]:
+    found = [part for user in _USER.findall(url) for part in user.split(":")]
+    found += [pair.split("=", 1)[-1] for _, query in _QUERY.findall(url) for pair in query.split("&")]
+    found += [unquote(text) for text in found]
+    found += _strings_in(storage_options)
+    return tuple(sorted({text for text in found if len(text) >= _SHORTEST_SECRET}, key=len, reverse=True))
+
+
+def _strings_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _strings_in(item)

@@ -1,0 +1,47 @@
+"""Telling that stored data has changed, from sizes and modification times or ETags."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from dboost.errors import DataError
+from dboost.storage.sources.files.locations import Location
+
+# File systems differ in what they call a file's version. Those that follow the content come first.
+_VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "Last-Modified")
+
+
+class Stamp(NamedTuple):
+    size: int | None
+    version: str
+
+
+def file_stamp(file: Location) -> Stamp:
+    if file.is_local:
+        status = os.stat(file.path)
+        return Stamp(status.st_size, str(status.st_mtime_ns))
+    file.filesystem.invalidate_cache(file.path)
+    return _stamp(file.filesystem.info(file.path))
+
+
+def tree_stamp(root: Location) -> str:
+    """A digest of every file at or below `root`."""
+    root.filesystem.invalidate_cache()
+    files = root.filesystem.find(root.path, detail=True)
+    return digest((path.removeprefix(root.path), _stamp(files[path])) for path in sorted(files))
+
+
+def digest(items: Iterable[object]) -> str:
+    return hashlib.sha256(repr(list(items)).encode()).hexdigest()
+
+
+def changed(name: str) -> DataError:
+    return DataError(
+        f"{name} has changed since it was opened. Leave the data as it is while a job runs, and give any "
+        "copies on workers the same modification times."
+    )
+
+
+def _stamp(info: Mapping[str, Any]) -> Stamp:
+    return Stamp(info.get("size"), next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), ""))

@@ -1,0 +1,212 @@
+"""Tables that are already in memory: Arrow, pandas, Polars and NumPy."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dboost.errors import DataError
+from dboost.storage.sources.core.batches import Batches
+from dboost.storage.sources.core.buffers import arrow_type, from_numpy, matrix_columns
+from dboost.storage.sources.core.flat_schema import (
+    PANDAS_INDEX,
+    FieldPath,
+    FlatSchema,
+    Leaf,
+    check_width,
+    describe_schema,
+    scalar_leaf,
+    unreadable_leaf,
+    with_column,
+)
+from dboost.storage.sources.core.flattening import probe_length
+from dboost.storage.sources.core.pieces import ObjectFormat, Part
+from dboost.training.protocol.source import ReadLimits
+
+_ARRAY_NAME = "the NumPy array"
+
+
+@dataclass(frozen=True, eq=False)
+class TablePiece:
+    name: str
+    table: pa.Table
+    first_row: int = 0
+
+    def narrow(self, start: int, stop: int) -> "TablePiece":
+        return replace(self, table=self.table.slice(start - self.first_row, stop - start), first_row=start)
+
+    def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
+        table = self.table.select(list(dict.fromkeys(path[0] for path in paths)))
+        batches = table.slice(start - self.first_row, stop - start).to_reader(limits.batch_rows)
+        return (batch for batch in batches if batch.num_rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Arrow pickles a slice with all the buffers that it is a view of.
+        columns = [_compact(column) for column in self.table.columns]
+        return TablePiece, (self.name, pa.Table.from_arrays(columns, self.table.column_names), self.first_row)
+
+
+def _compact(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Copy the rows of a column into buffers of their own."""
+    if column.type in (pa.string_view(), pa.binary_view()):
+        column = column.cast(pa.large_string() if column.type == pa.string_view() else pa.large_binary())
+    return pa.chunked_array([pa.concat_arrays([chunk]) for chunk in column.chunks], column.type)
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixPiece:
+    matrix: NDArray[Any]
+    positions: Mapping[str, int]
+    first_row: int = 0
+    name: str = _ARRAY_NAME
+
+    def narrow(self, start: int, stop: int) -> "MatrixPiece":
+        return MatrixPiece(self.matrix[start - self.first_row : stop - self.first_row], self.positions, start)
+
+    def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
+        names = [path[0] for path in paths]
+        indices = [self.positions[name] for name in names]
+        matrix = self.narrow(start, stop).matrix
+        for row in range(0, len(matrix), limits.batch_rows):
+            yield pa.RecordBatch.from_arrays(
+                matrix_columns(matrix[row : row + limits.batch_rows], indices), names
+            )
+
+
+def _table_leaves(piece: TablePiece) -> list[Leaf]:
+    return describe_schema(piece.table.schema, partial(probe_length, [(piece, piece.table.num_rows)]))
+
+
+def _open_table(table: pa.Table, name: str) -> Part:
+    piece = TablePiece(name, table)
+    return Part(piece, FlatSchema.of(_table_leaves(piece), name), 0, table.num_rows)
+
+
+def _open_arrow(data: pa.Table | pa.RecordBatch) -> Part:
+    return _open_table(
+        data if isinstance(data, pa.Table) else pa.Table.from_batches([data]), "the Arrow table"
+    )
+
+
+def _open_polars(frame: Any) -> Part:
+    # At the newest level, text is shared as it is held and not copied.
+    return _open_table(
+        frame.to_arrow(compat_level=sys.modules["polars"].CompatLevel.newest()), "the DataFrame"
+    )
+
+
+def _open_pandas(frame: Any) -> Part:
+    columns = [(str(name), series) for name, series in frame.items()]
+    taken = {name for name, _ in columns}
+    levels = {
+        str(name): frame.index.get_level_values(level)
+        for level, name in enumerate(frame.index.names)
+        if name is not None and str(name) not in taken
+    }
+    part = _open_columns([*columns, *levels.items()], len(frame), "the DataFrame")
+    leaves = [
+        with_column(leaf, left_out=PANDAS_INDEX) if leaf.path[0] in levels else leaf
+        for leaf in part.layout.leaves.values()
+    ]
+    return replace(part, layout=FlatSchema.of(leaves, part.piece.name))
+
+
+@dataclass(frozen=True, eq=False)
+class NamedArray:
+    """A 2-D array whose columns have these names, in place of x0, x1 and so on."""
+
+    array: Any
+    names: Sequence[str]
+
+
+@dataclass(frozen=True, eq=False)
+class NamedColumn:
+    """One value a row, as a table of one column."""
+
+    array: Any
+    name: str
+
+
+def _open_column(column: NamedColumn) -> Part:
+    values, name = column.array, f"the values of {column.name!r}"
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return _open_table(pa.table([values], [column.name]), name)
+    if not hasattr(values, "dtype"):
+        values = np.array(values, object)
+    if len(values.shape) != 1:
+        raise DataError(f"{column.name!r} must be one value a row, but has the shape {values.shape}.")
+    return _open_columns([(column.name, values)], len(values), name)
+
+
+def _open_numpy(array: NDArray[Any], names: Sequence[str] | None = None) -> Part:
+    if not isinstance(array, np.ndarray):
+        raise DataError(f"An array must hold its values in NumPy, not in {type(array).__name__}.")
+    if array.ndim != 2:
+        raise DataError(
+            f"A NumPy array must have the shape (rows, features), but this one has {array.shape}."
+        )
+    check_width(array.shape[1], _ARRAY_NAME)
+    names = names or [f"x{index}" for index in range(array.shape[1])]
+    if len(names) != array.shape[1]:
+        raise DataError(f"The array has {array.shape[1]} columns, but the model has {len(names)} features.")
+    if isinstance(array, np.ma.MaskedArray) or array.dtype.kind == "O":
+        return _open_columns(zip(names, array.T, strict=True), len(array), _ARRAY_NAME)
+    if (stored := arrow_type(array.dtype)) is None:
+        raise DataError(f"A NumPy array of {array.dtype} cannot be read. Pass numbers, times or text.")
+    leaves = [scalar_leaf(name, stored) for name in names]
+    positions = {name: index for index, name in enumerate(names)}
+    return Part(MatrixPiece(np.asarray(array), positions), FlatSchema.of(leaves, _ARRAY_NAME), 0, len(array))
+
+
+def _open_columns(columns: Iterable[tuple[str, Any]], rows: int, name: str) -> Part:
+    """Convert columns one by one, so that one that Arrow refuses stops only a job that uses it."""
+    arrays, names, refused = [], [], {}
+    for column_name, values in columns:
+        names.append(column_name)
+        try:
+            arrays.append(_to_arrow(values))
+        except (pa.ArrowException, OverflowError, TypeError, ValueError):
+            arrays.append(pa.nulls(rows))
+            refused[column_name] = unreadable_leaf((column_name,), _why_refused(values))
+    piece = TablePiece(name, pa.Table.from_arrays(arrays, names).unify_dictionaries())
+    leaves = [refused.get(leaf.path[0], leaf) for leaf in _table_leaves(piece)]
+    return Part(piece, FlatSchema.of(leaves, name), 0, rows)
+
+
+def _to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, np.ma.MaskedArray):
+        return pa.array(values)
+    if is_instance("pandas", "SparseDtype", values.dtype):
+        values = np.asarray(values)
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iuf":
+        return from_numpy(np.asarray(values))
+    return pa.array(values, from_pandas=True)
+
+
+def _why_refused(values: Any) -> str:
+    kinds = sorted({type(value).__name__ for value in values if value is not None})
+    return (
+        f"it mixes values of the types {', '.join(kinds)}"
+        if len(kinds) > 1
+        else f"it holds {kinds[0]} values"
+    )
+
+
+def is_instance(module: str, class_name: str, data: object) -> bool:
+    """Test without importing: no object of a package that is not loaded can exist."""
+    return isinstance(data, getattr(sys.modules.get(module), class_name, ()))
+
+
+ARROW = ObjectFormat(lambda data: isinstance(data, pa.Table | pa.RecordBatch), _open_arrow)
+NUMPY = ObjectFormat(lambda data: isinstance(data, np.ndarray), _open_numpy)
+NAMED_ARRAY = ObjectFormat(
+    lambda data: isinstance(data, NamedArray), lambda data: _open_numpy(data.array, data.names)
+)
+NAMED_COLUMN = ObjectFormat(lambda data: isinstance(data, NamedColumn), _open_column)
+PANDAS = ObjectFormat(partial(is_instance, "pandas", "DataFrame"), _open_pandas)
+POLARS = ObjectFormat(partial(is_instance, "polars", "DataFrame"), _open_polars)

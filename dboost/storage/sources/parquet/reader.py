@@ -1,0 +1,166 @@
+"""Parquet files, streamed row group by row group."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dboost.storage.sources.core.batches import Batches, trim
+from dboost.storage.sources.core.column_blocks import read_blocks
+from dboost.storage.sources.core.flat_schema import (
+    FieldPath,
+    FlatSchema,
+    describe_schema,
+    pandas_index_names,
+    spark_labels,
+)
+from dboost.storage.sources.core.flattening import probe_length
+from dboost.storage.sources.core.pieces import Entry, Part, StoredFormat
+from dboost.storage.sources.files.locations import Location
+from dboost.storage.sources.files.stamps import Stamp, changed, file_stamp
+from dboost.storage.sources.parquet.read_plan import Planner
+from dboost.training.protocol.source import ReadLimits
+
+# Threads wait on an object store, but on a local disk they only contend for the interpreter.
+_LOCAL_THREADS, _REMOTE_THREADS = 2, 16
+_LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 16 * 1024, 1024 * 1024
+_TINY_FILE_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True)
+class ParquetPiece:
+    location: Location
+    rows: int
+    stamp: Stamp
+
+    @property
+    def name(self) -> str:
+        return self.location.name
+
+    def narrow(self, start: int, stop: int) -> "ParquetPiece":
+        return self
+
+    def fingerprint(self) -> str:
+        return repr(self.stamp)
+
+    def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
+        with self.location.reading("Parquet"), self._open() as file:
+            buffer_bytes = _LOCAL_BUFFER_BYTES if self.location.is_local else _REMOTE_BUFFER_BYTES
+            readers = _Readers(file, 0 if self._is_tiny else buffer_bytes)
+            planner = Planner(readers.get(()), file, paths, buffer_bytes, limits)
+            for group, first, last in _row_groups(readers.metadata, start, stop):
+                plan = planner.plan(group)
+                reader = readers.get(plan.dictionary_columns)
+                # Only `trim` may refer to a decoder, so that its buffers go as soon as its block ends.
+                decoders = (self._decode(reader, group, block, plan.batch_rows) for block in plan.blocks)
+                yield from read_blocks([trim(decoder, first, last) for decoder in decoders], limits.scratch)
+
+    @property
+    def _is_tiny(self) -> bool:
+        return 0 < (self.stamp.size or 0) <= _TINY_FILE_BYTES
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        """Yield the file as it was when its footer was read. A tiny one is fetched in one call."""
+        if self._is_tiny:
+            content = self.location.read_bytes()
+            self._check_unchanged()
+            yield pa.BufferReader(content)
+            return
+        self._check_unchanged()
+        with self.location.open() as file:
+            yield file
+        self._check_unchanged()
+
+    def _check_unchanged(self) -> None:
+        if file_stamp(self.location) != self.stamp:
+            raise changed(self.name)
+
+    def _decode(self, reader: pq.ParquetReader, group: int, columns: list[int], batch_rows: int) -> Batches:
+        with self.location.reading("Parquet"):
+            yield from reader.iter_batches(batch_rows, [group], column_indices=columns, use_threads=False)
+
+
+class _Readers:
+    """Readers of one open file. Which columns come as dictionaries is fixed when a reader is made."""
+
+    def __init__(self, file: Any, buffer_bytes: int) -> None:
+        self._open = partial(_open_reader, file, buffer_size=buffer_bytes)
+        self._plain = self._latest = self._open()
+        self._latest_columns: tuple[int, ...] = ()
+        self.metadata = self._plain.metadata
+
+    def get(self, dictionary_columns: tuple[int, ...]) -> pq.ParquetReader:
+        if not dictionary_columns:
+            return self._plain
+        if dictionary_columns != self._latest_columns:
+            self._latest = self._open(metadata=self.metadata, read_dictionary=dictionary_columns)
+            self._latest_columns = dictionary_columns
+        return self._latest
+
+
+def _open_reader(file: Any, **options: Any) -> pq.ParquetReader:
+    # Unlike `ParquetFile`, this selects by position, so a column "a.b" is never taken for a struct's field.
+    reader = pq.ParquetReader()
+    # In nanoseconds, Spark's 9999-12-31 wraps round to 1816.
+    reader.open(
+        file, pre_buffer=False, coerce_int96_timestamp_unit="us", page_checksum_verification=True, **options
+    )
+    return reader
+
+
+def _row_groups(metadata: pq.FileMetaData, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Yield each row group that has some of these rows, with their range within it."""
+    offset = 0
+    for group in range(metadata.num_row_groups):
+        rows = metadata.row_group(group).num_rows
+        first, last = max(start - offset, 0), min(stop - offset, rows)
+        if first < last:
+            yield group, first, last
+        offset += rows
+
+
+class _Family:
+    """The files that have one schema, and so share a layout."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
+        self.pieces: list[ParquetPiece] = []
+
+    def describe(self) -> FlatSchema:
+        find_length = partial(probe_length, [(piece, piece.rows) for piece in self.pieces])
+        return FlatSchema.of(describe_schema(self.schema, find_length), self.pieces[0].name)
+
+
+def open_files(entries: Sequence[Entry]) -> list[Part]:
+    """Read the footers, and return one part for each file."""
+    families: dict[Hashable, _Family] = {}
+    threads = _LOCAL_THREADS if all(entry.location.is_local for entry in entries) else _REMOTE_THREADS
+    with ThreadPoolExecutor(threads) as pool:
+        footers = list(pool.map(partial(_read_footer, families), (entry.location for entry in entries)))
+    for piece, family in footers:
+        family.pieces.append(piece)
+    layouts = {family: family.describe() for family in families.values()}
+    return [
+        Part(piece, layouts[family], 0, piece.rows, entry=entry)
+        for (piece, family), entry in zip(footers, entries, strict=True)
+    ]
+
+
+def _read_footer(families: dict[Hashable, _Family], location: Location) -> tuple[ParquetPiece, _Family]:
+    with location.reading("Parquet"), location.open() as file:
+        stamp, reader = file_stamp(location), _open_reader(file)
+        schema = reader.schema_arrow
+        fields = schema.remove_metadata().serialize().to_pybytes()
+        key = fields, pandas_index_names(schema), tuple(spark_labels(schema).items())
+        piece = ParquetPiece(location, reader.metadata.num_rows, stamp)
+        return piece, families.setdefault(key, _Family(schema))
+
+
+# Hive's files have no extension, and a file that is skipped loses rows unseen, so every file is tried.
+FORMAT = StoredFormat(recognises=lambda location, names: names is None, open=open_files)

@@ -1,0 +1,160 @@
+"""Turning batches of a source into the fields of records, and refusing values that cannot be learnt."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from dboost.errors import DataError
+from dboost.kernels.binning import bin_values
+from dboost.kernels.jit import Array
+from dboost.learning.scratch import Scratch
+from dboost.model.ensemble import Target
+from dboost.model.predictor import Predictor
+from dboost.model.values import Family, family_of, keys_of, numbers_of, plain_values
+from dboost.training.protocol.bin_layout import BinnedFeature
+from dboost.training.protocol.partition import Partition
+
+LARGEST_LABEL, LARGEST_WEIGHT = 1e120, 1e25  # Squares must fit float64, and hessians float32.
+
+Fields = list[tuple[Any, ...]]
+
+
+@dataclass(frozen=True)
+class Located:
+    """A batch that knows its rows' global numbers, so that an error can say where a value is."""
+
+    share: Partition
+    numbers: range | Array
+    batch: pa.RecordBatch
+
+    def labels(self, target: Target) -> Array:
+        """Float64: numbers, or positions in the target's classes."""
+        if target.classes is None:
+            if family_of(self.batch[target.column].type) is not Family.NUMBER:
+                self.refuse(target.column, np.zeros(1, bool), "a label must be a number")
+            return self.finite(target.column, -LARGEST_LABEL, LARGEST_LABEL, "a label")
+        codes = target.classes.codes(keys_of(self.batch[target.column]))
+        if not (usable := codes >= 0).all():
+            self.refuse(target.column, usable, "a label must be a class of the training data")
+        return codes.astype(np.float64)
+
+    def weights(self, target: Target) -> Array:
+        if target.weight is None:
+            return np.ones(self.batch.num_rows)
+        return self.finite(target.weight, 0, LARGEST_WEIGHT, "a weight")
+
+    def groups(self, name: str) -> Array:
+        """Int64 keys in `ALL_QUERIES`."""
+        return (self.present(name, "a group") >> np.uint64(2)).view(np.int64)
+
+    def present(self, name: str, what: str) -> Array:
+        keys = keys_of(self.batch[name])
+        if not keys.all():
+            self.refuse(name, keys != 0, f"every row needs {what}")
+        return keys
+
+    def finite(self, name: str, lowest: float, highest: float, what: str) -> Array:
+        numbers = numbers_of(self.batch[name])
+        if not (usable := (numbers >= lowest) & (numbers <= highest)).all():
+            self.refuse(name, usable, f"{what} must be a finite number from {lowest:g} to {highest:g}")
+        return numbers
+
+    def refuse(self, name: str, usable: Array, rule: str) -> NoReturn:
+        row, column = int(usable.argmin()), self.batch[name]
+        value = repr(plain_values(column.slice(row, 1))[0]) if column[row].is_valid else "no value"
+        where = self.share.source.locate(int(self.numbers[row]) - self.share.first_row)
+        raise DataError(f"Column {name!r} has {value} in {where}, but {rule}.")
+
+
+class Converter(Protocol):
+    @property
+    def columns(self) -> Sequence[str]: ...
+
+    @property
+    def fields(self) -> Fields:
+        """As NumPy describes a structured type."""
+
+    def convert(self, rows: Located, out: Array, scratch: Scratch) -> None: ...
+
+
+class Together:
+    def __init__(self, *converters: Converter) -> None:
+        self._converters = converters
+        self.columns = [column for converter in converters for column in converter.columns]
+        self.fields = [field for converter in converters for field in converter.fields]
+
+    def convert(self, rows: Located, out: Array, scratch: Scratch) -> None:
+        for converter in self._converters:
+            converter.convert(rows, out, scratch)
+
+
+class Sides:
+    """The label, and what stands beside it."""
+
+    def __init__(self, target: Target, time: str | None = None) -> None:
+        self._target, self._time = target, time
+        named = {"labels": target.column, "weights": target.weight, "offsets": target.offset, "times": time}
+        self.columns = [*target.columns, *([] if time is None else [time])]
+        self.fields: Fields = [(field, "f8") for field, column in named.items() if column is not None]
+        self.fields += [] if target.group is None else [("groups", "i8")]
+
+    def convert(self, rows: Located, out: Array, scratch: Scratch) -> None:
+        target = self._target
+        out["labels"] = rows.labels(target)
+        if target.weight is not None:
+            out["weights"] = rows.weights(target)
+        if target.offset is not None:
+            out["offsets"] = rows.finite(target.offset, -LARGEST_LABEL, LARGEST_LABEL, "an offset")
+        if target.group is not None:
+            out["groups"] = rows.groups(target.group)
+        if self._time is not None:
+            out["times"] = rows.finite(self._time, -LARGEST_LABEL, LARGEST_LABEL, "a time")
+
+
+class Bins:
+    def __init__(self, features: Sequence[BinnedFeature]) -> None:
+        self._features = features
+        self.columns = [column for feature in features for column in feature.encoding.columns]
+        self.fields: Fields = [("bins", "u1", (len(features),))]
+        self._thresholds = np.full((len(features), 256), np.inf)
+        for padded, feature in zip(self._thresholds, features, strict=True):
+            padded[: len(feature.thresholds)] = feature.thresholds
+
+    def convert(self, rows: Located, out: Array, scratch: Scratch) -> None:
+        numbers, start = scratch.array("numbers", out.shape), dict(out.dtype.fields or {})["bins"][1]
+        cells = out.view(np.uint8).reshape(len(out), -1)
+        for index, feature in enumerate(self._features):
+            feature.encoding.encode(rows.batch, numbers)
+            bin_values(numbers, self._thresholds[index], cells, start + index)
+
+
+class Keys:
+    """The keys of categories that are too many for bins."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self.columns = columns
+        self.fields: Fields = [(f"keys:{column}", "u8") for column in columns]
+
+    def convert(self, rows: Located, out: Array, scratch: Scratch) -> None:
+        for column in self.columns:
+            out[f"keys:{column}"] = keys_of(rows.batch[column], scratch.array("keys", out.shape, np.uint64))
+
+
+class ModelScores:
+    """A fitted model's scores. `unseen` counts the categories that it does not know."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor, self.columns = predictor, predictor.columns
+        self.fields: Fields = [("scores", "f8", (predictor.ensemble.outputs,))]
+        self.unseen = Counter[str]()
+
+    def convert(self, rows: Located, out: Array, scratch: Scratch) -> None:
+        predictor = self._predictor
+        for start, part, matrix in predictor.encode_slices(
+            rows.batch, self.unseen, predictor.ensemble.outputs
+        ):
+            out["scores"][start : start + len(part)] = predictor.scores(matrix).T

@@ -1,0 +1,98 @@
+"""From a source's batches to one array of records for each page."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from dboost.kernels.histograms import MOST_PAGE_ROWS
+from dboost.kernels.jit import Array
+from dboost.learning.merging import merge
+from dboost.learning.scratch import Scratch
+from dboost.training.dataset.converters import Converter, Located
+from dboost.training.dataset.query_sort import read_queries
+from dboost.training.protocol.partition import LEAST_PART_ROWS, NumberedBatches, Partition, cut
+from dboost.training.worker.shard import Shard
+
+Result = TypeVar("Result")
+
+_BYTES_PER_ROW, _BYTES_PER_SCORE = 64, 40  # What a thread holds beside the bins while it works on a page.
+
+
+@dataclass(frozen=True)
+class PageReader:
+    """One pass over a dataset of a shard."""
+
+    shard: Shard
+    dataset: str
+    converter: Converter
+    group: str | None
+
+    def into_new_pages(
+        self, outputs: int, sink: Callable[[range, Array, Scratch], Result], sink_bytes: int = 0
+    ) -> Result | None:
+        """Merge ``sink(span, records, scratch)`` over pages that fit the budget, with `sink_bytes` more a row."""
+        resources = self.shard.resources
+        row_bytes = (
+            2 * (np.dtype(self.converter.fields).itemsize + sink_bytes)
+            + _BYTES_PER_ROW
+            + _BYTES_PER_SCORE * outputs
+        )
+        page_rows = min(
+            MOST_PAGE_ROWS, max(256, resources.budget.working // 3 // resources.threads // row_bytes)
+        )
+
+        def spans_of(share: Partition) -> list[range]:
+            # A page of queries has room to spare, because its size is only known on average.
+            rows = share.expected_rows if share.queries is None else share.expected_rows * 5 // 4
+            threads = max(1, min(resources.threads, rows // LEAST_PART_ROWS))
+            return cut(share.span, max(1, -(-rows // (page_rows * threads))) * threads)
+
+        return self._pour(spans_of, sink)
+
+    def into_pages(self, sink: Callable[[range, Array, Scratch], Result]) -> Result | None:
+        """The same for the pages that the shard has, with records in the order of their rows."""
+        spans = [page.span for page in self.shard.pages if page.dataset == self.dataset]
+        return self._pour(lambda share: [span for span in spans if span.start in share.span], sink)
+
+    def _pour(
+        self, spans_of: Callable[[Partition], list[range]], sink: Callable[[range, Array, Scratch], Result]
+    ) -> Result | None:
+        total, parts, spans_by_start = None, [], {}
+        for share in self.shard.shares_of(self.dataset):
+            spans = sorted(spans_of(share), key=lambda span: span.start)
+            if share.queries is not None and self.group is not None:
+                total = merge(total, read_queries(self.shard, share, self.converter, self.group, spans, sink))
+                continue
+            for run in (spans[run.start : run.stop] for run in cut(range(len(spans)), self.shard.readers)):
+                parts.append(share.of_rows(range(run[0].start, run[-1].stop)))
+                spans_by_start[run[0].start] = run
+
+        def work(part: Partition, batches: NumberedBatches, scratch: Scratch) -> Result | None:
+            result = None
+            for span, records in self._fill(part, spans_by_start[part.first_row], batches, scratch):
+                result = merge(result, sink(span, records, scratch))
+            return result
+
+        return merge(total, self.shard.scan(parts, self.converter.columns, work))
+
+    def _fill(
+        self, part: Partition, spans: Sequence[range], batches: NumberedBatches, scratch: Scratch
+    ) -> Iterator[tuple[range, Array]]:
+        remaining, dtype = iter(spans), np.dtype(self.converter.fields, align=True)
+        span = range(0)
+        for row, batch in batches:
+            while batch.num_rows:
+                span = span if row in span else next(remaining)
+                records, count = (
+                    scratch.array("records", (len(span),), dtype),
+                    min(span.stop - row, batch.num_rows),
+                )
+                out = records[row - span.start :][:count]
+                self.converter.convert(
+                    Located(part, range(row, row + count), batch.slice(0, count)), out, scratch
+                )
+                row, batch = row + count, batch.slice(count)
+                if row == span.stop:
+                    yield span, records

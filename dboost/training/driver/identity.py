@@ -1,0 +1,54 @@
+"""All that decides a model, by which a checkpoint is matched to its job."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import fields
+
+from dboost.learning.objectives.base import Objective
+from dboost.model.document import to_document
+from dboost.model.ensemble import Ensemble
+from dboost.params import MonitorParams, TreeParams
+from dboost.training.dataset.summaries import Summary
+from dboost.training.driver.checkpoints import OWN_SETTINGS
+from dboost.training.driver.preparation import Preparation
+from dboost.training.driver.settings_digest import settings_digest
+from dboost.training.protocol.messages import FitSpec
+
+
+def plain_parameters(params: TreeParams, objective: Objective) -> dict[str, object]:
+    """As a model file gives them back."""
+    values = {spec.name: getattr(params, spec.name) for spec in fields(params)}
+    plain: dict[str, object] = json.loads(json.dumps(values | {"objective": objective.name}))
+    return plain
+
+
+def identify(
+    data: Preparation,
+    spec: FitSpec,
+    monitor: MonitorParams,
+    initial: Ensemble | None,
+    surveyed: Mapping[str, Summary],
+) -> dict[str, object]:
+    """JSON values, under names that an error can show."""
+    roles = ("target", "weight", "offset", "group", "time", "max_bins")
+    own = [x for x in (spec.params.objective, *monitor.eval_metric[:1]) if not isinstance(x, str)]
+    identity: dict[str, object] = {
+        **{role: getattr(data.columns, role) for role in roles},
+        **plain_parameters(spec.params, spec.objective),
+        "early_stopping_rounds": monitor.early_stopping_rounds,
+        "eval_metric": {name: [metric.name for metric in metrics] for name, metrics in spec.metrics.items()},
+        "valid": spec.holdout and spec.holdout.description,
+        "the init_model": initial
+        and hashlib.sha256(json.dumps(to_document(initial)["rounds"]).encode()).hexdigest(),
+        OWN_SETTINGS: settings_digest(*own) if own else None,
+        "the set of categorical columns": sorted(data.roles.categorical),
+    }
+    datasets = {"training": (data.labels, data.checksums)}
+    datasets |= {repr(name): (found.labels, found.checksums) for name, found in surveyed.items()}
+    for name, (labels, checksums) in datasets.items():
+        identity[f"number of rows in the {name} data"] = labels.rows
+        identity |= {
+            f"the column {column!r} of the {name} data": x % 2**64 for column, x in checksums.items()
+        }
+    return identity

@@ -1,0 +1,145 @@
+"""The scale that default penalties follow.
+
+A penalty is added to a sum of hessians, and its default suits rows whose weights and hessians are of ordinary
+size. The scale says how far the training rows are from that. It counts a whole-number weight as that many rows.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.learning.merging import ExactSum
+from dboost.learning.objectives import OBJECTIVES
+from dboost.learning.objectives.classification import class_totals
+from dboost.learning.rows import Rows
+from dboost.learning.scratch import Scratch
+from dboost.training.protocol.messages import FitSpec
+from dboost.training.protocol.page import Page
+from dboost.training.protocol.partition import TRAIN
+from dboost.training.protocol.requests import Request, not_replayed
+from dboost.training.protocol.runner import Runner
+from dboost.training.worker.shard import Shard
+
+_ORDINARY = 4.0  # A scale within this factor of 1 counts as 1.
+
+
+class WeightSums(NamedTuple):
+    rows: int
+    """How many have a weight above zero."""
+    own: ExactSum
+    with_classes: ExactSum
+    start: Any
+    """The objective's `start_partial`."""
+
+
+@dataclass(frozen=True)
+class _OverTrainingRows(Request[Any], replay=not_replayed):
+    """A request for sums over the rows that a fit will learn from. It needs only their pages."""
+
+    spec: FitSpec
+
+    def answer(self, shard: Shard) -> Any:
+        return shard.resources.map_reduce(self._sum, [page for page in shard.pages if page.dataset == TRAIN])
+
+    def _sum(self, page: Page, scratch: Scratch) -> Any:
+        raise NotImplementedError
+
+    def _rows(self, page: Page, scratch: Scratch) -> Rows:
+        """With their own weights, and their offsets for scores."""
+        spec, weights = self.spec, page.weights(scratch)
+        if spec.holdout:
+            weights = weights * spec.holdout.masks(page, scratch)[0]
+        scores = scratch.array("starting scores", (spec.objective.outputs, page.rows))
+        offsets = page.load("offsets", scratch)
+        scores[:] = 0.0 if offsets is None else offsets
+        groups = page.load("groups", scratch) if "rows" in page.arrays else None
+        return Rows(page.arrays["labels"].load(scratch), scores, weights, groups)
+
+    def _with_class_weights(self, rows: Rows) -> Rows:
+        if not self.spec.class_weights:
+            return rows
+        factors = np.take(self.spec.class_weights, rows.labels.astype(np.intp))
+        return replace(rows, weights=rows.weights * factors)
+
+
+class SumClasses(_OverTrainingRows, replay=not_replayed):
+    """Replies with each class's weight, before class weights."""
+
+    def _sum(self, page: Page, scratch: Scratch) -> dict[int, ExactSum]:
+        return class_totals(self._rows(page, scratch))
+
+
+class SumWeights(_OverTrainingRows, replay=not_replayed):
+    def _sum(self, page: Page, scratch: Scratch) -> WeightSums:
+        weighted = self._with_class_weights(rows := self._rows(page, scratch))
+        own = ExactSum.of(rows.weights)
+        return WeightSums(
+            int(np.count_nonzero(rows.weights)),
+            own,
+            own if weighted is rows else ExactSum.of(weighted.weights),
+            self.spec.objective.start_partial(weighted) if _has_own_scale(self.spec) else None,
+        )
+
+
+@dataclass(frozen=True)
+class SumDerivatives(_OverTrainingRows, replay=not_replayed):
+    """Replies with the weighted sums of the hessians and of the squared gradients."""
+
+    base_score: Array | None
+    """None takes them where each score equals its label."""
+
+    def _sum(self, page: Page, scratch: Scratch) -> tuple[ExactSum, ExactSum]:
+        rows = self._with_class_weights(self._rows(page, scratch))
+        rows.scores[:] = rows.labels if self.base_score is None else rows.scores + self.base_score[:, None]
+        with np.errstate(all="ignore"):  # A sum that is not finite is not used.
+            _, gradients, hessians = self.spec.objective.derivatives(rows, scratch)
+            return _weighted_sum(hessians, rows.weights), _weighted_sum(np.square(gradients), rows.weights)
+
+
+def _weighted_sum(by_output: Array, weights: Array) -> ExactSum:
+    return sum((ExactSum.of(values, weights) for values in by_output), ExactSum())
+
+
+def _has_own_scale(spec: FitSpec) -> bool:
+    """The hessians of the other built-in objectives do not depend on the unit of the labels."""
+    objective = spec.objective
+    return objective.name in ("poisson", "tweedie") or (
+        objective.name not in OBJECTIVES and objective.leaf_quantiles is None
+    )
+
+
+def needs_measuring(spec: FitSpec) -> bool:
+    return bool(spec.weighted or spec.class_weights) or _has_own_scale(spec)
+
+
+def measure_scale(runner: Runner, spec: FitSpec) -> float:
+    """The training data must have its pages."""
+    sums: WeightSums = runner.ask(SumWeights(spec))
+    if sums.with_classes == ExactSum():  # The fit will say that it has no rows.
+        return 1.0
+    weight = min(1.0, float(sums.own) / sums.rows) * (sums.with_classes / sums.own)
+    hessian, dispersion = _curvature(runner, spec, sums) if _has_own_scale(spec) else (1.0, 1.0)
+    # Rare events have small hessians but a dispersion of 1, and need the whole penalty. A small unit shrinks both.
+    scale = min(1.0, weight * max(hessian, dispersion))
+    if (
+        spec.objective.name == "tweedie"
+    ):  # Its labels are amounts in any unit, whereas large counts are exact.
+        scale = max(scale, weight * hessian)
+    return 1.0 if 1 / _ORDINARY < scale < _ORDINARY else scale
+
+
+def _curvature(runner: Runner, spec: FitSpec, sums: WeightSums) -> tuple[float, float]:
+    """The mean hessian, and the dispersion: the mean squared gradient for a unit of hessian.
+
+    They are taken at the base score. Under the identity link that may be far from the labels, where a robust
+    loss is flat, so there they are taken at the labels themselves.
+    """
+    objective, base = spec.objective, None
+    if objective.link != "identity" or objective.needs_queries:
+        base = np.asarray(objective.base_score(sums.start), np.float64).reshape(objective.outputs)
+    hessians, squares = runner.ask(SumDerivatives(spec, base))
+    hessian, dispersion = hessians / sums.with_classes / objective.outputs, squares / hessians
+    return (hessian, dispersion) if hessian > 0 and math.isfinite(hessian + dispersion) else (1.0, 1.0)

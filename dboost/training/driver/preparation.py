@@ -1,0 +1,170 @@
+"""From sources to pages, which any number of fits can then use."""
+
+import logging
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dboost.learning.objectives.base import Objective
+from dboost.model.encodings import Categories
+from dboost.model.ensemble import Target
+from dboost.model.values import Family
+from dboost.model.vocabulary import Vocabulary
+from dboost.params import ColumnParams
+from dboost.training.dataset.binning import DenseBinning, PageSpec, SparseBinning
+from dboost.training.dataset.converters import Bins, Converter
+from dboost.training.dataset.schema import assign_roles
+from dboost.training.dataset.sketch import Findings, Sketch
+from dboost.training.dataset.summaries import Summary, Survey
+from dboost.training.protocol.bin_layout import BinLayout, BinnedFeature
+from dboost.training.protocol.partition import TRAIN, Partition
+from dboost.training.protocol.progress import Progress
+from dboost.training.protocol.runner import Runner
+from dboost.training.protocol.source import Source
+from dboost.training.reducer.reducer import Reducer
+from dboost.training.target_encoding.encoder import CategoryColumns
+from dboost.training.worker.backends.packings import entries_per_row
+from dboost.training.worker.requests import DropDataset, Summarise, WritePages
+
+logger = logging.getLogger("dboost")
+
+
+class Preparation:
+    """The training data on a runner. It is summarised at once, and binned when the objective is known."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        source: Source,
+        columns: ColumnParams,
+        progress: Progress,
+        findings: Findings | None = None,
+    ) -> None:
+        self.runner, self.source, self.columns = runner, source, columns
+        self.roles = roles = assign_roles(source, columns)
+        categorical = {name: name in roles.categorical for name in roles.inputs}
+        self.sketch = Sketch(roles.target, categorical, source.rows, columns.max_bins)
+        runner.place(Partition.whole(TRAIN, source))
+        self.findings = findings or self._summarise(progress)
+        self.labels, features, self.cardinalities, self.checksums = self.findings
+        self.labels.check(roles.target)
+        _warn_of_identifiers(self.cardinalities, source.rows)
+        _warn_of_respellings(features)
+        self.layout = BinLayout(features or [_placeholder(next(iter(roles.inputs)))])
+        binned = {feature.encoding.columns[0] for feature in features}
+        self._keyed = tuple(name for name in self.cardinalities if name not in binned)
+        self._kept_bins: DenseBinning | None = None
+        self._paged_for: object = None
+        self._placed_afresh = True
+        self._scored: set[str] = set()
+
+    def _summarise(self, progress: Progress) -> Findings:
+        rows = self.source.rows * len(list(self.sketch.surveys()))
+        with progress.reading("Summarising", rows, self.runner.rows_read):
+            return self.runner.run(Reducer.choose_bins, self.sketch)
+
+    def category_columns(self, validation: tuple[str, int] | None) -> CategoryColumns:
+        inputs, categorical = self.roles.inputs, self.roles.categorical
+        return CategoryColumns(
+            self.cardinalities,
+            self.columns.max_bins,
+            has_time=self.columns.time is not None,
+            dates=[name for name in inputs if inputs[name] is Family.INSTANT and name not in categorical],
+            validation=validation,
+        )
+
+    def take_bins_from(self, source: Source, bins: Converter) -> None:
+        """`source` has the training data's columns, and those that `bins` reads."""
+        self.source, self._kept_bins, self._placed_afresh = source, DenseBinning(self.layout, bins), False
+
+    def page_training_data(self, objective: Objective, target: Target, progress: Progress) -> None:
+        """Pages serve every objective that reads labels and groups alike, and has about as many outputs."""
+        classes = target.classes and target.classes.keys.tobytes()
+        if (wanted := (classes, objective.needs_queries, objective.outputs // 4)) == self._paged_for:
+            return
+        if objective.needs_queries or not self._placed_afresh:
+            place(self.runner, Partition.whole(TRAIN, self.source, objective.needs_queries))
+        self._paged_for, self._placed_afresh = None, False
+        binning = self._kept_bins or self._binning(self.source, objective)
+        spec = PageSpec(binning, self._keyed, target, self.columns.time, objective.outputs)
+        with progress.reading("Binning", self.source.rows, self.runner.rows_read):
+            self.runner.ask(WritePages(TRAIN, spec))
+        self._paged_for = wanted
+
+    def page_validation(
+        self, name: str, source: Source, objective: Objective, target: Target, progress: Progress
+    ) -> None:
+        if objective.needs_queries:
+            place(self.runner, Partition.whole(name, source, by_query=True))
+        binning = self._binning(source, objective)
+        spec = PageSpec(binning, self._keyed, target, None, objective.outputs)
+        with progress.reading(f"Binning {name}", source.rows, self.runner.rows_read):
+            self.runner.ask(WritePages(name, spec))
+
+    def _binning(self, source: Source, objective: Objective) -> DenseBinning | SparseBinning:
+        """Queries are gathered as records of one size, and statistics join dense bins."""
+        if (
+            objective.needs_queries
+            or self.cardinalities
+            or (entries := entries_per_row(source, self.layout)) is None
+        ):
+            return DenseBinning(self.layout, Bins(self.layout.features))
+        return SparseBinning(self.layout, 4 * (2 + int(entries)))
+
+    def survey_validation(
+        self, name: str, source: Source, target: Target, objective: Objective, checked: Sequence[str]
+    ) -> Summary:
+        self._scored.add(name)
+        return survey_labels(self.runner, name, source, target, objective, checked)
+
+    def drop_validation(self) -> None:
+        while self._scored:
+            self.runner.ask(DropDataset(self._scored.pop()))
+
+
+def place(runner: Runner, share: Partition) -> None:
+    runner.ask(DropDataset(share.dataset))
+    runner.place(share)
+
+
+def survey_labels(
+    runner: Runner,
+    dataset: str,
+    source: Source,
+    target: Target,
+    objective: Objective,
+    checked: Sequence[str] = (),
+) -> Summary:
+    """Place a dataset that is to be scored, and check its labels."""
+    place(runner, Partition.whole(dataset, source))
+    summary = runner.ask(Summarise(dataset, Survey(replace(target, classes=None), {}, 0.0, tuple(checked))))
+    summary.labels.check(target)
+    summary.labels.check_for(objective, target, source)
+    return summary
+
+
+def _placeholder(column: str) -> BinnedFeature:
+    """A feature that never splits, for a table that has nothing but large categories."""
+    return BinnedFeature(Categories((column,), Vocabulary(np.empty(0, np.uint64), ())), np.empty(0))
+
+
+def _warn_of_identifiers(cardinalities: Mapping[str, int], rows: int) -> None:
+    for name, count in cardinalities.items():
+        if count > max(100, 0.9 * rows):
+            logger.warning("Column %r has another value in nearly every row, so it can teach little.", name)
+
+
+def _warn_of_respellings(features: Sequence[BinnedFeature]) -> None:
+    """They may differ on purpose, so they are never merged."""
+    for encoding in (feature.encoding for feature in features if isinstance(feature.encoding, Categories)):
+        seen: dict[str, str] = {}
+        for value in (value for value in encoding.vocabulary.values or () if isinstance(value, str)):
+            if (
+                other := seen.setdefault(unicodedata.normalize("NFKC", value).casefold().strip(" ."), value)
+            ) != value:
+                logger.warning(
+                    "Column %r has both %a and %a, which are two categories.", *encoding.columns, other, value
+                )
+                break

@@ -1,0 +1,67 @@
+"""Which rows of the training data a fit learns from, and which it is scored on. Folds are masks over pages."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.learning.randomness import stream
+from dboost.learning.scratch import Scratch
+from dboost.training.protocol.page import Page
+
+
+@dataclass(frozen=True)
+class Positions:
+    """Puts the rows of each stratum in an order: by a random draw for each row or group, or by time."""
+
+    seed: int
+    strata: int = 1
+    """Above 1, each class is a stratum."""
+    by_group: bool = True
+    by_time: bool = False
+
+    def of(self, page: Page, scratch: Scratch) -> tuple[Array, Array]:
+        """Each row's stratum and position."""
+        labels = page.arrays["labels"].load(scratch)
+        strata = labels.astype(np.uint16) if self.strata > 1 else np.zeros(page.rows, np.uint16)
+        if not self.by_time:
+            return strata, page.draws(stream("holdout", self.seed), scratch, self.by_group)
+        times = page.load("times", scratch)
+        times = page.row_numbers(scratch).astype(np.float64) if times is None else times
+        if "rows" in page.arrays:  # A query stays whole, at the time of its first row.
+            groups = page.arrays["groups"].load(scratch)
+            times = times[np.searchsorted(groups, groups)]
+        return strata, times
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """The rows whose position is above `after` and at most `until`, each given by stratum."""
+
+    name: str
+    positions: Positions
+    after: tuple[float, ...]
+    until: tuple[float, ...]
+    share: float | None = None
+    """The share of the rows that was asked for, unless this is a fold."""
+    learnt_groups: Array | None = None
+    """Groups whose earlier rows are learnt from, so that their later rows are not scored."""
+
+    @property
+    def description(self) -> str:
+        """Tells one holdout of a dataset from another."""
+        return f"the latest {self.share}" if self.share and self.positions.by_time else repr(self.until)
+
+    @classmethod
+    def of_share(cls, name: str, share: float, seed: int) -> "Holdout":
+        return cls(name, Positions(seed), (-math.inf,), (share,), share)
+
+    def masks(self, page: Page, scratch: Scratch) -> tuple[Array, Array]:
+        """The rows to learn from and those held out. In time, nothing after the held-out rows is learnt."""
+        strata, positions = self.positions.of(page, scratch)
+        later = positions > np.take(self.after, strata)
+        held = later & (positions <= np.take(self.until, strata))
+        if self.learnt_groups is not None:
+            held[held] = ~np.isin(page.arrays["groups"].load(scratch)[held], self.learnt_groups)
+        return ~later if self.positions.by_time else ~held, held

@@ -1,0 +1,76 @@
+"""What runs beside the scheduler: the decisions that need every shard's reply."""
+
+from contextlib import suppress
+from typing import TypeVar
+
+import numpy as np
+
+from dboost.errors import ModelError
+from dboost.kernels.jit import Array
+from dboost.model.encodings import Encoding, Statistic
+from dboost.model.ensemble import Ensemble
+from dboost.training.dataset.sketch import Findings, Sketch
+from dboost.training.leaf_refit import quantiles_of
+from dboost.training.protocol.holdout import Positions
+from dboost.training.protocol.requests import Request, Shards
+from dboost.training.quantiles import FoldPositions
+from dboost.training.reducer.booster import Booster, FitPlan, Round
+from dboost.training.reducer.conversion import ForeignTreeError
+
+Result = TypeVar("Result")
+
+
+class Reducer:
+    """One job's. `memory` is the bytes that it may keep in histograms."""
+
+    def __init__(self, shards: Shards, memory: int, threads: int) -> None:
+        self._shards, self._memory, self._threads = shards, memory, threads
+        self._booster: Booster | None = None
+
+    def ask(self, request: Request[Result]) -> Result:
+        return self._shards.ask(request)
+
+    def choose_bins(self, sketch: Sketch) -> Findings:
+        return sketch.choose_bins(self._shards)
+
+    def cut_folds(self, positions: Positions, parts: int, rows: int) -> list[tuple[float, ...]]:
+        """The positions, by stratum, that cut the training dataset into equal parts."""
+        levels = (np.full(positions.strata, part / parts) for part in range(1, parts))
+        return [tuple(quantiles_of(self._shards, FoldPositions(positions), x, rows).tolist()) for x in levels]
+
+    def begin(
+        self, plan: FitPlan, initial: Ensemble | None, resumed: Ensemble | None
+    ) -> tuple[Array, tuple[Encoding, ...]]:
+        """Start a fit, and replay a checkpoint's rounds. Returns the base score and the trees' features."""
+        self._booster = None  # Frees the last fit's histograms first.
+        for attempt in [plan, *([plan.with_statistics_of(resumed)] if resumed else [])]:
+            with suppress(ForeignTreeError):
+                booster = self._retrace(attempt, initial) or self._new_booster(attempt, initial)
+                begun = booster.base_score, booster.encodings  # Replaying may choose the bins again.
+                if resumed:
+                    booster.replay(resumed, len(resumed.rounds))
+                self._booster = booster
+                return begun
+        raise ModelError("The checkpoint's trees do not fit this job's bins. Delete it to start afresh.")
+
+    def _new_booster(self, plan: FitPlan, scores_of: Ensemble | None = None) -> Booster:
+        return Booster(plan, self._shards, self._memory, self._threads, scores_of)
+
+    def _retrace(self, plan: FitPlan, initial: Ensemble | None) -> Booster | None:
+        """A model's own predictions for its training rows have seen their labels, through its statistics.
+
+        So if these are the rows that it was trained on, they get the scores that they had in training.
+        """
+        if initial is None or not any(isinstance(encoding, Statistic) for encoding in initial.encodings):
+            return None
+        is_of_first_release = not initial.setup
+        for attempt in [plan, *([plan.with_statistics_of(initial)] if is_of_first_release else [])]:
+            with suppress(ForeignTreeError):
+                booster = self._new_booster(attempt)
+                booster.replay(initial, initial.best_iteration)
+                return booster
+        return None
+
+    def boost(self, is_last: bool) -> Round:
+        assert self._booster is not None
+        return self._booster.boost(is_last)

@@ -1,0 +1,81 @@
+"""Scoring a source with a fitted model."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.learning.classes import PositiveClass
+from dboost.learning.metrics import make_metrics
+from dboost.learning.metrics.base import Metric
+from dboost.learning.objectives import objective_of
+from dboost.learning.rows import Rows
+from dboost.learning.scratch import Scratch
+from dboost.model.ensemble import Ensemble, Target
+from dboost.model.predictor import Predictor
+from dboost.training.dataset.converters import ModelScores, Sides, Together
+from dboost.training.dataset.page_reader import PageReader
+from dboost.training.dataset.schema import Schema
+from dboost.training.driver.preparation import place, survey_labels
+from dboost.training.protocol.partition import SCORED, Partition
+from dboost.training.protocol.progress import Progress
+from dboost.training.protocol.requests import Request, not_replayed
+from dboost.training.protocol.runner import Runner
+from dboost.training.protocol.source import Source
+from dboost.training.worker.shard import Shard
+
+logger = logging.getLogger("dboost")
+
+
+def log_unseen(unseen: Mapping[str, int]) -> None:
+    for column, count in sorted(unseen.items()):
+        logger.warning("%d values of column %r are categories that the model does not know.", count, column)
+
+
+@dataclass(frozen=True)
+class Evaluate(Request[tuple[Any, Counter[str]]], replay=not_replayed):
+    """Replies with each metric's partial result, and the counts of unknown categories."""
+
+    predictor: Predictor
+    target: Target
+    metrics: tuple[Metric, ...]
+
+    def answer(self, shard: Shard) -> tuple[Any, Counter[str]]:
+        scores = ModelScores(self.predictor)
+        pour = PageReader(shard, SCORED, Together(Sides(self.target), scores), self.target.group)
+        return pour.into_new_pages(self.predictor.ensemble.outputs, self._measure), scores.unseen
+
+    def _measure(self, _: range, records: Array, scratch: Scratch) -> tuple[Any, ...]:
+        fields = {name: np.ascontiguousarray(records[name].T) for name in records.dtype.names or ()}
+        weights = fields.get("weights", scratch.ones(len(records)))
+        rows = Rows(fields["labels"], fields["scores"], weights, fields.get("groups"))
+        return tuple(metric.partial(rows) for metric in self.metrics)
+
+
+def evaluate(
+    ensemble: Ensemble,
+    source: Source,
+    target: Target,
+    wanted: Sequence[Any],
+    runner: Runner,
+    progress: Progress,
+    positive_class: Any = None,
+) -> dict[str, float]:
+    """`positive_class` is by default the model's."""
+    recorded = ensemble.parameters.get("positive_class")
+    positive = PositiveClass.of(target, recorded if positive_class is None else positive_class)
+    objective = objective_of(ensemble)
+    target = Schema(source).scored_target(target, objective.needs_queries)
+    with progress.reading("Checking labels", source.rows, runner.rows_read):
+        labels = survey_labels(runner, SCORED, source, target, objective).labels
+    metrics = make_metrics(wanted, labels.setting(objective, positive))
+    with progress.reading("Evaluating", source.rows, runner.rows_read):
+        if objective.needs_queries:
+            place(runner, Partition.whole(SCORED, source, by_query=True))
+        totals, unseen = runner.ask(Evaluate(Predictor(ensemble), target, metrics))
+    log_unseen(unseen)
+    return {metric.name: float(metric.finish(total)) for metric, total in zip(metrics, totals, strict=True)}

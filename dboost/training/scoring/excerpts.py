@@ -1,0 +1,57 @@
+"""A few rows of a table of any size, for plots."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from dboost.errors import DataError
+from dboost.learning.randomness import row_draws, stream
+from dboost.learning.scratch import Scratch
+from dboost.model.values import take
+from dboost.training.driver.preparation import place
+from dboost.training.protocol.partition import SCORED, NumberedBatches, Partition
+from dboost.training.protocol.requests import Request, not_replayed
+from dboost.training.protocol.runner import Runner
+from dboost.training.protocol.source import Source
+from dboost.training.worker.shard import Shard
+
+_STREAM = stream("excerpt")
+_MOST_CELLS, _LEAST_ROWS = 2**22, 100
+
+
+@dataclass(frozen=True)
+class DrawRows(Request[list[tuple[int, pa.RecordBatch]]], replay=not_replayed):
+    """Replies with batches of the drawn rows, each after the number of the first row that it was drawn from."""
+
+    columns: Sequence[str]
+    share: float
+
+    def answer(self, shard: Shard) -> list[tuple[int, pa.RecordBatch]] | None:
+        return shard.scan(shard.parts_of(SCORED), self.columns, self._draw)
+
+    def _draw(
+        self, _: Partition, batches: NumberedBatches, scratch: Scratch
+    ) -> list[tuple[int, pa.RecordBatch]]:
+        drawn = []
+        for first_row, batch in batches:
+            draws = row_draws(_STREAM, first_row, scratch.array("draws", (batch.num_rows,)))
+            if len(rows := np.flatnonzero(draws < self.share)):
+                drawn.append((first_row, take(batch, rows).cast(plain_schema(batch.schema))))
+        return drawn
+
+
+def plain_schema(schema: pa.Schema) -> pa.Schema:
+    """Dictionaries differ from batch to batch, so they give way to their values."""
+    return pa.schema({x.name: getattr(x.type, "value_type", x.type) for x in schema})
+
+
+def excerpt(runner: Runner, source: Source, columns: Sequence[str], rows: int) -> pa.RecordBatch:
+    """About this many rows, or fewer of a wide table. The same table always gives the same ones."""
+    if source.rows == 0:
+        raise DataError(f"There are no rows in {source.name}.")
+    place(runner, Partition.whole(SCORED, source))
+    share = max(_LEAST_ROWS, min(rows, _MOST_CELLS // len(columns))) / source.rows
+    drawn = sorted(runner.ask(DrawRows(columns, share)), key=lambda numbered: numbered[0])
+    return pa.concat_batches([batch.cast(drawn[0][1].schema) for _, batch in drawn])

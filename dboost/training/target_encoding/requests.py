@@ -1,0 +1,319 @@
+"""What the reducer asks of the shards about large categories, and how a shard answers."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dboost.kernels.gradients import store_gradients
+from dboost.kernels.hashing import draw_uniform_for, mix_each, row_keys
+from dboost.kernels.jit import Array
+from dboost.kernels.statistics import look_up_bins, tally_categories
+from dboost.learning.quantisation import Scales
+from dboost.learning.randomness import stream
+from dboost.learning.scratch import Scratch
+from dboost.model.encodings import combine_keys
+from dboost.model.values import keys_of, plain_values, take
+from dboost.model.vocabulary import Vocabulary
+from dboost.training.protocol.bin_layout import BinLayout
+from dboost.training.protocol.partition import TRAIN, NumberedBatches, Partition
+from dboost.training.protocol.requests import Request, not_replayed, replayed_with_fit
+from dboost.training.rebinning import replace_bins
+from dboost.training.target_encoding.folds import Folds, RandomFolds, is_learnt, times_of
+from dboost.training.worker.row_state import PageState, TrainingState
+from dboost.training.worker.shard import Shard
+
+_SAMPLE_STREAM = stream("categories")
+
+
+@dataclass(frozen=True)
+class SampleContents(Request[list[tuple[Array, ...]]], replay=not_replayed):
+    """Replies, for some training rows, with the keys of all their features together, their labels, and one
+    column's keys."""
+
+    column: str
+    share: float
+
+    def answer(self, shard: Shard) -> list[tuple[Array, ...]] | None:
+        def work(state: TrainingState, scratch: Scratch) -> list[tuple[Array, ...]]:
+            rows = _sampled(state, state.weights(scratch), self.share, scratch)
+            labels = state.page.arrays["labels"].load(scratch)[rows]
+            (keys,) = _keys(shard, state, [self.column], scratch, rows)
+            return [(_contents(state, scratch, rows), labels, keys)]
+
+        return shard.fit.over_training(work)
+
+
+@dataclass(frozen=True)
+class AssignFolds(Request[None], replay=replayed_with_fit):
+    """Draws each training row's random fold: by its group, by its number, or by its features if `by_content`."""
+
+    by_content: bool
+    by_group: bool = True
+
+    def answer(self, shard: Shard) -> None:
+        seed = stream("statistics", shard.fit.spec.params.random_state)
+
+        def work(state: TrainingState, scratch: Scratch) -> None:
+            draws = state.page.draws(seed, scratch, self.by_group)
+            if self.by_content:
+                draw_uniform_for(seed, _contents(state, scratch).view(np.int64), draws)
+            state.folds = state.folds or shard.fit.store.allocate("folds", draws.shape, np.uint8)
+            folds = np.where(state.weights(scratch) == 0, 1, draws) * RandomFolds.count
+            state.folds.save(folds.astype(np.uint8))
+
+        shard.fit.over_training(work)
+
+
+class SampledRows(NamedTuple):
+    """Some rows of a dataset. Every array has the rows on its first axis."""
+
+    numbers: Array
+    times: Array
+    folds: Array
+    bins: Array
+    keys: Array
+    """One column for each category column that was asked for."""
+    grad_hess: Array
+    """Shape (rows, outputs, 2): the weighted gradients and hessians."""
+
+    @classmethod
+    def in_order(cls, parts: Sequence["SampledRows"]) -> "SampledRows":
+        fields = list(map(np.concatenate, zip(*parts, strict=True)))
+        order = np.argsort(fields[0])
+        return cls(*(field[order] for field in fields))
+
+    @property
+    def gradients(self) -> Array:
+        """Float64 of shape (outputs, rows), like the hessians."""
+        return np.ascontiguousarray(self.grad_hess[..., 0].T, np.float64)
+
+    @property
+    def hessians(self) -> Array:
+        return np.ascontiguousarray(self.grad_hess[..., 1].T, np.float64)
+
+
+@dataclass(frozen=True)
+class SampleRows(Request[list[SampledRows]], replay=not_replayed):
+    """Samples the rows that are learnt from, or those of a validation set."""
+
+    dataset: str
+    columns: Sequence[str]
+    share: float
+
+    def answer(self, shard: Shard) -> list[SampledRows] | None:
+        fit = shard.fit
+
+        def work(state: PageState, scratch: Scratch) -> list[SampledRows]:
+            weights, grad_hess = _weights_and_pairs(shard, state, scratch)
+            rows = _sampled(state, weights, self.share, scratch)
+            bins = np.empty((len(rows), len(fit.layout)), np.uint8)
+            return [
+                SampledRows(
+                    numbers=state.page.row_numbers(scratch)[rows],
+                    times=times_of(state, scratch)[rows],
+                    folds=RandomFolds().of(state, fit.layout, scratch)[rows],
+                    bins=fit.layout.untile(state.bins.load(scratch)[:, rows], bins),
+                    keys=np.stack(_keys(shard, state, self.columns, scratch, rows), axis=1),
+                    grad_hess=grad_hess[:, rows].swapaxes(0, 1),
+                )
+            ]
+
+        return fit.resources.map_reduce(
+            work, [state for state in fit.states if state.page.dataset == self.dataset]
+        )
+
+
+@dataclass(frozen=True)
+class SampleKeys(Request[list[Array]], replay=not_replayed):
+    """Replies with arrays of shape (columns, rows), for some training rows."""
+
+    columns: Sequence[str]
+    share: float
+
+    def answer(self, shard: Shard) -> list[Array] | None:
+        def work(state: TrainingState, scratch: Scratch) -> list[Array]:
+            rows = _sampled(state, state.weights(scratch), self.share, scratch)
+            return [np.stack(_keys(shard, state, self.columns, scratch, rows))]
+
+        return shard.fit.over_training(work)
+
+
+class Contrast(NamedTuple):
+    """A feature's bins as numbers from -1 to 1, along which categories have slopes."""
+
+    feature: int
+    by_bin: Array
+    name: str
+
+
+@dataclass(frozen=True)
+class TallyCategories(Request[Array], replay=not_replayed, premerge=True):
+    """Sums the training rows by category and fold, as `dboost.kernels.statistics.tally_categories` does."""
+
+    columns: Sequence[str]
+    vocabulary: Vocabulary
+    folds: Folds
+    contrast: Contrast | None
+    """With one, a category's Newton step is its slope along the contrast."""
+    scales: Scales
+
+    def answer(self, shard: Shard) -> Array | None:
+        fit, adding = shard.fit, threading.Lock()
+        tallies = np.zeros(
+            (len(self.vocabulary), self.folds.count, 1 + 2 * fit.spec.objective.outputs), np.int64
+        )
+
+        def work(state: TrainingState, scratch: Scratch) -> None:
+            codes = self.vocabulary.codes(combine_keys(_keys(shard, state, self.columns, scratch)))
+            folds, grad_hess = self.folds.of(state, fit.layout, scratch), state.grad_hess.load(scratch)
+            factors = scratch.ones(len(codes))
+            if (contrast := self.contrast) is not None:
+                factors = contrast.by_bin[fit.layout.feature_bins(state.bins.load(scratch), contrast.feature)]
+            with adding:
+                tally_categories(
+                    codes, folds, grad_hess, factors, (self.scales.gradient, self.scales.hessian), tallies
+                )
+
+        fit.over_training(work)
+        return tallies if fit.training else None
+
+
+@dataclass(frozen=True)
+class NameCategories(Request[list[tuple[int, int, Any]]], replay=not_replayed):
+    """Reads the source for the values that these keys stand for. Replies with rows' numbers, codes and values."""
+
+    column: str
+    vocabulary: Vocabulary
+
+    def answer(self, shard: Shard) -> list[tuple[int, int, Any]] | None:
+        def work(share: Partition, batches: NumberedBatches, scratch: Scratch) -> list[tuple[int, int, Any]]:
+            found = list[tuple[int, int, Any]]()
+            is_wanted = np.arange(len(self.vocabulary) + 1) < len(self.vocabulary)  # Code -1 is never wanted.
+            for first_row, batch in batches:
+                codes = self.vocabulary.codes(keys_of(batch[self.column]))
+                rows = np.flatnonzero(is_wanted[codes])
+                rows = rows[np.unique(codes[rows], return_index=True)[1]]
+                values = plain_values(take(batch[self.column], rows))
+                found += zip((first_row + rows).tolist(), codes[rows].tolist(), values, strict=True)
+                is_wanted[codes[rows]] = False
+                if not is_wanted.any():
+                    break
+            return found
+
+        return shard.scan(shard.parts_of(TRAIN), [self.column], work)
+
+
+@dataclass(frozen=True)
+class EncodeCategories(Request[None], replay=replayed_with_fit):
+    """Writes the bins of some new features, for the rows of some categories."""
+
+    name: tuple[str, ...]
+    """What `AddFeatures` calls these features."""
+    columns: tuple[str, ...]
+    vocabulary: Vocabulary
+    folds: Folds
+    bins: Array
+    """Shape (categories, folds + 1, features)."""
+    bins_if_new: Array
+    """For the categories that no request names, and for the hidden rows."""
+    hidden_share: float
+    """The share of training rows that are encoded as if their category were new."""
+
+    def answer(self, shard: Shard) -> None:
+        fit = shard.fit
+
+        def work(state: PageState, scratch: Scratch) -> None:
+            codes = self.vocabulary.codes(combine_keys(_keys(shard, state, self.columns, scratch)))
+            if self.hidden_share:
+                codes[_hidden(shard, state, self.hidden_share, scratch)] = -1
+            if self.name in state.derived:
+                bins = state.derived[self.name].load(scratch)
+            else:
+                shape = len(self.bins_if_new), state.page.rows
+                state.derived[self.name] = fit.store.allocate("derived", shape, np.uint8)
+                (bins := state.derived[self.name].blank(scratch))[:] = self.bins_if_new[:, None]
+            look_up_bins(codes, self.folds.of(state, fit.layout, scratch), self.bins, bins)
+            state.derived[self.name].save(bins)
+
+        fit.resources.map_reduce(work, fit.states)
+
+
+@dataclass(frozen=True)
+class AddFeatures(Request[None], replay=replayed_with_fit):
+    """Appends the encoded features of these names to every page, which then has `layout`."""
+
+    layout: BinLayout
+    names: tuple[tuple[str, ...], ...]
+    hidden_shares: Mapping[int, float]
+    """For category features that the pages already have, the share of training rows to make missing."""
+
+    def answer(self, shard: Shard) -> None:
+        fit = shard.fit
+
+        def work(state: PageState, scratch: Scratch) -> None:
+            cells = scratch.array("cells", (state.page.rows, len(self.layout)), np.uint8)
+            done = len(fit.layout)
+            fit.layout.untile(state.bins.load(scratch), cells[:, :done])
+            for feature, share in self.hidden_shares.items():
+                cells[_hidden(shard, state, share, scratch), feature] = 0
+            for name in self.names:
+                added = state.derived.pop(name).load(scratch)
+                cells[:, done : done + len(added)], done = added.T, done + len(added)
+            replace_bins(shard, state, self.layout, cells, scratch)
+
+        fit.resources.map_reduce(work, fit.states)
+        fit.layout = self.layout
+
+
+def _sampled(state: PageState, weights: Array, share: float, scratch: Scratch) -> Array:
+    return np.flatnonzero((state.page.draws(_SAMPLE_STREAM, scratch) < share) & (weights > 0))
+
+
+def _hidden(shard: Shard, state: PageState, share: float, scratch: Scratch) -> Array:
+    """All columns use one draw, so some rows are new in every column, as a new customer's rows would be."""
+    draws = state.page.draws(stream("hidden", shard.fit.spec.params.random_state), scratch)
+    return np.asarray((draws < share) & is_learnt(state, shard.fit.layout, scratch))
+
+
+def _weights_and_pairs(shard: Shard, state: PageState, scratch: Scratch) -> tuple[Array, Array]:
+    """Validation rows keep no gradients, so theirs are computed here, with the classes weighted as in training."""
+    if isinstance(state, TrainingState):
+        return state.weights(scratch), state.grad_hess.load(scratch)
+    spec, rows = shard.fit.spec, state.rows(state.scores.load(scratch), scratch)
+    weights = rows.weights * (
+        np.take(spec.class_weights, rows.labels.astype(np.intp)) if spec.class_weights else 1
+    )
+    grad_hess = scratch.array("pairs", (*rows.scores.shape, 2), np.float32)
+    store_gradients(*spec.objective.derivatives(rows, scratch)[1:], weights, spec.gradient_unit, grad_hess)
+    return weights, grad_hess
+
+
+def _contents(state: PageState, scratch: Scratch, rows: Array | slice = slice(None)) -> Array:
+    arrays = state.page.arrays
+    keys = row_keys(np.ascontiguousarray(arrays["bins"].load(scratch)[:, rows]))
+    for name in sorted(name for name in arrays if name.startswith("keys:")):
+        keys = mix_each(keys, arrays[name].load(scratch)[rows])
+    return keys
+
+
+def _keys(
+    shard: Shard,
+    state: PageState,
+    columns: Sequence[str],
+    scratch: Scratch,
+    rows: Array | slice = slice(None),
+) -> list[Array]:
+    """Each column's keys. They are copies, because the spilled keys of all columns share one buffer."""
+
+    def of(column: str) -> Array:
+        if (keys := state.page.load(f"keys:{column}", scratch)) is not None:
+            return np.array(keys[rows])
+        layout = shard.fit.spec.layout  # Categories that have bins need no keys in the pages.
+        feature, vocabulary = layout.categories[column]
+        bins = layout.feature_bins(state.page.arrays["bins"].load(scratch), feature)[rows]
+        return np.concatenate([np.zeros(1, np.uint64), vocabulary.keys]).take(bins, mode="clip")
+
+    return list(map(of, columns))
