@@ -37,6 +37,7 @@ OBJECTIVE_NAMES = (
     *("auto", "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"),
     *("binary", "multiclass", "exponential", "lambdarank"),
 )
+BOOSTING_NAMES = ("gradient", "forest")
 PATIENT_ROUNDS, TINY_ROWS, FEW_FEATURES = 5000, 250, 5
 _IF_TINY = f" Under {TINY_ROWS} rows the default is 1."
 _SCALED = " The default follows the scale of the weights and targets."
@@ -117,7 +118,7 @@ class TreeParams(Group):
         None, optional(CLASS_WEIGHTS), "Weights by class, or balanced for equal totals."
     )
     boosting: str = parameter(
-        "gradient", choice("gradient", "forest"), "With forest, trees are independent and averaged."
+        "gradient", choice(*BOOSTING_NAMES), "With forest, trees are independent and averaged."
     )
     n_estimators: int = parameter(
         100, whole(1), f"Boosting rounds. With early stopping the default is {PATIENT_ROUNDS}."

@@ -16,11 +16,12 @@ from dboost.api.model import Model, Path
 from dboost.api.progress import Display
 from dboost.api.signals import catching_sigterm
 from dboost.errors import ParameterError
-from dboost.params import GROUPS, ColumnParams, CvParams, RuntimeParams, split_keywords
+from dboost.learning.objectives import more_labels_of
+from dboost.params import GROUPS, ColumnParams, CvParams, RuntimeParams, TreeParams, split_keywords
 from dboost.runtime.session import Session
 from dboost.storage.kept import KeptFolder
 from dboost.storage.outputs.files import output_location
-from dboost.training.cross_validation.folds import check_groups, make_folds
+from dboost.training.cross_validation.folds import check_groups, make_folds, positions_for
 from dboost.training.dataset.schema import Roles, assign_roles
 from dboost.training.driver.defaults import defaults_for_shape, with_defaults
 from dboost.training.driver.fit import Fit, Job
@@ -112,12 +113,17 @@ def prepare(
     with ExitStack() as on_error:
         session, display = on_error.enter_context(Session(client, runtime)), Display(runtime.progress)
         source = session.open(data)
-        job = _plan(session, source, assign_roles(source, columns), None, {"objective": objective}, Earlier())
+        more_labels = more_labels_of(TreeParams(objective=objective))
+        roles = assign_roles(source, columns, more_labels)
+        job = _plan(session, source, roles, None, {"objective": objective}, Earlier())
         options = runtime.storage_options
-        kept = None if keep is None else KeptFolder(output_location(keep, options), source, columns, options)
+        binned = replace(columns, exclude=(*columns.exclude, *more_labels))
+        kept = None if keep is None else KeptFolder(output_location(keep, options), source, binned, options)
         if kept:
             kept.check_apart(session.footprint)
-        preparation = Preparation(session.runner, source, columns, display, kept.findings if kept else None)
+        preparation = Preparation(
+            session.runner, source, columns, roles, display, kept.findings if kept else None
+        )
         fit = Fit(preparation, job, display)
         if kept:
             kept.attach(preparation)
@@ -209,7 +215,10 @@ def cv(
     with _fitting(data, target, 0.5, client, parameters, "fold-1") as (preparation, job, earlier, display):
         fit = Fit(preparation, job, display)
         fit.write_pages()
-        holdouts = make_folds(preparation, fit.target, folding, VALID, job.params.random_state)
+        positions = positions_for(
+            folding.strategy, preparation.columns.time, fit.target, job.params.random_state
+        )
+        holdouts = make_folds(preparation.runner, positions, folding.folds, preparation.source.rows, VALID)
         models = []
         for number, holdout in enumerate(holdouts, 1):
             checkpoints = job.checkpoints and job.checkpoints.within(f"fold-{number}")
@@ -233,15 +242,16 @@ def _fitting(
         with signals, data.fitting(valid, parameters, subfolder) as fitting:
             yield fitting
         return
-    _, _, continuing, _, runtime = split_keywords(parameters, *GROUPS, also=("valid", "client"))
+    _, params, continuing, _, runtime = split_keywords(parameters, *GROUPS, also=("valid", "client"))
     with signals, Session(client, runtime) as session:
         with (display := Display(runtime.progress)).timing("Opening"):
             earlier = Earlier.load(continuing, runtime.storage_options, subfolder)
             source, columns = session.open(data), earlier.columns(parameters)
             check_inherited_columns(columns, parameters, source)
-            job = _plan(session, source, assign_roles(source, columns), valid, parameters, earlier)
+            roles = assign_roles(source, columns, more_labels_of(params))
+            job = _plan(session, source, roles, valid, parameters, earlier)
             runner = session.runner
-        yield Preparation(runner, source, columns, display), job, earlier, display
+        yield Preparation(runner, source, columns, roles, display), job, earlier, display
 
 
 def _plan(

@@ -1,12 +1,13 @@
-"""How gradients become integers."""
+"""How gradients become integers, whose sums do not depend on the order in which they are added."""
 
 import math
 from dataclasses import dataclass
-from enum import Enum, auto
-
-import numpy as np
+from typing import NamedTuple
 
 from dboost.kernels.cells import COARSE_SCALE, HESSIAN_BITS
+from dboost.kernels.gradients import coarsen
+from dboost.kernels.jit import Array
+from dboost.learning.randomness import stream
 
 MANY_ROWS = 2**18
 
@@ -16,43 +17,54 @@ def integer_bits(rows: int) -> int:
     return min(48, 62 - rows.bit_length())
 
 
+def power_of_two_near(size: float) -> float:
+    return math.ldexp(0.5, math.frexp(size)[1]) if 0 < size < math.inf else 1.0
+
+
 def _exponent(largest: float) -> int:
-    """The least even e with ``largest <= 2 ** e``. Coarse steps let most rounds keep the last one's scale."""
+    """The least even e with ``largest <= 2 ** e``. Such large steps let most rounds keep the last one's scale."""
     mantissa, exponent = math.frexp(largest)
     exponent -= mantissa == 0.5
     return exponent + exponent % 2
 
 
-class Precision(Enum):
-    COARSE = auto()
-    """Eleven bits, rounded at random, in one word a cell. For many rows whose gradients are bounded."""
-    PLAIN = auto()
-    WIDE = auto()
-    """Hessians have as many bits as gradients, which takes a second fill. For very unequal weights."""
+class Scales(NamedTuple):
+    """The powers of two that stored gradients and hessians are multiplied by before they are truncated."""
+
+    gradient: float
+    hessian: float
 
 
 @dataclass(frozen=True)
-class Scales:
-    """Powers of two that stored gradients and hessians are multiplied by before they are truncated."""
+class Quantiser:
+    """Truncates gradients and hessians at scales that follow the largest of each round."""
 
-    gradient: float = 1.0
-    hessian: float = 1.0
-    precision: Precision = Precision.PLAIN
+    cell_shape: tuple[int, ...] = (2,)
+    """The int64 words of a packed histogram cell, as `dboost.kernels.cells` describes them."""
+    fills_hessians_apart: bool = False
+    """Whether hessians have as many bits as gradients, which takes a second fill."""
 
-    @classmethod
-    def fitting(
-        cls, gradient_bits: int, hessian_bits: int, rows: int, precision: Precision
-    ) -> "Scales | None":
-        """From the float32 bits of the largest magnitudes; None if one is not finite."""
-        gradient, hessian = np.array([gradient_bits, hessian_bits], np.int32).view(np.float32).tolist()
-        if not math.isfinite(gradient + hessian):
-            return None
-        if precision is Precision.COARSE:
-            return cls(COARSE_SCALE, COARSE_SCALE, precision)
+    def scales(self, largest_gradient: float, largest_hessian: float, rows: int) -> Scales:
         bits = integer_bits(rows)
-        narrowed = bits if precision is Precision.WIDE else min(bits, HESSIAN_BITS)
-        return cls(2.0 ** (bits - _exponent(gradient)), 2.0 ** (narrowed - _exponent(hessian)), precision)
+        hessian_bits = bits if self.fills_hessians_apart else min(bits, HESSIAN_BITS)
+        return Scales(
+            2.0 ** (bits - _exponent(largest_gradient)), 2.0 ** (hessian_bits - _exponent(largest_hessian))
+        )
+
+    def round(self, grad_hess: Array, first_row: int, number: int) -> None:
+        """Prepare the stored gradients of round `number` for being truncated."""
 
 
-def power_of_two_near(size: float) -> float:
-    return math.ldexp(0.5, math.frexp(size)[1]) if 0 < size < math.inf else 1.0
+class _CoarseQuantiser(Quantiser):
+    def scales(self, largest_gradient: float, largest_hessian: float, rows: int) -> Scales:
+        return Scales(COARSE_SCALE, COARSE_SCALE)
+
+    def round(self, grad_hess: Array, first_row: int, number: int) -> None:
+        coarsen(grad_hess, first_row, int(stream("rounding", number)) >> 33)
+
+
+PLAIN = Quantiser()
+WIDE = Quantiser(fills_hessians_apart=True)
+"""The quantiser for very unequal weights."""
+COARSE = _CoarseQuantiser(cell_shape=())
+"""The quantiser for many rows whose gradients are bounded. It keeps eleven bits, rounded at random."""

@@ -10,8 +10,8 @@ from dboost.kernels.jit import Array
 class Rows:
     """Some rows of one table. Labels, scores and weights are float64."""
 
-    labels: Array
-    """Shape (rows,). A class is its position in the model's classes."""
+    targets: Array
+    """The labels, of shape (targets, rows). A class is its position in the model's classes."""
     scores: Array
     """Shape (outputs, rows), before the link."""
     weights: Array
@@ -19,13 +19,22 @@ class Rows:
     groups: Array | None = None
     """For an objective that needs queries: an int64 for each row, equal within a query. Queries are whole."""
 
+    @property
+    def labels(self) -> Array:
+        """The labels of the first target, which is the only one for most objectives."""
+        labels: Array = self.targets[0]
+        return labels
+
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.weights)
 
     def take(self, positions: Array) -> "Rows":
         groups = None if self.groups is None else self.groups[positions]
         return Rows(
-            self.labels[positions], self.scores.take(positions, axis=1), self.weights[positions], groups
+            self.targets.take(positions, axis=1),
+            self.scores.take(positions, axis=1),
+            self.weights[positions],
+            groups,
         )
 
 

@@ -1,57 +1,75 @@
-"""Which rows a round learns from. Each function turns the rows' draws into the factors on their weights."""
+"""Which rows a round learns from."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from dboost.kernels.elementary import exp_each
 from dboost.kernels.jit import Array
+from dboost.learning.randomness import stream
 
-_SIZE_SHIFT = 19  # Leaves a float32's exponent and four bits of its mantissa.
-LEAST_CHANCE = 0.25  # Of the share. Without a floor, a row of tiny gradient would weigh too much when drawn.
-
-
-def uniform_factors(draws: Array, share: float) -> Array:
-    return np.less(draws, share, out=draws)
-
-
-def bootstrap_factors(draws: Array, share: float) -> Array:
-    """How often each row is drawn with replacement, which for many rows is Poisson with mean `share`."""
-    chances = np.cumprod([exp_each(np.array([-share]))[0], *(share / np.arange(1, 16))])
-    return np.searchsorted(np.cumsum(chances), draws, side="right").astype(np.float64)
+_SIZE_SHIFT = 19  # This leaves a float32's exponent and four bits of its mantissa.
+_LEAST_CHANCE = (
+    0.25  # Times the share. Without a floor, a row of tiny gradient would weigh too much when drawn.
+)
 
 
-FACTORS = {"uniform": uniform_factors, "bootstrap": bootstrap_factors}
+@dataclass(frozen=True)
+class RowSampler:
+    """Turns a random number for each row into the factor on its weight, which is 0 if it is not drawn."""
+
+    method: str = "uniform"
+    share: float = 1.0
+    seed: int = 0
+
+    @property
+    def takes_all_rows(self) -> bool:
+        return self.share == 1 and self.method != "bootstrap"
+
+    @property
+    def needs_gradients(self) -> bool:
+        return self.method == "gradient"
+
+    def stream(self, number: int) -> np.uint64:
+        """The start of the random numbers of this round."""
+        return stream("rows", self.seed, number)
+
+    def times_drawn(self, draws: Array) -> Array:
+        """How often each row is drawn, which with replacement is Poisson. This may overwrite `draws`."""
+        if self.method == "uniform":
+            return np.less(draws, self.share, out=draws)
+        chances = np.cumprod([exp_each(np.array([-self.share]))[0], *(self.share / np.arange(1, 16))])
+        return np.searchsorted(np.cumsum(chances), draws, side="right").astype(np.float64)
+
+    def factors_by_gradient(self, draws: Array, grad_hess: Array, certain_size: float) -> Array:
+        """Rows are drawn in proportion to their gradients and weighted by 1 / chance, so sums stay unbiased."""
+        chances = self._chances(_sizes(grad_hess).astype(np.float64), certain_size)
+        return (draws < chances) / chances
+
+    def certain_size(self, counts: Array) -> float:
+        """The size of gradient from which rows are always drawn, given what `count_sizes` found in all rows."""
+        bins = np.flatnonzero(counts)
+        sizes = ((2 * bins + 1) << _SIZE_SHIFT - 1).astype(np.int32).view(np.float32).astype(np.float64)
+        low, high = sizes[0] / 2, sizes[-1] / self.share * 2
+        for _ in range(24):
+            middle = float(np.sqrt(low * high))
+            too_many = np.cumsum(counts[bins] * self._chances(sizes, middle))[-1] > self.share * counts.sum()
+            low, high = (middle, high) if too_many else (low, middle)
+        return float(low)
+
+    def _chances(self, sizes: Array, certain_size: float) -> Array:
+        return np.clip(sizes / certain_size, self.share * _LEAST_CHANCE, 1.0)
 
 
-def gradient_sizes(grad_hess: Array) -> Array:
-    """Each row's float32 sum of absolute gradients, from `grad_hess` of shape (outputs, rows, 2)."""
+def count_sizes(grad_hess: Array, weights: Array) -> Array:
+    """A histogram of the gradients' sizes over the rows of positive weight, in bins that are 4% wide."""
+    sizes = _sizes(grad_hess)[weights > 0]
+    return np.bincount(sizes.view(np.int32) >> _SIZE_SHIFT, minlength=2 ** (31 - _SIZE_SHIFT))
+
+
+def _sizes(grad_hess: Array) -> Array:
+    """Each row's float32 sum of absolute gradients, from an array of shape (outputs, rows, 2)."""
     sizes: Array = np.abs(grad_hess[0, :, 0])
     for others in grad_hess[1:]:
         sizes += np.abs(others[:, 0])
     return sizes
-
-
-def count_sizes(sizes: Array) -> Array:
-    """A histogram that merges, in bins 4% wide."""
-    return np.bincount(sizes.view(np.int32) >> _SIZE_SHIFT, minlength=2 ** (31 - _SIZE_SHIFT))
-
-
-def certain_size(counts: Array, share: float) -> float:
-    """The size from which rows are always drawn, such that `share` of all rows are expected."""
-    bins = np.flatnonzero(counts)
-    sizes = ((2 * bins + 1) << _SIZE_SHIFT - 1).astype(np.int32).view(np.float32).astype(np.float64)
-    low, high = sizes[0] / 2, sizes[-1] / share * 2
-    for _ in range(24):
-        middle = float(np.sqrt(low * high))
-        too_many = np.cumsum(counts[bins] * _chances(sizes, middle, share))[-1] > share * counts.sum()
-        low, high = (middle, high) if too_many else (low, middle)
-    return float(low)
-
-
-def gradient_factors(draws: Array, sizes: Array, certain: float, share: float) -> Array:
-    """Rows are drawn in proportion to their size and weighted by 1 / chance, so that sums stay unbiased."""
-    chances = _chances(sizes.astype(np.float64), certain, share)
-    return (draws < chances) / chances
-
-
-def _chances(sizes: Array, certain: float, share: float) -> Array:
-    return np.clip(sizes / certain, share * LEAST_CHANCE, 1.0)

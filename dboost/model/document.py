@@ -46,6 +46,7 @@ def to_document(ensemble: Ensemble) -> Json:
             "weight": target.weight,
             "offset": target.offset,
             "group": target.group,
+            **({"more_labels": target.more_labels} if target.more_labels else {}),
             "classes": _write_vocabulary(target.classes),
         },
         "inputs": [
@@ -112,6 +113,7 @@ def _read_ensemble(document: Json) -> Ensemble:
             target["weight"],
             target["offset"],
             target["group"],
+            tuple(target.get("more_labels", ())),
         ),
         link=document["link"],
         base_score=_vector(document["base_score"], np.float64),

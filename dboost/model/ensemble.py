@@ -27,19 +27,22 @@ class Target:
     weight: str | None = None
     offset: str | None = None
     group: str | None = None
+    more_labels: tuple[str, ...] = ()
+    """Further label columns that the objective reads."""
 
     @property
-    def number_columns(self) -> dict[str, str]:
-        """The side columns that hold numbers, by role."""
-        return {
-            role: name
-            for role, name in {"weight": self.weight, "offset": self.offset}.items()
-            if name is not None
-        }
+    def label_columns(self) -> list[str]:
+        return [self.column, *self.more_labels]
+
+    @property
+    def side_columns(self) -> dict[str, str]:
+        """The names of the columns beside the labels, by their roles."""
+        named = {"weight": self.weight, "offset": self.offset, "group": self.group}
+        return {role: name for role, name in named.items() if name is not None}
 
     @property
     def columns(self) -> list[str]:
-        return [self.column, *self.number_columns.values(), *([] if self.group is None else [self.group])]
+        return [*self.label_columns, *self.side_columns.values()]
 
 
 @dataclass(frozen=True, eq=False)

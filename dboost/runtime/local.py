@@ -13,7 +13,6 @@ from dboost.training.protocol.partition import Partition
 from dboost.training.protocol.requests import Journal, Request
 from dboost.training.protocol.resources import PageDamagedError
 from dboost.training.reducer.reducer import Reducer
-from dboost.training.worker.requests import rebuild
 from dboost.training.worker.shard import Shard
 
 logger = logging.getLogger("dboost")
@@ -37,14 +36,14 @@ class LocalRunner:
             reply = request.answer(self._shard)
         except PageDamagedError as error:
             logger.warning("This process %s. Its rows are rebuilt.", error)
-            shares = self._shard.shares
+            shares = self._shard.partitions
             self._shard.close()
-            reply = rebuild(self._shard, shares, self._journal.requests, request)
+            reply = self._shard.adopt(shares, self._journal.requests, request)
         self._journal.record(request)
         return cast(Result, reply)
 
     def place(self, share: Partition) -> None:
-        self._shard.shares.append(share)
+        self._shard.partitions.append(share)
 
     def run(
         self,

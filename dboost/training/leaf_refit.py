@@ -1,19 +1,61 @@
-"""Leaf values from the exact quantiles of their residuals, over all shards."""
+"""Leaf values from the exact quantiles of their residuals, for losses that have no curvature."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from dboost.kernels.jit import Array
-from dboost.learning.selection import select_quantiles
-from dboost.training.protocol.messages import FitSpec
-from dboost.training.protocol.requests import Shards
-from dboost.training.quantiles import Population, Residuals
-from dboost.training.worker.requests import CountBuckets, SumClipped
+from dboost.learning.scratch import Scratch
+from dboost.training.protocol.fit_spec import FitSpec
+from dboost.training.protocol.requests import Request, Shards, not_replayed
+from dboost.training.quantiles import BucketCounter, quantiles_of
+from dboost.training.worker.row_state import TrainingState
+from dboost.training.worker.shard import Shard
 
 
-def quantiles_of(shards: Shards, population: Population, levels: Array, rows: int) -> Array:
-    return select_quantiles(
-        lambda ranges, size: shards.ask(CountBuckets(population, ranges, size)), levels, rows
-    )
+@dataclass(frozen=True)
+class Residuals:
+    """The training rows' labels less their scores, grouped by the leaf that each has reached."""
+
+    leaf_of_node_id: Array
+    weight_scale: float
+
+    def count(self, shard: Shard, counter: BucketCounter) -> None:
+        def work(state: TrainingState, scratch: Scratch) -> None:
+            node_ids, residuals, weights = _residuals(state, scratch)
+            counter.add(node_ids, self.leaf_of_node_id, residuals, weights, self.weight_scale, scratch)
+
+        shard.fit.over_training(work)
+
+
+@dataclass(frozen=True)
+class SumClipped(Request[Array], replay=not_replayed):
+    """Replies with each leaf's weighted residuals about `centres` in units of `clip`, and then its weights."""
+
+    residuals: Residuals
+    centres: Array
+    clip: float
+
+    def answer(self, shard: Shard) -> Array | None:
+        def work(state: TrainingState, scratch: Scratch) -> Array:
+            node_ids, residuals, weights = _residuals(state, scratch)
+            leaves, scaled = (
+                self.residuals.leaf_of_node_id[node_ids[0]],
+                weights * self.residuals.weight_scale,
+            )
+            clipped = np.clip((residuals[0] - self.centres[leaves]) / self.clip, -1, 1)
+            sums = np.zeros((2, len(self.centres)), np.int64)
+            np.add.at(sums[0], leaves, (clipped * scaled).astype(np.int64))
+            np.add.at(sums[1], leaves, scaled.astype(np.int64))
+            return sums
+
+        return shard.fit.over_training(work)
+
+
+def _residuals(state: TrainingState, scratch: Scratch) -> tuple[Array, Array, Array]:
+    rows = state.training_rows(scratch)
+    residuals = np.subtract(rows.labels, rows.scores, out=scratch.array("gradients", rows.scores.shape))
+    return state.node_ids.load(scratch), residuals, rows.weights
 
 
 def refit_leaves(shards: Shards, spec: FitSpec, leaves: Array, outputs: Array, owners: Array) -> Array:
@@ -24,7 +66,7 @@ def refit_leaves(shards: Shards, spec: FitSpec, leaves: Array, outputs: Array, o
     objective = spec.objective
     assert objective.leaf_quantiles is not None
     leaf_of_node = np.minimum(np.searchsorted(leaves, owners), len(leaves) - 1)
-    # A drawn row's weight is divided by its chance.
+    # A sampled row's weight is divided by its chance, and the sum of those must still fit an int64.
     shrink = spec.params.subsample / 16 if spec.params.resample_every else 1.0
     residuals = Residuals(np.repeat(leaf_of_node, 2), spec.weight_scale * shrink)
     values = quantiles_of(shards, residuals, np.take(objective.leaf_quantiles, outputs), spec.rows)

@@ -1,78 +1,79 @@
-"""Changing a fit's pages after it has begun: other scores, or other bins."""
+"""`rebin_every`: choosing the bins of the number columns again, weighted by the hessians."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
-from dboost.model.encodings import Numbers
-from dboost.model.predictor import Predictor
-from dboost.training.dataset.converters import Bins, Converter, ModelScores
-from dboost.training.dataset.page_reader import PageReader
+from dboost.model.encodings import Encoding, Numbers
+from dboost.training.dataset.converters import Bins
+from dboost.training.dataset.page_reader import read_again
+from dboost.training.dataset.sketch import Sketch
 from dboost.training.dataset.summaries import SAMPLE_STREAM
-from dboost.training.protocol.bin_layout import BinLayout
-from dboost.training.protocol.resources import PageArray
-from dboost.training.worker.backends.packings import Sparse, packing_of
-from dboost.training.worker.row_state import PageState, TrainingState, fill_slot
+from dboost.training.protocol.bin_layout import BinLayout, BinnedFeature
+from dboost.training.protocol.requests import Request, Shards, not_replayed, replayed_with_fit
+from dboost.training.worker.backends.base import PageBackend
+from dboost.training.worker.row_state import PageState, TrainingState
 from dboost.training.worker.shard import Shard
 
 
-def take_scores(shard: Shard, predictor: Predictor) -> None:
-    """Set the scores to a fitted model's."""
+@dataclass(frozen=True)
+class SampleHessians(Request[list[tuple[Array, Array]]], replay=not_replayed):
+    """Replies with the numbers of the rows that the quantiles come from, and each one's sum of hessians."""
 
-    def revise(state: PageState, records: Array, scratch: Scratch) -> None:
-        fill_slot(state.scores, records["scores"].T, scratch)
+    share: float
 
-    for dataset in shard.stores:
-        _reread(shard, dataset, ModelScores(predictor), revise)
+    def answer(self, shard: Shard) -> list[tuple[Array, Array]] | None:
+        def work(state: TrainingState, scratch: Scratch) -> list[tuple[Array, Array]]:
+            sampled = np.flatnonzero(state.page.draws(SAMPLE_STREAM, scratch) < self.share)
+            hessians = np.cumsum(state.grad_hess.load(scratch)[:, sampled, 1], axis=0, dtype=np.float64)[-1]
+            return [(state.page.row_numbers(scratch)[sampled], hessians)]
 
-
-def bin_again(shard: Shard, layout: BinLayout) -> None:
-    """Take the new thresholds of the number columns from `layout`."""
-    fit = shard.fit
-    changed = [index for index, encoding in enumerate(layout.encodings) if isinstance(encoding, Numbers)]
-
-    def revise(state: PageState, records: Array, scratch: Scratch) -> None:
-        cells = scratch.array("cells", (state.page.rows, len(layout)), np.uint8)
-        fit.layout.untile(state.bins.load(scratch), cells)[:, changed] = records["bins"]
-        replace_bins(shard, state, layout, cells, scratch)
-
-    def revise_sparse(state: PageState, scratch: Scratch) -> None:
-        bins = Sparse(layout).bin(shard.source_of(state.page.dataset, state.page.span), scratch)
-        _own_bins(shard, state, bins.shape, bins.dtype).save(bins)
-
-    sparse = [state for state in fit.states if isinstance(packing_of(state.bins.shape, layout), Sparse)]
-    fit.resources.map_reduce(revise_sparse, sparse)
-    for dataset in shard.stores.keys() - {state.page.dataset for state in sparse}:
-        _reread(shard, dataset, Bins([layout.features[index] for index in changed]), revise)
-    fit.layout = layout
+        return shard.fit.over_training(work)
 
 
-def sample_hessians(share: float, state: TrainingState, scratch: Scratch) -> list[tuple[Array, Array]]:
-    """The numbers of the rows that the quantiles come from, and each one's sum of hessians."""
-    sampled = np.flatnonzero(state.page.draws(SAMPLE_STREAM, scratch) < share)
-    hessians = np.cumsum(state.grad_hess.load(scratch)[:, sampled, 1], axis=0, dtype=np.float64)[-1]
-    return [(state.page.row_numbers(scratch)[sampled], hessians)]
+@dataclass(frozen=True)
+class BinAgain(Request[None], replay=replayed_with_fit):
+    """Bins the number columns at the thresholds of `layout`, and keeps the bins of the other features."""
+
+    layout: BinLayout
+
+    def answer(self, shard: Shard) -> None:
+        for backend in shard.fit.backends.values():
+            self._rebin(shard, backend)
+        shard.fit.set_layout(self.layout)
+
+    def _rebin(self, shard: Shard, backend: PageBackend) -> None:
+        layout = self.layout
+        changed = [index for index, encoding in enumerate(layout.encodings) if isinstance(encoding, Numbers)]
+
+        def from_records(state: PageState, records: Array, scratch: Scratch) -> None:
+            cells = scratch.array("cells", (state.page.rows, len(layout)), np.uint8)
+            layout.untile(state.bins.load(scratch), cells)[:, changed] = records["bins"]
+            backend.replace_bins(state, layout, cells, None, scratch)
+
+        def from_source(state: PageState, scratch: Scratch) -> None:
+            source = shard.source_of(backend.dataset, state.page.span)
+            backend.replace_bins(state, layout, np.empty((state.page.rows, 0)), source, scratch)
+
+        if backend.is_dense:
+            read_again(shard, backend, Bins([layout.features[index] for index in changed]), from_records)
+        else:
+            shard.fit.over_pages(from_source, backend.dataset)
 
 
-def _own_bins(shard: Shard, state: PageState, shape: tuple[int, ...], dtype: DTypeLike) -> PageArray:
-    """Pages never change, so a fit's first change goes to a slot of its own."""
-    if state.bins is state.page.arrays["bins"]:
-        state.bins = shard.fit.store.allocate("bins", shape, dtype)
-    return state.bins
-
-
-def replace_bins(shard: Shard, state: PageState, layout: BinLayout, cells: Array, scratch: Scratch) -> None:
-    slot = _own_bins(shard, state, layout.page_shape(state.page.rows), np.uint8)
-    slot.save(layout.tile(cells, slot.blank(scratch)))
-
-
-def _reread(
-    shard: Shard, dataset: str, converter: Converter, revise: Callable[[PageState, Array, Scratch], None]
-) -> None:
-    states = {state.page.span: state for state in shard.fit.states if state.page.dataset == dataset}
-    PageReader(shard, dataset, converter, shard.fit.spec.group).into_pages(
-        lambda span, records, scratch: revise(states[span], records, scratch)
+def rebin(shards: Shards, sketch: Sketch, layout: BinLayout) -> BinLayout:
+    """Returns the new layout. The shards must have stored the hessians of all their rows."""
+    rows, hessians = map(np.concatenate, zip(*shards.ask(SampleHessians(sketch.sample_share)), strict=True))
+    order = np.argsort(rows)
+    found = sketch.choose_bins(
+        shards, lambda wanted: hessians[order[np.searchsorted(rows, wanted, sorter=order)]]
     )
+    new: dict[Encoding, BinnedFeature] = {
+        x.encoding: x for x in found.features if isinstance(x.encoding, Numbers)
+    }
+    shards.ask(
+        BinAgain(layout := BinLayout([new.get(feature.encoding, feature) for feature in layout.features]))
+    )
+    return layout

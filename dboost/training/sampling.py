@@ -1,146 +1,150 @@
-"""`resample_every`: trees grow on a compact copy of a sample, and the full pages catch up once in k rounds."""
+"""Samples of the rows that take a pass of their own. `dboost.learning.sampling` says which rows are drawn.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+An even sample for one round needs no such pass, because it is drawn while the gradients are stored. A sample by
+gradient needs the sizes of all gradients first. With `resample_every`, a sample is copied to pages of its own,
+and the pages of all the rows are set aside until the next one is due.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
-from dboost.kernels.gradients import store_gradients
 from dboost.kernels.jit import Array
-from dboost.learning import sampling
-from dboost.learning.randomness import stream
 from dboost.learning.rows import Rows
+from dboost.learning.sampling import RowSampler, count_sizes
 from dboost.learning.scratch import Scratch
-from dboost.training.protocol.messages import RoundReply, RoundStart, RoundUpdate
+from dboost.training.protocol.fit_spec import FitSpec
+from dboost.training.protocol.messages import GradientSummary, RoundStart
 from dboost.training.protocol.page import Page
 from dboost.training.protocol.partition import TRAIN
-from dboost.training.worker.backends.packings import packing_of
-from dboost.training.worker.fit import ShardFit
+from dboost.training.protocol.requests import Journal, Request, Shards, replayed_with_fit
+from dboost.training.worker.backends.base import PageBackend
+from dboost.training.worker.fit import SetAside
 from dboost.training.worker.row_state import PageState, TrainingState
+from dboost.training.worker.shard import Shard
 
-_Block = Mapping[str, Array]
-"""Some rows' arrays, by the name of their slot. Rows are on the last axis, except in bins."""
+_Block = dict[str, Array]
+"""Some rows' arrays, by their names in a page. Rows are on the last axis, except in the bins."""
 
 
-class SampledFit(ShardFit):
-    """Has the sample for training pages, and a copy of the held-out rows for one more validation set."""
+def _without_histograms(journal: Journal, request: "SampleInPlace") -> None:
+    journal.round.append(replace(request, start=RoundStart(request.start.number)))
 
-    def __init__(self, full: ShardFit) -> None:
-        params = replace(full.spec.params, sampling="uniform", subsample=1.0)
-        super().__init__(
-            replace(full.spec, params=params, holdout=None, class_weights=None), [], full.resources
-        )
-        self.layout, self._full = full.layout, full
-        self.states = [state for state in full.states if not isinstance(state, TrainingState)]
-        self._pending: list[RoundUpdate] = []
-        self._blocks: dict[tuple[Scratch, str], list[_Block]] = {}
-        self._page_rows = max((state.page.rows for state in full.states), default=0)
 
-    def add(self, updates: Sequence[RoundUpdate], to_base_margin: bool) -> None:
-        super().add(updates, to_base_margin)
-        self._pending += updates
+@dataclass(frozen=True)
+class SampleInPlace(Request[GradientSummary], replay=_without_histograms, premerge=True):
+    """Draws rows by the size of their stored gradients, and leaves the others out of the round."""
 
-    def advance(self, update: RoundUpdate | None, finished: int, opening: RoundStart | None) -> RoundReply:
-        self._pending += [update] if update else []
-        return super().advance(update, finished, opening)
+    start: RoundStart
+    certain_size: float
 
-    def absorb(self, other: ShardFit) -> None:
-        assert isinstance(other, SampledFit)
-        super().absorb(other)
-        self._full.absorb(other._full)
+    def answer(self, shard: Shard) -> GradientSummary | None:
+        return shard.fit.backends[TRAIN].sample_in_place(self.start, self.certain_size)
 
-    def keep_only(self, pages: Sequence[Page]) -> bool:
-        return False  # A page of the sample has rows of many others.
 
-    def close(self) -> None:
-        super().close()
-        self._full.close()
+def _forgets_sample(journal: Journal, request: "DropSample") -> None:
+    journal.fit, journal.round = [step for step in journal.fit if not isinstance(step, CopySample)], []
 
-    def unsampled(self) -> tuple[ShardFit, Sequence[RoundUpdate]]:
-        super().close()
-        return self._full, self._pending
 
-    def draw(self, number: int, certain: float | None) -> None:
-        """Rows are weighted by 1 / chance. `certain` is for sampling by gradient."""
-        full, params = self._full, self._full.spec.params
+@dataclass(frozen=True)
+class DropSample(Request[Array], replay=_forgets_sample):
+    """Brings all the training rows back, and up to date. For sampling by gradient, replies with their sizes."""
+
+    def answer(self, shard: Shard) -> Array | None:
+        fit, spec = shard.fit, shard.fit.spec
+        if set_aside := fit.set_aside:
+            for name in _copied_datasets(spec):
+                fit.backends.pop(name).store.close()
+            fit.backends[TRAIN], fit.set_aside = set_aside.backend, None
+            set_aside.backend.add_rounds(set_aside.pending)
+
+        def work(state: TrainingState, scratch: Scratch) -> Array:
+            rows = state.training_rows(scratch)
+            return count_sizes(spec.grad_hess(rows, scratch), rows.weights)
+
+        return fit.over_training(work) if spec.sampler.needs_gradients else None
+
+
+@dataclass(frozen=True)
+class CopySample(Request[None], replay=replayed_with_fit):
+    """Copies a sample, weighted by 1 / chance, to new training pages, and any held-out rows to a validation set."""
+
+    number: int
+    certain_size: float | None
+
+    def answer(self, shard: Shard) -> None:
+        fit, spec, sampler = shard.fit, shard.fit.spec, shard.fit.spec.sampler
+        full = fit.backends[TRAIN]
+        fit.set_aside, page_rows = SetAside(full), max((state.page.rows for state in full.states), default=0)
+        fit.backends |= {name: type(full)(spec, name, fit.resources) for name in _copied_datasets(spec)}
+        fit.set_layout(fit.layout)
+        sample, *held_out = copies = [_PageWriter(fit.backends[x], page_rows) for x in _copied_datasets(spec)]
 
         def work(state: TrainingState, scratch: Scratch) -> None:
-            rows, bins = state.learning_rows(scratch), state.bins.load(scratch)
-            draws = state.page.draws(stream("rows", params.random_state, number), scratch)
-            if certain is not None:
-                factors = sampling.gradient_factors(
-                    draws, _sizes(full, rows, scratch), certain, params.subsample
-                )
+            rows, bins = state.training_rows(scratch), state.bins.load(scratch)
+            draws = state.page.draws(sampler.stream(self.number), scratch)
+            if self.certain_size is None:
+                factors = sampler.times_drawn(draws) / sampler.share
             else:
-                factors = sampling.FACTORS[params.sampling](draws, params.subsample) / params.subsample
-            self._copy(TRAIN, state, bins, rows, factors * rows.weights, scratch)
-            if full.spec.holdout and state.held:
-                weights = state.page.weights(scratch) * state.held.load(scratch)
-                self._copy(full.spec.holdout.name, state, bins, rows, weights, scratch)
+                factors = sampler.factors_by_gradient(draws, spec.grad_hess(rows, scratch), self.certain_size)
+            sample.add(state.page, bins, rows, factors * rows.weights, scratch)
+            if state.is_held_out:
+                weights = state.page.weights(scratch) * state.is_held_out.load(scratch)
+                held_out[0].add(state.page, bins, rows, weights, scratch)
 
         def finish(scratch: Scratch) -> None:
-            for owner, dataset in list(self._blocks):
-                if owner is scratch:
-                    self._write_page(dataset, scratch)
+            for copy in copies:
+                copy.flush(scratch)
 
-        self.resources.map_reduce(work, full.training, finish, ahead=TrainingState.expect_scoring)
+        fit.resources.map_reduce(
+            work, cast(list[TrainingState], full.states), finish, ahead=PageState.prefetch_for_scoring
+        )
 
-    def _copy(
-        self, dataset: str, state: PageState, bins: Array, rows: Rows, weights: Array, scratch: Scratch
-    ) -> None:
-        kept = np.flatnonzero(weights)
-        if not len(kept):
+
+def _copied_datasets(spec: FitSpec) -> list[str]:
+    return [TRAIN, *([spec.holdout.name] if spec.holdout else [])]
+
+
+class _PageWriter:
+    """Each thread gathers rows until they fill a page, which then joins the backend."""
+
+    def __init__(self, backend: PageBackend, page_rows: int) -> None:
+        self._backend, self._page_rows = backend, page_rows
+        self._blocks = defaultdict[Scratch, list[_Block]](list)
+
+    def add(self, page: Page, bins: Array, rows: Rows, weights: Array, scratch: Scratch) -> None:
+        if not len(kept := np.flatnonzero(weights)):
             return
         block = {
-            "bins": packing_of(bins.shape, self.layout).take(bins, kept),
+            "bins": self._backend.take_rows(bins, kept),
             "scores": rows.scores.take(kept, axis=1),
-            "labels": rows.labels[kept],
-            "weights": weights[kept],
-            "rows": state.page.span.start + kept,
+            "labels": rows.targets.take(kept, axis=1),
+            "weight": weights[kept],
+            "rows": page.span.start + kept,
         }
-        waiting = sum(len(other["labels"]) for other in self._blocks.get((scratch, dataset), []))
-        if waiting + len(kept) > self._page_rows:
-            self._write_page(dataset, scratch)
-        self._blocks.setdefault((scratch, dataset), []).append(block)
+        if sum(len(x["rows"]) for x in self._blocks[scratch]) + len(kept) > self._page_rows:
+            self.flush(scratch)
+        self._blocks[scratch].append(block)
 
-    def _write_page(self, dataset: str, scratch: Scratch) -> None:
-        blocks = self._blocks.pop((scratch, dataset))
+    def flush(self, scratch: Scratch) -> None:
+        if not (blocks := self._blocks.pop(scratch, None)):
+            return
         arrays = {
             name: np.concatenate([x[name] for x in blocks], axis=-1) for name in blocks[0] if name != "bins"
         }
-        arrays["bins"] = packing_of(blocks[0]["bins"].shape, self.layout).join([x["bins"] for x in blocks])
-        scores = arrays.pop("scores")
-        kept = {
-            name: self.store.allocate(f"sampled {name}", array.shape, array.dtype)
-            for name, array in arrays.items()
+        arrays["bins"], scores = self._backend.join_rows([x["bins"] for x in blocks]), arrays.pop("scores")
+        stored = {
+            name: self._backend.store.allocate(f"sampled {name}", x.shape, x.dtype)
+            for name, x in arrays.items()
         }
-        state = self.allocate(Page(dataset, range(0), scores.shape[1], kept))
         for name, array in arrays.items():
-            kept[name].save(array)
-        state.scores.save(scores)
-        self.states.append(state)
+            stored[name].save(array)
+        self._backend.add_page(Page(range(0), scores.shape[1], stored), is_sample=True).scores.save(scores)
 
 
-def weigh(fit: ShardFit, pending: Sequence[RoundUpdate]) -> Array | None:
-    """Add the rounds that the full pages lack. Returns how many rows have each size, if that decides the draw."""
-
-    def work(state: TrainingState, scratch: Scratch) -> Array | None:
-        rows = state.learning_rows(scratch)
-        if pending:
-            bins = state.bins.load(scratch)
-            for update in pending:
-                fit.add_from_roots(update, bins, rows.scores, scratch)
-            state.scores.save(rows.scores)
-        if fit.spec.params.sampling != "gradient":
-            return None
-        return sampling.count_sizes(_sizes(fit, rows, scratch)[rows.weights > 0])
-
-    return fit.resources.map_reduce(work, fit.training, ahead=TrainingState.expect_scoring)
-
-
-def _sizes(fit: ShardFit, rows: Rows, scratch: Scratch) -> Array:
-    grad_hess = scratch.array("pairs", (*rows.scores.shape, 2), np.float32)
-    store_gradients(
-        *fit.spec.objective.derivatives(rows, scratch)[1:], rows.weights, fit.spec.gradient_unit, grad_hess
-    )
-    return sampling.gradient_sizes(grad_hess)
+def draw_sample(shards: Shards, sampler: RowSampler, number: int) -> None:
+    """Replace the sample that trees grow on, from round `number` on."""
+    sizes = shards.ask(DropSample())
+    shards.ask(CopySample(number, sampler.certain_size(sizes) if sampler.needs_gradients else None))

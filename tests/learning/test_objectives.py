@@ -79,7 +79,7 @@ def test_derivatives_match_finite_differences(name):
     )
 
     def at(shift):
-        return objective.derivatives(Rows(labels, scores + shift, np.ones(200)), Scratch())
+        return objective.derivatives(Rows(labels[None], scores + shift, np.ones(200)), Scratch())
 
     here, (first, second) = at(0.0), FACTORS[name]
     for output, shift in enumerate(step * np.eye(objective.outputs)[..., None]):
@@ -110,7 +110,7 @@ def test_no_constant_beats_the_base_score(name):
     scores = model.ensemble.base_score[:, None] + offsets * bool(offset)
 
     def loss(shift):
-        return weights @ objective.losses(Rows(labels, scores + shift, weights))
+        return weights @ objective.losses(Rows(labels[None], scores + shift, weights))
 
     for shift in 1e-4 * np.eye(objective.outputs)[..., None]:
         assert loss(0.0) < min(loss(shift), loss(-shift))

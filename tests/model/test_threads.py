@@ -10,7 +10,7 @@ import dboost
 from dboost.api import applying
 from dboost.model.predictor import Predictor
 from dboost.training.protocol.partition import LEAST_PART_ROWS
-from dboost.training.reducer import grower
+from dboost.training.reducer import histogram_pool
 
 
 def threads_calling(owner, name, monkeypatch):
@@ -42,6 +42,6 @@ def test_prediction(form, monkeypatch):
 @pytest.mark.parametrize("threads", [1, 2])
 def test_the_search_for_splits(threads, monkeypatch):
     X = np.random.default_rng(0).normal(size=(1000, 200))
-    seen = threads_calling(grower, "find_splits", monkeypatch)
+    seen = threads_calling(histogram_pool, "find_splits", monkeypatch)
     dboost.DBoostRegressor(n_estimators=1, n_threads=threads).fit(X, X.sum(axis=1))
     assert (len(seen) == 1) == (threads == 1)

@@ -10,7 +10,7 @@ import pytest
 import dboost
 from dboost.model.links import INVERSE_LINKS
 from dboost.storage.sources.parquet.reader import ParquetPiece
-from dboost.training.worker.requests import Summarise
+from dboost.training.dataset.summaries import Summarise
 from tests.released import calls
 
 

@@ -12,7 +12,7 @@ from dboost.params import ColumnParams, parameter
 from dboost.storage.kept import KeptFolder
 from dboost.storage.outputs.files import output_location
 from dboost.storage.sources import open_source
-from dboost.training.worker.requests import Summarise
+from dboost.training.dataset.summaries import Summarise
 from tests.files import write_parquet
 from tests.settings import SAMPLED
 from tests.tables import FEATURES

@@ -75,7 +75,9 @@ def test_gradients_follow_what_each_swap_would_change(name, measure):
         gradients[pair] += [-wrong * change, wrong * change]
         hessians[pair] += wrong * (1 - wrong) * change
         total += 2 * wrong * change
-    found = LambdaRank(name).derivatives(Rows(labels, scores[None], np.ones(7), np.zeros(7, int)), Scratch())
+    found = LambdaRank(name).derivatives(
+        Rows(labels[None], scores[None], np.ones(7), np.zeros(7, int)), Scratch()
+    )
     expected = np.array([gradients, hessians]) * np.log2(1 + total) / total
     np.testing.assert_allclose([found.gradients[0], found.hessians[0]], expected, atol=1e-9)
 

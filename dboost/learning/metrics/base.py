@@ -1,5 +1,6 @@
 """What every metric provides."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -37,3 +38,8 @@ class Setting:
 class BuiltInMetric:
     name: str
     setting: Setting
+
+
+def finish_metrics(metrics: Sequence[Metric], totals: Sequence[Any]) -> dict[str, float]:
+    """Each metric's value by its name, from its merged partial results."""
+    return {metric.name: float(metric.finish(total)) for metric, total in zip(metrics, totals, strict=True)}

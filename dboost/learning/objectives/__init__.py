@@ -1,27 +1,17 @@
-"""The losses that trees can minimise, by name."""
+"""The losses that trees can minimise, by name. A new one is a file here and a name in `params.py`."""
 
 import copy
 from dataclasses import fields
 
 from dboost.errors import ModelError, ParameterError
 from dboost.learning.objectives.base import Objective
-from dboost.learning.objectives.classification import Binary, Exponential, Multiclass
-from dboost.learning.objectives.deviances import Gamma, Poisson, Tweedie
-from dboost.learning.objectives.lambdarank import LambdaRank
-from dboost.learning.objectives.robust import AbsoluteError, Huber, Quantile
-from dboost.learning.objectives.squared_error import SquaredError
+from dboost.learning.registry import classes_by_name
 from dboost.learning.rows import Derivatives, Rows
 from dboost.model.ensemble import Ensemble
 from dboost.model.links import INVERSE_LINKS
-from dboost.params import TreeParams
+from dboost.params import OBJECTIVE_NAMES, TreeParams
 
-OBJECTIVES: dict[str, type[Objective]] = {
-    objective.name: objective
-    for objective in (
-        *(SquaredError, AbsoluteError, Huber, Quantile, Poisson, Gamma, Tweedie),
-        *(Binary, Multiclass, Exponential, LambdaRank),
-    )
-}
+OBJECTIVES: dict[str, type[Objective]] = classes_by_name(__name__, OBJECTIVE_NAMES)
 
 
 def make_objective(params: TreeParams, classes: int) -> Objective:
@@ -38,6 +28,10 @@ def make_objective(params: TreeParams, classes: int) -> Objective:
         chosen = copy.copy(chosen)
         chosen.outputs = classes
     return chosen
+
+
+def more_labels_of(params: TreeParams) -> tuple[str, ...]:
+    return () if params.objective == "auto" else tuple(make_objective(params, 2).more_labels)
 
 
 class _Absent(Objective):

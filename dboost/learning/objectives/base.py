@@ -20,6 +20,8 @@ class Objective(ABC):
     link: str = "identity"
     """How scores become predictions: identity or log, or for classes logit or softmax."""
     outputs: int = 1
+    more_labels: tuple[str, ...] = ()
+    """The number columns that the loss reads beside the target. They follow it in `Rows.targets`."""
     lowest_label: float = -math.inf
     highest_label: float = math.inf
     largest_step: float = math.inf

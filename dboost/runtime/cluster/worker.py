@@ -25,7 +25,6 @@ from dboost.runtime.workspace import JobResources, Workspace
 from dboost.training.protocol.partition import Partition
 from dboost.training.protocol.requests import Request
 from dboost.training.protocol.resources import JobEndedError
-from dboost.training.worker.requests import rebuild
 from dboost.training.worker.shard import Shard
 
 Result = TypeVar("Result")
@@ -86,7 +85,7 @@ class ShardHost:
         journal: Sequence[Request[Any]],
         request: Request[Result],
     ) -> Result | None:
-        return await self._in_turn(rebuild, self._guest(ticket).shard, shares, journal, request)
+        return await self._in_turn(self._guest(ticket).shard.adopt, shares, journal, request)
 
     async def shed(self, ticket: str, excess: Mapping[str, int]) -> dict[str, list[range]]:
         return await self._in_turn(self._guest(ticket).shard.shed, excess)

@@ -9,23 +9,18 @@ import numpy as np
 from dboost.errors import DataError
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
-from dboost.training.driver.preparation import Preparation
-from dboost.training.leaf_refit import quantiles_of
+from dboost.params import ColumnParams
+from dboost.training.cross_validation.folds import RowPositions
 from dboost.training.protocol.holdout import Holdout, Positions
 from dboost.training.protocol.page import Page
-from dboost.training.protocol.partition import ALL_QUERIES, TRAIN, cut
-from dboost.training.protocol.requests import Request, not_replayed
-from dboost.training.quantiles import FoldPositions
-from dboost.training.reducer.reducer import Reducer
+from dboost.training.protocol.partition import ALL_QUERIES, cut
+from dboost.training.protocol.requests import Request, Shards, not_replayed
+from dboost.training.quantiles import quantiles_of
 from dboost.training.worker.shard import Shard
 
 logger = logging.getLogger("dboost")
 
 _GROUPS_AT_ONCE = 2**22
-
-
-def _training_pages(shard: Shard) -> list[Page]:
-    return [page for page in shard.pages if page.dataset == TRAIN]
 
 
 @dataclass(frozen=True)
@@ -38,7 +33,7 @@ class CountHeld(Request[Array], replay=not_replayed):
         def work(page: Page, scratch: Scratch) -> Array:
             return np.array([np.count_nonzero(x.masks(page, scratch)[1]) for x in self.holdouts])
 
-        return shard.resources.map_reduce(work, _training_pages(shard))
+        return shard.over_training_pages(work)
 
 
 @dataclass(frozen=True)
@@ -51,10 +46,10 @@ class ListHeldGroups(Request[list[Array]], replay=not_replayed):
     def answer(self, shard: Shard) -> list[Array] | None:
         def work(page: Page, scratch: Scratch) -> list[Array]:
             held = self.holdout.masks(page, scratch)[1]
-            groups = page.arrays["groups"].load(scratch)[held]
+            groups = page.arrays["group"].load(scratch)[held]
             return [np.unique(groups[(groups >= self.keys.start) & (groups < self.keys.stop)])]
 
-        return shard.resources.map_reduce(work, _training_pages(shard))
+        return shard.over_training_pages(work)
 
 
 @dataclass(frozen=True)
@@ -69,53 +64,55 @@ class FindLearntGroups(Request[Array], replay=not_replayed):
 
         def work(page: Page, scratch: Scratch) -> None:
             learnt = self.holdout.masks(page, scratch)[0]
-            groups = page.arrays["groups"].load(scratch)[learnt]
+            groups = page.arrays["group"].load(scratch)[learnt]
             positions = np.searchsorted(self.groups, groups).clip(max=len(found) - 1)
             found[positions[self.groups[positions] == groups]] = True
 
-        shard.resources.map_reduce(work, _training_pages(shard))
+        shard.over_training_pages(work)
         return found
 
 
-def hold_out_latest(data: Preparation, name: str, share: float, by_query: bool) -> Holdout:
+def hold_out_latest(
+    shards: Shards, columns: ColumnParams, rows: int, name: str, share: float, by_query: bool
+) -> Holdout:
     """Rows of equal time stay together, so the cut is the one between two times that comes nearest to `share`."""
-    positions, rows = Positions(0, by_time=True), data.source.rows
-    (time,) = data.runner.run(_quantile, positions, 1 - share, rows).tolist()
+    positions = Positions(0, by_time=True)
+    (time,) = quantiles_of(shards, RowPositions(positions), np.array([1 - share]), rows).tolist()
     holdouts = tuple(
         Holdout(name, positions, (after,), (math.inf,), share)
         for after in (time, math.nextafter(time, -math.inf))
     )
-    counts = data.runner.ask(CountHeld(holdouts)).tolist()
+    counts = shards.ask(CountHeld(holdouts)).tolist()
     if not (usable := [(count, x) for count, x in zip(counts, holdouts, strict=True) if 0 < count < rows]):
         raise DataError(
             f"Every {'query begins at' if by_query else 'row has'} the same time in column "
-            f"{data.columns.time!r}, so there are no later rows to validate on."
+            f"{columns.time!r}, so there are no later rows to validate on."
         )
     count, holdout = min(usable, key=lambda pair: abs(pair[0] - share * rows))
-    return holdout if by_query or data.columns.group is None else _with_whole_groups(data, holdout, count)
+    return (
+        holdout
+        if by_query or columns.group is None
+        else _with_whole_groups(shards, columns.group, holdout, count)
+    )
 
 
-def _quantile(reducer: Reducer, positions: Positions, level: float, rows: int) -> Array:
-    return quantiles_of(reducer, FoldPositions(positions), np.array([level]), rows)
-
-
-def _with_whole_groups(data: Preparation, holdout: Holdout, held_rows: int) -> Holdout:
+def _with_whole_groups(shards: Shards, group: str, holdout: Holdout, held_rows: int) -> Holdout:
     """Score only the groups that begin after the cut, unless that loses most of the latest rows."""
     learnt_groups = np.empty(0, np.int64)
     for keys in cut(ALL_QUERIES, 1 + held_rows // _GROUPS_AT_ONCE):
-        groups = np.unique(np.concatenate(data.runner.ask(ListHeldGroups(holdout, keys))))
+        groups = np.unique(np.concatenate(shards.ask(ListHeldGroups(holdout, keys))))
         if len(groups):
-            found = data.runner.ask(FindLearntGroups(holdout, groups))
+            found = shards.ask(FindLearntGroups(holdout, groups))
             learnt_groups = np.concatenate([learnt_groups, groups[found]])
         if len(learnt_groups) > _GROUPS_AT_ONCE:
             break
     else:
         whole = replace(holdout, learnt_groups=learnt_groups)
-        if 2 * data.runner.ask(CountHeld((whole,)))[0] >= held_rows:
+        if 2 * shards.ask(CountHeld((whole,)))[0] >= held_rows:
             return whole
     logger.warning(
         "Most groups of %r last from the earlier rows into the latest, so validation scores later rows of "
         "groups that training has seen. To hold out whole groups, leave out time.",
-        data.columns.group,
+        group,
     )
     return holdout

@@ -1,78 +1,57 @@
 """The second pass over a source: from batches of columns to pages of bins."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
-from dboost.model.ensemble import Target
-from dboost.training.dataset.converters import Converter, Keys, Sides, Together
+from dboost.training.dataset.converters import Converter
 from dboost.training.dataset.page_reader import PageReader
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.page import Page
-from dboost.training.protocol.resources import PageArray
-from dboost.training.worker.backends.packings import Sparse
+from dboost.training.protocol.requests import Journal, Request
+from dboost.training.worker.backends.base import PageBackend
+from dboost.training.worker.fit import PageSet
+from dboost.training.worker.row_state import STATE_BYTES, overwrite
 from dboost.training.worker.shard import Shard
 
-STATE_BYTES = 18
-"""What a fit keeps for each row and output: a score, a gradient pair and a place."""
+
+def _keeps_pages(journal: Journal, request: "WritePages") -> None:
+    journal.pages[request.dataset] = request
 
 
 @dataclass(frozen=True)
-class DenseBinning:
+class WritePages(Request[None], replay=_keeps_pages):
+    dataset: str
     layout: BinLayout
     converter: Converter
-    """Fills the records' field "bins"."""
-    row_bytes: int = 0
-    """What a row's bins take beside its record."""
-
-    def store(self, shard: Shard, dataset: str, span: range, records: Array, scratch: Scratch) -> PageArray:
-        slot = shard.stores[dataset].allocate("bins", self.layout.page_shape(len(records)), np.uint8)
-        slot.save(self.layout.tile(records["bins"], slot.blank(scratch)))
-        return slot
-
-
-@dataclass(frozen=True)
-class SparseBinning:
-    """Takes a page's entries straight from the matrix."""
-
-    layout: BinLayout
-    row_bytes: int
-    converter: Converter = Together()
-
-    def store(self, shard: Shard, dataset: str, span: range, records: Array, scratch: Scratch) -> PageArray:
-        bins = Sparse(self.layout).bin(shard.source_of(dataset, span), scratch)
-        (slot := shard.stores[dataset].allocate("bins", bins.shape, bins.dtype)).save(bins)
-        return slot
-
-
-@dataclass(frozen=True)
-class PageSpec:
-    binning: DenseBinning | SparseBinning
-    keyed: tuple[str, ...]
-    """The category columns that keep their keys, having too many for bins."""
-    target: Target
-    time: str | None
+    """Fills the field "bins" of the records, and one field for each other array of a page."""
+    backend_type: type[PageBackend]
+    bytes_beside_cells: int
+    group: str | None
     outputs: int
 
+    def answer(self, shard: Shard) -> None:
+        row_bytes = (
+            np.dtype(self.converter.fields).itemsize + self.bytes_beside_cells + STATE_BYTES * self.outputs
+        )
+        shard.resources.expect(row_bytes * sum(x.expected_rows for x in shard.partitions_of(self.dataset)))
+        page_set = shard.page_sets[self.dataset] = PageSet([], shard.resources.new_store(), self.backend_type)
+        reader = PageReader(shard, self.dataset, self.converter, self.group)
+        pages = reader.into_new_pages(self.outputs, partial(self._write, shard), self.bytes_beside_cells)
+        page_set.pages.extend(sorted(pages or [], key=lambda page: page.span.start))
 
-def write_pages(shard: Shard, dataset: str, spec: PageSpec) -> list[Page]:
-    binning = spec.binning
-    converter = Together(Sides(spec.target, spec.time), Keys(spec.keyed), binning.converter)
-    row_bytes = np.dtype(converter.fields).itemsize + binning.row_bytes + STATE_BYTES * spec.outputs
-    shard.resources.expect(row_bytes * sum(share.expected_rows for share in shard.shares_of(dataset)))
-    store = shard.stores[dataset] = shard.resources.new_store()
-
-    def write(span: range, records: Array, scratch: Scratch) -> list[Page]:
-        arrays = {"bins": binning.store(shard, dataset, span, records, scratch)}
+    def _write(self, shard: Shard, span: range, records: Array, scratch: Scratch) -> list[Page]:
+        allocate = shard.page_sets[self.dataset].store.allocate
+        source = None if self.backend_type.is_dense else shard.source_of(self.dataset, span)
+        bins = self.backend_type.write_bins(
+            self.layout, records["bins"], source, partial(allocate, "bins"), scratch
+        )
+        arrays = {"bins": bins}
         for name in (name for name in records.dtype.names or () if name not in ("bins", "query")):
-            arrays[name] = store.allocate(name.partition(":")[0], records.shape, records.dtype[name])
-            (array := arrays[name].blank(scratch))[:] = records[name]
-            arrays[name].save(array)
-        return [Page(dataset, span, len(records), arrays)]
-
-    pages = PageReader(shard, dataset, converter, spec.target.group).into_new_pages(
-        spec.outputs, write, binning.row_bytes
-    )
-    return sorted(pages or [], key=lambda page: page.span.start)
+            values = records[name].T
+            arrays[name] = allocate(name.partition(":")[0], values.shape, values.dtype)
+            overwrite(arrays[name], values, scratch)
+        return [Page(span, len(records), arrays)]

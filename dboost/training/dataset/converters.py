@@ -1,7 +1,7 @@
 """Turning batches of a source into the fields of records, and refusing values that cannot be learnt."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
@@ -27,7 +27,7 @@ Fields = list[tuple[Any, ...]]
 class Located:
     """A batch that knows its rows' global numbers, so that an error can say where a value is."""
 
-    share: Partition
+    partition: Partition
     numbers: range | Array
     batch: pa.RecordBatch
 
@@ -42,10 +42,10 @@ class Located:
             self.refuse(target.column, usable, "a label must be a class of the training data")
         return codes.astype(np.float64)
 
-    def weights(self, target: Target) -> Array:
-        if target.weight is None:
-            return np.ones(self.batch.num_rows)
-        return self.finite(target.weight, 0, LARGEST_WEIGHT, "a weight")
+    def weights(self, name: str | None) -> Array:
+        return (
+            np.ones(self.batch.num_rows) if name is None else self.finite(name, 0, LARGEST_WEIGHT, "a weight")
+        )
 
     def groups(self, name: str) -> Array:
         """Int64 keys in `ALL_QUERIES`."""
@@ -66,7 +66,7 @@ class Located:
     def refuse(self, name: str, usable: Array, rule: str) -> NoReturn:
         row, column = int(usable.argmin()), self.batch[name]
         value = repr(plain_values(column.slice(row, 1))[0]) if column[row].is_valid else "no value"
-        where = self.share.source.locate(int(self.numbers[row]) - self.share.first_row)
+        where = self.partition.source.locate(int(self.numbers[row]) - self.partition.first_row)
         raise DataError(f"Column {name!r} has {value} in {where}, but {rule}.")
 
 
@@ -92,27 +92,30 @@ class Together:
             converter.convert(rows, out, scratch)
 
 
-class Sides:
-    """The label, and what stands beside it."""
+_SIDE_COLUMNS: Mapping[str, tuple[str, Callable[[Located, str], Array]]] = {
+    "weight": ("f8", lambda rows, name: rows.weights(name)),
+    "offset": ("f8", lambda rows, name: rows.finite(name, -LARGEST_LABEL, LARGEST_LABEL, "an offset")),
+    "group": ("i8", lambda rows, name: rows.groups(name)),
+    "time": ("f8", lambda rows, name: rows.finite(name, -LARGEST_LABEL, LARGEST_LABEL, "a time")),
+}
+"""For each role that a column beside the labels can have: its type in a page, and how it is read and checked."""
+
+
+class LabelsAndSides:
+    """Fills the field "labels", with one value for each target, and a field for the role of each side column."""
 
     def __init__(self, target: Target, time: str | None = None) -> None:
-        self._target, self._time = target, time
-        named = {"labels": target.column, "weights": target.weight, "offsets": target.offset, "times": time}
-        self.columns = [*target.columns, *([] if time is None else [time])]
-        self.fields: Fields = [(field, "f8") for field, column in named.items() if column is not None]
-        self.fields += [] if target.group is None else [("groups", "i8")]
+        self._target, self._sides = target, target.side_columns | ({} if time is None else {"time": time})
+        self.columns = [*target.label_columns, *self._sides.values()]
+        self.fields: Fields = [("labels", "f8", (len(target.label_columns),))]
+        self.fields += [(role, _SIDE_COLUMNS[role][0]) for role in self._sides]
 
     def convert(self, rows: Located, out: Array, scratch: Scratch) -> None:
-        target = self._target
-        out["labels"] = rows.labels(target)
-        if target.weight is not None:
-            out["weights"] = rows.weights(target)
-        if target.offset is not None:
-            out["offsets"] = rows.finite(target.offset, -LARGEST_LABEL, LARGEST_LABEL, "an offset")
-        if target.group is not None:
-            out["groups"] = rows.groups(target.group)
-        if self._time is not None:
-            out["times"] = rows.finite(self._time, -LARGEST_LABEL, LARGEST_LABEL, "a time")
+        out["labels"][:, 0] = rows.labels(self._target)
+        for index, name in enumerate(self._target.more_labels, 1):
+            out["labels"][:, index] = rows.finite(name, -LARGEST_LABEL, LARGEST_LABEL, "a label")
+        for role, name in self._sides.items():
+            out[role] = _SIDE_COLUMNS[role][1](rows, name)
 
 
 class Bins:

@@ -119,7 +119,7 @@ class LabelSummariser:
         self._finder.add(rows.present(name, "a label"), rows.batch[name])
         if is_text:
             check_class_count(self._finder.result(), name)
-        weights = rows.weights(self._target)
+        weights = rows.weights(self._target.weight)
         self._total = merge(self._total, (len(weights), labels, Weights.of(weights)))
         return weights
 

@@ -13,6 +13,8 @@ from dboost.learning.scratch import Scratch
 from dboost.training.dataset.converters import Converter, Located
 from dboost.training.dataset.query_sort import read_queries
 from dboost.training.protocol.partition import LEAST_PART_ROWS, NumberedBatches, Partition, cut
+from dboost.training.worker.backends.base import PageBackend
+from dboost.training.worker.row_state import PageState
 from dboost.training.worker.shard import Shard
 
 Result = TypeVar("Result")
@@ -43,30 +45,28 @@ class PageReader:
             MOST_PAGE_ROWS, max(256, resources.budget.working // 3 // resources.threads // row_bytes)
         )
 
-        def spans_of(share: Partition) -> list[range]:
+        def spans_of(partition: Partition) -> list[range]:
             # A page of queries has room to spare, because its size is only known on average.
-            rows = share.expected_rows if share.queries is None else share.expected_rows * 5 // 4
+            rows = partition.expected_rows if partition.queries is None else partition.expected_rows * 5 // 4
             threads = max(1, min(resources.threads, rows // LEAST_PART_ROWS))
-            return cut(share.span, max(1, -(-rows // (page_rows * threads))) * threads)
+            return cut(partition.span, max(1, -(-rows // (page_rows * threads))) * threads)
 
-        return self._pour(spans_of, sink)
+        return self.into_spans(spans_of, sink)
 
-    def into_pages(self, sink: Callable[[range, Array, Scratch], Result]) -> Result | None:
-        """The same for the pages that the shard has, with records in the order of their rows."""
-        spans = [page.span for page in self.shard.pages if page.dataset == self.dataset]
-        return self._pour(lambda share: [span for span in spans if span.start in share.span], sink)
-
-    def _pour(
+    def into_spans(
         self, spans_of: Callable[[Partition], list[range]], sink: Callable[[range, Array, Scratch], Result]
     ) -> Result | None:
+        """Merge ``sink(span, records, scratch)`` over the given spans of each partition."""
         total, parts, spans_by_start = None, [], {}
-        for share in self.shard.shares_of(self.dataset):
-            spans = sorted(spans_of(share), key=lambda span: span.start)
-            if share.queries is not None and self.group is not None:
-                total = merge(total, read_queries(self.shard, share, self.converter, self.group, spans, sink))
+        for partition in self.shard.partitions_of(self.dataset):
+            spans = sorted(spans_of(partition), key=lambda span: span.start)
+            if partition.queries is not None and self.group is not None:
+                total = merge(
+                    total, read_queries(self.shard, partition, self.converter, self.group, spans, sink)
+                )
                 continue
             for run in (spans[run.start : run.stop] for run in cut(range(len(spans)), self.shard.readers)):
-                parts.append(share.of_rows(range(run[0].start, run[-1].stop)))
+                parts.append(partition.of_rows(range(run[0].start, run[-1].stop)))
                 spans_by_start[run[0].start] = run
 
         def work(part: Partition, batches: NumberedBatches, scratch: Scratch) -> Result | None:
@@ -96,3 +96,17 @@ class PageReader:
                 row, batch = row + count, batch.slice(count)
                 if row == span.stop:
                     yield span, records
+
+
+def read_again(
+    shard: Shard,
+    backend: PageBackend,
+    converter: Converter,
+    work: Callable[[PageState, Array, Scratch], None],
+) -> None:
+    """Read a dataset's source once more, and call `work` with each page's state and the records of its rows."""
+    states = {state.page.span: state for state in backend.states}
+    PageReader(shard, backend.dataset, converter, backend.spec.group).into_spans(
+        lambda partition: [span for span in states if span.start in partition.span],
+        lambda span, records, scratch: work(states[span], records, scratch),
+    )

@@ -75,7 +75,7 @@ def _joined(blocks: Sequence[Array]) -> Array:
 
 def read_queries(
     shard: Shard,
-    share: Partition,
+    partition: Partition,
     converter: Converter,
     group: str,
     spans: Sequence[range],
@@ -88,7 +88,7 @@ def read_queries(
     def convert(part: Partition, batches: NumberedBatches, scratch: Scratch) -> Iterator[Array]:
         for first_row, batch in batches:
             keys = Located(part, range(first_row, first_row + batch.num_rows), batch).groups(group)
-            ours = np.flatnonzero((keys >= share.span.start) & (keys < share.span.stop))
+            ours = np.flatnonzero((keys >= partition.span.start) & (keys < partition.span.stop))
             for start in range(0, len(ours), run_rows):
                 rows = ours[start : start + run_rows]
                 block = np.empty(len(rows), dtype)
@@ -121,5 +121,5 @@ def read_queries(
         return merge(gather(span[: len(span) // 2], scratch), gather(span[len(span) // 2 :], scratch))
 
     with closing(shard.resources.new_store()) as store:
-        runs = shard.scan(share.split(shard.readers), [*converter.columns, group], sort) or []
+        runs = shard.scan(partition.split(shard.readers), [*converter.columns, group], sort) or []
         return shard.resources.map_reduce(gather, spans if runs else [])

@@ -86,10 +86,12 @@ class Schema:
         if self.source.rows == 0:
             raise DataError(f"There are no rows in {self.source.name}.")
         self.one(target.column, "target")
-        if target.group is not None:
-            self.one(target.group, "group")
-        for role, name in target.number_columns.items():
-            self.require({name: Family.NUMBER}, role)
+        self.require(dict.fromkeys(target.more_labels, Family.NUMBER), "label")
+        for role, name in target.side_columns.items():
+            if role == "group":  # Groups may be of any type.
+                self.one(name, role)
+            else:
+                self.require({name: Family.NUMBER}, role)
 
     def scored_target(self, target: Target, needs_queries: bool) -> Target:
         """The target of data that is only scored, which need have no weights, nor groups unless it is ranked."""
@@ -110,10 +112,13 @@ class Schema:
         return self._named[name]
 
 
-def assign_roles(source: Source, wanted: ColumnParams) -> Roles:
+def assign_roles(source: Source, wanted: ColumnParams, more_labels: tuple[str, ...]) -> Roles:
     if wanted.target is None:
         raise ParameterError("Name the column to predict with target= or --target.")
-    schema, target = Schema(source), Target(wanted.target, None, wanted.weight, wanted.offset, wanted.group)
+    schema, target = (
+        Schema(source),
+        Target(wanted.target, None, wanted.weight, wanted.offset, wanted.group, more_labels),
+    )
     schema.require_target(target)
     label_type = schema.one(target.column, "target").type
     if family_of(label_type) not in (Family.NUMBER, Family.TEXT):

@@ -13,12 +13,11 @@ from dboost.model.encodings import Categories, Numbers
 from dboost.model.ensemble import Target
 from dboost.model.exporting.rounding import lost_in_float32
 from dboost.training.dataset.labels import LabelSummary
-from dboost.training.dataset.summaries import Survey
+from dboost.training.dataset.summaries import Summarise, Survey
 from dboost.training.protocol.bin_layout import BinnedFeature
 from dboost.training.protocol.partition import TRAIN
 from dboost.training.protocol.requests import Shards
 from dboost.training.protocol.source import natural_key
-from dboost.training.worker.requests import Summarise
 
 _SAMPLE_CELLS = 2**22  # The most that one request samples.
 _MANY_FEATURES, _LEAST_BINS, _BINS_IF_FULL = 256, 16, 4096

@@ -20,6 +20,7 @@ from dboost.model.values import keys_of, numbers_of
 from dboost.training.dataset.converters import Located
 from dboost.training.dataset.labels import LabelSummariser, LabelSummary
 from dboost.training.protocol.partition import NumberedBatches, Partition
+from dboost.training.protocol.requests import Request, not_replayed
 from dboost.training.worker.shard import Shard
 
 SAMPLE_STREAM = stream("bins")
@@ -64,7 +65,7 @@ class Summary(NamedTuple):
 class _ReadFeatures:
     """Summarises the features of each batch."""
 
-    def __init__(self, survey: Survey, share: Partition, scratch: Scratch) -> None:
+    def __init__(self, survey: Survey, partition: Partition, scratch: Scratch) -> None:
         self._categorical, self._scratch = survey.categorical, scratch
         self._finders = {
             name: DistinctFinder(object if x else float) for name, x in survey.categorical.items()
@@ -95,8 +96,8 @@ class _ReadFeatures:
 class _SparseFeatures:
     """Gives the same result from a sparse matrix's entries, once the batches have told the rows' weights."""
 
-    def __init__(self, survey: Survey, share: Partition, scratch: Scratch) -> None:
-        self._names, self._share = list(survey.categorical), share
+    def __init__(self, survey: Survey, partition: Partition, scratch: Scratch) -> None:
+        self._names, self._partition = list(survey.categorical), partition
         self._batches: list[tuple[Array, Array, Array]] = []
 
     def add(self, first_row: int, batch: pa.RecordBatch, weights: Array, sampled: Array) -> None:
@@ -104,7 +105,7 @@ class _SparseFeatures:
 
     def result(self) -> tuple[dict[str, Distinct], list[Sample], dict[str, int]]:
         counted, sampled, weights = map(np.concatenate, zip(*self._batches, strict=True))
-        span, entries = self._share.rows, self._share.source.entries(self._names)
+        span, entries = self._partition.rows, self._partition.source.entries(self._names)
         assert entries is not None
         sample = Sample(sampled, weights, np.zeros((len(self._names), len(sampled))))
         in_sample, counted_rows = np.full(len(span), -1, np.int32), np.count_nonzero(counted)
@@ -138,28 +139,33 @@ def _by_column(entries: Entries, count: int) -> list[tuple[Array, Array]]:
     return [(rows[start:stop], values[start:stop]) for start, stop in pairwise(bounds)]
 
 
-def summarise(shard: Shard, dataset: str, survey: Survey) -> Summary | None:
-    parts, features = shard.parts_of(dataset), list(survey.categorical)
-    plain = features and not any(survey.categorical.values())
-    if plain and all(part.source.entries(features) is not None for part in parts):
-        return shard.scan(
-            parts, [*survey.target.columns, *survey.others], partial(_summarise, survey, _SparseFeatures)
-        )
-    return shard.scan(parts, [*features, *survey.others], partial(_summarise, survey, _ReadFeatures))
+@dataclass(frozen=True)
+class Summarise(Request[Summary], replay=not_replayed):
+    dataset: str
+    survey: Survey
+
+    def answer(self, shard: Shard) -> Summary | None:
+        survey, parts, features = self.survey, shard.parts_of(self.dataset), list(self.survey.categorical)
+        only_numbers = features and not any(survey.categorical.values())
+        if only_numbers and all(part.source.entries(features) is not None for part in parts):
+            return shard.scan(
+                parts, [*survey.target.columns, *survey.others], partial(_summarise, survey, _SparseFeatures)
+            )
+        return shard.scan(parts, [*features, *survey.others], partial(_summarise, survey, _ReadFeatures))
 
 
 def _summarise(
     survey: Survey,
     kind: type[_ReadFeatures | _SparseFeatures],
-    share: Partition,
+    partition: Partition,
     batches: NumberedBatches,
     scratch: Scratch,
 ) -> Summary:
-    labels, features = LabelSummariser(survey.target), kind(survey, share, scratch)
+    labels, features = LabelSummariser(survey.target), kind(survey, partition, scratch)
     others = dict.fromkeys(survey.others, 0)
     for first_row, batch in batches:
         shape = (batch.num_rows,)
-        weights = labels.add(Located(share, range(first_row, first_row + batch.num_rows), batch))
+        weights = labels.add(Located(partition, range(first_row, first_row + batch.num_rows), batch))
         draws = row_draws(SAMPLE_STREAM, first_row, scratch.array("draws", shape))
         features.add(first_row, batch, weights, np.flatnonzero((draws < survey.sample_share) & (weights > 0)))
         for name in others:

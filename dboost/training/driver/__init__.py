@@ -1,1 +1,1 @@
-"""TODO."""
+"""What runs in the caller's process: planning a fit, its loop over the rounds, and its checkpoints."""

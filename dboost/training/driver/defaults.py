@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dboost.params import FEW_FEATURES, PATIENT_ROUNDS, TINY_ROWS
+from dboost.learning.boosting import STRATEGIES
+from dboost.params import FEW_FEATURES, PATIENT_ROUNDS, TINY_ROWS, TreeParams
 
 PENALTIES = ("min_child_weight", "reg_lambda")
 DEPENDENT = (
@@ -28,8 +29,7 @@ def with_defaults(given: Mapping[str, Any], recorded: Mapping[str, Any]) -> dict
         defaults["n_estimators"] = PATIENT_ROUNDS
     if chosen.get("max_leaves"):
         defaults["max_depth"] = None
-    if chosen.get("boosting") == "forest":
-        defaults |= {"sampling": "bootstrap", "subsample": 1.0}
+    defaults |= STRATEGIES[TreeParams(boosting=chosen.get("boosting", "gradient")).boosting].defaults
     if chosen.get("sampling") == "bootstrap":
         defaults["subsample"] = 1.0
     return defaults | chosen

@@ -1,35 +1,31 @@
 """One whole fit on prepared data."""
 
 import logging
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from dboost.errors import ParameterError
-from dboost.kernels.jit import Array
 from dboost.learning.classes import PositiveClass
 from dboost.learning.metrics import make_metrics
 from dboost.learning.quantisation import power_of_two_near
-from dboost.model.encodings import Encoding
-from dboost.model.ensemble import Ensemble, History
-from dboost.model.joining import join
-from dboost.model.origin import Origin
+from dboost.model.ensemble import Ensemble
 from dboost.params import MonitorParams, TreeParams
 from dboost.training.cross_validation.latest_rows import hold_out_latest
 from dboost.training.dataset.labels import LabelSummary
 from dboost.training.dataset.schema import Roles, Schema
 from dboost.training.dataset.summaries import Summary
+from dboost.training.driver.assembly import ModelAssembler
 from dboost.training.driver.checkpoints import Checkpoint, CheckpointStore, Saver
 from dboost.training.driver.defaults import PENALTIES
-from dboost.training.driver.identity import identify, plain_parameters
-from dboost.training.driver.inheritance import check_constraints_hold, setup_of
-from dboost.training.driver.loop import Record, State, describe, present_scores, run_rounds
+from dboost.training.driver.identity import identify
+from dboost.training.driver.inheritance import check_constraints_hold
+from dboost.training.driver.loop import RoundLog, State, describe, run_rounds
 from dboost.training.driver.objective import choose_objective, class_weights, with_flat_columns
-from dboost.training.driver.penalties import SumClasses, measure_scale, needs_measuring
 from dboost.training.driver.preparation import Preparation
 from dboost.training.driver.training_copies import watched_first
+from dboost.training.penalties import SumClasses, measure_scale, needs_measuring
+from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.holdout import Holdout
-from dboost.training.protocol.messages import FitSpec
 from dboost.training.protocol.progress import Progress
 from dboost.training.protocol.source import Source
 from dboost.training.reducer.booster import FitPlan, Round, RoundMetrics
@@ -69,7 +65,7 @@ class Job:
 
 
 class Fit:
-    """Settles the objective, and checks the job against the data."""
+    """A job on prepared data. Making one settles the objective, and checks the job against the data."""
 
     def __init__(self, data: Preparation, job: Job, progress: Progress) -> None:
         self._data, self._job, self._progress = data, job, progress
@@ -92,15 +88,15 @@ class Fit:
 
     def holdout(self, saved: Checkpoint | None) -> Holdout | None:
         """The rows for the job's `valid` share: the latest if rows have a time, and else a random draw."""
-        drawn = self._job.holdout
+        drawn, data = self._job.holdout, self._data
         if drawn is None or drawn.share is None or self._data.columns.time is None:
             return drawn
         if saved and saved.identity.get("valid") == drawn.description:
-            return (
-                drawn  # The first release drew them in spite of the time, and its trees have seen the others.
-            )
+            return drawn  # The first release drew them in spite of the time, and has seen the others.
         self.write_pages()
-        return hold_out_latest(self._data, drawn.name, drawn.share, self.objective.needs_queries)
+        return hold_out_latest(
+            data.runner, data.columns, data.source.rows, drawn.name, drawn.share, self.objective.needs_queries
+        )
 
     def run(
         self,
@@ -109,7 +105,7 @@ class Fit:
         saved: Checkpoint | None,
         title: str = "Training",
     ) -> Ensemble:
-        """`saved` is what `checkpoints` holds."""
+        """Train to the end, going on from `saved`, which is the checkpoint that `checkpoints` holds."""
         data, job = self._data, self._job
         data.drop_validation()  # Left by a fit that failed.
         surveyed = self._survey_validation(checks_features=checkpoints is not None)
@@ -124,26 +120,22 @@ class Fit:
         if checkpoints:
             identity = identify(data, spec, job.monitor, job.initial, surveyed)
             saver = Saver(checkpoints, identity, job.checkpoint_every, start_competes)
-        record = Record(spec, job.monitor, None)
+        log = RoundLog(spec, job.monitor, None)
         if saver and saved:
             saver.check(saved)
-            start = _scores_at(saved.ensemble, self._done - 1) if start_competes else None
+            done = job.initial.best_iteration if job.initial else 0
+            start = _metrics_at(saved.ensemble, done - 1) if start_competes else None
             rounds = [
-                Round((), _scores_at(saved.ensemble, x))
-                for x in range(self._done, len(saved.ensemble.rounds))
+                Round((), _metrics_at(saved.ensemble, x)) for x in range(done, len(saved.ensemble.rounds))
             ]
-            record = Record(spec, job.monitor, start, rounds)
-            logger.info("Resuming after round %d.", len(record.rounds))
-        if ensemble is None or not record.is_complete:
-            ensemble = self._train(spec, record, ensemble, saver, title)
+            log = RoundLog(spec, job.monitor, start, rounds)
+            logger.info("Resuming after round %d.", len(log.rounds))
+        if ensemble is None or not log.is_complete:
+            ensemble = self._train(spec, log, ensemble, saver, title)
         data.drop_validation()
         if job.monitor.early_stopping_rounds:
-            logger.info("The best round is %d of %d.", record.best, len(record.rounds))
+            logger.info("The best round is %d of %d.", log.best, len(log.rounds))
         return ensemble
-
-    @property
-    def _done(self) -> int:
-        return self._job.initial.best_iteration if self._job.initial else 0
 
     def _survey_validation(self, checks_features: bool) -> dict[str, Summary]:
         """Early stopping watches the first set of the result."""
@@ -177,7 +169,7 @@ class Fit:
         return replace(spec, params=replace(spec.params, **penalties), penalty_scale=scale)
 
     def _train(
-        self, spec: FitSpec, record: Record, resumed: Ensemble | None, saver: Saver | None, title: str
+        self, spec: FitSpec, log: RoundLog, resumed: Ensemble | None, saver: Saver | None, title: str
     ) -> Ensemble:
         data, job, runner, total = self._data, self._job, self._data.runner, spec.params.n_estimators
         self.write_pages()
@@ -185,16 +177,12 @@ class Fit:
             data.page_validation(name, source, self.objective, self._targets[name], self._progress)
 
         def assemble() -> Ensemble:
-            # An interruption can leave `record` half updated, but never its list of rounds.
-            return self._assemble(
-                spec, *begun, Record(spec, job.monitor, record.start, record.rounds), resumed
-            )
+            # An interruption can leave `log` half updated, but never its list of rounds.
+            return assembler.assemble(RoundLog(spec, job.monitor, log.start, log.rounds))
 
         def note(state: State) -> None:
             report(state.round, describe(state.metrics))
-            if record.rounds[-1].waited_for_disk and not any(
-                made.waited_for_disk for made in record.rounds[:-1]
-            ):
+            if log.rounds[-1].waited_for_disk and not any(made.waited_for_disk for made in log.rounds[:-1]):
                 logger.warning(_SLOW_DISK)
             if saver:
                 saver.save_if_due(state.round, assemble)
@@ -202,13 +190,14 @@ class Fit:
         with self._progress.rounds(title, total) as report:
             plan = FitPlan(spec, data.sketch, data.category_columns(self._tested_set(spec)))
             begun = runner.run(Reducer.begin, plan, job.initial, resumed)
+            assembler = ModelAssembler(data, spec, self.target, job.derived, job.initial, resumed, *begun)
             if job.initial and job.monitor.early_stopping_rounds and not resumed:
-                record.start = present_scores(runner, spec)
-            self.latest = lambda: assemble() if record.rounds else None
+                log.start = runner.run(Reducer.validate)
+            self.latest = lambda: assemble() if log.rounds else None
             try:
-                run_rounds(runner, record, total, [note, *job.monitor.callbacks])
+                run_rounds(runner, log, total, [note, *job.monitor.callbacks])
             finally:
-                if saver and record.rounds:
+                if saver and log.rounds:
                     saver.save(assemble())
         return assemble()
 
@@ -243,61 +232,9 @@ class Fit:
             class_weights=self._class_weights,
         )
 
-    def _assemble(
-        self,
-        spec: FitSpec,
-        base_score: Array,
-        encodings: tuple[Encoding, ...],
-        record: Record,
-        resumed: Ensemble | None,
-    ) -> Ensemble:
-        initial, inputs, done = self._job.initial, self._data.roles.inputs, self._done
-        earlier = (
-            [(resumed.encodings, resumed.rounds)]
-            if resumed
-            else [(initial.encodings, initial.rounds[:done])]
-            if initial
-            else []
-        )
-        encodings, rounds = join(
-            *earlier, (encodings, tuple(made.trees for made in record.rounds if made.trees))
-        )
-        inputs = {**initial.inputs, **inputs} if initial else inputs
-        setup = setup_of(self._data.roles, self._data.columns, inputs)
-        return Ensemble(
-            inputs=inputs,
-            encodings=encodings,
-            target=self.target,
-            link=self.objective.link,
-            base_score=base_score,
-            rounds=rounds,
-            best_iteration=done + record.best,
-            history=_join_histories(initial.history if initial else {}, done, record),
-            parameters=plain_parameters(spec.params, self.objective)
-            | {"max_bins": self._data.columns.max_bins},
-            origin=Origin.of(self._data.labels.rows, self._data.checksums),
-            setup=setup | {"derived": list(self._job.derived), "penalty_scale": spec.penalty_scale},
-            input_types={**((initial and initial.input_types) or {}), **self._data.roles.input_types},
-        )
 
-
-def _scores_at(ensemble: Ensemble, index: int) -> RoundMetrics:
+def _metrics_at(ensemble: Ensemble, index: int) -> RoundMetrics:
     return {
         dataset: {name: scores[index] for name, scores in metrics.items()}
         for dataset, metrics in ensemble.history.items()
     }
-
-
-def _join_histories(earlier: History, rounds: int, record: Record) -> History:
-    """Scores that the first model did not keep are NaN. If this fit has scored it, its last round has those."""
-    joined = {
-        dataset: {
-            name: [*earlier.get(dataset, {}).get(name, []), *[math.nan] * rounds][:rounds] + scores
-            for name, scores in metrics.items()
-        }
-        for dataset, metrics in record.history.items()
-    }
-    for dataset, scores in (record.start or {}).items():
-        for name, score in scores.items():
-            joined[dataset][name][rounds - 1] = score
-    return joined

@@ -13,7 +13,7 @@ from dboost.training.dataset.summaries import Summary
 from dboost.training.driver.checkpoints import OWN_SETTINGS
 from dboost.training.driver.preparation import Preparation
 from dboost.training.driver.settings_digest import settings_digest
-from dboost.training.protocol.messages import FitSpec
+from dboost.training.protocol.fit_spec import FitSpec
 
 
 def plain_parameters(params: TreeParams, objective: Objective) -> dict[str, object]:

@@ -3,17 +3,14 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from dboost.errors import DataError
 from dboost.model.ensemble import History
 from dboost.params import MonitorParams
-from dboost.training.protocol.messages import FitSpec
-from dboost.training.protocol.requests import Request, not_replayed
+from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.runner import Runner
 from dboost.training.reducer.booster import Round, RoundMetrics
 from dboost.training.reducer.reducer import Reducer
-from dboost.training.worker.shard import Shard
 
 
 @dataclass(frozen=True)
@@ -27,10 +24,10 @@ class State:
     history: History
 
 
-class Record:
-    """A fit's rounds so far, and the best of them. Those from a checkpoint have scores but no trees.
+class RoundLog:
+    """A fit's rounds so far, and the best of them. Those from a checkpoint have metrics but no trees.
 
-    `start` has the scores of the model that the fit continues. It is then round 0, and may stay the best.
+    `start` has the metrics of the model that the fit continues. It is then round 0, and may stay the best.
     """
 
     def __init__(
@@ -49,10 +46,10 @@ class Record:
         return out_of_patience or len(self.rounds) >= self._spec.params.n_estimators
 
     def add(self, finished: Round) -> None:
-        improved = self._patience is None or self._improves(finished.scores)
+        improved = self._patience is None or self._improves(finished.metrics)
         self.rounds.append(finished)
         self.best = len(self.rounds) if improved else self.best
-        for dataset, scores in finished.scores.items():
+        for dataset, scores in finished.metrics.items():
             for name, score in scores.items():
                 self.history.setdefault(dataset, {}).setdefault(name, []).append(score)
 
@@ -62,34 +59,18 @@ class Record:
             raise DataError(
                 f"Early stopping cannot work: {metric.name} is undefined on {dataset!r}. Are its labels all alike?"
             )
-        if (rival := self.rounds[self.best - 1].scores if self.best else self.start) is None:
+        if (rival := self.rounds[self.best - 1].metrics if self.best else self.start) is None:
             return True
         best = rival[dataset][metric.name]
         return latest > best if metric.higher_is_better else latest < best
 
 
-@dataclass(frozen=True)
-class Measure(Request[dict[str, tuple[Any, ...]]], replay=not_replayed):
-    """Replies with each metric's partial result at the present scores, by validation set."""
-
-    def answer(self, shard: Shard) -> dict[str, tuple[Any, ...]] | None:
-        return shard.fit.measure()
-
-
-def present_scores(runner: Runner, spec: FitSpec) -> RoundMetrics:
-    totals = runner.ask(Measure())
-    return {
-        dataset: {x.name: float(x.finish(total)) for x, total in zip(metrics, totals[dataset], strict=True)}
-        for dataset, metrics in spec.metrics.items()
-    }
-
-
 def run_rounds(
-    runner: Runner, record: Record, total: int, callbacks: Sequence[Callable[[State], object]]
+    runner: Runner, log: RoundLog, total: int, callbacks: Sequence[Callable[[State], object]]
 ) -> None:
-    while not record.is_complete:
-        record.add(finished := runner.run(Reducer.boost, len(record.rounds) + 1 == total))
-        state = State(len(record.rounds), finished.scores, record.history)
+    while not log.is_complete:
+        log.add(finished := runner.run(Reducer.boost, len(log.rounds) + 1 == total))
+        state = State(len(log.rounds), finished.metrics, log.history)
         if any([_means_stop(callback(state)) for callback in callbacks]):  # noqa: C419  # Each one is called.
             return
 

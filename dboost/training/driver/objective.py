@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 from dboost.errors import DataError, ParameterError
+from dboost.learning.boosting import STRATEGIES
 from dboost.learning.classes import PositiveClass, class_code
 from dboost.learning.objectives import make_objective, objective_of
 from dboost.learning.objectives.base import Objective
@@ -31,6 +32,8 @@ def choose_objective(
         check_class_count(distinct, target.column)
         classes = distinct.vocabulary()
     objective = make_objective(params, len(classes or ()))
+    if tuple(objective.more_labels) != target.more_labels:
+        raise ParameterError(f"{objective.name} reads other label columns. Give prepare the same objective.")
     data.labels.check_for(objective, target, data.source)
     if objective.needs_queries and target.group is None:
         raise ParameterError(
@@ -44,9 +47,8 @@ def choose_objective(
                 f"{objective.name} needs {needed}, but the target {target.column!r} has {len(classes)}: {shown}."
             )
         target = replace(target, classes=classes)
-    if params.resample_every and (
-        objective.needs_queries or params.rebin_every or params.boosting == "forest"
-    ):
+    is_sequential = STRATEGIES[params.boosting].is_sequential
+    if params.resample_every and (objective.needs_queries or params.rebin_every or not is_sequential):
         raise ParameterError("resample_every does not go with ranking, rebin_every or a forest.")
     if objective.link == "softmax" and any((params.monotone_constraints or {}).values()):
         raise ParameterError(
@@ -79,7 +81,7 @@ def _infer_objective(data: Preparation) -> str:
 def _check_continuable(
     initial: Ensemble, objective: Objective, params: TreeParams, data: Preparation
 ) -> None:
-    if initial.averaged or params.boosting == "forest":
+    if initial.averaged or not STRATEGIES[params.boosting].is_sequential:
         raise ParameterError(
             "init_model adds boosting rounds, so neither it nor the new fit can be a forest."
         )

@@ -13,11 +13,11 @@ from dboost.model.ensemble import Target
 from dboost.model.values import Family
 from dboost.model.vocabulary import Vocabulary
 from dboost.params import ColumnParams
-from dboost.training.dataset.binning import DenseBinning, PageSpec, SparseBinning
-from dboost.training.dataset.converters import Bins, Converter
-from dboost.training.dataset.schema import assign_roles
+from dboost.training.dataset.binning import WritePages
+from dboost.training.dataset.converters import Bins, Converter, Keys, LabelsAndSides, Together
+from dboost.training.dataset.schema import Roles
 from dboost.training.dataset.sketch import Findings, Sketch
-from dboost.training.dataset.summaries import Summary, Survey
+from dboost.training.dataset.summaries import Summarise, Summary, Survey
 from dboost.training.protocol.bin_layout import BinLayout, BinnedFeature
 from dboost.training.protocol.partition import TRAIN, Partition
 from dboost.training.protocol.progress import Progress
@@ -25,8 +25,8 @@ from dboost.training.protocol.runner import Runner
 from dboost.training.protocol.source import Source
 from dboost.training.reducer.reducer import Reducer
 from dboost.training.target_encoding.encoder import CategoryColumns
-from dboost.training.worker.backends.packings import entries_per_row
-from dboost.training.worker.requests import DropDataset, Summarise, WritePages
+from dboost.training.worker.backends import choose_backend
+from dboost.training.worker.requests import DropDataset
 
 logger = logging.getLogger("dboost")
 
@@ -39,11 +39,11 @@ class Preparation:
         runner: Runner,
         source: Source,
         columns: ColumnParams,
+        roles: Roles,
         progress: Progress,
         findings: Findings | None = None,
     ) -> None:
-        self.runner, self.source, self.columns = runner, source, columns
-        self.roles = roles = assign_roles(source, columns)
+        self.runner, self.source, self.columns, self.roles = runner, source, columns, roles
         categorical = {name: name in roles.categorical for name in roles.inputs}
         self.sketch = Sketch(roles.target, categorical, source.rows, columns.max_bins)
         runner.place(Partition.whole(TRAIN, source))
@@ -55,7 +55,7 @@ class Preparation:
         self.layout = BinLayout(features or [_placeholder(next(iter(roles.inputs)))])
         binned = {feature.encoding.columns[0] for feature in features}
         self._keyed = tuple(name for name in self.cardinalities if name not in binned)
-        self._kept_bins: DenseBinning | None = None
+        self._kept_bins: Converter | None = None
         self._paged_for: object = None
         self._placed_afresh = True
         self._scored: set[str] = set()
@@ -77,7 +77,7 @@ class Preparation:
 
     def take_bins_from(self, source: Source, bins: Converter) -> None:
         """`source` has the training data's columns, and those that `bins` reads."""
-        self.source, self._kept_bins, self._placed_afresh = source, DenseBinning(self.layout, bins), False
+        self.source, self._kept_bins, self._placed_afresh = source, bins, False
 
     def page_training_data(self, objective: Objective, target: Target, progress: Progress) -> None:
         """Pages serve every objective that reads labels and groups alike, and has about as many outputs."""
@@ -87,10 +87,8 @@ class Preparation:
         if objective.needs_queries or not self._placed_afresh:
             place(self.runner, Partition.whole(TRAIN, self.source, objective.needs_queries))
         self._paged_for, self._placed_afresh = None, False
-        binning = self._kept_bins or self._binning(self.source, objective)
-        spec = PageSpec(binning, self._keyed, target, self.columns.time, objective.outputs)
         with progress.reading("Binning", self.source.rows, self.runner.rows_read):
-            self.runner.ask(WritePages(TRAIN, spec))
+            self._write_pages(TRAIN, self.source, objective, target)
         self._paged_for = wanted
 
     def page_validation(
@@ -98,20 +96,21 @@ class Preparation:
     ) -> None:
         if objective.needs_queries:
             place(self.runner, Partition.whole(name, source, by_query=True))
-        binning = self._binning(source, objective)
-        spec = PageSpec(binning, self._keyed, target, None, objective.outputs)
         with progress.reading(f"Binning {name}", source.rows, self.runner.rows_read):
-            self.runner.ask(WritePages(name, spec))
+            self._write_pages(name, source, objective, target)
 
-    def _binning(self, source: Source, objective: Objective) -> DenseBinning | SparseBinning:
-        """Queries are gathered as records of one size, and statistics join dense bins."""
-        if (
-            objective.needs_queries
-            or self.cardinalities
-            or (entries := entries_per_row(source, self.layout)) is None
-        ):
-            return DenseBinning(self.layout, Bins(self.layout.features))
-        return SparseBinning(self.layout, 4 * (2 + int(entries)))
+    def _write_pages(self, dataset: str, source: Source, objective: Objective, target: Target) -> None:
+        layout, (kept, time) = (
+            self.layout,
+            (self._kept_bins, self.columns.time) if dataset == TRAIN else (None, None),
+        )
+        backend = choose_backend(source, layout, bool(objective.needs_queries or self.cardinalities or kept))
+        bins = kept or Bins(layout.features if backend.is_dense else ())
+        converter = Together(LabelsAndSides(target, time), Keys(self._keyed), bins)
+        more_bytes = backend.bytes_beside_cells(source, layout)
+        self.runner.ask(
+            WritePages(dataset, layout, converter, backend, more_bytes, target.group, objective.outputs)
+        )
 
     def survey_validation(
         self, name: str, source: Source, target: Target, objective: Objective, checked: Sequence[str]
@@ -124,9 +123,9 @@ class Preparation:
             self.runner.ask(DropDataset(self._scored.pop()))
 
 
-def place(runner: Runner, share: Partition) -> None:
-    runner.ask(DropDataset(share.dataset))
-    runner.place(share)
+def place(runner: Runner, partition: Partition) -> None:
+    runner.ask(DropDataset(partition.dataset))
+    runner.place(partition)
 
 
 def survey_labels(

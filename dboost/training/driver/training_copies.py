@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from dboost.errors import ParameterError
 from dboost.model.ensemble import Target
-from dboost.training.dataset.summaries import Summary
+from dboost.training.dataset.summaries import Summarise, Summary
 from dboost.training.driver.preparation import Preparation
-from dboost.training.worker.requests import Summarise
 
 
 def watched_first(

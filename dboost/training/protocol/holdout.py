@@ -23,14 +23,14 @@ class Positions:
 
     def of(self, page: Page, scratch: Scratch) -> tuple[Array, Array]:
         """Each row's stratum and position."""
-        labels = page.arrays["labels"].load(scratch)
+        labels = page.labels(scratch)
         strata = labels.astype(np.uint16) if self.strata > 1 else np.zeros(page.rows, np.uint16)
         if not self.by_time:
             return strata, page.draws(stream("holdout", self.seed), scratch, self.by_group)
-        times = page.load("times", scratch)
+        times = page.load("time", scratch)
         times = page.row_numbers(scratch).astype(np.float64) if times is None else times
         if "rows" in page.arrays:  # A query stays whole, at the time of its first row.
-            groups = page.arrays["groups"].load(scratch)
+            groups = page.arrays["group"].load(scratch)
             times = times[np.searchsorted(groups, groups)]
         return strata, times
 
@@ -63,5 +63,5 @@ class Holdout:
         later = positions > np.take(self.after, strata)
         held = later & (positions <= np.take(self.until, strata))
         if self.learnt_groups is not None:
-            held[held] = ~np.isin(page.arrays["groups"].load(scratch)[held], self.learnt_groups)
+            held[held] = ~np.isin(page.arrays["group"].load(scratch)[held], self.learnt_groups)
         return ~later if self.positions.by_time else ~held, held

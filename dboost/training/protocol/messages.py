@@ -1,7 +1,5 @@
-"""The values that the reducer and the shards exchange during a fit."""
+"""The values that the reducer and the shards exchange in each round."""
 
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,67 +9,7 @@ from dboost.kernels.jit import Array
 from dboost.kernels.splitting import NODE
 from dboost.learning.histograms import Histograms
 from dboost.learning.merging import ExactSum, Largest
-from dboost.learning.metrics.base import Metric
-from dboost.learning.objectives import OBJECTIVES
-from dboost.learning.objectives.base import Objective
-from dboost.learning.quantisation import MANY_ROWS, Precision, Scales
-from dboost.params import TreeParams
-from dboost.training.protocol.bin_layout import BinLayout
-from dboost.training.protocol.holdout import Holdout
-
-# With many rows, and this much hessian under every step, rounding gradients to 11 bits adds far less noise
-# than the labels have.
-_COARSE_DAMPING = 0.1
-_NARROW_SPREAD = 14  # Bits between the heaviest weight and a typical one that packed hessians can spare.
-
-
-@dataclass(frozen=True)
-class FitSpec:
-    params: TreeParams
-    objective: Objective
-    layout: BinLayout
-    """Of the pages."""
-    rows: int
-    """In the training dataset, held-out rows included."""
-    group: str | None
-    gradient_unit: float
-    weight_scale: float
-    """Turns the pages' weights into integers whose sum fits an int64."""
-    weighted: bool
-    weight_spread: float
-    """How many bits the heaviest row's weight lies above a typical one, before class weights."""
-    holdout: Holdout | None
-    metrics: Mapping[str, tuple[Metric, ...]]
-    """By validation set, the holdout included."""
-    class_weights: tuple[float, ...] | None = None
-    penalty_scale: float = 1.0
-    """What default penalties are multiplied by. Those in `params` already are."""
-
-    @property
-    def precision(self) -> Precision:
-        params = self.params
-        positive = [weight for weight in self.class_weights or () if weight > 0] or [1.0]
-        if self.weight_spread + math.frexp(max(positive))[1] - math.frexp(min(positive))[1] > _NARROW_SPREAD:
-            return Precision.WIDE
-        unweighted = (
-            not (self.weighted or self.class_weights or params.resample_every)
-            and params.sampling == "uniform"
-        )
-        damped = params.reg_lambda + params.min_child_weight >= _COARSE_DAMPING
-        # A user's subclass inherits the promise of small derivatives, but need not keep it.
-        is_bounded = self.objective.has_small_derivatives and self.objective.name in OBJECTIVES
-        is_coarse = is_bounded and unweighted and damped and self.rows >= MANY_ROWS
-        return Precision.COARSE if is_coarse else Precision.PLAIN
-
-
-class StartingSums(NamedTuple):
-    start: Any
-    """The objective's `start_partial` of the training rows."""
-    classes: dict[int, ExactSum] | None
-    """Each class's weight."""
-    weight: ExactSum
-    """What the training loss is a mean over."""
-    held_rows: int
+from dboost.learning.quantisation import Scales
 
 
 class Routing(NamedTuple):
@@ -107,13 +45,13 @@ class HistogramRequest:
 
     nodes: Array
     outputs: Array
-    """Each node's output. They ascend."""
+    """Each node's output, in ascending order."""
     scales: Scales
 
 
 @dataclass(frozen=True)
 class RoundStart:
-    """How to begin a round."""
+    """Asks for a round's gradients to be computed and stored, and perhaps for the histograms of its roots."""
 
     number: int
     """Round 0 is never grown. It draws no sample, so that target statistics see every row."""
@@ -126,15 +64,15 @@ class GradientSummary(NamedTuple):
     largest: tuple[Largest, Largest]
     """The float32 bits of the largest gradient and hessian."""
     noise: tuple[int, ExactSum, ExactSum] | None = None
-    """Of some rows: how many, and the sums of their squared gradients and of their hessians."""
+    """A number of sampled gradients, the sum of their squares, and the sum of their hessians."""
     sizes: Array | None = None
-    """For sampling by gradient, how many rows have each size."""
+    """For sampling by gradient, how many rows have each size of gradient."""
     histograms: Histograms | None = None
 
 
 class RoundReply(NamedTuple):
     loss: ExactSum | None = None
     metrics: dict[str, tuple[Any, ...]] | None = None
-    """By validation set, each metric's partial result."""
-    opened: GradientSummary | None = None
+    """Each metric's partial result, by validation set."""
+    gradients: GradientSummary | None = None
     slow_disks: int = 0

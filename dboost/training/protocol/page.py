@@ -8,19 +8,20 @@ import numpy as np
 from dboost.kernels.hashing import draw_uniform_for
 from dboost.kernels.jit import Array
 from dboost.learning.randomness import row_draws
+from dboost.learning.rows import Rows
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.resources import PageArray
 
 
 @dataclass(frozen=True, eq=False)
 class Page:
-    """Some of a share, binned. A page never changes, so many fits can use it.
+    """Some rows of a partition, binned. A page never changes, so many fits can use it.
 
-    Every page has the slots "bins" and "labels". It may have "weights", "offsets", "times", "groups", the keys
-    of each large category under its column's name after "keys:", and "rows" if they are not consecutive.
+    Every page has the arrays "bins", and "labels" of shape (targets, rows). It may have side columns under their
+    roles, such as "weight", and the keys of each large category column under its name after "keys:". A page of
+    queries or of a sample has its rows' global numbers in "rows", because they are not consecutive.
     """
 
-    dataset: str
     span: range
     rows: int
     arrays: Mapping[str, PageArray]
@@ -29,19 +30,26 @@ class Page:
         return self.arrays[name].load(scratch) if name in self.arrays else None
 
     def weights(self, scratch: Scratch) -> Array:
-        return self.arrays["weights"].load(scratch) if "weights" in self.arrays else scratch.ones(self.rows)
+        return self.arrays["weight"].load(scratch) if "weight" in self.arrays else scratch.ones(self.rows)
+
+    def labels(self, scratch: Scratch) -> Array:
+        """The labels of the first target."""
+        labels: Array = self.arrays["labels"].load(scratch)[0]
+        return labels
+
+    def with_scores(self, scores: Array, scratch: Scratch) -> Rows:
+        """The rows as objectives and metrics take them, with their own weights."""
+        groups = self.load("group", scratch) if "rows" in self.arrays else None
+        return Rows(self.arrays["labels"].load(scratch), scores, self.weights(scratch), groups)
 
     def row_numbers(self, scratch: Scratch) -> Array:
-        return (
-            self.arrays["rows"].load(scratch)
-            if "rows" in self.arrays
-            else np.arange(self.span.start, self.span.stop)
-        )
+        numbers = self.load("rows", scratch)
+        return np.arange(self.span.start, self.span.stop) if numbers is None else numbers
 
     def draws(self, stream: np.uint64, scratch: Scratch, by_group: bool = False) -> Array:
         """A number in [0, 1) for each row. With `by_group`, rows of one group get the same."""
         draws = scratch.array("draws", (self.rows,))
-        names = self.load("groups" if by_group and "groups" in self.arrays else "rows", scratch)
+        names = self.load("group" if by_group and "group" in self.arrays else "rows", scratch)
         if names is None:
             return row_draws(stream, self.span.start, draws)
         draw_uniform_for(np.uint64(stream), names, draws)

@@ -6,36 +6,31 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.shaping import enforce_directions
-from dboost.learning.sampling import certain_size
-from dboost.model.encodings import Encoding, Numbers
+from dboost.learning.metrics.base import finish_metrics
+from dboost.model.encodings import Numbers
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
 from dboost.model.tree import Tree
+from dboost.training.base_score import TakeScores, add_base_score, begin_fit
 from dboost.training.dataset.sketch import Sketch
 from dboost.training.leaf_refit import refit_leaves
-from dboost.training.protocol.bin_layout import BinLayout, BinnedFeature
-from dboost.training.protocol.messages import FitSpec, RoundReply, RoundUpdate, Routing
+from dboost.training.protocol.bin_layout import BinLayout
+from dboost.training.protocol.fit_spec import FitSpec
+from dboost.training.protocol.messages import RoundReply, RoundUpdate, Routing
 from dboost.training.protocol.partition import TRAIN
 from dboost.training.protocol.requests import Shards
-from dboost.training.reducer.base_score import add_base_score, begin
+from dboost.training.rebinning import rebin
 from dboost.training.reducer.constraints import Constraints
 from dboost.training.reducer.conversion import ForeignTreeError, TreeConverter, to_trees
-from dboost.training.reducer.grower import Grower, HistogramPool
+from dboost.training.reducer.grower import Grower
+from dboost.training.reducer.histogram_pool import HistogramPool
 from dboost.training.reducer.round_start import RoundStarter, StartedRound, diverged
+from dboost.training.sampling import draw_sample
 from dboost.training.target_encoding.encoder import CategoryColumns, CategoryEncoder
-from dboost.training.worker.requests import (
-    AddRounds,
-    BinAgain,
-    BuildHistograms,
-    DrawSample,
-    FinishRound,
-    HistogramCapacity,
-    SampleHessians,
-    TakeScores,
-    Weigh,
-)
+from dboost.training.worker.requests import AddRounds, BuildHistograms, FinishRound, HistogramCapacity
 
 RoundMetrics = dict[str, dict[str, float]]
+"""One round's metrics, by dataset and by name."""
 
 _REPLAYED_AT_ONCE = 32
 
@@ -43,7 +38,7 @@ _REPLAYED_AT_ONCE = 32
 @dataclass(frozen=True)
 class Round:
     trees: tuple[Tree, ...]
-    scores: RoundMetrics
+    metrics: RoundMetrics
     waited_for_disk: bool = False
 
 
@@ -63,31 +58,27 @@ class Booster:
     """Starts from the best constant, or from `scores_of`, a model whose rounds then count as done."""
 
     def __init__(
-        self, plan: FitPlan, shards: Shards, memory: int, threads: int, scores_of: Ensemble | None = None
+        self, plan: FitPlan, shards: Shards, memory: int, threads: int, scores_of: Ensemble | None
     ) -> None:
         self._shards, self._memory, self._threads, self._sketch = shards, memory, threads, plan.sketch
-        self._spec, started = begin(shards, plan.spec)
-        self._weight, self._opener = started.weight, RoundStarter(shards, self._spec)
-        self._open: StartedRound | None = None
+        self._spec, sums = begin_fit(shards, plan.spec)
+        self._total_weight, self._starter = sums.weight, RoundStarter(shards, self._spec)
+        self._next_round: StartedRound | None = None
         if scores_of is None:
-            self.base_score, self.finished = add_base_score(shards, self._spec, started), 0
+            self.base_score, self.finished = add_base_score(shards, self._spec, sums), 0
         else:
             shards.ask(TakeScores(Predictor(scores_of)))
             self.base_score, self.finished = scores_of.base_score, scores_of.best_iteration
-        self._likely_gain = -np.inf
-        self._first = self.finished
-        self._adopt(self._with_category_features(plan.categories))
-
-    @property
-    def encodings(self) -> tuple[Encoding, ...]:
-        return self._layout.encodings
+        self._likely_gain, self._first_round = -np.inf, self.finished
+        self._use_layout(self._encode_categories(plan.categories))
 
     def boost(self, is_last: bool) -> Round:
+        """Grow the next round. Unless it is the last, the pass that finishes it also starts the one after it."""
         spec, number = self._spec, self.finished + 1
         self._rebin_if_due()
-        self._draw_if_due()
-        opened = self._open or self._opener.advance(None, self.finished, number, self._pool.batch)[1]
-        grower = Grower(spec, self._constraints, number, opened, self._pool, self._shards, self._likely_gain)
+        self._sample_if_due()
+        started = self._next_round or self._starter.start(None, self.finished, number, self._pool.batch)[1]
+        grower = Grower(spec, self._constraints, number, started, self._pool, self._shards, self._likely_gain)
         nodes, self._likely_gain = grower.grow(), grower.frontier.least_gain()
         kept, owners = grower.frontier.settle()
         routing = Routing.of(nodes)
@@ -96,15 +87,20 @@ class Booster:
             raise diverged(number)
         update = RoundUpdate(routing, int(nodes["depth"].max()), values[owners])
         if is_last:
-            reply, self._open = self._shards.ask(FinishRound(update, number, None)), None
+            reply, self._next_round = self._shards.ask(FinishRound(update, number, None)), None
         else:
-            reply, self._open = self._opener.advance(update, number, number + 1, self._pool.batch)
+            reply, self._next_round = self._starter.start(update, number, number + 1, self._pool.batch)
         self.finished = number
-        return Round(
-            to_trees(nodes, kept, values, self._layout, grower.rules.hessian_step),
-            self._scores(reply),
-            reply.slow_disks > 0,
-        )
+        trees = to_trees(nodes, kept, values, self.layout, grower.rules.hessian_step)
+        assert reply.loss is not None
+        loss = {spec.objective.metrics[0]: spec.objective.report(reply.loss / self._total_weight)}
+        return Round(trees, {TRAIN: loss, **self._validation_metrics(reply)}, reply.slow_disks > 0)
+
+    def validate(self) -> RoundMetrics:
+        """The validation metrics at the present scores, which a round that adds nothing gives."""
+        self._store_all_gradients()
+        nothing = RoundUpdate.constant(np.zeros(self._spec.objective.outputs))
+        return self._validation_metrics(self._shards.ask(FinishRound(nothing, self.finished, None)))
 
     def replay(self, ensemble: Ensemble, rounds: int) -> None:
         """Take over the first rounds of a model that was grown on these very pages, or raise `ForeignTreeError`."""
@@ -114,79 +110,57 @@ class Booster:
         while self.finished < rounds:
             self._rebin_if_due()
             if self.finished // every == rounds // every:  # Only the last sample is still in use.
-                self._draw_if_due()
+                self._sample_if_due()
             stop = min(rounds, self.finished + _REPLAYED_AT_ONCE, (self.finished // every + 1) * every)
-            replanter = TreeConverter(ensemble.encodings, self._layout)
+            converter = TreeConverter(ensemble.encodings, self.layout)
             self._shards.ask(
-                AddRounds([replanter.update(trees) for trees in ensemble.rounds[self.finished : stop]])
+                AddRounds([converter.update(trees) for trees in ensemble.rounds[self.finished : stop]])
             )
-            self.finished, self._open = stop, None
+            self.finished, self._next_round = stop, None
 
-    def _with_category_features(self, columns: CategoryColumns) -> BinLayout:
+    def _store_all_gradients(self) -> StartedRound:
+        """Start round 0, which draws no sample and is never grown."""
+        self._next_round = None
+        return self._starter.start(None, self.finished, 0, 0)[1]
+
+    def _encode_categories(self, columns: CategoryColumns) -> BinLayout:
         encoder = CategoryEncoder(self._shards, self._spec, columns)
-        if not encoder.large:
-            return self._spec.layout
-        _, opened = self._opener.advance(None, self.finished, 0, 0)
-        return (
-            self._spec.layout if opened.noise is None else encoder.add_features(opened.scales, opened.noise)
-        )
+        if encoder.large and (started := self._store_all_gradients()).noise:
+            return encoder.add_features(started.scales, started.noise)
+        return self._spec.layout
 
-    def _adopt(self, layout: BinLayout) -> None:
-        self._layout, self._constraints, self._open = layout, Constraints(self._spec.params, layout), None
+    def _use_layout(self, layout: BinLayout) -> None:
+        self.layout, self._constraints = layout, Constraints(self._spec.params, layout)
         batch = min(
             -self._shards.ask(HistogramCapacity()).value, max(2, self._memory // 4 // layout.histogram_bytes)
         )
         self._pool = HistogramPool(layout, batch, self._memory // 2, self._threads)
 
-    def _draw_if_due(self) -> None:
-        params = self._spec.params
-        if params.resample_every and (
-            self.finished % params.resample_every == 0 or self.finished == self._first
-        ):
-            sizes = self._shards.ask(Weigh())
-            certain = certain_size(sizes, params.subsample) if params.sampling == "gradient" else None
-            self._shards.ask(DrawSample(self.finished + 1, certain))
-            self._open = None
+    def _sample_if_due(self) -> None:
+        every = self._spec.params.resample_every
+        if every and (self.finished % every == 0 or self.finished == self._first_round):
+            draw_sample(self._shards, self._spec.sampler, self.finished + 1)
+            self._next_round = None
 
     def _rebin_if_due(self) -> None:
-        every, features = self._spec.params.rebin_every, self._layout.features
-        if not (every and self.finished and self.finished % every == 0):
-            return
-        if not any(isinstance(feature.encoding, Numbers) for feature in features):
-            return
-        self._opener.advance(None, self.finished, 0, 0)
-        samples = self._shards.ask(SampleHessians(self._sketch.sample_share))
-        rows, hessians = map(np.concatenate, zip(*samples, strict=True))
-        order = np.argsort(rows)
-        found = self._sketch.choose_bins(
-            self._shards, lambda wanted: hessians[order[np.searchsorted(rows, wanted, sorter=order)]]
-        )
-        new: dict[Encoding, BinnedFeature] = {
-            feature.encoding: feature for feature in found.features if isinstance(feature.encoding, Numbers)
-        }
-        self._shards.ask(
-            BinAgain(layout := BinLayout([new.get(feature.encoding, feature) for feature in features]))
-        )
-        self._adopt(layout)
+        every = self._spec.params.rebin_every
+        is_due = every and self.finished and self.finished % every == 0
+        if is_due and any(isinstance(encoding, Numbers) for encoding in self.layout.encodings):
+            self._store_all_gradients()
+            self._use_layout(rebin(self._shards, self._sketch, self.layout))
 
     def _leaf_values(self, nodes: Array, kept: Array, owners: Array, routing: Routing) -> Array:
         spec, values = self._spec, nodes["value"].copy()
-        is_forest = spec.params.boosting == "forest"
         if spec.objective.leaf_quantiles is not None:
-            self._shards.ask(BuildHistograms(routing, None))
+            self._shards.ask(BuildHistograms(routing, None))  # This moves the rows to their leaves.
             leaves = np.flatnonzero(~kept & (owners == np.arange(len(nodes))))
             values[leaves] = refit_leaves(self._shards, spec, leaves, nodes["output"][leaves], owners)
             enforce_directions(nodes, kept, self._constraints.features, values)
-        elif is_forest:
-            values = spec.objective.full_steps(values, nodes["output"], self.base_score)
-        with np.errstate(over="ignore"):
-            return values if is_forest else values * spec.params.learning_rate
+        return spec.boosting.leaf_values(values, nodes["output"], self.base_score)
 
-    def _scores(self, reply: RoundReply) -> RoundMetrics:
-        objective = self._spec.objective
-        assert reply.loss is not None
-        scores = {TRAIN: {objective.metrics[0]: objective.report(reply.loss / self._weight)}}
-        for dataset, metrics in self._spec.metrics.items():
-            totals = zip(metrics, (reply.metrics or {})[dataset], strict=True)
-            scores[dataset] = {metric.name: float(metric.finish(total)) for metric, total in totals}
-        return scores
+    def _validation_metrics(self, reply: RoundReply) -> RoundMetrics:
+        totals = reply.metrics or {}
+        return {
+            dataset: finish_metrics(metrics, totals[dataset])
+            for dataset, metrics in self._spec.metrics.items()
+        }

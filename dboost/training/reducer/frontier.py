@@ -6,18 +6,18 @@ from dboost.kernels.cells import COUNT
 from dboost.kernels.jit import Array
 from dboost.kernels.shaping import choose_best_first, settle
 from dboost.kernels.splitting import NODE, Rules, make_children
-from dboost.learning.objectives.base import Objective
 from dboost.learning.randomness import stream
-from dboost.params import TreeParams
+from dboost.training.protocol.fit_spec import FitSpec
 
 _MARGIN = 0.9
 
 
 class Frontier:
-    def __init__(self, params: TreeParams, objective: Objective, number: int, likely_gain: float) -> None:
+    def __init__(self, spec: FitSpec, number: int, likely_gain: float) -> None:
         """Best-first growth puts off splits under `likely_gain`. That changes its cost, never its trees."""
         self._likely_gain = likely_gain
-        self._params, outputs = params, objective.outputs
+        self._params = params = spec.params
+        outputs, bound = spec.objective.outputs, spec.boosting.largest_step
         self._max_depth = params.max_depth or np.iinfo(np.int32).max
         self._min_rows = 2 * params.min_samples_leaf
         self._table = np.zeros(128 * outputs, NODE)
@@ -27,8 +27,6 @@ class Frontier:
         self.nodes["path"] = [
             stream("tree", params.random_state, number, output) for output in range(outputs)
         ]
-        # A forest has no later round to make up for a step that was cut short.
-        bound = np.inf if params.boosting == "forest" else objective.largest_step
         self.nodes["lowest"], self.nodes["highest"] = -bound, bound
         self.nodes["feature"] = self.nodes["slot"] = -1
 

@@ -1,69 +1,22 @@
 """Growing one round's trees from merged histograms."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 
 from dboost.kernels.cells import COUNT
 from dboost.kernels.jit import Array
-from dboost.kernels.splitting import Rules, find_splits
+from dboost.kernels.splitting import Rules
 from dboost.learning.histograms import Histograms
-from dboost.training.protocol.bin_layout import BinLayout
-from dboost.training.protocol.messages import FitSpec, HistogramRequest, Routing
-from dboost.training.protocol.partition import cut
+from dboost.training.protocol.fit_spec import FitSpec
+from dboost.training.protocol.messages import HistogramRequest, Routing
 from dboost.training.protocol.requests import Shards
 from dboost.training.reducer.constraints import Constraints, FeatureChoice
 from dboost.training.reducer.frontier import Frontier
+from dboost.training.reducer.histogram_pool import HistogramPool
 from dboost.training.reducer.round_start import StartedRound
 from dboost.training.worker.requests import BuildHistograms
 
-_MOST_THREADS, _CELLS_PER_THREAD = 8, 40_000
-_CACHED_CELLS = 2**16  # This many stay in the cache between being written and being searched.
 _CATEGORY_SMOOTHING = 10.0
 _CATEGORY_COST = 1.0  # By chance alone the best set gains about 2 / pi units of noise for each category.
-
-
-class HistogramPool:
-    """The histograms kept for subtraction. A node that loses its own costs one more fill, never a change."""
-
-    def __init__(self, layout: BinLayout, batch: int, memory: int, threads: int) -> None:
-        self.batch = batch
-        """The most histograms that one pass fills. This many slots are free between passes."""
-        slots = max(2 * batch, min(2**13, memory // layout.histogram_bytes))
-        self.cells = np.empty((slots, *layout.histogram_shape), np.int64)
-        self._slots, self._free = list(range(slots))[::-1], list[int]()
-        self._threads = min(_MOST_THREADS, threads)
-        self._helpers = ThreadPoolExecutor(self._threads, thread_name_prefix="dboost-splits")
-
-    def spread(self, work: Callable[[slice], None], count: int) -> None:
-        """Work through this many histograms, on more threads if they are large. The shards wait meanwhile."""
-        size = self.cells.shape[1]
-        step = max(1, _CACHED_CELLS // size)
-
-        def in_steps(indices: range) -> None:
-            for start in indices[::step]:
-                work(slice(start, min(start + step, indices.stop)))
-
-        own, *others = cut(range(count), min(self._threads, 1 + count * size // _CELLS_PER_THREAD))
-        helping = [self._helpers.submit(in_steps, indices) for indices in others]
-        in_steps(own)
-        for future in helping:
-            future.result()
-
-    def reset(self) -> None:
-        self._free = self._slots.copy()
-
-    def take(self, count: int) -> list[int]:
-        return [self._free.pop() for _ in range(count)]
-
-    def release(self, nodes: Array, ids: Array) -> None:
-        self._free += [slot for slot in nodes["slot"][ids].tolist() if slot >= 0]
-        nodes["slot"][ids] = -1
-
-    def make_room(self, nodes: Array) -> None:
-        if (lacking := self.batch - len(self._free)) > 0:
-            self.release(nodes, np.flatnonzero(nodes["slot"] >= 0)[-lacking:])
 
 
 class Grower:
@@ -74,14 +27,14 @@ class Grower:
         spec: FitSpec,
         constraints: Constraints,
         number: int,
-        opened: StartedRound,
+        started: StartedRound,
         pool: HistogramPool,
         shards: Shards,
         likely_gain: float,
     ) -> None:
-        params, scales, noise = spec.params, opened.scales, opened.noise
-        self._features, self._opened, self._pool, self._shards = constraints.features, opened, pool, shards
-        self.frontier = Frontier(params, spec.objective, number, likely_gain)
+        params, scales, noise = spec.params, started.scales, started.noise
+        self._features, self._started, self._pool, self._shards = constraints.features, started, pool, shards
+        self.frontier = Frontier(spec, number, likely_gain)
         self._choice = FeatureChoice(params, constraints, self.frontier.nodes)
         self.rules = Rules(
             gradient_step=spec.gradient_unit / scales.gradient,
@@ -100,7 +53,7 @@ class Grower:
         frontier, batch = self.frontier, self._pool.batch
         self._pool.reset()
         for start in range(0, len(frontier.roots), batch):
-            self._examine_roots(frontier.roots[start : start + batch], self._opened.root_histograms)
+            self._examine_roots(frontier.roots[start : start + batch], self._started.root_histograms)
         while len(waiting := frontier.waiting()):
             fills = frontier.children_may_split(waiting) * (1 + (frontier.nodes["slot"][waiting] < 0))
             count = np.searchsorted(np.cumsum(fills), batch, side="right")
@@ -128,21 +81,14 @@ class Grower:
 
     def _fill(self, ids: Array) -> Histograms:
         nodes = self.frontier.nodes
-        order = HistogramRequest(ids, nodes["output"][ids], self._opened.scales)
-        return self._shards.ask(BuildHistograms(Routing.of(nodes), order))
+        wanted = HistogramRequest(ids, nodes["output"][ids], self._started.scales)
+        return self._shards.ask(BuildHistograms(Routing.of(nodes), wanted))
 
     def _examine(self, filled: Array, siblings: Array, histograms: Histograms) -> None:
         """Find the splits of the filled nodes, and of the siblings that hold their parent's histogram (or -1)."""
-        nodes, cells = self.frontier.nodes, self._pool.cells
-        nodes["slot"][filled] = slots = np.array(self._pool.take(len(filled)))
-        pairs = np.stack([filled, siblings], axis=1)
-        allowed = self._choice.allowed(nodes, pairs.ravel()).reshape(len(pairs), 2, -1)
-
-        def work(some: slice) -> None:
-            histograms.write(some, cells, slots[some])
-            find_splits(nodes, pairs[some], cells, self._features, allowed[some], self.rules)
-
-        self._pool.spread(work, len(filled))
-        ids = pairs[pairs >= 0]
+        nodes, both = self.frontier.nodes, np.stack([filled, siblings], axis=1)
+        allowed = self._choice.allowed(nodes, both.ravel()).reshape(len(both), 2, -1)
+        self._pool.search(nodes, both, histograms, self._features, allowed, self.rules)
+        ids = both[both >= 0]
         self._pool.release(nodes, ids[(nodes["feature"][ids] < 0) | ~self.frontier.children_may_split(ids)])
         self._pool.make_room(nodes)

@@ -3,25 +3,20 @@
 from contextlib import suppress
 from typing import TypeVar
 
-import numpy as np
-
 from dboost.errors import ModelError
 from dboost.kernels.jit import Array
 from dboost.model.encodings import Encoding, Statistic
 from dboost.model.ensemble import Ensemble
 from dboost.training.dataset.sketch import Findings, Sketch
-from dboost.training.leaf_refit import quantiles_of
-from dboost.training.protocol.holdout import Positions
 from dboost.training.protocol.requests import Request, Shards
-from dboost.training.quantiles import FoldPositions
-from dboost.training.reducer.booster import Booster, FitPlan, Round
+from dboost.training.reducer.booster import Booster, FitPlan, Round, RoundMetrics
 from dboost.training.reducer.conversion import ForeignTreeError
 
 Result = TypeVar("Result")
 
 
 class Reducer:
-    """One job's. `memory` is the bytes that it may keep in histograms."""
+    """Picks the splits of one job. It may keep `memory` bytes in histograms."""
 
     def __init__(self, shards: Shards, memory: int, threads: int) -> None:
         self._shards, self._memory, self._threads = shards, memory, threads
@@ -33,11 +28,6 @@ class Reducer:
     def choose_bins(self, sketch: Sketch) -> Findings:
         return sketch.choose_bins(self._shards)
 
-    def cut_folds(self, positions: Positions, parts: int, rows: int) -> list[tuple[float, ...]]:
-        """The positions, by stratum, that cut the training dataset into equal parts."""
-        levels = (np.full(positions.strata, part / parts) for part in range(1, parts))
-        return [tuple(quantiles_of(self._shards, FoldPositions(positions), x, rows).tolist()) for x in levels]
-
     def begin(
         self, plan: FitPlan, initial: Ensemble | None, resumed: Ensemble | None
     ) -> tuple[Array, tuple[Encoding, ...]]:
@@ -46,7 +36,7 @@ class Reducer:
         for attempt in [plan, *([plan.with_statistics_of(resumed)] if resumed else [])]:
             with suppress(ForeignTreeError):
                 booster = self._retrace(attempt, initial) or self._new_booster(attempt, initial)
-                begun = booster.base_score, booster.encodings  # Replaying may choose the bins again.
+                begun = booster.base_score, booster.layout.encodings  # Replaying may choose the bins again.
                 if resumed:
                     booster.replay(resumed, len(resumed.rounds))
                 self._booster = booster
@@ -70,6 +60,10 @@ class Reducer:
                 booster.replay(initial, initial.best_iteration)
                 return booster
         return None
+
+    def validate(self) -> RoundMetrics:
+        assert self._booster is not None
+        return self._booster.validate()
 
     def boost(self, is_last: bool) -> Round:
         assert self._booster is not None

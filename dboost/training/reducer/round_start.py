@@ -1,5 +1,6 @@
-"""The reducer's side of opening a round: its rows, its scales, and if possible its roots' histograms."""
+"""The reducer's side of starting a round: its rows, its scales, and if possible its roots' histograms."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +9,8 @@ from dboost.errors import ParameterError
 from dboost.learning.histograms import Histograms
 from dboost.learning.noise import Noise
 from dboost.learning.quantisation import Scales
-from dboost.learning.sampling import certain_size
+from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.messages import (
-    FitSpec,
     GradientSummary,
     HistogramRequest,
     RoundReply,
@@ -18,8 +18,8 @@ from dboost.training.protocol.messages import (
     RoundUpdate,
 )
 from dboost.training.protocol.requests import Shards
-from dboost.training.worker.gradients import draws_by_gradient
-from dboost.training.worker.requests import FinishRound, Resample
+from dboost.training.sampling import SampleInPlace
+from dboost.training.worker.requests import FinishRound
 
 
 @dataclass(frozen=True)
@@ -39,44 +39,48 @@ def diverged(number: int) -> ParameterError:
 
 
 class RoundStarter:
-    """Roots are filled at the last round's scales, and thrown away if the scales have moved."""
+    """The roots' histograms are filled at the last round's scales, and thrown away if the scales have moved."""
 
     def __init__(self, shards: Shards, spec: FitSpec) -> None:
         self._shards, self._spec = shards, spec
-        self._guess: Scales | None = None
+        self._last_scales: Scales | None = None
 
-    def advance(
-        self, update: RoundUpdate | None, finished: int, number: int, batch: int
+    def start(
+        self, update: RoundUpdate | None, finished: int, number: int, capacity: int
     ) -> tuple[RoundReply, StartedRound]:
-        """Add round `finished` and open round `number`. One pass can fill `batch` histograms."""
-        roots, guess = np.arange(self._spec.objective.outputs), self._guess
-        opening = RoundStart(
-            number, HistogramRequest(roots, roots, guess) if guess and len(roots) <= batch else None
+        """Add round `finished` and start round `number`. One pass can fill `capacity` histograms."""
+        roots, guess, sampler = (
+            np.arange(self._spec.objective.outputs),
+            self._last_scales,
+            self._spec.round_sampler,
         )
-        resampling = number > 0 and draws_by_gradient(self._spec)
-        reply = self._shards.ask(FinishRound(update, finished, RoundStart(number) if resampling else opening))
-        if reply.opened is None:
+        start = RoundStart(
+            number, HistogramRequest(roots, roots, guess) if guess and len(roots) <= capacity else None
+        )
+        samples_afterwards = number > 0 and sampler.needs_gradients and not sampler.takes_all_rows
+        reply = self._shards.ask(
+            FinishRound(update, finished, RoundStart(number) if samples_afterwards else start)
+        )
+        if (gradients := reply.gradients) is None:
             raise ParameterError("The sample has no rows. Raise subsample.")
-        opened, scales = reply.opened, self._scales(reply.opened, finished)
-        if opened.sizes is not None:
-            opened = self._shards.ask(
-                Resample(opening, certain_size(opened.sizes, self._spec.params.subsample))
-            )
-            scales = self._scales(opened, finished)
-        self._guess = scales
-        return reply, StartedRound(scales, _noise(opened), opened.histograms if scales == guess else None)
+        scales = self._scales(gradients, finished)
+        if gradients.sizes is not None:
+            gradients = self._shards.ask(SampleInPlace(start, sampler.certain_size(gradients.sizes)))
+            scales = self._scales(gradients, finished)
+        self._last_scales = scales
+        return reply, StartedRound(
+            scales, _noise(gradients), gradients.histograms if scales == guess else None
+        )
 
-    def _scales(self, opened: GradientSummary, finished: int) -> Scales:
-        gradient, hessian = opened.largest
-        if (
-            scales := Scales.fitting(gradient.value, hessian.value, self._spec.rows, self._spec.precision)
-        ) is None:
+    def _scales(self, gradients: GradientSummary, finished: int) -> Scales:
+        gradient, hessian = np.array([x.value for x in gradients.largest], np.int32).view(np.float32).tolist()
+        if not math.isfinite(gradient + hessian):
             raise diverged(finished)
-        return scales
+        return self._spec.quantiser.scales(gradient, hessian, self._spec.rows)
 
 
-def _noise(opened: GradientSummary) -> Noise | None:
-    if opened.noise is None:
+def _noise(gradients: GradientSummary) -> Noise | None:
+    if gradients.noise is None:
         return None
-    count, squares, hessians = opened.noise
+    count, squares, hessians = gradients.noise
     return Noise(float(hessians) / count, squares / hessians) if squares / hessians > 0 else None

@@ -11,13 +11,13 @@ import numpy as np
 from dboost.kernels.jit import Array
 from dboost.learning.classes import PositiveClass
 from dboost.learning.metrics import make_metrics
-from dboost.learning.metrics.base import Metric
+from dboost.learning.metrics.base import Metric, finish_metrics
 from dboost.learning.objectives import objective_of
 from dboost.learning.rows import Rows
 from dboost.learning.scratch import Scratch
 from dboost.model.ensemble import Ensemble, Target
 from dboost.model.predictor import Predictor
-from dboost.training.dataset.converters import ModelScores, Sides, Together
+from dboost.training.dataset.converters import LabelsAndSides, ModelScores, Together
 from dboost.training.dataset.page_reader import PageReader
 from dboost.training.dataset.schema import Schema
 from dboost.training.driver.preparation import place, survey_labels
@@ -46,13 +46,13 @@ class Evaluate(Request[tuple[Any, Counter[str]]], replay=not_replayed):
 
     def answer(self, shard: Shard) -> tuple[Any, Counter[str]]:
         scores = ModelScores(self.predictor)
-        pour = PageReader(shard, SCORED, Together(Sides(self.target), scores), self.target.group)
-        return pour.into_new_pages(self.predictor.ensemble.outputs, self._measure), scores.unseen
+        reader = PageReader(shard, SCORED, Together(LabelsAndSides(self.target), scores), self.target.group)
+        return reader.into_new_pages(self.predictor.ensemble.outputs, self._measure), scores.unseen
 
     def _measure(self, _: range, records: Array, scratch: Scratch) -> tuple[Any, ...]:
         fields = {name: np.ascontiguousarray(records[name].T) for name in records.dtype.names or ()}
-        weights = fields.get("weights", scratch.ones(len(records)))
-        rows = Rows(fields["labels"], fields["scores"], weights, fields.get("groups"))
+        weights = fields.get("weight", scratch.ones(len(records)))
+        rows = Rows(fields["labels"], fields["scores"], weights, fields.get("group"))
         return tuple(metric.partial(rows) for metric in self.metrics)
 
 
@@ -78,4 +78,4 @@ def evaluate(
             place(runner, Partition.whole(SCORED, source, by_query=True))
         totals, unseen = runner.ask(Evaluate(Predictor(ensemble), target, metrics))
     log_unseen(unseen)
-    return {metric.name: float(metric.finish(total)) for metric, total in zip(metrics, totals, strict=True)}
+    return finish_metrics(metrics, totals)

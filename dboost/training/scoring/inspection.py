@@ -10,12 +10,12 @@ from dboost.learning.scratch import Scratch
 from dboost.learning.sketch import Distinct, DistinctFinder
 from dboost.model.values import keys_of
 from dboost.params import ColumnParams
-from dboost.training.dataset.binning import STATE_BYTES
 from dboost.training.dataset.schema import Schema, feature_names, holds_categories
 from dboost.training.protocol.bin_layout import SMALL_CATEGORIES
 from dboost.training.protocol.partition import TRAIN, NumberedBatches, Partition
 from dboost.training.protocol.requests import Request, not_replayed
 from dboost.training.protocol.source import Column, Source
+from dboost.training.worker.row_state import STATE_BYTES
 from dboost.training.worker.shard import Shard
 
 FEATURE, LEFT_OUT, UNUSABLE = "feature", "left out", "unusable"
@@ -50,7 +50,9 @@ class ProfileColumns(Request[dict[str, Profile]], replay=not_replayed):
     def answer(self, shard: Shard) -> dict[str, Profile] | None:
         return shard.scan(shard.parts_of(TRAIN), self.names, self._profile)
 
-    def _profile(self, share: Partition, batches: NumberedBatches, scratch: Scratch) -> dict[str, Profile]:
+    def _profile(
+        self, partition: Partition, batches: NumberedBatches, scratch: Scratch
+    ) -> dict[str, Profile]:
         finders, present = (
             {name: DistinctFinder(np.uint64) for name in self.names},
             dict.fromkeys(self.names, 0),

@@ -14,7 +14,7 @@ from dboost.model.encodings import Categories, Statistic
 from dboost.model.ensemble import Ensemble
 from dboost.model.vocabulary import Vocabulary
 from dboost.training.protocol.bin_layout import SMALL_CATEGORIES, BinLayout, BinnedFeature
-from dboost.training.protocol.messages import FitSpec
+from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.partition import TRAIN, cut
 from dboost.training.protocol.requests import Shards
 from dboost.training.target_encoding.evidence import Examiner, Verdict

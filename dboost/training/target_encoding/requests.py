@@ -2,12 +2,12 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dboost.kernels.gradients import store_gradients
 from dboost.kernels.hashing import draw_uniform_for, mix_each, row_keys
 from dboost.kernels.jit import Array
 from dboost.kernels.statistics import look_up_bins, tally_categories
@@ -20,8 +20,8 @@ from dboost.model.vocabulary import Vocabulary
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.partition import TRAIN, NumberedBatches, Partition
 from dboost.training.protocol.requests import Request, not_replayed, replayed_with_fit
-from dboost.training.rebinning import replace_bins
 from dboost.training.target_encoding.folds import Folds, RandomFolds, is_learnt, times_of
+from dboost.training.worker.backends.base import PageBackend
 from dboost.training.worker.row_state import PageState, TrainingState
 from dboost.training.worker.shard import Shard
 
@@ -39,7 +39,7 @@ class SampleContents(Request[list[tuple[Array, ...]]], replay=not_replayed):
     def answer(self, shard: Shard) -> list[tuple[Array, ...]] | None:
         def work(state: TrainingState, scratch: Scratch) -> list[tuple[Array, ...]]:
             rows = _sampled(state, state.weights(scratch), self.share, scratch)
-            labels = state.page.arrays["labels"].load(scratch)[rows]
+            labels = state.page.labels(scratch)[rows]
             (keys,) = _keys(shard, state, [self.column], scratch, rows)
             return [(_contents(state, scratch, rows), labels, keys)]
 
@@ -60,7 +60,9 @@ class AssignFolds(Request[None], replay=replayed_with_fit):
             draws = state.page.draws(seed, scratch, self.by_group)
             if self.by_content:
                 draw_uniform_for(seed, _contents(state, scratch).view(np.int64), draws)
-            state.folds = state.folds or shard.fit.store.allocate("folds", draws.shape, np.uint8)
+            state.folds = state.folds or shard.fit.backends[TRAIN].store.allocate(
+                "folds", draws.shape, np.uint8
+            )
             folds = np.where(state.weights(scratch) == 0, 1, draws) * RandomFolds.count
             state.folds.save(folds.astype(np.uint8))
 
@@ -107,7 +109,7 @@ class SampleRows(Request[list[SampledRows]], replay=not_replayed):
         fit = shard.fit
 
         def work(state: PageState, scratch: Scratch) -> list[SampledRows]:
-            weights, grad_hess = _weights_and_pairs(shard, state, scratch)
+            weights, grad_hess = _weights_and_gradients(shard, state, scratch)
             rows = _sampled(state, weights, self.share, scratch)
             bins = np.empty((len(rows), len(fit.layout)), np.uint8)
             return [
@@ -121,9 +123,7 @@ class SampleRows(Request[list[SampledRows]], replay=not_replayed):
                 )
             ]
 
-        return fit.resources.map_reduce(
-            work, [state for state in fit.states if state.page.dataset == self.dataset]
-        )
+        return fit.over_pages(work, self.dataset)
 
 
 @dataclass(frozen=True)
@@ -173,12 +173,10 @@ class TallyCategories(Request[Array], replay=not_replayed, premerge=True):
             if (contrast := self.contrast) is not None:
                 factors = contrast.by_bin[fit.layout.feature_bins(state.bins.load(scratch), contrast.feature)]
             with adding:
-                tally_categories(
-                    codes, folds, grad_hess, factors, (self.scales.gradient, self.scales.hessian), tallies
-                )
+                tally_categories(codes, folds, grad_hess, factors, self.scales, tallies)
 
         fit.over_training(work)
-        return tallies if fit.training else None
+        return tallies if fit.backends[TRAIN].states else None
 
 
 @dataclass(frozen=True)
@@ -189,7 +187,9 @@ class NameCategories(Request[list[tuple[int, int, Any]]], replay=not_replayed):
     vocabulary: Vocabulary
 
     def answer(self, shard: Shard) -> list[tuple[int, int, Any]] | None:
-        def work(share: Partition, batches: NumberedBatches, scratch: Scratch) -> list[tuple[int, int, Any]]:
+        def work(
+            partition: Partition, batches: NumberedBatches, scratch: Scratch
+        ) -> list[tuple[int, int, Any]]:
             found = list[tuple[int, int, Any]]()
             is_wanted = np.arange(len(self.vocabulary) + 1) < len(self.vocabulary)  # Code -1 is never wanted.
             for first_row, batch in batches:
@@ -225,20 +225,21 @@ class EncodeCategories(Request[None], replay=replayed_with_fit):
     def answer(self, shard: Shard) -> None:
         fit = shard.fit
 
-        def work(state: PageState, scratch: Scratch) -> None:
+        def work(backend: PageBackend, state: PageState, scratch: Scratch) -> None:
             codes = self.vocabulary.codes(combine_keys(_keys(shard, state, self.columns, scratch)))
             if self.hidden_share:
                 codes[_hidden(shard, state, self.hidden_share, scratch)] = -1
-            if self.name in state.derived:
-                bins = state.derived[self.name].load(scratch)
+            if self.name in state.encoded:
+                bins = state.encoded[self.name].load(scratch)
             else:
                 shape = len(self.bins_if_new), state.page.rows
-                state.derived[self.name] = fit.store.allocate("derived", shape, np.uint8)
-                (bins := state.derived[self.name].blank(scratch))[:] = self.bins_if_new[:, None]
+                state.encoded[self.name] = backend.store.allocate("encoded", shape, np.uint8)
+                (bins := state.encoded[self.name].blank(scratch))[:] = self.bins_if_new[:, None]
             look_up_bins(codes, self.folds.of(state, fit.layout, scratch), self.bins, bins)
-            state.derived[self.name].save(bins)
+            state.encoded[self.name].save(bins)
 
-        fit.resources.map_reduce(work, fit.states)
+        for backend in fit.backends.values():
+            fit.over_pages(partial(work, backend), backend.dataset)
 
 
 @dataclass(frozen=True)
@@ -253,19 +254,20 @@ class AddFeatures(Request[None], replay=replayed_with_fit):
     def answer(self, shard: Shard) -> None:
         fit = shard.fit
 
-        def work(state: PageState, scratch: Scratch) -> None:
+        def work(backend: PageBackend, state: PageState, scratch: Scratch) -> None:
             cells = scratch.array("cells", (state.page.rows, len(self.layout)), np.uint8)
             done = len(fit.layout)
             fit.layout.untile(state.bins.load(scratch), cells[:, :done])
             for feature, share in self.hidden_shares.items():
                 cells[_hidden(shard, state, share, scratch), feature] = 0
             for name in self.names:
-                added = state.derived.pop(name).load(scratch)
+                added = state.encoded.pop(name).load(scratch)
                 cells[:, done : done + len(added)], done = added.T, done + len(added)
-            replace_bins(shard, state, self.layout, cells, scratch)
+            backend.replace_bins(state, self.layout, cells, None, scratch)
 
-        fit.resources.map_reduce(work, fit.states)
-        fit.layout = self.layout
+        for backend in fit.backends.values():
+            fit.over_pages(partial(work, backend), backend.dataset)
+        fit.set_layout(self.layout)
 
 
 def _sampled(state: PageState, weights: Array, share: float, scratch: Scratch) -> Array:
@@ -278,17 +280,13 @@ def _hidden(shard: Shard, state: PageState, share: float, scratch: Scratch) -> A
     return np.asarray((draws < share) & is_learnt(state, shard.fit.layout, scratch))
 
 
-def _weights_and_pairs(shard: Shard, state: PageState, scratch: Scratch) -> tuple[Array, Array]:
+def _weights_and_gradients(shard: Shard, state: PageState, scratch: Scratch) -> tuple[Array, Array]:
     """Validation rows keep no gradients, so theirs are computed here, with the classes weighted as in training."""
     if isinstance(state, TrainingState):
         return state.weights(scratch), state.grad_hess.load(scratch)
-    spec, rows = shard.fit.spec, state.rows(state.scores.load(scratch), scratch)
-    weights = rows.weights * (
-        np.take(spec.class_weights, rows.labels.astype(np.intp)) if spec.class_weights else 1
-    )
-    grad_hess = scratch.array("pairs", (*rows.scores.shape, 2), np.float32)
-    store_gradients(*spec.objective.derivatives(rows, scratch)[1:], weights, spec.gradient_unit, grad_hess)
-    return weights, grad_hess
+    rows = state.page.with_scores(state.scores.load(scratch), scratch)
+    rows = replace(rows, weights=shard.fit.spec.with_class_weights(rows.weights, rows.labels))
+    return rows.weights, shard.fit.spec.grad_hess(rows, scratch)
 
 
 def _contents(state: PageState, scratch: Scratch, rows: Array | slice = slice(None)) -> Array:

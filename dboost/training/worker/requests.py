@@ -1,58 +1,23 @@
-"""The requests of every fit."""
+"""The requests that every fit makes.
+
+After `BeginFit` and the base score, each round is one `BuildHistograms` for each level of its trees, and then one
+`FinishRound`.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
+from functools import reduce
 
-from dboost.kernels.jit import Array
 from dboost.learning.histograms import Histograms
-from dboost.learning.merging import Largest
-from dboost.learning.selection import Buckets
-from dboost.model.predictor import Predictor
-from dboost.training import rebinning as revising
-from dboost.training.dataset.binning import PageSpec, write_pages
-from dboost.training.dataset.summaries import Summary, Survey, summarise
-from dboost.training.protocol.bin_layout import BinLayout
-from dboost.training.protocol.messages import (
-    FitSpec,
-    GradientSummary,
-    HistogramRequest,
-    RoundReply,
-    RoundStart,
-    RoundUpdate,
-    Routing,
-    StartingSums,
-)
-from dboost.training.protocol.partition import Partition
-from dboost.training.protocol.requests import Journal, Reply, Request, not_replayed, replayed_with_fit
-from dboost.training.quantiles import BucketCounter, Population, Residuals
-from dboost.training.sampling import SampledFit, weigh
+from dboost.learning.merging import Largest, merge
+from dboost.training.protocol.fit_spec import FitSpec
+from dboost.training.protocol.messages import HistogramRequest, RoundReply, RoundStart, RoundUpdate, Routing
+from dboost.training.protocol.partition import TRAIN
+from dboost.training.protocol.requests import Journal, Request, not_replayed, replayed_with_fit
 from dboost.training.worker.fit import ShardFit
 from dboost.training.worker.shard import Shard
 
 _ROUNDS_AT_ONCE = 32
-
-
-def rebuild(
-    shard: Shard, shares: Sequence[Partition], journal: Sequence[Request[Any]], request: Request[Reply]
-) -> Reply | None:
-    """Bring these shares to the state of `shard`, add them to it, and give their reply to `request`."""
-    newcomer = Shard(shard.resources, shard.meter)
-    newcomer.shares += shares
-    try:
-        for earlier in journal:
-            earlier.answer(newcomer)
-        reply = request.answer(newcomer)
-    except BaseException:
-        newcomer.close()
-        raise
-    shard.absorb(newcomer)
-    return reply
-
-
-def _keeps_pages(journal: Journal, request: "WritePages") -> None:
-    journal.pages[request.dataset] = request
 
 
 def _drops_pages(journal: Journal, request: "DropDataset") -> None:
@@ -60,96 +25,39 @@ def _drops_pages(journal: Journal, request: "DropDataset") -> None:
     journal.fit, journal.round = [], []
 
 
-def _begins_fit(journal: Journal, request: "BeginFit") -> None:
+@dataclass(frozen=True)
+class DropDataset(Request[None], replay=_drops_pages):
+    """Drops a dataset's partitions and pages, and any fit."""
+
+    dataset: str
+
+    def answer(self, shard: Shard) -> None:
+        shard.drop(self.dataset)
+
+
+def _begins_anew(journal: Journal, request: "BeginFit") -> None:
     journal.fit, journal.round = [request], []
 
 
-def _routes_rows(journal: Journal, request: "BuildHistograms") -> None:
-    journal.round.append(BuildHistograms(request.routing, None))
-
-
-def _resamples(journal: Journal, request: "Resample") -> None:
-    journal.round.append(replace(request, opening=RoundStart(request.opening.number)))
-
-
-def _drops_sample(journal: Journal, request: "Weigh") -> None:
-    journal.fit, journal.round = [step for step in journal.fit if not isinstance(step, DrawSample)], []
-
-
-def _keeps_only_trees(journal: Journal, request: "FinishRound") -> None:
-    last, update = journal.fit[-1], request.update
-    if update is None:
-        pass
-    elif isinstance(last, AddRounds) and not last.is_base_score and len(last.updates) < _ROUNDS_AT_ONCE:
-        journal.fit[-1] = AddRounds([*last.updates, update])
-    else:
-        journal.fit.append(AddRounds([update]))
-    start = request.opening
-    journal.round = [FinishRound(None, request.finished, RoundStart(start.number))] if start else []
-
-
 @dataclass(frozen=True)
-class Summarise(Request[Summary], replay=not_replayed):
-    dataset: str
-    survey: Survey
-
-    def answer(self, shard: Shard) -> Summary | None:
-        return summarise(shard, self.dataset, self.survey)
-
-
-@dataclass(frozen=True)
-class WritePages(Request[None], replay=_keeps_pages):
-    dataset: str
-    spec: PageSpec
-
-    def answer(self, shard: Shard) -> None:
-        shard.pages += write_pages(shard, self.dataset, self.spec)
-
-
-@dataclass(frozen=True)
-class DropDataset(Request[None], replay=_drops_pages):
-    """Drop a dataset's shares and pages, and any fit."""
-
-    dataset: str
-
-    def answer(self, shard: Shard) -> None:
-        shard.forget(self.dataset)
-
-
-# Beginning a fit
-
-
-@dataclass(frozen=True)
-class BeginFit(Request[None], replay=_begins_fit):
+class BeginFit(Request[None], replay=_begins_anew):
     spec: FitSpec
 
     def answer(self, shard: Shard) -> None:
-        shard.set_fit(None)  # Frees the last fit's memory first.
-        shard.set_fit(ShardFit(self.spec, shard.pages, shard.resources))
-        shard.fit.begin()
-
-
-@dataclass(frozen=True)
-class SumForBaseScore(Request[StartingSums], replay=not_replayed):
-    def answer(self, shard: Shard) -> StartingSums | None:
-        return shard.fit.start()
-
-
-@dataclass(frozen=True)
-class TakeScores(Request[None], replay=replayed_with_fit):
-    predictor: Predictor
-
-    def answer(self, shard: Shard) -> None:
-        revising.take_scores(shard, self.predictor)
+        shard.set_fit(ShardFit(self.spec, shard.page_sets, shard.resources))
+        shard.fit.begin(shard.page_sets)
 
 
 @dataclass(frozen=True)
 class AddRounds(Request[None], replay=replayed_with_fit):
+    """Adds finished rounds to the scores."""
+
     updates: Sequence[RoundUpdate]
-    is_base_score: bool = False
 
     def answer(self, shard: Shard) -> None:
-        shard.fit.add(self.updates, self.is_base_score)
+        shard.fit.note_added(self.updates)
+        for backend in shard.fit.backends.values():
+            backend.add_rounds(self.updates)
 
 
 @dataclass(frozen=True)
@@ -157,98 +65,45 @@ class HistogramCapacity(Request[Largest], replay=not_replayed):
     """Replies with how many histograms the tightest shard can fill in one pass, negated."""
 
     def answer(self, shard: Shard) -> Largest:
-        return Largest(-shard.fit.capacity())
+        return Largest(-shard.fit.backends[TRAIN].histogram_capacity())
 
 
-# Rounds
+def _only_routes(journal: Journal, request: "BuildHistograms") -> None:
+    journal.round.append(BuildHistograms(request.routing, None))
 
 
 @dataclass(frozen=True)
-class BuildHistograms(Request[Histograms], replay=_routes_rows, premerge=True):
+class BuildHistograms(Request[Histograms], replay=_only_routes, premerge=True):
+    """Moves the training rows one level down, and fills the histograms of the wanted nodes."""
+
     routing: Routing
-    order: HistogramRequest | None
+    wanted: HistogramRequest | None
 
     def answer(self, shard: Shard) -> Histograms | None:
-        return shard.fit.descend(self.routing, self.order)
+        return shard.fit.backends[TRAIN].build_histograms(self.routing, self.wanted)
+
+
+def _keeps_only_trees(journal: Journal, request: "FinishRound") -> None:
+    """The passes of a finished round are forgotten, and its trees join those of the rounds before."""
+    last, update, start = journal.fit[-1], request.update, request.start
+    if update and isinstance(last, AddRounds) and len(last.updates) < _ROUNDS_AT_ONCE:
+        journal.fit[-1] = AddRounds([*last.updates, update])
+    elif update:
+        journal.fit.append(AddRounds([update]))
+    journal.round = [FinishRound(None, request.finished, RoundStart(start.number))] if start else []
 
 
 @dataclass(frozen=True)
 class FinishRound(Request[RoundReply], replay=_keeps_only_trees, premerge=True):
+    """In one pass, adds round `finished` to the scores, computes its loss and metrics, and starts the next."""
+
     update: RoundUpdate | None
+    """With None the scores are up to date, and only the training rows are visited."""
     finished: int
-    opening: RoundStart | None
+    start: RoundStart | None
 
     def answer(self, shard: Shard) -> RoundReply:
-        return shard.fit.advance(self.update, self.finished, self.opening)
-
-
-@dataclass(frozen=True)
-class Resample(Request[GradientSummary], replay=_resamples, premerge=True):
-    opening: RoundStart
-    certain_size: float
-
-    def answer(self, shard: Shard) -> GradientSummary | None:
-        return shard.fit.resample(self.opening, self.certain_size)
-
-
-@dataclass(frozen=True)
-class Weigh(Request[Array], replay=_drops_sample):
-    """Drop the last sample, and bring all rows up to date."""
-
-    def answer(self, shard: Shard) -> Array | None:
-        full, pending = shard.fit.unsampled()
-        shard.swap_fit(full)
-        return weigh(full, pending)
-
-
-@dataclass(frozen=True)
-class DrawSample(Request[None], replay=replayed_with_fit):
-    number: int
-    certain_size: float | None
-
-    def answer(self, shard: Shard) -> None:
-        shard.swap_fit(sampled := SampledFit(shard.fit))
-        sampled.draw(self.number, self.certain_size)
-
-
-# Exact quantiles
-
-
-@dataclass(frozen=True)
-class CountBuckets(Request[Buckets], replay=not_replayed, premerge=True):
-    population: Population
-    ranges: Array
-    size: int
-
-    def answer(self, shard: Shard) -> Buckets | None:
-        self.population.count(shard, counter := BucketCounter(self.ranges, self.size))
-        return counter.total()
-
-
-@dataclass(frozen=True)
-class SumClipped(Request[Array], replay=not_replayed):
-    residuals: Residuals
-    centres: Array
-    clip: float
-
-    def answer(self, shard: Shard) -> Array | None:
-        return self.residuals.clipped_sums(shard, self.centres, self.clip)
-
-
-# Choosing bins again
-
-
-@dataclass(frozen=True)
-class SampleHessians(Request[list[tuple[Array, Array]]], replay=not_replayed):
-    share: float
-
-    def answer(self, shard: Shard) -> list[tuple[Array, Array]] | None:
-        return shard.fit.over_training(partial(revising.sample_hessians, self.share))
-
-
-@dataclass(frozen=True)
-class BinAgain(Request[None], replay=replayed_with_fit):
-    layout: BinLayout
-
-    def answer(self, shard: Shard) -> None:
-        revising.bin_again(shard, self.layout)
+        shard.fit.note_added([self.update] if self.update else [])
+        backends = (backend for name, backend in shard.fit.backends.items() if self.update or name == TRAIN)
+        replies = (backend.finish_round(self.update, self.finished, self.start) for backend in backends)
+        return reduce(merge, replies, RoundReply())._replace(slow_disks=int(shard.resources.waits_for_disk()))

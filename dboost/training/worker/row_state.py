@@ -1,6 +1,6 @@
-"""What a fit keeps for each page."""
+"""What a fit keeps for the rows of each page."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,59 +11,58 @@ from dboost.learning.scratch import Scratch
 from dboost.training.protocol.page import Page
 from dboost.training.protocol.resources import PageArray
 
+STATE_BYTES = 18
+"""What a fit keeps for each row and output: a score, a gradient and hessian, and a node id."""
+
 
 @dataclass(eq=False)
 class PageState:
     page: Page
     bins: PageArray
-    """The page's own, until the fit adds features or chooses bins again."""
+    """These are the page's own bins until the fit adds features or chooses the bins again."""
     scores: PageArray
+    """Shape (outputs, rows): the base margin plus all the trees so far."""
     base_margin: PageArray | None
-    """A forest's scores before any tree, at which all its trees are grown."""
-    derived: dict[tuple[str, ...], PageArray] = field(default_factory=dict, kw_only=True)
-    """The bins of target statistics, by their columns, until they join `bins`."""
+    """The scores before any tree. They are kept only if every round is grown at them, as in a forest."""
+    encoded: dict[tuple[str, ...], PageArray] = field(default_factory=dict, kw_only=True)
+    """The bins of new features from target encoding, by their names, until they join `bins`."""
     folds: PageArray | None = field(default=None, kw_only=True)
-    """Of training rows, for target statistics."""
+    """Each training row's fold for target encoding."""
 
-    def expect_scoring(self) -> None:
-        for slot in (self.bins, self.scores, self.page.arrays["labels"]):
-            slot.expect()
-
-    def rows(self, scores: Array, scratch: Scratch) -> Rows:
-        page = self.page
-        groups = page.load("groups", scratch) if "rows" in page.arrays else None
-        return Rows(page.arrays["labels"].load(scratch), scores, page.weights(scratch), groups)
+    def prefetch_for_scoring(self) -> None:
+        for array in (self.bins, self.scores, self.page.arrays["labels"]):
+            array.expect()
 
 
 @dataclass(eq=False)
 class TrainingState(PageState):
     grad_hess: PageArray
+    """Float32 of shape (outputs, rows, 2), weighted."""
     node_ids: PageArray
-    own_weights: PageArray | None
+    """Shape (outputs, rows), as `dboost.kernels.routing` describes."""
+    training_weights: PageArray | None
     """The page's weights with class weights applied and held-out rows at zero, if that changes any."""
-    held: PageArray | None
+    is_held_out: PageArray | None
 
-    def expect_routing(self) -> None:
-        for slot in (self.bins, self.node_ids, self.grad_hess):
-            slot.expect()
+    def prefetch_for_routing(self) -> None:
+        for array in (self.bins, self.node_ids, self.grad_hess):
+            array.expect()
 
     def weights(self, scratch: Scratch) -> Array:
-        return self.page.weights(scratch) if self.own_weights is None else self.own_weights.load(scratch)
+        return self.training_weights.load(scratch) if self.training_weights else self.page.weights(scratch)
 
-    def learning_rows(self, scratch: Scratch) -> Rows:
+    def training_rows(self, scratch: Scratch) -> Rows:
         """The rows as the next tree sees them."""
-        rows = self.rows((self.base_margin or self.scores).load(scratch), scratch)
-        return Rows(rows.labels, rows.scores, self.weights(scratch), rows.groups)
+        rows = self.page.with_scores((self.base_margin or self.scores).load(scratch), scratch)
+        return replace(rows, weights=self.weights(scratch))
 
-    def restart(self, weights: Array, scratch: Scratch) -> Array:
-        """Put every row at the roots. Those of weight zero stay out of histograms."""
-        node_ids = self.node_ids.blank(scratch)
-        start_at_roots(node_ids, weights)
+    def move_to_roots(self, weights: Array, scratch: Scratch) -> Array:
+        """Returns the node ids. Rows of weight zero will stay out of histograms."""
+        start_at_roots(node_ids := self.node_ids.blank(scratch), weights)
         self.node_ids.save(node_ids)
         return node_ids
 
 
-def fill_slot(slot: PageArray, values: Array | float, scratch: Scratch) -> None:
-    array = slot.blank(scratch)
-    np.copyto(array, values)
-    slot.save(array)
+def overwrite(stored: PageArray, values: Array | float, scratch: Scratch) -> None:
+    np.copyto(array := stored.blank(scratch), values)
+    stored.save(array)

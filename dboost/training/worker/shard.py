@@ -2,14 +2,15 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.page import Page
-from dboost.training.protocol.partition import NumberedBatches, Partition
-from dboost.training.protocol.resources import PageStore, Resources
+from dboost.training.protocol.partition import TRAIN, NumberedBatches, Partition
+from dboost.training.protocol.requests import Reply, Request
+from dboost.training.protocol.resources import Resources
 from dboost.training.protocol.source import ReadLimits, Source
-from dboost.training.worker.fit import ShardFit
+from dboost.training.worker.fit import PageSet, ShardFit
 
 Result = TypeVar("Result")
 _LEAST_READER_BYTES = 24 * 2**20
@@ -29,9 +30,8 @@ class Meter:
 class Shard:
     def __init__(self, resources: Resources, meter: Meter | None = None) -> None:
         self.resources, self.meter = resources, meter or Meter()
-        self.shares: list[Partition] = []
-        self.pages: list[Page] = []
-        self.stores: dict[str, PageStore] = {}
+        self.partitions: list[Partition] = []
+        self.page_sets: dict[str, PageSet] = {}
         self._fit: ShardFit | None = None
 
     @property
@@ -39,20 +39,30 @@ class Shard:
         assert self._fit is not None
         return self._fit
 
+    def set_fit(self, fit: ShardFit | None) -> None:
+        if self._fit is not None:
+            self._fit.close()
+        self._fit = fit
+
     @property
     def readers(self) -> int:
         """How many threads can afford to read at once."""
         return max(1, min(self.resources.threads, self.resources.budget.working // _LEAST_READER_BYTES))
 
-    def shares_of(self, dataset: str) -> list[Partition]:
-        return [share for share in self.shares if share.dataset == dataset]
+    def partitions_of(self, dataset: str) -> list[Partition]:
+        return [partition for partition in self.partitions if partition.dataset == dataset]
 
     def source_of(self, dataset: str, rows: range) -> Source:
-        """Consecutive rows of one share."""
-        return next(x.of_rows(rows).source for x in self.shares_of(dataset) if rows.start in x.rows)
+        """The source of some consecutive rows, which lie in one partition."""
+        return next(x.of_rows(rows).source for x in self.partitions_of(dataset) if rows.start in x.rows)
 
     def parts_of(self, dataset: str) -> list[Partition]:
-        return [part for share in self.shares_of(dataset) for part in share.split(self.readers)]
+        """A dataset's partitions, cut so that each reading thread has a part of each."""
+        return [part for partition in self.partitions_of(dataset) for part in partition.split(self.readers)]
+
+    def over_training_pages(self, work: Callable[[Page, Scratch], Result]) -> Result | None:
+        """Merge what `work` makes of each page of the training dataset. This needs no fit."""
+        return self.resources.map_reduce(work, self.page_sets[TRAIN].pages)
 
     def scan(
         self,
@@ -79,56 +89,64 @@ class Shard:
         finally:
             resources.release_buffers()
 
-    def set_fit(self, fit: ShardFit | None) -> None:
-        if self._fit is not None:
-            self._fit.close()
-        self._fit = fit
-
-    def swap_fit(self, fit: ShardFit) -> None:
-        """For a fit that takes the present one with it."""
-        self._fit = fit
-
-    def absorb(self, other: "Shard") -> None:
-        """Take over all of a shard that has answered the same requests."""
-        if self._fit is not None and other._fit is not None and self.shares:
-            self._fit.absorb(other._fit)
+    def adopt(
+        self, partitions: Sequence[Partition], journal: Sequence[Request[Any]], request: Request[Reply]
+    ) -> Reply | None:
+        """Take over these rows by replaying the journal on them. Returns their reply to `request`."""
+        rebuilt = Shard(self.resources, self.meter)
+        rebuilt.partitions += partitions
+        try:
+            for earlier in journal:
+                earlier.answer(rebuilt)
+            reply = request.answer(rebuilt)
+        except BaseException:
+            rebuilt.close()
+            raise
+        if self._fit and rebuilt._fit and self.partitions:
+            self._fit.absorb(rebuilt._fit)
         else:
-            self.set_fit(other._fit)
-        self.shares += other.shares
-        self.pages += other.pages
-        for dataset, store in other.stores.items():
-            if self.stores.setdefault(dataset, store) is not store:
-                self.stores[dataset].absorb(store)
+            self.set_fit(rebuilt._fit)
+        self.partitions += rebuilt.partitions
+        for dataset, added in rebuilt.page_sets.items():
+            if (own := self.page_sets.setdefault(dataset, added)) is not added:
+                own.pages.extend(added.pages)
+                own.store.absorb(added.store)
+        return reply
 
     def shed(self, excess: Mapping[str, int]) -> dict[str, list[range]]:
-        """Give up whole pages from the ends of shares, at least this much of each dataset's span."""
-        left, given, shares = dict(excess), {dataset: list[range]() for dataset in excess}, []
-        for share in reversed(self.shares):
-            span, dataset = share.span, share.dataset
+        """Give up whole pages from the ends of partitions, at least `excess` of each dataset, and say which."""
+        if self.fit.set_aside:  # A page of a sample has rows of many others, so all of them must go.
+            given = {
+                dataset: [partition.span for partition in self.partitions_of(dataset)] for dataset in excess
+            }
+            self.close()
+            return given
+        left, given, kept = dict(excess), {dataset: [] for dataset in excess}, []
+        for partition in reversed(self.partitions):
+            span, dataset = partition.span, partition.dataset
             if left[dataset] <= 0:
-                shares.append(share)
+                kept.append(partition)
                 continue
-            starts = [page.span.start for page in self.pages if page.dataset == dataset]
-            end = max([span.start, *(start for start in starts if start <= span.stop - left[dataset])])
+            pages = self.page_sets[dataset].pages
+            end = max(
+                [span.start, *(x.span.start for x in pages if x.span.start <= span.stop - left[dataset])]
+            )
             given[dataset].append(range(end, span.stop))
             left[dataset] -= span.stop - end
-            shares += [share.part(range(span.start, end))] if end > span.start else []
-        pages = [page for page in self.pages if not any(page.span.start in x for x in given[page.dataset])]
-        if self.fit.keep_only(pages):
-            self.shares, self.pages = shares[::-1], pages
-        else:
-            given = {dataset: [share.span for share in self.shares_of(dataset)] for dataset in excess}
-            self.close()
+            kept += [partition.part(range(span.start, end))] if end > span.start else []
+            pages[:] = [page for page in pages if page.span.start not in range(end, span.stop)]
+        self.partitions = kept[::-1]
+        self.fit.keep_only({page for page_set in self.page_sets.values() for page in page_set.pages})
         return given
 
-    def forget(self, dataset: str) -> None:
+    def drop(self, dataset: str) -> None:
         self.set_fit(None)
-        self.shares = [share for share in self.shares if share.dataset != dataset]
-        self.pages = [page for page in self.pages if page.dataset != dataset]
-        if dataset in self.stores:
-            self.stores.pop(dataset).close()
+        self.partitions = [partition for partition in self.partitions if partition.dataset != dataset]
+        if dataset in self.page_sets:
+            self.page_sets.pop(dataset).store.close()
 
     def close(self) -> None:
-        for dataset in {*self.stores, *(share.dataset for share in self.shares)}:
-            self.forget(dataset)
+        for dataset in list(self.page_sets):
+            self.drop(dataset)
         self.set_fit(None)
+        self.partitions = []

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 import dboost
-from dboost.training.worker.fit import ShardFit
+from dboost.training.worker.backends.host import HostBackend
 from tests import plain_learner
 from tests.settings import ONE_STUMP, PLAIN, SAMPLED, UNREGULARISED
 from tests.tables import FEATURES, coarse_problem, features_and, mixed_table, table_of
@@ -24,8 +24,8 @@ def test_best_first_matches_the_plain_learner(leaves, running):
 
 
 def test_best_first_takes_about_as_many_passes_as_the_tree_is_deep(table, monkeypatch):
-    passes, descend = [], ShardFit.descend
-    monkeypatch.setattr(ShardFit, "descend", lambda *given: passes.append(1) or descend(*given))
+    passes, descend = [], HostBackend.build_histograms
+    monkeypatch.setattr(HostBackend, "build_histograms", lambda *given: passes.append(1) or descend(*given))
     settings = PLAIN | {"n_estimators": 1, "max_depth": None, "max_leaves": 100}
     (tree,) = dboost.train(table, **AMOUNT, **settings).ensemble.trees
     assert len(tree.splits) == 99

@@ -9,8 +9,10 @@ import pytest
 
 import dboost
 from benchmarks.losses import log_loss
+from dboost.learning import quantisation
 from dboost.learning.objectives.classification import Binary, Multiclass
-from dboost.learning.quantisation import MANY_ROWS, Precision, Scales
+from dboost.learning.quantisation import COARSE, MANY_ROWS
+from dboost.training.worker.requests import BeginFit
 from tests.disturbing import SPILLED, text_of
 from tests.files import write_uneven_files
 from tests.settings import ONE_STUMP, PLAIN
@@ -19,10 +21,10 @@ from tests.tables import FEATURES, features_and, mixed_table
 ROWS = MANY_ROWS + 1001
 
 
-def fit_at(precision, data, **keywords):
-    with patch.object(Scales, "fitting", wraps=Scales.fitting) as fitting:
+def fit_at(quantiser, data, **keywords):
+    with patch.object(BeginFit, "answer", autospec=True, side_effect=BeginFit.answer) as begin:
         model = dboost.train(data, **keywords)
-    assert {call.args[-1] for call in fitting.call_args_list} == {precision}
+    assert {call.args[0].spec.quantiser for call in begin.call_args_list} == {quantiser}
     return model
 
 
@@ -42,7 +44,7 @@ def files(large, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def coarse_model(large):
-    return cache(lambda target: fit_at(Precision.COARSE, large, **keywords_for(target)))
+    return cache(lambda target: fit_at(COARSE, large, **keywords_for(target)))
 
 
 @pytest.mark.parametrize("target", ["flag", "grade"])
@@ -59,7 +61,7 @@ def test_unlike_workers_change_nothing(target, files, coarse_model, three_unlike
 
 def test_rounding_costs_almost_no_loss(large, coarse_model):
     plain, unseen = (
-        fit_at(Precision.PLAIN, large, **keywords_for("flag"), weight="one"),
+        fit_at(quantisation.PLAIN, large, **keywords_for("flag"), weight="one"),
         mixed_table(50_000, 1),
     )
     rounded, exact = (
@@ -77,8 +79,8 @@ def test_cells_full_of_confident_mistakes_do_not_overflow():
     )
     keywords = ONE_STUMP | {"objective": "binary", "reg_lambda": ROWS, "n_estimators": 2}
     keywords |= {"target": "flag", "features": ["constant", "side"], "offset": "wrong"}
-    coarse = fit_at(Precision.COARSE, table, **keywords).predict_raw(table[:2])
-    plain = fit_at(Precision.PLAIN, table, **keywords, weight="one").predict_raw(table[:2])
+    coarse = fit_at(COARSE, table, **keywords).predict_raw(table[:2])
+    plain = fit_at(quantisation.PLAIN, table, **keywords, weight="one").predict_raw(table[:2])
     np.testing.assert_allclose(coarse, plain, atol=1e-3)
     assert np.diff(coarse - wrong[:2]) == pytest.approx(2, abs=0.01)
 
@@ -96,7 +98,7 @@ def test_a_subclass_may_have_larger_derivatives(parent, arguments, target, large
             out.hessians[:] *= 1024
 
     keywords = ONE_STUMP | {"target": target, "features": ["level"], "min_child_weight": 1}
-    steep = fit_at(Precision.PLAIN, large, **keywords | {"objective": Steep(*arguments)})
+    steep = fit_at(quantisation.PLAIN, large, **keywords | {"objective": Steep(*arguments)})
     plain = dboost.train(large, **keywords | {"objective": parent.name}, weight="one")
     np.testing.assert_allclose(steep.predict_raw(large[:99]), plain.predict_raw(large[:99]), atol=1e-5)
     assert steep.parameters["objective"] == "steep"

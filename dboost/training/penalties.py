@@ -16,11 +16,9 @@ from dboost.learning.objectives import OBJECTIVES
 from dboost.learning.objectives.classification import class_totals
 from dboost.learning.rows import Rows
 from dboost.learning.scratch import Scratch
-from dboost.training.protocol.messages import FitSpec
+from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.page import Page
-from dboost.training.protocol.partition import TRAIN
-from dboost.training.protocol.requests import Request, not_replayed
-from dboost.training.protocol.runner import Runner
+from dboost.training.protocol.requests import Request, Shards, not_replayed
 from dboost.training.worker.shard import Shard
 
 _ORDINARY = 4.0  # A scale within this factor of 1 counts as 1.
@@ -42,7 +40,7 @@ class _OverTrainingRows(Request[Any], replay=not_replayed):
     spec: FitSpec
 
     def answer(self, shard: Shard) -> Any:
-        return shard.resources.map_reduce(self._sum, [page for page in shard.pages if page.dataset == TRAIN])
+        return shard.over_training_pages(self._sum)
 
     def _sum(self, page: Page, scratch: Scratch) -> Any:
         raise NotImplementedError
@@ -53,16 +51,12 @@ class _OverTrainingRows(Request[Any], replay=not_replayed):
         if spec.holdout:
             weights = weights * spec.holdout.masks(page, scratch)[0]
         scores = scratch.array("starting scores", (spec.objective.outputs, page.rows))
-        offsets = page.load("offsets", scratch)
+        offsets = page.load("offset", scratch)
         scores[:] = 0.0 if offsets is None else offsets
-        groups = page.load("groups", scratch) if "rows" in page.arrays else None
-        return Rows(page.arrays["labels"].load(scratch), scores, weights, groups)
+        return replace(page.with_scores(scores, scratch), weights=weights)
 
     def _with_class_weights(self, rows: Rows) -> Rows:
-        if not self.spec.class_weights:
-            return rows
-        factors = np.take(self.spec.class_weights, rows.labels.astype(np.intp))
-        return replace(rows, weights=rows.weights * factors)
+        return replace(rows, weights=self.spec.with_class_weights(rows.weights, rows.labels))
 
 
 class SumClasses(_OverTrainingRows, replay=not_replayed):
@@ -79,7 +73,7 @@ class SumWeights(_OverTrainingRows, replay=not_replayed):
         return WeightSums(
             int(np.count_nonzero(rows.weights)),
             own,
-            own if weighted is rows else ExactSum.of(weighted.weights),
+            ExactSum.of(weighted.weights) if self.spec.class_weights else own,
             self.spec.objective.start_partial(weighted) if _has_own_scale(self.spec) else None,
         )
 
@@ -115,23 +109,21 @@ def needs_measuring(spec: FitSpec) -> bool:
     return bool(spec.weighted or spec.class_weights) or _has_own_scale(spec)
 
 
-def measure_scale(runner: Runner, spec: FitSpec) -> float:
+def measure_scale(shards: Shards, spec: FitSpec) -> float:
     """The training data must have its pages."""
-    sums: WeightSums = runner.ask(SumWeights(spec))
+    sums: WeightSums = shards.ask(SumWeights(spec))
     if sums.with_classes == ExactSum():  # The fit will say that it has no rows.
         return 1.0
     weight = min(1.0, float(sums.own) / sums.rows) * (sums.with_classes / sums.own)
-    hessian, dispersion = _curvature(runner, spec, sums) if _has_own_scale(spec) else (1.0, 1.0)
+    hessian, dispersion = _curvature(shards, spec, sums) if _has_own_scale(spec) else (1.0, 1.0)
     # Rare events have small hessians but a dispersion of 1, and need the whole penalty. A small unit shrinks both.
     scale = min(1.0, weight * max(hessian, dispersion))
-    if (
-        spec.objective.name == "tweedie"
-    ):  # Its labels are amounts in any unit, whereas large counts are exact.
+    if spec.objective.name == "tweedie":  # Its labels are amounts in any unit, whereas counts are exact.
         scale = max(scale, weight * hessian)
     return 1.0 if 1 / _ORDINARY < scale < _ORDINARY else scale
 
 
-def _curvature(runner: Runner, spec: FitSpec, sums: WeightSums) -> tuple[float, float]:
+def _curvature(shards: Shards, spec: FitSpec, sums: WeightSums) -> tuple[float, float]:
     """The mean hessian, and the dispersion: the mean squared gradient for a unit of hessian.
 
     They are taken at the base score. Under the identity link that may be far from the labels, where a robust
@@ -140,6 +132,6 @@ def _curvature(runner: Runner, spec: FitSpec, sums: WeightSums) -> tuple[float, 
     objective, base = spec.objective, None
     if objective.link != "identity" or objective.needs_queries:
         base = np.asarray(objective.base_score(sums.start), np.float64).reshape(objective.outputs)
-    hessians, squares = runner.ask(SumDerivatives(spec, base))
+    hessians, squares = shards.ask(SumDerivatives(spec, base))
     hessian, dispersion = hessians / sums.with_classes / objective.outputs, squares / hessians
     return (hessian, dispersion) if hessian > 0 and math.isfinite(hessian + dispersion) else (1.0, 1.0)

@@ -1,0 +1,69 @@
+"""Making a model of a fit's rounds and of those that it continues."""
+
+import math
+from dataclasses import dataclass
+
+from dboost.kernels.jit import Array
+from dboost.model.encodings import Encoding
+from dboost.model.ensemble import Ensemble, History, Target
+from dboost.model.joining import join
+from dboost.model.origin import Origin
+from dboost.training.driver.identity import plain_parameters
+from dboost.training.driver.inheritance import setup_of
+from dboost.training.driver.loop import RoundLog
+from dboost.training.driver.preparation import Preparation
+from dboost.training.protocol.fit_spec import FitSpec
+
+
+@dataclass(frozen=True)
+class ModelAssembler:
+    data: Preparation
+    spec: FitSpec
+    target: Target
+    derived: tuple[str, ...]
+    initial: Ensemble | None
+    resumed: Ensemble | None
+    """The checkpoint's model, which includes the rounds of `initial`."""
+    base_score: Array
+    encodings: tuple[Encoding, ...]
+    """The features that the new trees split on."""
+
+    def assemble(self, log: RoundLog) -> Ensemble:
+        data, initial, earlier = self.data, self.initial, self.resumed or self.initial
+        done = initial.best_iteration if initial else 0
+        runs = [(earlier.encodings, earlier.rounds[: None if self.resumed else done])] if earlier else []
+        encodings, rounds = join(
+            *runs, (self.encodings, tuple(made.trees for made in log.rounds if made.trees))
+        )
+        inputs = {**(initial.inputs if initial else {}), **data.roles.inputs}
+        setup = setup_of(data.roles, data.columns, inputs)
+        return Ensemble(
+            inputs=inputs,
+            encodings=encodings,
+            target=self.target,
+            link=self.spec.objective.link,
+            base_score=self.base_score,
+            rounds=rounds,
+            best_iteration=done + log.best,
+            history=_join_histories(initial.history if initial else {}, done, log),
+            parameters=plain_parameters(self.spec.params, self.spec.objective)
+            | {"max_bins": data.columns.max_bins},
+            origin=Origin.of(data.labels.rows, data.checksums),
+            setup=setup | {"derived": list(self.derived), "penalty_scale": self.spec.penalty_scale},
+            input_types={**((initial and initial.input_types) or {}), **data.roles.input_types},
+        )
+
+
+def _join_histories(earlier: History, rounds: int, log: RoundLog) -> History:
+    """Metrics that the first model did not keep are NaN. If this fit has validated it, its last round has those."""
+    joined = {
+        dataset: {
+            name: [*earlier.get(dataset, {}).get(name, []), *[math.nan] * rounds][:rounds] + values
+            for name, values in metrics.items()
+        }
+        for dataset, metrics in log.history.items()
+    }
+    for dataset, named in (log.start or {}).items():
+        for name, value in named.items():
+            joined[dataset][name][rounds - 1] = value
+    return joined

@@ -1,0 +1,91 @@
+"""What every shard and the reducer know of a fit."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dboost.kernels.gradients import store_gradients
+from dboost.kernels.jit import Array
+from dboost.learning.boosting import STRATEGIES
+from dboost.learning.boosting.gradient import GradientBoosting
+from dboost.learning.metrics.base import Metric
+from dboost.learning.objectives import OBJECTIVES
+from dboost.learning.objectives.base import Objective
+from dboost.learning.quantisation import COARSE, MANY_ROWS, PLAIN, WIDE, Quantiser
+from dboost.learning.rows import Rows
+from dboost.learning.sampling import RowSampler
+from dboost.learning.scratch import Scratch
+from dboost.params import TreeParams
+from dboost.training.protocol.bin_layout import BinLayout
+from dboost.training.protocol.holdout import Holdout
+
+# With many rows, and this much hessian under every step, rounding gradients to 11 bits adds far less noise
+# than the labels have.
+_COARSE_DAMPING = 0.1
+_NARROW_SPREAD = 14  # Packed hessians can spare this many bits between the heaviest weight and a typical one.
+
+
+@dataclass(frozen=True)
+class FitSpec:
+    params: TreeParams
+    objective: Objective
+    layout: BinLayout
+    """The bin layout of the stored pages, before target statistics are added."""
+    rows: int
+    """The number of rows in the training dataset, held-out rows included."""
+    group: str | None
+    gradient_unit: float
+    """Gradients are stored as float32 multiples of this."""
+    weight_scale: float
+    """Turns the pages' weights into integers whose sum fits an int64."""
+    weighted: bool
+    weight_spread: float
+    """How many bits the heaviest row's weight lies above a typical one, before class weights."""
+    holdout: Holdout | None
+    metrics: Mapping[str, tuple[Metric, ...]]
+    """The metrics of each validation set, the holdout included."""
+    class_weights: tuple[float, ...] | None = None
+    penalty_scale: float = 1.0
+    """What default penalties are multiplied by. Those in `params` already are."""
+
+    @cached_property
+    def boosting(self) -> GradientBoosting:
+        return STRATEGIES[self.params.boosting](self.params, self.objective)
+
+    @cached_property
+    def sampler(self) -> RowSampler:
+        return RowSampler(self.params.sampling, self.params.subsample, self.params.random_state)
+
+    @cached_property
+    def round_sampler(self) -> RowSampler:
+        """The sampler that each round applies to the pages that it grows on, unless those are a sample already."""
+        return RowSampler() if self.params.resample_every else self.sampler
+
+    @cached_property
+    def quantiser(self) -> Quantiser:
+        params, positive = self.params, [weight for weight in self.class_weights or () if weight > 0] or [1.0]
+        if self.weight_spread + math.frexp(max(positive))[1] - math.frexp(min(positive))[1] > _NARROW_SPREAD:
+            return WIDE
+        is_weighted = (
+            self.weighted or self.class_weights or params.resample_every or params.sampling != "uniform"
+        )
+        is_damped = params.reg_lambda + params.min_child_weight >= _COARSE_DAMPING
+        # A user's subclass inherits the promise of small derivatives, but need not keep it.
+        is_bounded = self.objective.has_small_derivatives and self.objective.name in OBJECTIVES
+        return COARSE if is_bounded and is_damped and not is_weighted and self.rows >= MANY_ROWS else PLAIN
+
+    def with_class_weights(self, weights: Array, labels: Array) -> Array:
+        return (
+            weights * np.take(self.class_weights, labels.astype(np.intp)) if self.class_weights else weights
+        )
+
+    def grad_hess(self, rows: Rows, scratch: Scratch) -> Array:
+        """The weighted gradients and hessians of these rows, as a fit would store them."""
+        grad_hess = scratch.array("grad_hess", (*rows.scores.shape, 2), np.float32)
+        store_gradients(
+            *self.objective.derivatives(rows, scratch)[1:], rows.weights, self.gradient_unit, grad_hess
+        )
+        return grad_hess

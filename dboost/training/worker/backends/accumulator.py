@@ -1,0 +1,65 @@
+"""Filling the histograms of one pass from a shard's pages, on many threads."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import defaultdict
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.learning.histograms import Histograms, PartialHistogram
+from dboost.learning.quantisation import Quantiser
+from dboost.learning.scratch import Scratch
+from dboost.training.protocol.bin_layout import BinLayout
+from dboost.training.protocol.fit_spec import FitSpec
+from dboost.training.protocol.messages import HistogramRequest
+from dboost.training.protocol.resources import Resources
+
+_MOST_SLOTS = 4096
+_MOST_REPLY_BYTES = 64 * 2**20
+
+
+class ReplyBuffers:
+    """The cells of a backend's replies, valid until its next pass. Small ones are reused, to save page faults."""
+
+    def __init__(self, resources: Resources) -> None:
+        self._most_bytes = resources.budget.working // 16 // resources.threads
+        self._buffers = defaultdict[Scratch, Scratch](Scratch)
+
+    def empty(self, thread: Scratch, name: str, shape: tuple[int, ...]) -> Array:
+        if 8 * math.prod(shape) > self._most_bytes:
+            return np.empty(shape, np.int64)
+        return self._buffers[thread].array(name, shape, np.int64)
+
+
+class Accumulator(ABC):
+    """Each thread adds its pages to cells of its own, and then calls `finish`. The round has `nodes` nodes."""
+
+    def __init__(
+        self, wanted: HistogramRequest, nodes: int, layout: BinLayout, spec: FitSpec, buffers: ReplyBuffers
+    ) -> None:
+        self._layout, self._buffers, self._scales = layout, buffers, wanted.scales
+        self._shape = len(wanted.nodes), *layout.histogram_shape
+        self._partials: list[PartialHistogram] = []
+
+    @property
+    def histograms(self) -> Histograms:
+        """The sums of the threads that have finished."""
+        return Histograms(self._shape, tuple(self._partials))
+
+    @classmethod
+    def capacity(cls, layout: BinLayout, quantiser: Quantiser, resources: Resources) -> int:
+        size = resources.threads * cls.slot_bytes(layout, quantiser) + layout.histogram_bytes
+        affordable = resources.budget.working // 2 // size
+        return max(2, min(affordable, _MOST_SLOTS, _MOST_REPLY_BYTES // layout.histogram_bytes))
+
+    @staticmethod
+    @abstractmethod
+    def slot_bytes(layout: BinLayout, quantiser: Quantiser) -> int:
+        """What one histogram takes on one thread."""
+
+    @abstractmethod
+    def add(self, bins: Array, grad_hess: Array, node_ids: Array, scratch: Scratch) -> None: ...
+
+    @abstractmethod
+    def finish(self, scratch: Scratch) -> None: ...

@@ -1,0 +1,127 @@
+"""What every page backend provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dboost.kernels.jit import Array
+from dboost.learning.histograms import Histograms
+from dboost.learning.scratch import Scratch
+from dboost.training.protocol.bin_layout import BinLayout
+from dboost.training.protocol.fit_spec import FitSpec
+from dboost.training.protocol.messages import (
+    GradientSummary,
+    HistogramRequest,
+    RoundReply,
+    RoundStart,
+    RoundUpdate,
+    Routing,
+)
+from dboost.training.protocol.page import Page
+from dboost.training.protocol.partition import TRAIN
+from dboost.training.protocol.resources import PageArray, Resources
+from dboost.training.protocol.source import Source
+from dboost.training.worker.row_state import PageState, TrainingState
+
+Allocate = Callable[[tuple[int, ...], DTypeLike], PageArray]
+
+
+class PageBackend(ABC):
+    """One dataset's pages on one shard, with their row state.
+
+    Each pass is one call for all the pages, so a backend is free to run it as one kernel, or on a device. Features
+    that have no pass of their own reach the rows through `states`, whose arrays may be anywhere until loaded.
+    """
+
+    is_dense: ClassVar[bool]
+    """Whether a page has a byte for every cell. If not, `write_bins` is given no cells and reads the source."""
+
+    def __init__(self, spec: FitSpec, dataset: str, resources: Resources) -> None:
+        self.spec, self.dataset, self.resources, self.store = spec, dataset, resources, resources.new_store()
+        self.layout = spec.layout
+        self.states: list[PageState] = []
+        depth, outputs = spec.params.max_depth, spec.objective.outputs
+        self.node_id_type = np.uint16 if depth and depth < 15 and outputs << depth + 2 <= 2**16 else np.uint32
+
+    def add_page(self, page: Page, is_sample: bool = False) -> PageState:
+        """Allocate a page's row state. A sample's weights are final, and none of its rows is held out."""
+        spec, allocate, shape = self.spec, self.store.allocate, (self.spec.objective.outputs, page.rows)
+        base_margin = None if spec.boosting.is_sequential else allocate("base margin", shape, np.float64)
+        state = PageState(page, page.arrays["bins"], allocate("scores", shape, np.float64), base_margin)
+        if self.dataset == TRAIN:
+            holds_out, reweighs = (
+                bool(x) and not is_sample for x in (spec.holdout, spec.holdout or spec.class_weights)
+            )
+            state = TrainingState(
+                **vars(state),
+                grad_hess=allocate("grad_hess", (*shape, 2), np.float32),
+                node_ids=allocate("node ids", shape, self.node_id_type),
+                training_weights=allocate("training weights", shape[1:], np.float64) if reweighs else None,
+                is_held_out=allocate("held out", shape[1:], bool) if holds_out else None,
+            )
+        self.states.append(state)
+        return state
+
+    def replace_bins(
+        self, state: PageState, layout: BinLayout, cells: Array, source: Source | None, scratch: Scratch
+    ) -> None:
+        """Pages never change, so a fit's first change of bins goes to an array of its own."""
+
+        def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> PageArray:
+            is_the_pages = state.bins is state.page.arrays["bins"]
+            return self.store.allocate("bins", shape, dtype) if is_the_pages else state.bins
+
+        state.bins = self.write_bins(layout, cells, source, allocate, scratch)
+
+    def absorb(self, other: Self) -> None:
+        self.states += other.states
+        self.store.absorb(other.store)
+
+    # The form of a page's bins
+
+    @classmethod
+    @abstractmethod
+    def suits(cls, source: Source, layout: BinLayout) -> bool: ...
+
+    @classmethod
+    def bytes_beside_cells(cls, source: Source, layout: BinLayout) -> int:
+        """What a row's bins take beyond the cells that `write_bins` is given."""
+        return 0
+
+    @staticmethod
+    @abstractmethod
+    def write_bins(
+        layout: BinLayout, cells: Array, source: Source | None, allocate: Allocate, scratch: Scratch
+    ) -> PageArray:
+        """Store one page's bins, from `cells` of shape (rows, features) or from the source of its rows."""
+
+    @abstractmethod
+    def take_rows(self, bins: Array, rows: Array) -> Array: ...
+
+    @abstractmethod
+    def join_rows(self, pages: Sequence[Array]) -> Array: ...
+
+    # Passes
+
+    @abstractmethod
+    def histogram_capacity(self) -> int:
+        """How many histograms one pass can fill within the memory budget."""
+
+    @abstractmethod
+    def add_rounds(self, updates: Sequence[RoundUpdate]) -> None:
+        """Add finished rounds to the scores."""
+
+    @abstractmethod
+    def build_histograms(self, routing: Routing, wanted: HistogramRequest | None) -> Histograms | None:
+        """Move the training rows one level down, and fill the histograms of the wanted nodes."""
+
+    @abstractmethod
+    def finish_round(self, update: RoundUpdate | None, finished: int, start: RoundStart | None) -> RoundReply:
+        """Add round `finished` to the scores, compute the loss and the metrics, and start the next round."""
+
+    @abstractmethod
+    def sample_in_place(self, start: RoundStart, certain_size: float) -> GradientSummary | None:
+        """Start a round again, with only the rows that are drawn by the size of their stored gradients."""

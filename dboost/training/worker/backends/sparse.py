@@ -1,0 +1,100 @@
+"""Pages that hold only the non-zeros of a sparse matrix, as `dboost.kernels.sparse` describes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dboost.kernels.jit import Array
+from dboost.kernels.sparse import add_zeros, bin_entries, fill_sparse, route_sparse
+from dboost.learning.histograms import Histograms
+from dboost.learning.quantisation import Quantiser
+from dboost.learning.scratch import Scratch
+from dboost.training.protocol.bin_layout import BinLayout
+from dboost.training.protocol.fit_spec import FitSpec
+from dboost.training.protocol.messages import HistogramRequest, Routing
+from dboost.training.protocol.resources import PageArray
+from dboost.training.protocol.source import Source
+from dboost.training.worker.backends.accumulator import Accumulator, ReplyBuffers
+from dboost.training.worker.backends.base import Allocate
+from dboost.training.worker.backends.host import HostBackend
+
+_MOST_DENSITY = 0.1  # An entry takes four bytes, and several times as long to add as a dense cell.
+
+
+class SparseBackend(HostBackend):
+    is_dense = False
+
+    @classmethod
+    def suits(cls, source: Source, layout: BinLayout) -> bool:
+        return _entries_per_row(source, layout) <= _MOST_DENSITY * len(layout)
+
+    @classmethod
+    def bytes_beside_cells(cls, source: Source, layout: BinLayout) -> int:
+        return 4 * (2 + int(_entries_per_row(source, layout)))
+
+    @staticmethod
+    def write_bins(
+        layout: BinLayout, cells: Array, source: Source | None, allocate: Allocate, scratch: Scratch
+    ) -> PageArray:
+        entries = source.entries(layout.columns) if source else None
+        assert entries is not None
+        size = len(entries.starts) + int(entries.starts[-1] - entries.starts[0])
+        page = scratch.array("sparse bins", (size,), np.uint32)
+        page = page[: bin_entries(entries, layout.offsets, layout.upper_edges, page)]
+        (stored := allocate(page.shape, page.dtype)).save(page)
+        return stored
+
+    def take_rows(self, bins: Array, rows: Array) -> Array:
+        starts = bins[rows].astype(np.int64)
+        sizes = bins[rows + 1] - starts
+        return _page(
+            sizes, bins[np.repeat(starts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())]
+        )
+
+    def join_rows(self, pages: Sequence[Array]) -> Array:
+        sizes = np.concatenate([np.diff(page[: page[0]]) for page in pages])
+        return _page(sizes, np.concatenate([page[page[0] :] for page in pages]))
+
+    @property
+    def _accumulator_type(self) -> type[Accumulator]:
+        return _SparseAccumulator
+
+    def _route(self, bins: Array, node_ids: Array, routing: Routing, levels: int) -> None:
+        route_sparse(bins, self.layout.offsets, self.layout.zero_bins, node_ids, *routing, levels)
+
+
+def _entries_per_row(source: Source, layout: BinLayout) -> float:
+    """Infinite unless the features all belong to one sparse matrix."""
+    entries = source.entries(layout.columns)
+    return np.inf if entries is None else int(entries.starts[-1] - entries.starts[0]) / source.rows
+
+
+def _page(sizes: Array, cells: Array) -> Array:
+    return np.concatenate([np.cumsum(np.append(len(sizes) + 1, sizes), dtype=np.uint32), cells])
+
+
+class _SparseAccumulator(Accumulator):
+    """Adds straight to wide cells, because each gets too few entries to be worth packing."""
+
+    def __init__(
+        self, wanted: HistogramRequest, nodes: int, layout: BinLayout, spec: FitSpec, buffers: ReplyBuffers
+    ) -> None:
+        super().__init__(wanted, nodes, layout, spec, buffers)
+        self._slot_of_node = np.full(2 * nodes, -1, np.int32)
+        self._slot_of_node[2 * wanted.nodes] = np.arange(len(wanted.nodes))
+        self._cells: dict[Scratch, tuple[Array, Array]] = {}
+
+    @staticmethod
+    def slot_bytes(layout: BinLayout, quantiser: Quantiser) -> int:
+        return layout.histogram_bytes
+
+    def add(self, bins: Array, grad_hess: Array, node_ids: Array, scratch: Scratch) -> None:
+        if scratch not in self._cells:
+            (wide := self._buffers.empty(scratch, "wide", self._shape)).fill(0)
+            self._cells[scratch] = wide, np.zeros((len(wide), 3), np.int64)
+        fill_sparse(bins, grad_hess, node_ids, self._slot_of_node, self._scales, *self._cells[scratch])
+
+    def finish(self, scratch: Scratch) -> None:
+        if (cells := self._cells.pop(scratch, None)) is not None:
+            add_zeros(*cells, self._layout.offsets, self._layout.zero_bins)
+            self._partials += Histograms.of(cells[0]).partials
