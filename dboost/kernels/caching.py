@@ -48,7 +48,7 @@ def _sources(folder: Traversable) -> Iterator[tuple[str, bytes]]:
 
 
 def _current_version() -> str | None:
-    """A digest of all the kernels' source and of what compiles it, or None if the source cannot be read."""
+    """Return a digest of the kernels' source and of the compiler, or None if the source cannot be read."""
     try:
         sources = list(_sources(files(__package__)))
     except OSError:
@@ -61,7 +61,7 @@ _IMPORTED_VERSION = _current_version()
 
 
 def _is_private(status: os.stat_result) -> bool:
-    """Whether only this user can have written it. Windows has access lists in place of owners and modes."""
+    """Tell whether only this user can have written a file. Windows has no owners and modes to check."""
     if sys.platform == "win32":
         return True
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
@@ -69,7 +69,7 @@ def _is_private(status: os.stat_result) -> bool:
 
 @cache
 def _users_folder() -> Path | None:
-    """A private, writable folder in the first of Numba's usual places that allows one."""
+    """Return a private, writable folder in the first of Numba's usual places that allows one."""
     name = "dboost-kernels" if sys.platform == "win32" else f"dboost-kernels-{os.geteuid()}"
     places = config.CACHE_DIR, Path(__file__).with_name("__pycache__"), AppDirs("numba", False).user_cache_dir
     for folder in (Path(place, name).absolute() for place in places if place):
@@ -80,32 +80,32 @@ def _users_folder() -> Path | None:
     return None
 
 
-def _checksum(path: Path, content: bytes) -> bytes:
-    """It covers the names too, so that a file cannot stand in for another."""
+def _entry_checksum(path: Path, content: bytes) -> bytes:
+    """The checksum covers the file's name too, so that one file cannot stand in for another."""
     return hashlib.sha256(f"{path.parent.name}/{path.name}".encode() + content).digest()
 
 
-def _read(path: Path) -> bytes | None:
-    """None if the file is damaged, or if someone else could have written it."""
+def _read_entry(path: Path) -> bytes | None:
+    """Return a file's content, or None if it is damaged or someone else could have written it."""
     with path.open("rb") as file:
         stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
     checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-    return content if checksum == _checksum(path, content) else None
+    return content if checksum == _entry_checksum(path, content) else None
 
 
-def _write(path: Path, content: bytes) -> None:
-    """Other processes see the whole file or none."""
+def _write_entry(path: Path, content: bytes) -> None:
+    """Write a file so that other processes see all of it or nothing."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent)
     try:
         with open(descriptor, "wb") as file:
-            file.write(_checksum(path, content) + content)
+            file.write(_entry_checksum(path, content) + content)
         os.replace(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)
 
 
 def _add_version(folder: Path) -> None:
-    """Make room by removing the versions that have gone unused for longest."""
+    """Create a version's folder, and make room by removing the versions that have gone unused for longest."""
     folder.parent.mkdir(0o700, parents=True, exist_ok=True)
     others = sorted(
         set(folder.parent.glob("[0-9a-f]" * len(folder.name))) - {folder}, key=os.path.getmtime, reverse=True
@@ -124,7 +124,7 @@ class KernelCache(NullCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
         with suppress(Exception):  # Whatever goes wrong, compiling gives the same code.
-            if (path := self._path(signature, context.codegen())) and (content := _read(path)):
+            if (path := self._path(signature, context.codegen())) and (content := _read_entry(path)):
                 with suppress(OSError):
                     os.utime(path.parent)  # Marks this version as in use.
                 return CompileResult._rebuild(context, *pickle.loads(content))
@@ -138,7 +138,7 @@ class KernelCache(NullCache):  # type: ignore[misc]
             if path := self._path(signature, compiled.codegen):
                 if not path.parent.is_dir():
                     _add_version(path.parent)
-                _write(path, dumps(compiled._reduce()))
+                _write_entry(path, dumps(compiled._reduce()))
 
     def _path(self, signature: Any, codegen: Any) -> Path | None:
         if _IMPORTED_VERSION is None or (folder := _users_folder()) is None:

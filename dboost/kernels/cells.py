@@ -11,18 +11,18 @@ GRADIENT, HESSIAN, COUNT = range(3)
 
 HESSIAN_BITS, COUNT_SHIFT = 30, 47
 PACKED_ROWS = 2**17 - 1
-"""The most that a cell of two words can hold."""
+"""A cell of two words can hold this many rows."""
 
 COARSE_SCALE = 2.0**11
-"""For gradients of at most 1 and hessians of at most 1/2."""
+"""Coarse gradients, which are at most 1, and hessians, which are at most 1/2, are multiplied by this."""
 COARSE_COUNT_SHIFT, COARSE_GRADIENT_SHIFT = 24, 38
 COARSE_ROWS = 2**14 - 1
-"""The most that a cell of one word can hold."""
+"""A cell of one word can hold this many rows."""
 
 
 @inline
-def _unpack(flat: Array, in_pairs: bool, cell: int) -> tuple[int, int, int]:
-    if not in_pairs:
+def _unpack(flat: Array, two_words: bool, cell: int) -> tuple[int, int, int]:
+    if not two_words:
         word = flat[cell]
         hessian, count = word & ((1 << COARSE_COUNT_SHIFT) - 1), (word >> COARSE_COUNT_SHIFT) & COARSE_ROWS
         return word >> COARSE_GRADIENT_SHIFT, hessian, count
@@ -31,20 +31,20 @@ def _unpack(flat: Array, in_pairs: bool, cell: int) -> tuple[int, int, int]:
 
 
 @inline
-def _pack(flat: Array, in_pairs: bool, cell: int, sums: tuple[int, int, int]) -> None:
+def _pack(flat: Array, two_words: bool, cell: int, sums: tuple[int, int, int]) -> None:
     gradient, hessian, count = sums
-    if not in_pairs:
+    if not two_words:
         flat[cell] = (gradient << COARSE_GRADIENT_SHIFT) + (count << COARSE_COUNT_SHIFT) + hessian
     else:
         flat[2 * cell], flat[2 * cell + 1] = gradient, (count << COUNT_SHIFT) + hessian
 
 
 @inline
-def add_packed(flat: Array, in_pairs: bool, cells: Array, first: bool) -> None:
+def add_packed(flat: Array, two_words: bool, cells: Array, first: bool) -> None:
     for i in range(len(cells) // 3 if first else 0):
-        cells[3 * i + GRADIENT], cells[3 * i + HESSIAN], cells[3 * i + COUNT] = _unpack(flat, in_pairs, i)
+        cells[3 * i + GRADIENT], cells[3 * i + HESSIAN], cells[3 * i + COUNT] = _unpack(flat, two_words, i)
     for i in range(0 if first else len(cells) // 3):
-        gradient, hessian, count = _unpack(flat, in_pairs, i)
+        gradient, hessian, count = _unpack(flat, two_words, i)
         cells[3 * i + GRADIENT] += gradient
         cells[3 * i + HESSIAN] += hessian
         cells[3 * i + COUNT] += count
@@ -52,20 +52,21 @@ def add_packed(flat: Array, in_pairs: bool, cells: Array, first: bool) -> None:
 
 @kernel
 def to_words(wide: Array, slots: Array, words: Array, exceptions: Array) -> int:
-    """Pack ``wide[slots]``. A cell that does not fit stays 0, and its position and sums go to `exceptions`.
+    """Pack ``wide[slots]`` into `words`, which is int64 of shape (slots, cells, 1 or 2).
 
-    Returns how many those are, or -1 if there is no room for them.
+    A cell that does not fit stays 0, and its position and three sums become a row of `exceptions`. Returns how
+    many such cells there are, or -1 if there is no room for them.
     """
-    count, size, in_pairs = 0, wide.shape[1], words.shape[2] == 2
+    count, size, two_words = 0, wide.shape[1], words.shape[2] == 2
     for index in range(len(slots)):
         cells, own = wide[slots[index]].reshape(-1), words[index].reshape(-1)
         for i in range(size):
             cell = cells[3 * i + GRADIENT], cells[3 * i + HESSIAN], cells[3 * i + COUNT]
-            _pack(own, in_pairs, i, cell)
-            if _unpack(own, in_pairs, i) != cell:
+            _pack(own, two_words, i, cell)
+            if _unpack(own, two_words, i) != cell:
                 if count == len(exceptions):
                     return -1
-                _pack(own, in_pairs, i, (0, 0, 0))
+                _pack(own, two_words, i, (0, 0, 0))
                 for column, value in enumerate((index * size + i, *cell)):
                     exceptions[count, column] = value
                 count += 1
@@ -76,16 +77,16 @@ def to_words(wide: Array, slots: Array, words: Array, exceptions: Array) -> int:
 def add_histograms(
     words: Array, exceptions: Array, positions: Array, wide: Array, slots: Array, written: Array
 ) -> None:
-    """Add ``words[places]`` to ``wide[slots]``, or put them there if not `written` yet. Place -1 is skipped."""
+    """Add ``words[positions]``, as `to_words` gave them, to ``wide[slots]``. A position of -1 is skipped.
+
+    A slot that is not yet marked in the bool vector `written` is overwritten, and then marked.
+    """
     size, lanes, exception = words.shape[1], words.shape[2], 0
     for index in range(len(positions)):
         if positions[index] < 0:
             continue
-        flat, cells, first = (
-            words[positions[index]].reshape(-1),
-            wide[slots[index]].reshape(-1),
-            not written[index],
-        )
+        flat, cells = words[positions[index]].reshape(-1), wide[slots[index]].reshape(-1)
+        first = not written[index]
         written[index] = True
         if lanes == 1:
             add_packed(flat, False, cells, first)

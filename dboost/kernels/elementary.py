@@ -14,7 +14,7 @@ _SQRT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
 
 @inline
 def exp(x: float) -> float:
-    """Within 1e-15 of the truth, relatively. The argument is clipped to [-700, 700]."""
+    """Return e ** x with a relative error below 1e-15. The argument is clipped to [-700, 700]."""
     x = 700.0 if x > 700.0 else x
     x = -700.0 if x < -700.0 else x
     shifted = x * LOG2_E + _ROUNDER
@@ -32,7 +32,7 @@ def exp(x: float) -> float:
 
 @inline
 def log(x: float) -> float:
-    """For positive, normal x, from the series of 2 atanh((m - 1) / (m + 1)) on the mantissa."""
+    """Return the logarithm of a positive, normal x, by the series of 2 atanh((m - 1) / (m + 1)) on its mantissa."""
     exponent = (float_bits(x) - _SQRT_HALF_BITS) >> 52
     mantissa: float = bits_float(float_bits(x) - (exponent << 52))
     whole: float = bits_float(exponent + _ROUNDER_BITS) - _ROUNDER

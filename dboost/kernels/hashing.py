@@ -1,6 +1,6 @@
-"""Hashes, which are all the randomness there is, and sets of them.
+"""Hashes, from which every random choice is made, and hash tables of them.
 
-A *key* is the 64-bit hash of a value; 0 stands for a missing one. Model files store keys, so these
+A *key* is the uint64 hash of a value; 0 stands for a missing one. Model files store keys, so these
 functions never change.
 """
 
@@ -18,7 +18,7 @@ _FRACTIONAL = np.uint64(0x5851F42D4C957F2D)
 
 @inline
 def mix(state: Any, value: Any) -> Any:
-    """Step `value` of the SplitMix64 sequence that starts at `state`."""
+    """Return the number at position `value` of the SplitMix64 sequence that starts at `state`."""
     z = np.uint64(state) + (np.uint64(value) + np.uint64(1)) * _GOLDEN
     z = (z ^ (z >> np.uint64(30))) * _FIRST
     z = (z ^ (z >> np.uint64(27))) * _SECOND
@@ -32,7 +32,7 @@ def unit_interval(key: Any) -> Any:
 
 @kernel
 def mix_each(states: Array, values: Array) -> Array:
-    """Hash each pair of two uint64 vectors."""
+    """Apply `mix` to two uint64 vectors, element by element."""
     keys = np.empty(len(values), np.uint64)
     for i in range(len(values)):
         keys[i] = mix(states[i], values[i])
@@ -48,7 +48,7 @@ def draw_uniform(stream: np.uint64, first_row: int, draws: Array) -> None:
 
 @kernel
 def draw_uniform_for(stream: np.uint64, names: Array, draws: Array) -> None:
-    """The same for rows that are not consecutive, or for groups: `names` holds int64 numbers or keys."""
+    """Draw as `draw_uniform` does, for the int64 row numbers or group keys in `names`."""
     for i in range(len(draws)):
         draws[i] = unit_interval(mix(stream, names[i]))
 
@@ -61,7 +61,7 @@ def integer_keys(values: Array, keys: Array) -> None:
 
 @kernel
 def float_keys(values: Array, keys: Array) -> None:
-    """A whole number gets its integer's key, so that 7 and 7.0 are one category."""
+    """Hash floats. A whole number gets the key of its integer, so that 7 and 7.0 are one category."""
     for i in range(len(values)):
         value = values[i]
         if abs(value) < 2.0**63 and np.int64(value) == value:
@@ -72,14 +72,14 @@ def float_keys(values: Array, keys: Array) -> None:
 
 @kernel
 def number_keys(values: Array, keys: Array) -> None:
-    """Faster than `float_keys`, for numbers that need not match any category."""
+    """Hash floats faster than `float_keys` does, where they need not match any category."""
     for i in range(len(values)):
         keys[i] = mix(_FRACTIONAL, float_bits(values[i] + 0.0)) * np.uint64(values[i] == values[i])
 
 
 @kernel
 def text_keys(offsets: Array, data: Array, keys: Array) -> None:
-    """Hash the strings of an Arrow array, eight bytes at a time."""
+    """Hash the strings of an Arrow array, given as int64 `offsets` into uint8 `data`, eight bytes at a time."""
     for i in range(len(keys)):
         start, stop = offsets[i], offsets[i + 1]
         key = mix(_SECOND, stop - start)
@@ -93,7 +93,7 @@ def text_keys(offsets: Array, data: Array, keys: Array) -> None:
 
 @kernel
 def row_keys(bins: Array) -> Array:
-    """Hash each row of a dense page. No file stores these."""
+    """Hash each row of a dense page, which is uint8 of shape (tiles, rows, width). No file stores these keys."""
     keys = np.zeros(bins.shape[1], np.uint64)
     for tile in bins:
         for row in range(len(keys)):
@@ -106,7 +106,7 @@ def row_keys(bins: Array) -> Array:
 
 @kernel
 def checksum(keys: Array, first_row: int) -> int:
-    """Sums of these, modulo 2 ** 64, tell whether a column has the same values in the same rows."""
+    """Sum the keys, weighted by row number and modulo 2 ** 64, to tell whether a column's rows have changed."""
     total = np.uint64(0)
     for i in range(len(keys)):
         total += keys[i] * np.uint64(2 * (first_row + i) + 1)
@@ -115,12 +115,12 @@ def checksum(keys: Array, first_row: int) -> int:
 
 @inline
 def _probe(table: Array, key: Any) -> Any:
-    """The slot that holds the key, or the empty one where it belongs. The length is a power of two."""
+    """Return where the table holds the key, or the empty place where it belongs. Its length is a power of two."""
     mask = np.uint64(len(table) - 1)
-    slot = key & mask
-    while table[slot] != key and table[slot] != 0:
-        slot = (slot + np.uint64(1)) & mask
-    return slot
+    position = key & mask
+    while table[position] != key and table[position] != 0:
+        position = (position + np.uint64(1)) & mask
+    return position
 
 
 @kernel
@@ -133,18 +133,18 @@ def insert_new_keys(table: Array, keys: Array, start: int, limit: np.uint64, row
     for row in range(start, len(keys)):
         key = keys[np.uint64(row)]
         if key <= limit and key != 0:
-            slot = _probe(table, key)
-            if table[slot] == 0:
+            position = _probe(table, key)
+            if table[position] == 0:
                 if found == len(rows):
                     return found, row
-                table[slot] = key
+                table[position] = key
                 rows[found] = row
                 found += 1
     return found, len(keys)
 
 
 @kernel
-def find_slots(table: Array, keys: Array, slots: Array) -> None:
-    """Absent and missing keys find an empty slot."""
+def find_positions(table: Array, keys: Array, positions: Array) -> None:
+    """Write each key's int64 position in `table`. An unknown or missing key finds an empty position."""
     for i in range(len(keys)):
-        slots[i] = _probe(table, keys[i])
+        positions[i] = _probe(table, keys[i])

@@ -1,4 +1,4 @@
-"""The few machine operations that Numba has no spelling for. Indices count from an array's first element."""
+"""The few machine operations that Numba does not offer. Indices count from an array's first element."""
 
 from collections.abc import Callable
 from typing import Any
@@ -48,7 +48,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def count_below(_: Any, array: Any, start: Any, value: Any) -> Any:
-    """How many of the 16 float64 from `start` on are below `value`."""
+    """Count how many of the 16 float64 from `start` on are below `value`."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         vector = ir.VectorType(ir.DoubleType(), 16)

@@ -11,7 +11,7 @@ _LEAST_HESSIAN = 1e-16
 
 @kernel
 def squared_error(labels: Array, scores: Array, losses: Array, gradients: Array, hessians: Array) -> None:
-    """The derivatives are those of half the loss."""
+    """The loss is the squared error, and the derivatives are those of half of it."""
     for i in range(len(labels)):
         error = scores[0, i] - labels[i]
         losses[i] = error * error
@@ -37,7 +37,7 @@ def logistic(labels: Array, scores: Array, losses: Array, gradients: Array, hess
 
 @kernel
 def softmax(scores: Array, probabilities: Array, log_totals: Array, totals: Array) -> None:
-    """Also gives log(sum(exp(scores))) of each row. `totals` is scratch."""
+    """Write the probabilities, and each row's log(sum(exp(scores))) to `log_totals`. `totals` is scratch space."""
     outputs, rows = scores.shape
     for i in range(rows):
         log_totals[i] = scores[0, i]
@@ -96,7 +96,7 @@ def huber(
 def pinball(
     labels: Array, scores: Array, levels: Array, losses: Array, gradients: Array, hessians: Array
 ) -> None:
-    """The loss is the mean over the levels. A row that is met exactly pulls neither way."""
+    """The loss is the mean over the quantile `levels`. A score that equals its label has a gradient of 0."""
     for i in range(len(labels)):
         losses[i] = 0.0
     for output in range(len(levels)):
@@ -112,7 +112,7 @@ def pinball(
 def tweedie(
     labels: Array, scores: Array, power: float, losses: Array, gradients: Array, hessians: Array
 ) -> None:
-    """The deviance under a log link, and the derivatives of half of it. Power 1 is Poisson and 2 is gamma."""
+    """The loss is the deviance under a log link, with the derivatives of half of it. Power 1 is Poisson, 2 gamma."""
     low, high = 1.0 - power, 2.0 - power
     for i in range(len(labels)):
         gradients[0, i] = labels[i] * exp(low * scores[0, i])

@@ -1,7 +1,7 @@
-"""Walking fitted trees.
+"""Adding the values of fitted trees to scores.
 
-Encoded values are first binned by the trees' own thresholds into *channels* of one byte a row, as in training.
-A feature has one channel, or more if the trees have over 254 thresholds for it.
+Encoded values are first binned by the trees' own thresholds into *channels* of one byte a row, as in training. A
+feature has one channel, or more if the trees have over 254 thresholds for it. `trees` has the dtype `TREE`.
 """
 
 import sys
@@ -15,7 +15,7 @@ from dboost.kernels.sparse import Entries, bin_of
 
 LARGEST = sys.float_info.max
 BLOCK = 1024
-"""Rows that go down a tree together."""
+"""This many rows go down a tree together."""
 MOST_SWEPT_NODES = 256
 _LANES = 128  # A sweep covers a multiple of this many rows, so that no vector is left over.
 _LEAST_SWEPT_ROWS, _GATHERED_ROWS = 32, 64
@@ -25,7 +25,7 @@ STEP = np.dtype(
         ("goes_right", "u8", 4),  # A bit for each bin. A leaf has none set.
         ("channel", "u4"),
         ("left", "u4"),  # Counted from the first tree's root. A leaf is its own left child.
-        ("on_numbers", "?"),  # Then the bits say that ``uint8(bin - shift) > limit`` goes right.
+        ("on_numbers", "?"),  # If so, a bin goes right exactly when ``uint8(bin - shift) > limit``.
         ("shift", "u1"),
         ("limit", "u1"),
     ],
@@ -36,12 +36,12 @@ TREE = np.dtype([("root", "u4"), ("size", "u4"), ("depth", "u4"), ("output", "u4
 
 
 class PackedTrees(NamedTuple):
-    features: Array
-    """Each channel's."""
-    thresholds: Array
-    """Each channel's, as `bin_values` takes them."""
-    steps: Array
-    values: Array
+    """All the trees of a model, with their nodes one after the other."""
+
+    features: Array  # The feature of each channel.
+    thresholds: Array  # Each channel has a row of 256, as `bin_values` takes them.
+    steps: Array  # Each node has one `STEP`.
+    values: Array  # What each node adds to the score if it is a leaf.
 
 
 @inline
@@ -58,7 +58,7 @@ def goes_right(step: Any, code: int) -> Any:
 
 
 @inline
-def _walk(bins: Array, size: int, tree: Any, steps: Array, at: Array) -> None:
+def _walk_tree(bins: Array, size: int, tree: Any, steps: Array, at: Array) -> None:
     for i in range(size):
         at[i] = tree["root"]
     for _ in range(tree["depth"]):
@@ -68,7 +68,7 @@ def _walk(bins: Array, size: int, tree: Any, steps: Array, at: Array) -> None:
 
 
 @inline
-def _sweep(bins: Array, size: int, tree: Any, steps: Array, at: Array) -> None:
+def _sweep_tree(bins: Array, size: int, tree: Any, steps: Array, at: Array) -> None:
     """Try every split on every row. For a small tree that beats a walk, because it takes 32 rows at once."""
     for i in range(size):
         at[i] = 0
@@ -97,12 +97,12 @@ def _add_block(bins: Array, start: int, size: int, packed: PackedTrees, trees: A
     for tree in trees:
         own = scores[tree["output"], start : start + size]
         if tree["swept"] and size >= _LEAST_SWEPT_ROWS:
-            _sweep(bins, size + -size % _LANES, tree, packed.steps, near)
+            _sweep_tree(bins, size + -size % _LANES, tree, packed.steps, near)
             values = packed.values[tree["root"] :]
             for i in range(size):
                 own[i] += values[near[i]]
         else:
-            _walk(bins, size, tree, packed.steps, far)
+            _walk_tree(bins, size, tree, packed.steps, far)
             for i in range(size):
                 own[i] += packed.values[far[i]]
 
@@ -119,7 +119,7 @@ def add_trees(matrix: Array, packed: PackedTrees, trees: Array, scores: Array) -
 
 @kernel
 def add_trees_sparse(entries: Entries, packed: PackedTrees, trees: Array, scores: Array) -> None:
-    """The same for a sparse matrix whose chosen columns are the features."""
+    """Add the trees' values as `add_trees` does, for a sparse matrix whose chosen columns are the features."""
     rows, channels = scores.shape[1], len(packed.features)
     bins, zeros, following = _blank_bins(packed, rows), np.empty(channels, np.uint8), np.full(channels, -1)
     for channel, feature in enumerate(packed.features):
@@ -148,6 +148,5 @@ def gather_columns(array: Array, first_row: int, positions: Any, matrix: Array) 
     for start in range(0, matrix.shape[1], _GATHERED_ROWS):
         for feature in range(len(positions)):
             for row in range(start, min(start + _GATHERED_ROWS, matrix.shape[1])):
-                matrix[feature, np.uint64(row)] = array[
-                    np.uint64(first_row + row), np.uint64(positions[feature])
-                ]
+                value = array[np.uint64(first_row + row), np.uint64(positions[feature])]
+                matrix[feature, np.uint64(row)] = value

@@ -1,6 +1,6 @@
 """Ranking losses and metrics. Query q has the rows from ``starts[q]`` to ``starts[q + 1]``.
 
-`discounts[r]` is 1 / log2(r + 2), and a row's gain is 2 ** label - 1.
+`ranked` is what `rank_rows` returns, `discounts[r]` is 1 / log2(r + 2), and a row's gain is 2 ** label - 1.
 """
 
 import numpy as np
@@ -9,13 +9,13 @@ from dboost.kernels.elementary import LOG2_E, exp, log
 from dboost.kernels.hashing import mix
 from dboost.kernels.jit import Array, inline, kernel
 
-_TOP = 30  # A pair counts if one of its rows ranks this high.
+_TOP = 30  # Two rows are compared only if one of them ranks this high.
 _CLOSE = 0.01
 
 
 @kernel
 def rank_rows(starts: Array, scores: Array) -> Array:
-    """Each query's rows, best score first. Ties are shuffled, because files often list the best rows first."""
+    """List each query's rows as int64, best first. Ties are shuffled, because files often put the best first."""
     ranked, spare = np.empty(len(scores), np.int64), np.empty(len(scores), np.int64)
     for query in range(len(starts) - 1):
         start, stop = starts[query], starts[query + 1]
@@ -44,7 +44,7 @@ def rank_rows(starts: Array, scores: Array) -> Array:
 def discounted_gains(
     starts: Array, ranked: Array, scores: Array, gains: Array, discounts: Array, top: int
 ) -> Array:
-    """Each query's DCG of its first `top` rows. Rows of equal score share their gains."""
+    """Return each query's DCG of its first `top` rows. Rows of equal score share their gains."""
     totals = np.zeros(len(starts) - 1)
     for query in range(len(totals)):
         rows = ranked[starts[query] : starts[query + 1]]
@@ -61,7 +61,7 @@ def discounted_gains(
 
 @kernel
 def average_precisions(starts: Array, ranked: Array, gains: Array, top: int) -> Array:
-    """The precisions at the relevant rows of the first `top`, over as many as could be relevant."""
+    """Return each query's average precision over its first `top` rows."""
     means = np.zeros(len(starts) - 1)
     for query in range(len(means)):
         found, total = 0, 0.0
@@ -74,7 +74,7 @@ def average_precisions(starts: Array, ranked: Array, gains: Array, top: int) -> 
 
 @inline
 def _precision_change(high: int, low: int, found: Array, reciprocals: Array) -> float:
-    """How average precision changes if these ranks, of which one is relevant, swap. `found` counts up to a rank."""
+    """Return how average precision changes if two ranks swap. `found` counts the relevant rows up to each rank."""
     above = (found[high - 1] if high else 0.0) + 1.0
     between = reciprocals[low - 1] - reciprocals[high]
     return abs(above / (high + 1) - found[low] / (low + 1) + between) / found[-1]  # type: ignore[no-any-return]
@@ -92,7 +92,7 @@ def lambda_gradients(
     gradients: Array,
     hessians: Array,
 ) -> None:
-    """Logistic derivatives of every misorderable pair, weighted by what a swap would change in the measure.
+    """Write LambdaRank's derivatives: any two rows of unequal gain count by what their swap does to the metric.
 
     `ideals` holds each query's best DCG. A query's derivatives are damped so that a long one cannot dominate.
     """
@@ -117,7 +117,7 @@ def lambda_gradients(
                     change = (
                         abs(gains[one] - gains[other]) * (discounts[high] - discounts[low]) / ideals[query]
                     )
-                if scores[rows[0]] != scores[rows[-1]]:  # Pairs that are close can still be put right.
+                if scores[rows[0]] != scores[rows[-1]]:  # Rows whose scores are close can still be put right.
                     change /= _CLOSE + (scores[one] - scores[other])
                 better, worse = (one, other) if gains[one] > gains[other] else (other, one)
                 wrong = odds[worse] / (odds[worse] + odds[better])

@@ -1,4 +1,7 @@
-"""Which of the splits made in a round its trees keep. A node's children always stand after it."""
+"""Choosing which of a round's splits its trees keep.
+
+`nodes` has the dtype `NODE`, with children after their parents. `kept` is a bool for each node.
+"""
 
 import numpy as np
 
@@ -8,16 +11,16 @@ from dboost.kernels.jit import Array, inline, kernel
 
 @inline
 def _precedes(nodes: Array, one: int, other: int) -> bool:
-    """Equal gains go by path, because a node's number depends on how nodes were batched."""
+    """Order two nodes by gain. Ties go by path, because a node's number depends on how nodes were batched."""
     gain, other_gain = nodes[one]["gain"], nodes[other]["gain"]
     return bool(gain > other_gain or (gain == other_gain and nodes[one]["path"] < nodes[other]["path"]))
 
 
 @kernel
 def choose_best_first(nodes: Array, outputs: int, max_leaves: int) -> Array:
-    """The nodes that strict best-first growth splits, if those not yet split had children of no gain.
+    """Return the nodes that best-first growth would split if the nodes not yet split had children of no gain.
 
-    Once all the chosen are split, the choice is final and exact.
+    Once all the chosen nodes are split, the choice is final and exact.
     """
     chosen, queue = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int64)
     count = 0
@@ -42,9 +45,9 @@ def choose_best_first(nodes: Array, outputs: int, max_leaves: int) -> Array:
 
 @kernel
 def settle(nodes: Array, kept: Array, least_gain: float) -> Array:
-    """Unmark, from the leaves up, the `kept` splits that gain too little and have none kept below them.
+    """Prune, from the leaves up, the `kept` splits that gain too little and have no kept split below them.
 
-    Returns for each node itself, or the leaf above it if it is cut off.
+    Returns for each node its own number, or that of the leaf above it if it is pruned away.
     """
     for node in range(len(nodes) - 1, -1, -1):
         left = nodes[node]["left"]

@@ -19,16 +19,18 @@ from dboost.kernels.prediction import PackedTrees, bin_block, goes_right
 
 _BLOCK = 128
 
-_EDGE = np.dtype([("node", "i8"), ("feature", "i8"), ("earlier", "i8"), ("kept", "f8"), ("visits", "i8")])
+_PATH_EDGE = np.dtype(
+    [("node", "i8"), ("feature", "i8"), ("earlier", "i8"), ("kept", "f8"), ("visits", "i8")]
+)
 """`earlier` is the level of the path's last edge on the same feature, or 0. `kept` is the feature's z."""
 
 
 class _Path(NamedTuple):
-    """By level, from the root to the present node."""
+    """The state of each level, from the root to the present node, for one block of rows."""
 
     edges: Array
     passed: Array
-    """Each row's o."""
+    """Each row's o, as uint8 of shape (levels, rows). The other two have shape (levels, points, rows)."""
     products: Array
     sums: Array
 
@@ -36,20 +38,14 @@ class _Path(NamedTuple):
 @inline
 def _descend(path: _Path, level: int, share: float, points: Array, leaf_value: float) -> None:
     edge = path.edges[level]
-    passed, before, kept_before = (
-        path.passed[level],
-        path.passed[edge["earlier"]],
-        path.edges[edge["earlier"]]["kept"],
-    )
+    passed, before = path.passed[level], path.passed[edge["earlier"]]
+    kept_before = path.edges[edge["earlier"]]["kept"]
     edge["kept"] = kept_before * share
     for point, t in enumerate(points):
         old = kept_before * (1.0 - t) + t
         if_passed, if_stopped_here = (edge["kept"] * (1.0 - t) + t) / old, edge["kept"] * (1.0 - t) / old
-        above, product, total = (
-            path.products[level - 1, point],
-            path.products[level, point],
-            path.sums[level, point],
-        )
+        above, product = path.products[level - 1, point], path.products[level, point]
+        total = path.sums[level, point]
         for i in range(_BLOCK):
             product[i] = above[i] * (if_passed if passed[i] else if_stopped_here if before[i] else share)
             total[i] = product[i] * leaf_value
@@ -58,11 +54,8 @@ def _descend(path: _Path, level: int, share: float, points: Array, leaf_value: f
 @inline
 def _ascend(path: _Path, level: int, points: Array, weights: Array, gains: Array) -> None:
     edge = path.edges[level]
-    passed, before, kept_before = (
-        path.passed[level],
-        path.passed[edge["earlier"]],
-        path.edges[edge["earlier"]]["kept"],
-    )
+    passed, before = path.passed[level], path.passed[edge["earlier"]]
+    kept_before = path.edges[edge["earlier"]]["kept"]
     for point, t in enumerate(points):
         old = (1.0 - kept_before) / (kept_before * (1.0 - t) + t)
         if_passed = weights[point] * ((1.0 - edge["kept"]) / (edge["kept"] * (1.0 - t) + t) - old)
@@ -86,7 +79,7 @@ def _pass_rows(step: Any, side: int, codes: Array, before: Array, passed: Array)
 
 @inline
 def _add_tree(
-    root: int, bins: Array, packed: PackedTrees, shares: Array, rule: Array, path: _Path, gains: Array
+    root: int, bins: Array, packed: PackedTrees, shares: Array, quadrature: Array, path: _Path, gains: Array
 ) -> None:
     edges, level = path.edges, 0
     edges[0]["node"], edges[0]["visits"] = root, 0
@@ -95,7 +88,7 @@ def _add_tree(
         step = packed.steps[node]
         if side == 2 or step["left"] == node:
             if level > 0:
-                _ascend(path, level, rule[0], rule[1], gains[edges[level]["feature"]])
+                _ascend(path, level, quadrature[0], quadrature[1], gains[edges[level]["feature"]])
             level -= 1
             continue
         edges[level]["visits"] += 1
@@ -107,21 +100,21 @@ def _add_tree(
             edge["earlier"] -= 1
         _pass_rows(step, side, bins[step["channel"]], path.passed[edge["earlier"]], path.passed[level])
         is_leaf = packed.steps[child]["left"] == child
-        _descend(path, level, shares[child], rule[0], packed.values[child] if is_leaf else 0.0)
+        _descend(path, level, shares[child], quadrature[0], packed.values[child] if is_leaf else 0.0)
 
 
 @kernel
 def add_contributions(
-    matrix: Array, packed: PackedTrees, trees: Array, shares: Array, rule: Array, out: Array
+    matrix: Array, packed: PackedTrees, trees: Array, shares: Array, quadrature: Array, out: Array
 ) -> None:
-    """Add the trees' SHAP values for `matrix`, of shape (features, rows), to `out`, of the same shape.
+    """Add the SHAP values of `trees`, of dtype `TREE`, for `matrix` to `out`. Both have shape (features, rows).
 
-    `shares` has each node's share of its parent's cover, and `rule` the points and then the weights on [0, 1].
+    `shares` has each node's share of its parent's cover. `quadrature` has a row of points and a row of weights.
     """
     levels, rows = trees["depth"].max() + 1, matrix.shape[1]
-    shape = levels, rule.shape[1], _BLOCK
+    shape = levels, quadrature.shape[1], _BLOCK
     path = _Path(
-        np.zeros(levels, _EDGE), np.ones((levels, _BLOCK), np.uint8), np.ones(shape), np.zeros(shape)
+        np.zeros(levels, _PATH_EDGE), np.ones((levels, _BLOCK), np.uint8), np.ones(shape), np.zeros(shape)
     )
     path.edges[0]["kept"] = 1.0
     bins = np.zeros((len(packed.features), _BLOCK), np.uint8)
@@ -129,7 +122,7 @@ def add_contributions(
         size, gains = min(_BLOCK, rows - start), np.zeros((len(out), _BLOCK))
         bin_block(matrix, start, size, packed, bins)
         for tree in trees:
-            _add_tree(tree["root"], bins, packed, shares, rule, path, gains)
+            _add_tree(tree["root"], bins, packed, shares, quadrature, path, gains)
         for feature in range(len(out)):
             for i in range(size):
                 out[feature, start + i] += gains[feature, i]
@@ -137,7 +130,7 @@ def add_contributions(
 
 @kernel
 def expected_value(packed: PackedTrees, trees: Array, shares: Array) -> float:
-    """The sum of the trees' values, each weighted by its leaf's share of the cover."""
+    """Return the sum of the trees' leaf values, each weighted by its leaf's share of the cover."""
     total = 0.0
     for tree in trees:
         reach = np.ones(tree["size"])

@@ -14,13 +14,13 @@ from dboost.kernels.jit import Array, inline, kernel
 
 
 class Entries(NamedTuple):
-    """A matrix in compressed rows, whose positions ascend within each row, and a choice of its columns."""
+    """A matrix in CSR form, whose column `positions` ascend within each row, and a choice of its columns."""
 
     starts: Array
     positions: Array
     values: Array
     chosen: Array
-    """For each position, its number among the chosen columns, or -1."""
+    """Each column has its number among the chosen columns here, or -1."""
 
     def choosing(self, positions: Any) -> "Entries":
         chosen = np.full_like(self.chosen, -1)
@@ -34,7 +34,7 @@ class Entries(NamedTuple):
 @inline
 def bin_of(value: Any, thresholds: Array) -> int:
     number, below, size = np.float64(value), 0, len(thresholds)
-    while size > 0:  # With no branch on the value.
+    while size > 0:  # This binary search has no branch that depends on the value.
         half = size // 2
         below += (size - half) * (thresholds[np.uint64(below + half)] < number)
         size = half
@@ -43,7 +43,7 @@ def bin_of(value: Any, thresholds: Array) -> int:
 
 @kernel
 def densify(entries: Entries, columns: Array) -> None:
-    """Write the chosen columns' entries into zeros of shape (chosen, rows)."""
+    """Write the entries of the chosen columns into `columns`, which holds zeros of shape (chosen, rows)."""
     for row in range(len(entries.starts) - 1):
         for entry in range(entries.starts[row], entries.starts[row + 1]):
             column = entries.chosen[entries.positions[entry]]
@@ -52,8 +52,11 @@ def densify(entries: Entries, columns: Array) -> None:
 
 
 @kernel
-def list_chosen(entries: Entries, rows: Array, places: Array) -> int:
-    """List the row and the place of each entry of the chosen columns. Returns how many, even past the room."""
+def list_chosen(entries: Entries, rows: Array, found: Array) -> int:
+    """Write the row and the index of each entry of the chosen columns to the integer vectors `rows` and `found`.
+
+    Returns how many entries there are, which may be more than the vectors hold.
+    """
     count, wanted = 0, np.flatnonzero(entries.chosen >= 0)
     lowest, highest = wanted[0], wanted[-1]
     for row in range(len(entries.starts) - 1):
@@ -65,14 +68,18 @@ def list_chosen(entries: Entries, rows: Array, places: Array) -> int:
                 break
             if entries.chosen[positions[i]] >= 0:
                 if count < len(rows):
-                    rows[count], places[count] = row, entries.starts[row] + i
+                    rows[count], found[count] = row, entries.starts[row] + i
                 count += 1
     return count
 
 
 @kernel
 def bin_entries(entries: Entries, offsets: Array, upper_edges: Array, page: Array) -> int:
-    """Write a sparse page, and return its length. `upper_edges` has the highest value of each cell."""
+    """Write a sparse page, and return its length.
+
+    Feature f has the cells from ``offsets[f]`` to ``offsets[f + 1]``. `upper_edges` has each cell's highest
+    value.
+    """
     rows = len(entries.starts) - 1
     size = rows + 1
     page[0] = size
@@ -92,17 +99,17 @@ def route_sparse(
     page: Array,
     offsets: Array,
     zero_bins: Array,
-    places: Array,
+    node_ids: Array,
     features: Array,
     lefts: Array,
     goes_right: Array,
     steps: int,
 ) -> None:
-    """As `dboost.kernels.routing.route`."""
-    for row in range(places.shape[1]):
+    """Move each row of a sparse page down `steps` levels. `dboost.kernels.routing` describes the arrays."""
+    for row in range(node_ids.shape[1]):
         cells = page[page[row] : page[row + 1]]
-        for output in range(len(places)):
-            at = np.int64(places[output, row]) >> 1
+        for output in range(len(node_ids)):
+            at = np.int64(node_ids[output, row]) >> 1
             for _ in range(steps):
                 if lefts[at] == at:
                     break
@@ -113,29 +120,30 @@ def route_sparse(
                 value = np.uint64(nearest if is_listed else zero_bins[features[at]])
                 word = goes_right[at, value >> np.uint64(6)]
                 at = lefts[at] + np.int64((word >> (value & np.uint64(63))) & np.uint64(1))
-            places[output, row] = 2 * at + (places[output, row] & 1)
+            node_ids[output, row] = 2 * at + (node_ids[output, row] & 1)
 
 
 @kernel
 def fill_sparse(
     page: Array,
     grad_hess: Array,
-    places: Array,
+    node_ids: Array,
     slot_of_node: Array,
     scales: tuple[float, float],
     wide: Array,
     totals: Array,
 ) -> None:
-    """Add the entries to wide cells, and each row to its slot's `totals`. A place with no slot has -1."""
-    for output in range(len(places)):
-        for row in range(places.shape[1]):
-            slot = slot_of_node[places[output, row]]
+    """Add a page's entries to `wide`, int64 of shape (slots, cells, 3), and its rows to `totals` (slots, 3).
+
+    `grad_hess` has shape (outputs, rows, 2) and `node_ids` (outputs, rows). A node whose slot is -1 is skipped.
+    """
+    for output in range(len(node_ids)):
+        for row in range(node_ids.shape[1]):
+            slot = slot_of_node[node_ids[output, row]]
             if slot < 0:
                 continue
-            gradient, hessian = (
-                int(grad_hess[output, row, 0] * scales[0]),
-                int(grad_hess[output, row, 1] * scales[1]),
-            )
+            gradient = int(grad_hess[output, row, 0] * scales[0])
+            hessian = int(grad_hess[output, row, 1] * scales[1])
             for lane, term in enumerate((gradient, hessian, 1)):
                 totals[slot, lane] += term
             cells, listed = wide[slot], page[page[row] : page[row + 1]]
@@ -150,7 +158,7 @@ def fill_sparse(
 
 @kernel
 def add_zeros(wide: Array, totals: Array, offsets: Array, zero_bins: Array) -> None:
-    """Put what each feature's cells lack of the slot's totals in its bin of zero."""
+    """Add the rows that have no entry for a feature to its bin of zero. The arrays are those of `fill_sparse`."""
     for slot in range(len(wide)):
         cells = wide[slot]
         for feature in range(len(zero_bins)):

@@ -1,4 +1,4 @@
-"""Choosing each node's best split from its histogram."""
+"""Choosing each node's best split from its histogram. `nodes` has the dtype `NODE`, and `features` `FEATURE`."""
 
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ NODE = np.dtype(
         ("path", "u8"),  # A hash of the seed, the round, the output and the turns from the root.
         ("sums", "i8", 3),  # Gradient, hessian and count, in histogram units.
         ("value", "f8"),  # The Newton step, before the learning rate.
-        ("lowest", "f8"),  # The bounds of the value, here and below.
+        ("lowest", "f8"),  # Monotone constraints bound the values of this node and of those below it.
         ("highest", "f8"),
         ("gain", "f8"),
         ("feature", "i4"),  # -1 until a split is found.
@@ -32,9 +32,9 @@ NODE = np.dtype(
 
 FEATURE = np.dtype(
     [
-        ("start", "i8"),  # Its cells in a histogram.
+        ("start", "i8"),  # The feature's cells in a histogram run from start to stop.
         ("stop", "i8"),
-        ("direction", "i1"),  # Of its monotone constraint, or 0.
+        ("direction", "i1"),  # The sign of the feature's monotone constraint, or 0.
         ("categorical", "?"),
         ("large", "?"),  # Whether its categories pay `category_cost`.
     ],
@@ -45,7 +45,7 @@ _ROUNDING = 1e-13  # A smaller share of the children's scores is rounding error,
 
 
 class Rules(NamedTuple):
-    """What one integer of a histogram is worth, and the parameters that judge a split."""
+    """The value of one integer unit of a histogram, and the parameters by which a split is judged."""
 
     gradient_step: float
     hessian_step: float
@@ -56,14 +56,14 @@ class Rules(NamedTuple):
     min_split_gain: float
     category_smoothing: float
     category_cost: float
-    """The gain that each category of a large vocabulary brings by chance, which does not count."""
+    """Each category of a large vocabulary brings this much gain by chance, so it is taken off."""
 
 
 @inline
 def _newton_step(
     gradient: float, hessian: float, lowest: float, highest: float, rules: Rules
 ) -> tuple[float, float]:
-    """A leaf's best value within bounds, and its score: twice the loss that the value removes.
+    """Return a leaf's best value within bounds, and its score, which is twice the loss that the value removes.
 
     It has no branches, so that `_scan` vectorises.
     """
@@ -94,7 +94,7 @@ def _scan(
     best: float,
     work: Array,
 ) -> tuple[float, int]:
-    """Send ever more bins of `order` left. Returns the best score above `best` and how many, else 0 bins."""
+    """Try sending each prefix of `order` left. Return the best score above `best` and its number of bins, or 0."""
     gradient = cells[MISSING_BIN, GRADIENT] * missing_left
     hessian = cells[MISSING_BIN, HESSIAN] * missing_left
     count = cells[MISSING_BIN, COUNT] * missing_left
@@ -124,14 +124,12 @@ def _scan(
 
 @inline
 def _may_beat(cells: Array, missing_left: bool, node: Any, rules: Rules, best: float, work: Array) -> bool:
-    """False only if no threshold scores above `best`, even free of all constraints.
+    """Return False only if no threshold could score above `best`, even with no constraints.
 
     It needs no division and no list of bins, and spares most features their `_scan`.
     """
-    gradient, hessian = (
-        cells[MISSING_BIN, GRADIENT] * missing_left,
-        cells[MISSING_BIN, HESSIAN] * missing_left,
-    )
+    gradient = cells[MISSING_BIN, GRADIENT] * missing_left
+    hessian = cells[MISSING_BIN, HESSIAN] * missing_left
     for code in range(1, len(cells)):
         gradient += cells[code, GRADIENT]
         hessian += cells[code, HESSIAN]
@@ -149,7 +147,7 @@ def _may_beat(cells: Array, missing_left: bool, node: Any, rules: Rules, best: f
 
 @inline
 def _order_bins(cells: Array, categorical: bool, rules: Rules, order: Array, ratios: Array) -> int:
-    """List the bins that hold rows, but for the missing one: by value, or categories by mean gradient."""
+    """List the bins that hold rows, except the missing one. Numbers go by value, categories by mean gradient."""
     size = 0
     for code in range(1, len(cells)):
         order[size] = code
@@ -192,7 +190,7 @@ def _record(node: Any, cells: Array, order: Array, taken: int, missing_left: boo
 def _find_split(
     node: Any, histogram: Array, features: Array, allowed: Array, rules: Rules, work: Array
 ) -> None:
-    """Of equal splits the first feature's lowest wins."""
+    """Record a node's best split. Among equal splits, the first feature and then the lowest threshold wins."""
     order = np.empty(256, np.uint8)
     node["value"], own_score = _step_of(node["sums"], node, rules)
     best = own_score + abs(own_score) * _ROUNDING + rules.min_split_gain
@@ -217,21 +215,23 @@ def _find_split(
 
 @kernel
 def find_splits(
-    nodes: Array, pairs: Array, histograms: Array, features: Array, allowed: Array, rules: Rules
+    nodes: Array, siblings: Array, histograms: Array, features: Array, allowed: Array, rules: Rules
 ) -> None:
-    """Give nodes their values, and their best splits on the features that `allowed` marks for them.
+    """Give nodes their values and their best splits. `histograms` is int64 of shape (slots, cells, 3).
 
-    Each of `pairs` is a node whose histogram is filled, and its sibling that holds their parent's, or -1.
+    A row of `siblings` has a node whose histogram is filled, and then -1 or its sibling, whose slot still holds
+    the parent's histogram. `allowed` is bool of shape (len(siblings), 2, features), and marks the features to
+    try.
     """
     work = np.empty(1024)
-    for index in range(len(pairs)):
-        filled = nodes[pairs[index, 0]]
+    for index in range(len(siblings)):
+        filled = nodes[siblings[index, 0]]
         own = histograms[filled["slot"]]
         for cell in range(features[0]["stop"] if filled["depth"] == 0 else 0):
             for lane in range(3):
                 filled["sums"][lane] += own[cell, lane]
-        for side in range(1 + (pairs[index, 1] >= 0)):
-            node = nodes[pairs[index, side]]
+        for side in range(1 + (siblings[index, 1] >= 0)):
+            node = nodes[siblings[index, side]]
             cells, less = histograms[node["slot"]].reshape(-1), own.reshape(-1)
             for i in range(len(cells) if side else 0):
                 cells[i] -= less[i]

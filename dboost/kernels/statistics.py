@@ -9,11 +9,12 @@ _BACKFITTING_SWEEPS = 6
 
 @kernel
 def tally_categories(
-    codes: Array, folds: Array, pairs: Array, factors: Array, scales: tuple[float, float], tallies: Array
+    codes: Array, folds: Array, grad_hess: Array, factors: Array, scales: tuple[float, float], tallies: Array
 ) -> None:
-    """Add to `tallies`, of shape (categories, folds, 1 + 2 * outputs): the count, then each output's pair.
+    """Add each row's count, and then each output's gradient and hessian, to the tallies of its category and fold.
 
-    A row's gradient counts times its factor, which is at most 1 in size, and its hessian times the square of
+    `tallies` is int64 of shape (categories, folds, 1 + 2 * outputs), and `grad_hess` has shape (outputs, rows,
+    2). A gradient is multiplied by its row's factor, which is at most 1 in size, and a hessian by the square of
     that. A row is left out if its code is negative or its fold is past the last.
     """
     for row in range(len(codes)):
@@ -21,7 +22,10 @@ def tally_categories(
         if code >= 0 and fold < tallies.shape[1]:
             tallies[code, fold, 0] += 1
             for output in range(tallies.shape[2] // 2):
-                gradient, hessian = pairs[output, row, 0] * factor, pairs[output, row, 1] * factor * factor
+                gradient, hessian = (
+                    grad_hess[output, row, 0] * factor,
+                    grad_hess[output, row, 1] * factor * factor,
+                )
                 tallies[code, fold, 1 + 2 * output] += np.int64(gradient * scales[0])
                 tallies[code, fold, 2 + 2 * output] += np.int64(hessian * scales[1])
 
@@ -51,6 +55,7 @@ def fit_main_effects(
     """Fit each pair's step as the sum of one effect for each of its two parts, by backfitting.
 
     The sums and `fitted`, which starts at zero, have shape (pairs, folds). Each fold is fitted by itself.
+    `parts` has shape (2, pairs), and holds each pair's category in either column.
     """
     pairs, folds = gradients.shape
     effects = np.zeros((2, parts.max() + 1, folds))
@@ -90,7 +95,7 @@ def _subtract_steps(groups: Array, count: int, values: Array, weights: Array, le
 
 @kernel
 def contrasts_of(bins: Array) -> Array:
-    """Score each of a feature's bins from -1 to 1, in two ways: by rank, and by distance from the median."""
+    """Score a feature's uint8 bins from -1 to 1, by rank and by distance from the median, in shape (2, 256)."""
     sizes, contrasts, below = np.zeros(256), np.empty((2, 256)), 0.0
     for row in range(len(bins)):
         sizes[bins[row]] += 1.0

@@ -10,33 +10,33 @@ from dboost.kernels.cells import COARSE_COUNT_SHIFT, COARSE_GRADIENT_SHIFT, COUN
 from dboost.kernels.intrinsics import BYTE, INT16, INT32, INT64, address_of, emit_prefetch, intrinsic
 
 STRIP = 16
-"""The histograms of this many features about fit the first-level cache."""
+"""A *strip* is this many neighbouring features, whose histograms about fit the first-level cache."""
 FEATURE_STRIDE = 260
-"""Cells from one feature's histogram to the next. At 256, equal bins would all share one cache set."""
+"""The number of cells from one feature's histogram to the next. At 256, equal bins would share one cache set."""
 
 _LOOKAHEAD = 64  # How many rows ahead to prefetch.
-_PAIR, _DOUBLES = ir.VectorType(INT64, 2), ir.VectorType(ir.DoubleType(), 2)
+_TWO_WORDS, _DOUBLES = ir.VectorType(INT64, 2), ir.VectorType(ir.DoubleType(), 2)
 _FLOATS = ir.VectorType(ir.FloatType(), 2)
 
 
-def _emit_term(builder: Any, pair: Any, scales: Any, cell_type: Any) -> Any:
-    """What one row adds to a cell."""
-    integers = builder.fptosi(builder.fmul(builder.fpext(pair, _DOUBLES), scales), _PAIR)
-    if cell_type == _PAIR:
-        return builder.add(integers, _PAIR([0, 1 << COUNT_SHIFT]))
+def _emit_term(builder: Any, derivatives: Any, scales: Any, cell_type: Any) -> Any:
+    """Emit the packed value that one row adds to a cell."""
+    integers = builder.fptosi(builder.fmul(builder.fpext(derivatives, _DOUBLES), scales), _TWO_WORDS)
+    if cell_type == _TWO_WORDS:
+        return builder.add(integers, _TWO_WORDS([0, 1 << COUNT_SHIFT]))
     gradient, hessian = (builder.extract_element(integers, INT32(lane)) for lane in range(2))
     counted = builder.add(hessian, INT64(1 << COARSE_COUNT_SHIFT))
     return builder.add(builder.shl(gradient, INT64(COARSE_GRADIENT_SHIFT)), counted)
 
 
 def _emit_word(builder: Any, row: Any, start: int, stop: int) -> Any:
-    """These bytes of a row, little-endian."""
+    """Emit a load of a row's bytes from `start` to `stop`, as one little-endian integer."""
     word = ir.IntType(8 * (stop - start)).as_pointer()
     return builder.load(builder.bitcast(builder.gep(row, [INT64(start)]), word), align=1)
 
 
 def _emit_strip(builder: Any, features: int, arguments: Any) -> None:
-    """A load waits for the addresses of earlier stores, so all that a row needs is loaded a turn ahead."""
+    """Emit the loop over rows. Loads wait for earlier stores' addresses, so each row is loaded a turn ahead."""
     cells, bins, width, rows, grad_hess, scales, count = arguments
     starts = [max(0, min(start, features - 8)) for start in range(0, features, 8)]
 
@@ -55,8 +55,8 @@ def _emit_strip(builder: Any, features: int, arguments: Any) -> None:
     carried = [cgutils.alloca_once_value(builder, value) for value in first_turn]
     with cgutils.for_range(builder, count) as loop:
         following, term, *words = map(builder.load, carried)
-        for value, place in zip([row_at(loop.index, 2), *fetch(following)], carried, strict=True):
-            builder.store(value, place)
+        for value, variable in zip([row_at(loop.index, 2), *fetch(following)], carried, strict=True):
+            builder.store(value, variable)
         far = row_at(loop.index, _LOOKAHEAD)
         emit_prefetch(builder, builder.gep(bins, [builder.add(builder.mul(far, width), INT64(features - 1))]))
         emit_prefetch(builder, builder.gep(grad_hess, [far]))
@@ -75,10 +75,10 @@ def add_strip(
 
     A row's number is the low 16 bits of its entry. One more entry must be a row of the tile, and 64 more must
     exist. The features are from ``columns[0]`` to ``columns[1]`` of the (rows, width) `tile`, and their
-    histograms start at `cell`. If `cells` has a fourth axis, a cell is a pair. Each number of features gets
+    histograms start at `cell`. If `cells` has a fourth axis, a cell has two words. Each number of features gets
     its own unrolled loop, in a function of its own so that nothing else competes for its registers.
     """
-    cell_type = _PAIR if cells.ndim == 4 else INT64
+    cell_type = _TWO_WORDS if cells.ndim == 4 else INT64
     signature = types.void(cells, types.int64, tile, columns, rows, types.int64, grad_hess, scales)
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:

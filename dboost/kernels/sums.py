@@ -17,7 +17,7 @@ def sum_by_exponent(values: Array, weights: Array) -> tuple[int, Array]:
     Returns the lowest biased exponent that has a sum, and the sums from there to the highest. Rows of weight
     zero are left out whatever their value. Takes at most `MOST_TERMS` values.
     """
-    # Neighbours add to different cells, so that none waits for the last.
+    # Neighbouring rows add to different lanes, so that no addition waits for the one before.
     lanes = np.zeros((2048, 4), np.int64)
     exponents, mantissas = np.empty(_RUN, np.uint16), np.empty(_RUN, np.int64)
     for start in range(0, len(values), _RUN):
@@ -30,9 +30,9 @@ def sum_by_exponent(values: Array, weights: Array) -> tuple[int, Array]:
             exponents[i] = 0
         # A load waits for every earlier store whose address is not known yet, so four are loaded first.
         for i in range(0, _RUN, 4):
-            places = exponents[i], exponents[i + 1], exponents[i + 2], exponents[i + 3]
+            cells = exponents[i], exponents[i + 1], exponents[i + 2], exponents[i + 3]
             for j in range(4):
-                lanes[places[j], j] += mantissas[i + j]
+                lanes[cells[j], j] += mantissas[i + j]
     sums = lanes[:, 0] + lanes[:, 1] + lanes[:, 2] + lanes[:, 3]
     low, high = 1, 2048  # Exponent 0 holds the zeros.
     while low < high and sums[low] == 0:
@@ -44,14 +44,14 @@ def sum_by_exponent(values: Array, weights: Array) -> tuple[int, Array]:
 
 @inline
 def ordered_bits(value: float) -> np.uint64:
-    """An unsigned integer that sorts as the float does."""
+    """Return an unsigned integer that sorts as the float does."""
     bits = float_bits(value + 0.0)
     return np.uint64(bits ^ ((bits >> 63) | -(2**63)))
 
 
 @kernel
 def tag_scores(scores: Array) -> Array:
-    """Keys that sort as the scores do, with the row's position in place of their lowest 16 bits."""
+    """Return uint64 keys that sort as the scores do, with the row's position as their lowest 16 bits."""
     tagged = np.empty(len(scores), np.uint64)
     for i in range(len(scores)):
         tagged[i] = (ordered_bits(scores[i]) >> np.uint64(16) << np.uint64(16)) | np.uint64(i)
@@ -60,9 +60,10 @@ def tag_scores(scores: Array) -> Array:
 
 @kernel
 def merge_tallies(keys: Array, tallies: Array, middle: int, shift: int) -> tuple[Array, Array]:
-    """Merge the two ascending runs that meet at `middle`, adding up the (n, 2) tallies of equal keys.
+    """Merge the two ascending runs of uint64 `keys` that meet at `middle`.
 
-    Keys lose their lowest `shift` bits first.
+    Keys lose their lowest `shift` bits first. Equal keys add up their `tallies`, which are int64 of shape (keys,
+    2).
     """
     merged_keys = np.empty(len(keys), np.uint64)
     merged = np.zeros((len(keys), 2), np.int64)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dboost.kernels.hashing import find_slots, insert_new_keys
+from dboost.kernels.hashing import find_positions, insert_new_keys
 from dboost.kernels.jit import Array
 
 NO_LIMIT = np.uint64(2**64 - 1)
@@ -28,17 +28,17 @@ class Vocabulary:
 
     @cached_property
     def _table(self) -> tuple[Array, Array]:
-        keys, slots = np.array(self.keys, np.uint64), np.empty(len(self), np.int64)
+        keys, positions = np.array(self.keys, np.uint64), np.empty(len(self), np.int64)
         table = np.zeros(2 << len(self).bit_length(), np.uint64)
-        insert_new_keys(table, keys, 0, NO_LIMIT, slots)
-        find_slots(table, keys, slots)
+        insert_new_keys(table, keys, 0, NO_LIMIT, positions)
+        find_positions(table, keys, positions)
         codes = np.full(len(table), -1, np.int32)
-        codes[slots] = np.arange(len(self))
+        codes[positions] = np.arange(len(self))
         return table, codes
 
     def codes(self, keys: Array) -> Array:
         """Int32, with -1 for a missing or unknown key."""
         table, codes = self._table
-        slots = np.empty(len(keys), np.int64)
-        find_slots(table, keys, slots)
-        return codes.take(slots)
+        positions = np.empty(len(keys), np.int64)
+        find_positions(table, keys, positions)
+        return codes.take(positions)

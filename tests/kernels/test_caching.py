@@ -77,12 +77,12 @@ def test_a_full_disk_leaves_nothing_behind(folder, monkeypatch):
 def test_another_users_files_are_not_read(folder, monkeypatch):
     compiles()
     (entry,) = folder.glob("*/*")
-    assert caching._read(entry)
+    assert caching._read_entry(entry)
     other = os.geteuid() + 1
     monkeypatch.setattr(os, "geteuid", lambda: other)
     monkeypatch.setattr(Path, "mkdir", lambda *_, **__: None)  # The other user makes no folders of its own.
     folder.rename(folder := folder.with_name(f"dboost-kernels-{other}"))
-    assert caching._read(*folder.glob("*/*")) is None
+    assert caching._read_entry(*folder.glob("*/*")) is None
     assert [compiles(), compiles()] == [True, True]
 
 
