@@ -11,8 +11,8 @@ from dboost.version import __version__
 if TYPE_CHECKING:
     from dboost.api.inspection import Inspection, inspect
     from dboost.api.model import Model, load
-    from dboost.api.reporting import report
-    from dboost.api.scoring import evaluate, predict
+    from dboost.api.report import report
+    from dboost.api.streamed_prediction import evaluate, predict
     from dboost.api.training import CrossValidation, Prepared, cv, prepare, train
     from dboost.estimators.classifier import DBoostClassifier
     from dboost.estimators.ranker import DBoostRanker
@@ -55,8 +55,8 @@ _HOMES = {
     for module, names in {
         "api.inspection": "Inspection inspect",
         "api.model": "Model load",
-        "api.reporting": "report",
-        "api.scoring": "evaluate predict",
+        "api.report": "report",
+        "api.streamed_prediction": "evaluate predict",
         "api.training": "CrossValidation Prepared cv prepare train",
         "estimators.classifier": "DBoostClassifier",
         "estimators.ranker": "DBoostRanker",

@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -24,7 +24,7 @@ class Kind:
     """Whether True and False stand for all values and for none."""
 
 
-def _require(condition: bool, value: Any) -> Any:
+def _accepted(condition: bool, value: Any) -> Any:
     if not condition:
         raise ValueError(value)
     return value
@@ -32,18 +32,16 @@ def _require(condition: bool, value: Any) -> Any:
 
 def whole(low: int, high: int = 2**63 - 1) -> Kind:
     def convert(value: Any) -> int:
-        return int(
-            _require(isinstance(value, Integral) and value is not True and low <= int(value) <= high, value)
-        )
+        is_whole = isinstance(value, Integral) and value is not True
+        return int(_accepted(is_whole and low <= int(value) <= high, value))
 
     return Kind(f"a whole number from {low}" + (f" to {high}" if high < 2**63 - 1 else ""), convert, int)
 
 
 def number(expected: str, accepts: Callable[[float], bool]) -> Kind:
     def convert(value: Any) -> float:
-        return float(
-            _require(isinstance(value, Real) and math.isfinite(value) and accepts(float(value)), value)
-        )
+        is_finite = isinstance(value, Real) and math.isfinite(value)
+        return float(_accepted(is_finite and accepts(float(value)), value))
 
     return Kind(expected, convert, float)
 
@@ -52,16 +50,13 @@ def choice(*names: str, or_with: str | None = None) -> Kind:
     """One of `names`, or any object that has the attribute `or_with`."""
 
     def convert(value: Any) -> Any:
-        return _require(value in names if isinstance(value, str) else hasattr(value, or_with or ""), value)
+        return _accepted(value in names if isinstance(value, str) else hasattr(value, or_with or ""), value)
 
     return Kind("one of " + ", ".join(names), convert, str, choices=names)
 
 
 def optional(kind: Kind) -> Kind:
-    def convert(value: Any) -> Any:
-        return None if value is None else kind.convert(value)
-
-    return Kind(kind.expected, convert, kind.typed_as, kind.repeats, kind.choices)
+    return replace(kind, convert=lambda value: None if value is None else kind.convert(value))
 
 
 def several(kind: Kind) -> Kind:
@@ -79,41 +74,41 @@ def several(kind: Kind) -> Kind:
 def _parse_size(value: Any) -> int:
     from dask.utils import parse_bytes
 
-    return int(_require((size := parse_bytes(value)) > 0, size))
+    return int(_accepted((size := parse_bytes(value)) > 0, size))
 
 
 POSITIVE = number("a number above 0", lambda value: value > 0)
 NOT_NEGATIVE = number("a number from 0", lambda value: value >= 0)
 SHARE = number("a number above 0 and at most 1", lambda value: 0 < value <= 1)
-COLUMN = Kind("a column's name", lambda value: str(_require(isinstance(value, str | Integral), value)), str)
+COLUMN = Kind("a column's name", lambda value: str(_accepted(isinstance(value, str | Integral), value)), str)
 FOLDER = Kind("a folder", lambda value: os.path.abspath(os.path.expanduser(value)), str)
 PLACE = Kind("a folder or URL", os.fspath, str)
 SIZE = Kind("a size such as '2GiB'", _parse_size, str)
-SWITCH = Kind("True or False", lambda value: bool(_require(value in (True, False), value)), bool)
+SWITCH = Kind("True or False", lambda value: bool(_accepted(value in (True, False), value)), bool)
 OPEN_SHARE = number("a number above 0 and below 1", lambda value: 0 < value < 1)
 MAPPING = Kind("a mapping (JSON on the command line)", dict, json.loads)
-FUNCTION = Kind("a function", lambda value: _require(callable(value), value), None)
+FUNCTION = Kind("a function", lambda value: _accepted(callable(value), value), None)
 METRIC = Kind(
     "a metric's name or object",
-    lambda value: _require(isinstance(value, str) or hasattr(value, "partial"), value),
+    lambda value: _accepted(isinstance(value, str) or hasattr(value, "partial"), value),
     str,
 )
 
 
 def _quantiles(value: Any) -> tuple[float, ...]:
     levels = several(OPEN_SHARE).convert(value)
-    return tuple(_require(len(levels) > 0 and list(levels) == sorted(set(levels)), levels))
+    return tuple(_accepted(len(levels) > 0 and list(levels) == sorted(set(levels)), levels))
 
 
 def _directions(value: Any) -> dict[str, int]:
     return {
-        COLUMN.convert(name): int(_require(sign in (-1, 0, 1), sign)) for name, sign in dict(value).items()
+        COLUMN.convert(name): int(_accepted(sign in (-1, 0, 1), sign)) for name, sign in dict(value).items()
     }
 
 
 def _column_sets(value: Any) -> tuple[tuple[str, ...], ...]:
     return tuple(
-        several(COLUMN).convert(_require(not isinstance(names, str | int), names)) for names in value
+        several(COLUMN).convert(_accepted(not isinstance(names, str | int), names)) for names in value
     )
 
 
@@ -124,17 +119,17 @@ def _switch_or_columns(value: Any) -> bool | tuple[str, ...]:
 
 
 def _class_label(value: Any) -> Any:
-    label = value.item() if hasattr(value, "item") else value
-    return _require(isinstance(label, str | int | float), label)
+    return _accepted(isinstance(label := _python_scalar(value), str | int | float), label)
+
+
+def _python_scalar(value: Any) -> Any:
+    return value.item() if hasattr(value, "item") else value
 
 
 def _class_weights(value: Any) -> Any:
     if isinstance(value, str):
-        return _require(value == "balanced", value)
-    return {
-        getattr(label, "item", lambda x=label: x)(): NOT_NEGATIVE.convert(x)
-        for label, x in dict(value).items()
-    }
+        return _accepted(value == "balanced", value)
+    return {_python_scalar(label): NOT_NEGATIVE.convert(weight) for label, weight in dict(value).items()}
 
 
 QUANTILES = Kind("a number between 0 and 1, or an ascending list of such", _quantiles, float, repeats=True)
@@ -147,6 +142,6 @@ CLASS = Kind("the label of a class", _class_label, str)
 CLASS_WEIGHTS = Kind("'balanced', or a mapping from classes to weights", _class_weights, json.loads)
 MODEL = Kind(
     "a model or the path of one",
-    lambda value: _require(isinstance(value, str | os.PathLike) or hasattr(value, "ensemble"), value),
+    lambda value: _accepted(isinstance(value, str | os.PathLike) or hasattr(value, "ensemble"), value),
     str,
 )

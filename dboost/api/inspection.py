@@ -8,7 +8,7 @@ from dask.utils import format_bytes
 
 from dboost.api.progress import Display
 from dboost.params import ColumnParams, RuntimeParams, split_keywords
-from dboost.reports.wording import printable
+from dboost.reports.text import printable
 from dboost.runtime.session import Session
 from dboost.training.protocol.partition import TRAIN, Partition
 from dboost.training.protocol.source import Source
@@ -63,9 +63,8 @@ def _measure(session: Session, source: Source, columns: Sequence[ColumnReport]) 
     runner, requests = session.runner, profile_requests(columns)
     measured = {column.name: column for column in columns}
     runner.place(Partition.whole(TRAIN, source))
-    with Display(session.runtime.progress).reading(
-        "Inspecting", source.rows * len(requests), runner.rows_read
-    ):
+    display = Display(session.runtime.progress)
+    with display.reading("Inspecting", source.rows * len(requests), runner.rows_read):
         for request in requests:
             for name, (present, distinct) in runner.ask(request).items():
                 share, count = (source.rows - present) / source.rows, min(present, distinct.count)

@@ -9,8 +9,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from dboost.api.applying import (
-    Application,
+from dboost.api.local_prediction import (
+    RowFunction,
     batches_of,
     expected_by,
     open_features,
@@ -37,7 +37,7 @@ from dboost.training.scoring.evaluation import log_unseen
 from dboost.training.scoring.excerpts import excerpt
 
 Path = str | os.PathLike[str]
-Options = Mapping[str, Any] | None
+StorageOptions = Mapping[str, Any] | None
 
 
 class Model:
@@ -91,29 +91,29 @@ class Model:
         """The training data's rows and fingerprint, and the versions that trained on it."""
         return self.ensemble.origin
 
-    def predict(self, data: Any, **reading: Any) -> Array:
+    def predict(self, data: Any, **options: Any) -> Array:
         """Values, or class labels as training was given them."""
-        return self._predict(data, self.ensemble.decide, reading)
+        return self._predict(data, self.ensemble.decide, options)
 
-    def predict_proba(self, data: Any, **reading: Any) -> Array:
+    def predict_proba(self, data: Any, **options: Any) -> Array:
         """Shape (rows, classes), in the order of `classes`."""
         self._require_classes("predict")
-        return self._predict(data, self._probabilities, reading)
+        return self._predict(data, self._probabilities, options)
 
-    def predict_raw(self, data: Any, **reading: Any) -> Array:
+    def predict_raw(self, data: Any, **options: Any) -> Array:
         """Scores before the link: shape (rows,), or (rows, outputs) if there are several."""
-        return self._predict(data, by_row, reading)
+        return self._predict(data, by_row, options)
 
-    def staged_predict(self, data: Any, **reading: Any) -> Iterator[Array]:
+    def staged_predict(self, data: Any, **options: Any) -> Iterator[Array]:
         """What `predict` would give after each round that was trained."""
-        return map(self.ensemble.decide, self._staged_scores(data, reading))
+        return map(self.ensemble.decide, self._staged_scores(data, options))
 
-    def staged_predict_proba(self, data: Any, **reading: Any) -> Iterator[Array]:
+    def staged_predict_proba(self, data: Any, **options: Any) -> Iterator[Array]:
         """What `predict_proba` would give after each round that was trained."""
         self._require_classes("staged_predict")
-        return map(self._probabilities, self._staged_scores(data, reading))
+        return map(self._probabilities, self._staged_scores(data, options))
 
-    def contributions(self, data: Any, **reading: Any) -> Array:
+    def contributions(self, data: Any, **options: Any) -> Array:
         """Exact SHAP values, which sum to `predict_raw`: those of `feature_names`, and then the bias.
 
         The shape is (rows, features + 1), or (rows, outputs, features + 1) if there are several outputs.
@@ -124,7 +124,7 @@ class Model:
             values = explainer.explain(matrix).transpose(2, 0, 1)
             return np.ascontiguousarray(values[:, 0] if values.shape[1] == 1 else values)
 
-        values: Array = Application(self._predictor, compute, explainer.width, names)(data, reading)
+        values: Array = RowFunction(self._predictor, compute, explainer.width, names)(data, options)
         return values
 
     def partial_dependence(
@@ -161,7 +161,7 @@ class Model:
         """Counted from 0, with each round's trees in the order of the outputs."""
         return TreeView(self.ensemble, index)
 
-    def save(self, path: Path, storage_options: Options = None) -> None:
+    def save(self, path: Path, storage_options: StorageOptions = None) -> None:
         """Write the model as JSON. The file appears whole or not at all."""
         save_model(self.ensemble, output_location(path, storage_options))
 
@@ -172,7 +172,7 @@ class Model:
         *,
         encoded: bool = False,
         sparse: bool | None = None,
-        storage_options: Options = None,
+        storage_options: StorageOptions = None,
     ) -> None:
         """Write the model as "xgboost" JSON or as "onnx", or raise `ModelError` if it would predict differently.
 
@@ -183,9 +183,9 @@ class Model:
         ensemble = self.ensemble if sparse is None else with_sparse_inputs(self.ensemble, sparse)
         write_whole(location, export_bytes(ensemble, format, encoded))
 
-    def encode(self, data: Any, **reading: Any) -> Array:
+    def encode(self, data: Any, **options: Any) -> Array:
         """The float32 input, of shape (rows, features), of a model that was exported with `encoded`."""
-        batches = batches_of(self.ensemble, data, self._predictor.columns, reading)
+        batches = batches_of(self.ensemble, data, self._predictor.columns, options)
         no_rows = np.empty((0, len(encoded_names(self.ensemble))), np.float32)
         return np.concatenate([no_rows, *(encode_batch(self.ensemble, batch) for batch in batches)])
 
@@ -209,24 +209,24 @@ class Model:
     def _probabilities(self, scores: Array) -> Array:
         return by_row(self.ensemble.respond(scores))
 
-    def _staged_scores(self, data: Any, reading: Mapping[str, Any]) -> Iterator[Array]:
+    def _staged_scores(self, data: Any, options: Mapping[str, Any]) -> Iterator[Array]:
         predictor, unseen = self._predictor, Counter[str]()
-        batches = batches_of(self.ensemble, data, predictor.columns, reading)
+        batches = batches_of(self.ensemble, data, predictor.columns, options)
         matrix = np.concatenate([predictor.no_rows, *(predictor.encode(x, unseen) for x in batches)], axis=1)
         log_unseen(unseen)
         return predictor.staged_scores(matrix)
 
-    def _predict(self, data: Any, finish: Callable[[Array], Array], reading: Mapping[str, Any]) -> Array:
+    def _predict(self, data: Any, finish: Callable[[Array], Array], options: Mapping[str, Any]) -> Array:
         predictor, ensemble = self._predictor, self.ensemble
-        if (result := score_matrix(predictor, data, finish, thread_count(reading))) is None:
-            application = Application(
+        if (result := score_matrix(predictor, data, finish, thread_count(options))) is None:
+            function = RowFunction(
                 predictor, lambda x: finish(predictor.scores(x)), ensemble.outputs, ensemble.classes
             )
-            result = cast(Array, application(data, reading))
+            result = cast(Array, function(data, options))
         return result
 
 
-def as_model(model: Model | Path, storage_options: Options) -> Model:
+def as_model(model: Model | Path, storage_options: StorageOptions) -> Model:
     if not isinstance(model, Model | str | os.PathLike):
         raise ParameterError(
             f"model must be a dboost.Model or the path of one, not a {type(model).__name__}."
@@ -234,7 +234,7 @@ def as_model(model: Model | Path, storage_options: Options) -> Model:
     return model if isinstance(model, Model) else load(model, storage_options)
 
 
-def load(path: Path, storage_options: Options = None) -> Model:
+def load(path: Path, storage_options: StorageOptions = None) -> Model:
     """Read a model that `Model.save` wrote."""
     model = Model(load_model(output_location(path, storage_options)))
     model.files.append(Location.parse(os.fspath(path), storage_options).name)

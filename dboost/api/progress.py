@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from tqdm import tqdm
 
@@ -56,10 +56,8 @@ class Display:
                 poller.join()
             report(rows, "")
 
-    @contextmanager
-    def rounds(self, title: str, total: int) -> Iterator[Report]:
-        with self._phase(title, total, "rounds") as report:
-            yield report
+    def rounds(self, title: str, total: int) -> AbstractContextManager[Report]:
+        return self._phase(title, total, "rounds")
 
     @contextmanager
     def _phase(self, title: str, total: int, unit: str) -> Iterator[Report]:

@@ -7,6 +7,7 @@ import click
 
 from dboost.api.signals import catching_sigterm
 from dboost.cli.commands import commands
+from dboost.cli.config import key_of
 from dboost.errors import ClusterError, DBoostError
 from dboost.params import hint_for
 
@@ -23,21 +24,19 @@ def main() -> None:
         error.show()
         sys.exit(2)
     except click.ClickException as error:
-        _fail(_describe(error), 2)
+        _fail(_usage_message(error), 2)
     except DBoostError as error:
         _fail(str(error), 1 if isinstance(error, ClusterError) else 2)
     except click.Abort:
         _fail("Interrupted.", 1)
 
 
-def _describe(error: click.ClickException) -> str:
+def _usage_message(error: click.ClickException) -> str:
     if not isinstance(error, click.NoSuchOption) or error.ctx is None:
         return error.format_message()
-    accepted = [option.opts[0].lstrip("-").replace("-", "_") for option in error.ctx.command.params]
-    name = error.option_name.lstrip("-").replace("-", "_")
-    return f"No such option {error.option_name}." + hint_for(
-        name, accepted, lambda x: f"--{x.replace('_', '-')}"
-    )
+    accepted = [key_of(option.opts[0]) for option in error.ctx.command.params]
+    hint = hint_for(key_of(error.option_name), accepted, lambda key: f"--{key.replace('_', '-')}")
+    return f"No such option {error.option_name}.{hint}"
 
 
 def _fail(message: str, status: int) -> None:

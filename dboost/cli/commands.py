@@ -11,15 +11,7 @@ import click
 
 import dboost
 from dboost.cli.config import CONFIG_PATH
-from dboost.cli.options import (
-    PATH,
-    cluster_flags,
-    cluster_of,
-    common_flags,
-    given,
-    parameter_flags,
-    runtime_of,
-)
+from dboost.cli.options import PATH, cluster_of, common_flags, given, job_flags, parameter_flags, runtime_of
 from dboost.errors import StorageError
 from dboost.params import GROUPS, ColumnParams, CvParams, RuntimeParams
 
@@ -43,9 +35,7 @@ def commands() -> None:
     metavar="DATA|SHARE",
     help="Validation data, or the share to hold out.",
 )
-@parameter_flags(*GROUPS)
-@cluster_flags
-@common_flags
+@job_flags(*GROUPS)
 def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Train a model on DATA."""
     from dboost.runtime.session import Session
@@ -60,15 +50,14 @@ def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool
     # An interrupted fit is saved under another name, so that it never replaces or passes for a finished model.
     interrupted = output_location(f"{out.removesuffix('.json')}.interrupted.json", runtime.storage_options)
     with cluster_of(flags) as client, Session(client, runtime) as session:
-        source, held = session.open(list(data)), _validation(valid)
+        source, held = session.open(list(data)), _share_or_paths(valid)
         held = session.open(held) if isinstance(held, list) else held
         session.footprint.files += _settings_files()
         for file in (location, timings_file(location), interrupted):
             session.footprint.check_output(file)
         if flags["checkpoint"]:  # `dboost.train` gets open sources, and cannot tell their folders.
-            CheckpointFolder(output_location(flags["checkpoint"], runtime.storage_options)).check(
-                session.footprint
-            )
+            folder = output_location(flags["checkpoint"], runtime.storage_options)
+            CheckpointFolder(folder).check(session.footprint)
         check_writable(location)
         try:
             model = dboost.train(source, valid=held, client=lambda: session.client, **given(flags))
@@ -108,9 +97,7 @@ def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool
 @click.option("--keep", multiple=True, metavar="COL", help="A column to copy to the output.  [repeatable]")
 @click.option("--contributions", is_flag=True, help="Add each row's SHAP values.")
 @click.option("--overwrite", is_flag=True, help="Replace the folder even if it holds other data.")
-@parameter_flags(RuntimeParams)
-@cluster_flags
-@common_flags
+@job_flags(RuntimeParams)
 def predict(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Write MODEL's predictions for DATA."""
     name = _check_output(flags["out"], flags)
@@ -127,9 +114,7 @@ def predict(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> N
 @click.option("--group", metavar="COL", help="Each row's query; by default the column that training used.")
 @click.option("--weight", metavar="COL", help="Row weights; by default the column that training used.")
 @click.option("--positive-class", metavar="LABEL", help="The class to look for; by default as in training.")
-@parameter_flags(RuntimeParams)
-@cluster_flags
-@common_flags
+@job_flags(RuntimeParams)
 def evaluate(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Score MODEL on labelled DATA."""
     with cluster_of(flags) as client:
@@ -139,9 +124,7 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> 
 
 @commands.command()
 @_data
-@parameter_flags(CvParams, *GROUPS)
-@cluster_flags
-@common_flags
+@job_flags(CvParams, *GROUPS)
 def cv(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Cross-validate on DATA, which is read and binned once."""
     with cluster_of(flags) as client:
@@ -161,9 +144,7 @@ def cv(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
 
 @commands.command()
 @_data
-@parameter_flags(ColumnParams, RuntimeParams)
-@cluster_flags
-@common_flags
+@job_flags(ColumnParams, RuntimeParams)
 def inspect(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Show how training would read DATA."""
     with cluster_of(flags) as client:
@@ -181,9 +162,7 @@ def inspect(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     metavar="DATA",
     help="Data to judge and explain the model on.  [repeatable]",
 )
-@parameter_flags(RuntimeParams)
-@cluster_flags
-@common_flags
+@job_flags(RuntimeParams)
 def report(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Write one self-contained page about MODEL."""
     name = _check_output(flags["out"], flags)
@@ -203,7 +182,7 @@ def report(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> No
 @common_flags
 def export(model: str, out: str, format: str, encoded: bool, as_json: bool, **flags: Any) -> None:
     """Write MODEL for XGBoost or ONNX Runtime."""
-    name, options = _check_output(out, flags), RuntimeParams(**given(flags)).storage_options
+    name, options = _check_output(out, flags), runtime_of(flags).storage_options
     dboost.load(model, options).export(out, format, encoded=encoded, storage_options=options)
     _print({"out": name, "format": format}, f"Wrote {name}.", as_json)
 
@@ -213,9 +192,7 @@ def _check_output(out: str, flags: dict[str, Any]) -> str:
     from dboost.storage.outputs.files import output_location
     from dboost.storage.outputs.footprint import Footprint
 
-    location = output_location(
-        out, RuntimeParams(storage_options=given(flags).get("storage_options")).storage_options
-    )
+    location = output_location(out, runtime_of(flags).storage_options)
     Footprint(_settings_files()).check_output(location)
     return location.name
 
@@ -226,7 +203,7 @@ def _settings_files() -> list[str]:
     return [os.path.abspath(path) for path in paths if path]
 
 
-def _validation(values: tuple[str, ...]) -> Any:
+def _share_or_paths(values: tuple[str, ...]) -> Any:
     try:
         (share,) = map(float, values)
     except ValueError:

@@ -13,9 +13,13 @@ CONFIG_PATH = "dboost.config"
 """The key in `click.Context.meta` of the path of the file."""
 
 
+def key_of(flag: str) -> str:
+    """Spell a flag as a keyword, so that "--max-depth" becomes "max_depth"."""
+    return flag.lstrip("-").replace("-", "_")
+
+
 def _by_key(command: click.Command) -> dict[str, click.Parameter]:
-    named = {parameter.opts[0].lstrip("-").replace("-", "_"): parameter for parameter in command.params}
-    return {key: parameter for key, parameter in named.items() if key != "config"}
+    return {key_of(flag.opts[0]): flag for flag in command.params if flag.name != "config"}
 
 
 def _as_typed(value: Any, parameter: click.Parameter) -> Any:

@@ -41,7 +41,7 @@ def _parser(typed_as: Callable[[str], Any]) -> Callable[[str], Any]:
     return parse
 
 
-def _switch_or_columns(name: str, text: str) -> Decorator:
+def _switch_or_columns_flags(name: str, text: str) -> Decorator:
     """`--name` and `--no-name` as for a switch, and a repeatable `--name COL`."""
     turned_off = f"dboost.no-{name}"
 
@@ -52,33 +52,30 @@ def _switch_or_columns(name: str, text: str) -> Decorator:
         is_empty_list = not values and flag.name in (context.default_map or {})  # In the config file.
         return False if context.meta.get(turned_off) or is_empty_list else _SWITCHED.get(values, values)
 
-    return _together(
-        [
-            click.option(
-                f"--{name}",
-                is_flag=False,
-                flag_value="true",
-                multiple=True,
-                metavar="[COL]",
-                callback=settle,
-                help=f"{text}  [repeatable]",
-            ),
-            click.option(
-                f"--no-{name}",
-                is_flag=True,
-                is_eager=True,
-                expose_value=False,
-                callback=note,
-                help=f"Turn --{name} off for all columns.",
-            ),
-        ]
+    switch_on = click.option(
+        f"--{name}",
+        is_flag=False,
+        flag_value="true",
+        multiple=True,
+        metavar="[COL]",
+        callback=settle,
+        help=f"{text}  [repeatable]",
     )
+    switch_off = click.option(
+        f"--no-{name}",
+        is_flag=True,
+        is_eager=True,
+        expose_value=False,
+        callback=note,
+        help=f"Turn --{name} off for all columns.",
+    )
+    return _together([switch_on, switch_off])
 
 
 def _flag(spec: Field[Any]) -> Decorator:
     kind, name, text = spec.metadata["kind"], spec.name.replace("_", "-"), spec.metadata["help"]
     if kind.is_also_switch:
-        return _switch_or_columns(name, text)
+        return _switch_or_columns_flags(name, text)
     if kind.typed_as is bool:
         return click.option(f"--{name}/--no-{name}", default=None, help=text)
     if spec.default not in (None, ()):
@@ -113,27 +110,23 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
 PATH = click.Path(readable=False)
 """Any text, which the shell completes as a path."""
 
-common_flags = _together(
-    [
-        config_flag,
-        click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object."),
-    ]
-)
+_CLUSTER_FLAGS = [
+    click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
+    click.option(
+        "--scheduler-file",
+        type=PATH,
+        metavar="FILE",
+        help="Run on the Dask cluster that this file describes.",
+    ),
+    click.option("--workers", type=click.IntRange(1), metavar="N", help="Start N workers on this machine."),
+]
+_json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+common_flags = _together([config_flag, _json_flag])
 
-cluster_flags = _together(
-    [
-        click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
-        click.option(
-            "--scheduler-file",
-            type=PATH,
-            metavar="FILE",
-            help="Run on the Dask cluster that this file describes.",
-        ),
-        click.option(
-            "--workers", type=click.IntRange(1), metavar="N", help="Start N workers on this machine."
-        ),
-    ]
-)
+
+def job_flags(*groups: type[Group]) -> Decorator:
+    """Add the flags of a command that reads data: those of its parameters, its cluster, and every command."""
+    return _together([parameter_flags(*groups), *_CLUSTER_FLAGS, common_flags])
 
 
 @contextmanager
@@ -167,4 +160,4 @@ def cluster_of(flags: dict[str, Any]) -> Iterator[Callable[[], Any]]:
 
 
 def runtime_of(flags: dict[str, Any]) -> RuntimeParams:
-    return RuntimeParams(**given({spec.name: flags[spec.name] for spec in fields(RuntimeParams)}))
+    return RuntimeParams(**given({spec.name: flags.get(spec.name) for spec in fields(RuntimeParams)}))

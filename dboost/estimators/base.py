@@ -10,11 +10,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dboost.api.model import Model, as_model
-from dboost.api.scoring import evaluate
+from dboost.api.streamed_prediction import evaluate
 from dboost.api.training import train
 from dboost.errors import DataError, ParameterError
 from dboost.estimators import inputs, keywords
-from dboost.estimators.inputs import Sides
+from dboost.estimators.inputs import SideColumns
 from dboost.estimators.offsets import check_offset, with_offset
 from dboost.kernels.jit import Array
 from dboost.learning.objectives import make_objective
@@ -117,7 +117,7 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
         """A pickle from an earlier release lacks the keywords that came later."""
         super().__setstate__(keywords.DEFAULTS | state)
 
-    def _fit(self, X: Any, sides: Sides, eval_set: Any, eval_sides: Sides) -> Self:
+    def _fit(self, X: Any, sides: SideColumns, eval_set: Any, eval_sides: SideColumns) -> Self:
         if sides["target"] is None:
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         self.__dict__.pop("model_", None)  # A failed fit must not leave old trees with new columns.
@@ -145,9 +145,8 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
             given["init_model"] = as_model(model, given.get("storage_options"))
             recorded = learning_keywords(given["init_model"].parameters)
         objective = with_defaults(given, recorded).get("objective", "auto")
-        if (
-            objective == "auto"
-        ):  # With an init_model, `train` asks for the objective that it could not record.
+        if objective == "auto":
+            # With an init_model, `train` asks for the objective that it could not record.
             return given if model is not None else given | {"objective": self._objective}
         if (made := make_objective(TreeParams(objective=objective), 2)).classifies != self._classifies:
             raise ParameterError(f"{type(self).__name__} cannot use the objective {made.name!r}.")
@@ -179,7 +178,7 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
     def _present(self, predictions: Any) -> Any:
         return predictions
 
-    def _evaluate(self, metric: str, X: Any, sides: Sides) -> float:
+    def _evaluate(self, metric: str, X: Any, sides: SideColumns) -> float:
         """Score where the data is."""
         check_is_fitted(self)
         check_offset(self.model_, sides["offset"])

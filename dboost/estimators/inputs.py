@@ -15,7 +15,7 @@ from dboost.storage.sources.memory.frames import is_instance
 # The brackets keep these apart from the names of features.
 ROLE_COLUMNS = {"target": "<y>", "weight": "<sample_weight>", "offset": "<offset>", "group": "<group>"}
 
-Sides = Mapping[str, Any]
+SideColumns = Mapping[str, Any]
 """Values beside the features, one a row, by role. None stands for none."""
 
 
@@ -67,21 +67,21 @@ def as_column(values: Any) -> Any:
     return values if is_instance("pandas", "Series", values) else column_or_1d(values, warn=True)
 
 
-def role_keywords(sides: Sides) -> dict[str, Any]:
+def role_keywords(sides: SideColumns) -> dict[str, Any]:
     return {role: ROLE_COLUMNS[role] for role, values in sides.items() if values is not None}
 
 
-def beside(features: Any, sides: Sides) -> Beside:
+def beside(features: Any, sides: SideColumns) -> Beside:
     return Beside(features, {name: as_column(sides[role]) for role, name in role_keywords(sides).items()})
 
 
-def validation_sets(eval_set: Any, sides: Sides) -> dict[str, tuple[Any, Sides]]:
+def validation_sets(eval_set: Any, sides: SideColumns) -> dict[str, tuple[Any, SideColumns]]:
     """Each set's X and sides, by its name in the history. `sides` has a list where `eval_set` is one."""
     if eval_set is None:
         return {}
-    if isinstance(eval_set, tuple) and not all(isinstance(pair, tuple) for pair in eval_set):
+    if isinstance(eval_set, tuple) and not all(isinstance(entry, tuple) for entry in eval_set):
         eval_set, sides = [eval_set], {role: [values] for role, values in sides.items() if values is not None}
-    if not isinstance(eval_set, list | tuple) or not all(_has_length(pair, 2) for pair in eval_set):
+    if not isinstance(eval_set, list | tuple) or not all(_has_length(entry, 2) for entry in eval_set):
         raise ParameterError("eval_set must be a tuple (X, y), or a list of such.")
     lists = {role: values for role, values in sides.items() if values is not None}
     for role, values in lists.items():

@@ -74,9 +74,8 @@ def with_column_names(given: Mapping[str, Any], columns: Sequence[str]) -> dict[
         (result["time"],) = named([time])
     if signs := TreeParams(monotone_constraints=given.get("monotone_constraints")).monotone_constraints:
         result["monotone_constraints"] = dict(zip(named(signs), signs.values(), strict=True))
-    if sets := TreeParams(
-        interaction_constraints=given.get("interaction_constraints")
-    ).interaction_constraints:
+    sets = TreeParams(interaction_constraints=given.get("interaction_constraints")).interaction_constraints
+    if sets:
         result["interaction_constraints"] = [named(keys) for keys in sets]
     listed = TreeParams(category_statistics=given.get("category_statistics", True)).category_statistics
     if isinstance(listed, tuple):

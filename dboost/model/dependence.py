@@ -26,7 +26,7 @@ class Dependence:
 
 def partial_dependence(predictor: Predictor, rows: pa.RecordBatch, column: str, points: int) -> Dependence:
     categorical, cells = is_categorical(predictor, column), rows[column]
-    grid = take(cells, _frequent(cells, points) if categorical else _spread(cells, points))
+    grid = take(cells, _most_frequent(cells, points) if categorical else _at_quantiles(cells, points))
     averages, position = [], rows.schema.get_field_index(column)
     for index in range(len(grid)):
         changed = rows.set_column(position, column, take(grid, np.full(len(rows), index)))
@@ -42,12 +42,12 @@ def is_categorical(predictor: Predictor, column: str) -> bool:
     return predictor.ensemble.inputs[column] is Family.TEXT or any(not isinstance(x, Numbers) for x in made)
 
 
-def _frequent(cells: pa.Array, points: int) -> Array:
+def _most_frequent(cells: pa.Array, points: int) -> Array:
     keys, first, counts = np.unique(keys_of(cells), return_index=True, return_counts=True)
     return np.asarray(first[keys != 0][np.argsort(-counts[keys != 0], kind="stable")[:points]])
 
 
-def _spread(cells: pa.Array, points: int) -> Array:
+def _at_quantiles(cells: pa.Array, points: int) -> Array:
     finite = np.flatnonzero(np.isfinite(numbers := numbers_of(cells)))
     distinct, first = np.unique(numbers[finite], return_index=True)
     if len(distinct) > points:

@@ -27,7 +27,7 @@ from dboost.version import __version__
 FORMAT, VERSION = "dboost-model", 2
 Json = dict[str, Any]
 
-_PLAIN = InputType()
+_PLAIN_INPUT = InputType()
 _SPLIT_FIELDS, _NODE_FIELDS = ("feature", "threshold", "gain"), ("left", "value", "cover", "count")
 
 
@@ -99,10 +99,8 @@ def _vector(values: Any, dtype: Any) -> Array:
 
 def _read_ensemble(document: Json) -> Ensemble:
     tables = [_checked_vocabulary(_read_binary(keys, "<u8"), None) for keys in document["tables"]]
-    target, encodings = (
-        document["target"],
-        tuple(read_encoding(feature, tables) for feature in document["features"]),
-    )
+    target = document["target"]
+    encodings = tuple(read_encoding(feature, tables) for feature in document["features"])
     return Ensemble(
         inputs={column["name"]: Family(column["holds"]) for column in document["inputs"]},
         encodings=encodings,
@@ -127,17 +125,17 @@ def _read_ensemble(document: Json) -> Ensemble:
         input_types={
             column["name"]: found
             for column in document["inputs"]
-            if (found := _read_input_type(column)) != _PLAIN
+            if (found := _read_input_type(column)) != _PLAIN_INPUT
         },
     )
 
 
 def _write_input_type(input_type: InputType) -> Json:
-    return {key: value for key, value in vars(input_type).items() if value != getattr(_PLAIN, key)}
+    return {key: value for key, value in vars(input_type).items() if value != getattr(_PLAIN_INPUT, key)}
 
 
 def _read_input_type(fields: Json) -> InputType:
-    found = InputType(**{key: fields[key] for key in vars(_PLAIN) if key in fields})
+    found = InputType(**{key: fields[key] for key in vars(_PLAIN_INPUT) if key in fields})
     switches = {found.has_zone, found.sparse, found.sparse_with_nan}
     _require(
         found.integer_type in INTEGER_TYPES and switches <= {None, False, True}, "an input's type is unknown"

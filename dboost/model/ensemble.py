@@ -1,6 +1,6 @@
 """A fitted model, as plain data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -67,6 +67,15 @@ class Ensemble:
 
     def input_type(self, name: str) -> InputType:
         return (self.input_types or {}).get(name, InputType())
+
+    @property
+    def takes_only_numbers(self) -> bool:
+        return set(self.inputs.values()) == {Family.NUMBER}
+
+    def positions_of(self, columns: Iterable[str]) -> list[int]:
+        """Return where each of these columns stands among the inputs."""
+        positions = {name: position for position, name in enumerate(self.inputs)}
+        return [positions[column] for column in columns]
 
     @property
     def averaged(self) -> bool:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dboost.errors import ParameterError, suggestion
+from dboost.errors import check_choice
 from dboost.model.ensemble import Ensemble
 
 KINDS = ("gain", "cover", "count")
@@ -10,14 +10,10 @@ KINDS = ("gain", "cover", "count")
 
 def importances(ensemble: Ensemble, kind: str) -> dict[str, float]:
     """The total gain, cover or number of each column's splits."""
-    if kind not in KINDS:
-        raise ParameterError(
-            f"kind must be one of {', '.join(KINDS)}, not {kind!r}.{suggestion(kind, KINDS)}"
-        )
+    check_choice("kind", kind, KINDS)
     splits = np.concatenate([tree.splits for tree in ensemble.trees])
-    totals = np.bincount(
-        splits["feature"], None if kind == "count" else splits[kind], len(ensemble.encodings)
-    )
+    weights = None if kind == "count" else splits[kind]
+    totals = np.bincount(splits["feature"], weights, len(ensemble.encodings))
     by_column = dict.fromkeys(ensemble.inputs, 0.0)
     for encoding, total in zip(ensemble.encodings, totals.tolist(), strict=True):
         for column in encoding.columns:

@@ -13,7 +13,7 @@ BINS_ABOVE = np.packbits(np.arange(256) > np.arange(256)[:, None], axis=1, bitor
 
 _CHANNEL_THRESHOLDS = 254
 # What a row pays for each split of a swept tree, in units of one level of a walk.
-_NUMBER_COST, _CATEGORY_COST = 1 / 40, 2 / 3
+_NUMBER_SWEEP_COST, _CATEGORY_SWEEP_COST = 1 / 40, 2 / 3
 
 
 def lay_out(trees: Sequence[Tree], categorical: Array, outputs: int) -> tuple[Array, PackedTrees, Array]:
@@ -42,7 +42,7 @@ def lay_out(trees: Sequence[Tree], categorical: Array, outputs: int) -> tuple[Ar
     table = np.empty(len(trees), TREE)
     table["root"], table["size"], table["depth"] = roots, sizes, [tree.depth for tree in trees]
     table["output"] = np.arange(len(trees)) % outputs
-    costs = np.add.reduceat(_NUMBER_COST * on_numbers + _CATEGORY_COST * on_categories, roots)
+    costs = np.add.reduceat(_NUMBER_SWEEP_COST * on_numbers + _CATEGORY_SWEEP_COST * on_categories, roots)
     table["swept"] = (table["size"] <= MOST_SWEPT_NODES) & (costs < table["depth"])
     return used, PackedTrees(owners, thresholds, steps, nodes["value"].copy()), table
 
@@ -54,9 +54,9 @@ def _make_channels(features: Array, cuts: Array, count: int) -> tuple[Array, Arr
     """
     distinct, of_cut = np.unique(features + 1j * cuts, return_inverse=True)  # Sorts by feature, then by cut.
     owners = distinct.real.astype(np.int64)
-    turns, places = np.divmod(np.arange(len(owners)) - np.searchsorted(owners, owners), _CHANNEL_THRESHOLDS)
-    opens = (turns > 0) & (places == 0)
+    turns, ranks = np.divmod(np.arange(len(owners)) - np.searchsorted(owners, owners), _CHANNEL_THRESHOLDS)
+    opens = (turns > 0) & (ranks == 0)
     channels = np.where(turns > 0, count - 1 + np.cumsum(opens), owners)
     thresholds = np.full((count + opens.sum(), 256), np.inf)
-    thresholds[channels, places] = distinct.imag
-    return np.concatenate([np.arange(count), owners[opens]]), thresholds, channels[of_cut], places[of_cut] + 1
+    thresholds[channels, ranks] = distinct.imag
+    return np.concatenate([np.arange(count), owners[opens]]), thresholds, channels[of_cut], ranks[of_cut] + 1

@@ -13,10 +13,9 @@ from dboost.kernels.sparse import Entries
 from dboost.model.encodings import Numbers
 from dboost.model.ensemble import Ensemble
 from dboost.model.packed_trees import lay_out
-from dboost.model.values import Family
 
 _BYTES_AT_ONCE = 2**21  # Of encoded features and scores.
-_LEAST_ROWS = 128
+_LEAST_SLICE_ROWS = 128
 
 
 def average(base_margin: Array, sums: Array, rounds: int) -> Array:
@@ -39,9 +38,8 @@ class Predictor:
         self.positions: Array | None = None
         """Where the features are among the model's inputs, if all of those are plain numbers."""
         plain = all(isinstance(encoding, Numbers) for encoding in self.encodings) and offset is None
-        if plain and set(ensemble.inputs.values()) == {Family.NUMBER}:
-            order = {name: position for position, name in enumerate(ensemble.inputs)}
-            self.positions = np.array([order[encoding.columns[0]] for encoding in self.encodings])
+        if plain and ensemble.takes_only_numbers:
+            self.positions = np.array(ensemble.positions_of(x.columns[0] for x in self.encodings))
 
     @property
     def columns(self) -> list[str]:
@@ -72,9 +70,8 @@ class Predictor:
             yield start, (part := batch.slice(start, step)), self.encode(part, unseen)
 
     def _rows_at_once(self, width: int) -> int:
-        return max(
-            _LEAST_ROWS if width > _LEAST_ROWS else BLOCK, _BYTES_AT_ONCE // (8 * (len(self._inputs) + width))
-        )
+        least = _LEAST_SLICE_ROWS if width > _LEAST_SLICE_ROWS else BLOCK
+        return max(least, _BYTES_AT_ONCE // (8 * (len(self._inputs) + width)))
 
     def score_array(self, array: Array) -> Array:
         """The scores of numbers of shape (rows, inputs), for a model that has `positions`."""
@@ -94,12 +91,14 @@ class Predictor:
     def scores(self, matrix: Array) -> Array:
         """Shape (outputs, rows), at the best round."""
         best = self.ensemble.best_iteration
-        return self._finish(matrix, self._add(matrix, self.base(matrix), 0, best), best)
+        add_trees(matrix, self.packed, self.trees_of(0, best), sums := self.base(matrix))
+        return self._finish(matrix, sums, best)
 
     def staged_scores(self, matrix: Array) -> Iterator[Array]:
         sums = self.base(matrix)
         for done in range(len(self.ensemble.rounds)):
-            yield self._finish(matrix, self._add(matrix, sums, done, done + 1).copy(), done + 1)
+            add_trees(matrix, self.packed, self.trees_of(done, done + 1), sums)
+            yield self._finish(matrix, sums.copy(), done + 1)
 
     def base(self, matrix: Array) -> Array:
         """The scores before any tree."""
@@ -108,10 +107,6 @@ class Predictor:
 
     def _finish(self, matrix: Array, sums: Array, rounds: int) -> Array:
         return average(self.base(matrix), sums, rounds) if self.ensemble.averaged else sums
-
-    def _add(self, matrix: Array, scores: Array, first_round: int, stop_round: int) -> Array:
-        add_trees(matrix, self.packed, self.trees_of(first_round, stop_round), scores)
-        return scores
 
     def trees_of(self, first_round: int, stop_round: int) -> Array:
         return self._trees[first_round * self.ensemble.outputs : stop_round * self.ensemble.outputs]

@@ -43,3 +43,13 @@ class Tree:
         while node:
             depth, node = depth + 1, parents[(node - 1) // 2]
         return depth
+
+
+def missing_goes_right(nodes: Array) -> Array:
+    return np.asarray(nodes["goes_right"][..., 0] & 1, bool)
+
+
+def codes_apart_from_missing(node: Array, categories: int) -> Array:
+    """Return the codes that a split on this many categories sends the other way than a missing value."""
+    bits = np.unpackbits(node["goes_right"].astype("<u8").view(np.uint8), bitorder="little")
+    return np.flatnonzero(bits[1 : 1 + categories] != bits[0])

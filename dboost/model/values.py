@@ -34,7 +34,7 @@ def family_of(arrow_type: pa.DataType) -> Family:
     return Family.NUMBER if pa.types.is_primitive(arrow_type) or pa.types.is_null(arrow_type) else Family.TEXT
 
 
-def _bits(buffer: pa.Buffer, array: pa.Array) -> Array:
+def _unpacked_bits(buffer: pa.Buffer, array: pa.Array) -> Array:
     first, skipped = divmod(array.offset, 8)
     packed = np.frombuffer(buffer, np.uint8, offset=first)
     return np.unpackbits(packed, count=skipped + len(array), bitorder="little")[skipped:]
@@ -43,7 +43,7 @@ def _bits(buffer: pa.Buffer, array: pa.Array) -> Array:
 def to_numpy(array: pa.Array) -> Array:
     """View a fixed-width array, or copy one of booleans. What lies under a null is arbitrary."""
     if pa.types.is_boolean(array.type):
-        return _bits(array.buffers()[1], array).view(bool) if len(array) else np.empty(0, bool)
+        return _unpacked_bits(array.buffers()[1], array).view(bool) if len(array) else np.empty(0, bool)
     kind = (
         "f" if pa.types.is_floating(array.type) else "u" if pa.types.is_unsigned_integer(array.type) else "i"
     )
@@ -55,7 +55,7 @@ def to_numpy(array: pa.Array) -> Array:
 
 def _mark_nulls(array: pa.Array, out: Array, marker: float) -> Array:
     if array.null_count:
-        out[_bits(array.buffers()[0], array) == 0] = marker
+        out[_unpacked_bits(array.buffers()[0], array) == 0] = marker
     return out
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from dboost.kernels.jit import Array
 from dboost.model.dependence import Dependence
 from dboost.reports.canvas import ACCENT, INK, MUTED
-from dboost.reports.wording import shortened
+from dboost.reports.text import shortened
 
 _CALIBRATION_BINS, _CURVE_POINTS = 10, 400
 _DOTS = {"s": 6, "linewidths": 0, "rasterized": True}

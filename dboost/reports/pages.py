@@ -11,15 +11,15 @@ from dboost.model.ensemble import Ensemble
 from dboost.model.importance import KINDS, importances
 from dboost.reports import charts
 from dboost.reports.canvas import Drawing, render
-from dboost.reports.evidence import Evidence
+from dboost.reports.data_charts import DataCharts
+from dboost.reports.text import printable
 from dboost.reports.trees import TreeView
-from dboost.reports.wording import printable
 
 _REPORTED_COLUMNS, _SUMMARISED_COLUMNS, _DRAWN_LEVELS = 30, 8, 3
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def _template(name: str) -> jinja2.Template:
     loader = jinja2.PackageLoader("dboost.reports")
     templates = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
@@ -28,7 +28,7 @@ def _templates() -> jinja2.Environment:
         "printable": printable,
         "base64": lambda content: base64.b64encode(content).decode(),
     }
-    return templates
+    return templates.get_template(name)
 
 
 def _summary(ensemble: Ensemble, columns: int) -> dict[str, Any]:
@@ -42,14 +42,14 @@ def _summary(ensemble: Ensemble, columns: int) -> dict[str, Any]:
 
 
 def summary_html(ensemble: Ensemble) -> str:
-    return _templates().get_template("summary.html").render(_summary(ensemble, _SUMMARISED_COLUMNS))
+    return _template("summary.html").render(_summary(ensemble, _SUMMARISED_COLUMNS))
 
 
 def _pictures(drawings: Mapping[str, Drawing], size: tuple[float, float] = (4.6, 3.2)) -> dict[str, bytes]:
     return {caption: render(drawing, size) for caption, drawing in drawings.items()}
 
 
-def report_html(ensemble: Ensemble, timings: Mapping[str, float], evidence: Evidence | None) -> str:
+def report_html(ensemble: Ensemble, timings: Mapping[str, float], data_charts: DataCharts | None) -> str:
     by_metric: dict[str, dict[str, list[float]]] = {}
     for dataset, metrics in ensemble.history.items():
         for metric, scores in metrics.items():
@@ -59,18 +59,14 @@ def report_html(ensemble: Ensemble, timings: Mapping[str, float], evidence: Evid
         for name, x in by_metric.items()
     }
     tree = TreeView(ensemble, 0)
-    return (
-        _templates()
-        .get_template("report.html")
-        .render(
-            _summary(ensemble, _REPORTED_COLUMNS),
-            curves=_pictures(curves),
-            tree=tree,
-            tree_picture=tree.picture(_DRAWN_LEVELS),
-            timings=timings,
-            evidence=evidence,
-            quality=evidence and _pictures(evidence.quality()),
-            shap=evidence and _pictures(evidence.shap(), (5.6, 4.8)),
-            dependence=evidence and _pictures(evidence.dependence()),
-        )
+    return _template("report.html").render(
+        _summary(ensemble, _REPORTED_COLUMNS),
+        curves=_pictures(curves),
+        tree=tree,
+        tree_picture=tree.picture(_DRAWN_LEVELS),
+        timings=timings,
+        data_charts=data_charts,
+        quality=data_charts and _pictures(data_charts.quality()),
+        shap=data_charts and _pictures(data_charts.shap(), (5.6, 4.8)),
+        dependence=data_charts and _pictures(data_charts.dependence()),
     )

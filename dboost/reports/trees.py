@@ -8,7 +8,7 @@ from typing import Any
 from dboost.errors import ParameterError
 from dboost.model.ensemble import Ensemble
 from dboost.reports.canvas import INK, MUTED, render
-from dboost.reports.wording import condition, printable, shortened
+from dboost.reports.text import condition, printable, shortened
 from dboost.storage.outputs.files import output_location, write_whole
 
 _PICTURE_KINDS = ("svg", "png", "pdf")
@@ -41,10 +41,10 @@ class TreeView:
             raise ParameterError(
                 f"A tree is drawn as {', '.join(_PICTURE_KINDS)}, to a depth from 1 to {_MOST_DRAWN_LEVELS}."
             )
-        places = self._places(depth)
-        levels, leaves = (max(axis) + 1 for axis in zip(*places.values(), strict=True))
+        positions = self._positions(depth)
+        levels, leaves = (max(axis) + 1 for axis in zip(*positions.values(), strict=True))
         size = levels * _LEVEL_INCHES, (leaves + 0.5) * _LEAF_INCHES
-        return render(lambda axes: self._draw(axes, places, levels, leaves), size, format)
+        return render(lambda axes: self._draw(axes, positions, levels, leaves), size, format)
 
     def draw(self, path: Any, depth: int = 4) -> None:
         """Write the picture to a file, whose suffix says its format."""
@@ -66,33 +66,32 @@ class TreeView:
             else:
                 yield f"{branch}{node['value']:+.6g}  ({node['count']:,} rows)"
 
-    def _places(self, depth: int) -> dict[int, tuple[int, float]]:
+    def _positions(self, depth: int) -> dict[int, tuple[int, float]]:
         """Each drawn node's level, and its height counted in leaves."""
-        places, heights = {}, count()
+        positions, heights = {}, count()
 
         def place(index: int, level: int) -> float:
             left = int(self.nodes["left"][index])
             is_open = left and level < depth
             height = (place(left, level + 1) + place(left + 1, level + 1)) / 2 if is_open else next(heights)
-            places[index] = level, height
+            positions[index] = level, height
             return height
 
         place(0, 0)
-        return places
+        return positions
 
-    def _draw(self, axes: Any, places: dict[int, tuple[int, float]], levels: float, leaves: float) -> None:
+    def _draw(self, axes: Any, positions: dict[int, tuple[int, float]], levels: float, leaves: float) -> None:
         axes.set(xlim=(-0.02, levels), ylim=(leaves - 0.3, -0.7))
         axes.axis("off")
-        for index, (level, height) in places.items():
+        for index, (level, height) in positions.items():
             node = self.nodes[index]
             left, rows = int(node["left"]), f"{node['count']:,} rows"
-            for child, answer in ((left, "yes"), (left + 1, "no")) if left and left in places else ():
-                bend, end = level + 0.85, places[child][1]
+            for child, answer in ((left, "yes"), (left + 1, "no")) if left and left in positions else ():
+                bend, end = level + 0.85, positions[child][1]
                 axes.plot([level + 0.1, bend, bend, level + 1], [height, height, end, end], color=MUTED, lw=1)
                 axes.annotate(answer, (bend, end), (2, 2), textcoords="offset points", color=MUTED, size=7)
             text = shortened(condition(self._ensemble, node), 34) if left else f"{node['value']:+.4g}"
-            below = ", splits further" * (left > 0 and left not in places)
+            below = ", splits further" * (left > 0 and left not in positions)
             box = {"boxstyle": "round", "fc": "#e8f1f8" if left else "white", "ec": INK}
-            axes.text(level, height, f"{text}\n{rows}{below}", va="center", size=8, bbox=box).set_in_layout(
-                False
-            )
+            label = axes.text(level, height, f"{text}\n{rows}{below}", va="center", size=8, bbox=box)
+            label.set_in_layout(False)

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from importlib import import_module
 
-from dboost.errors import DBoostError, ParameterError, suggestion
+from dboost.errors import DBoostError, check_choice
 from dboost.model.ensemble import Ensemble
-from dboost.model.exporting.encoded import encode_batch, encoded_names
-from dboost.model.exporting.xgboost_model import write_xgboost
+from dboost.model.exporting.encoded_input import encode_batch, encoded_names
+from dboost.model.exporting.xgboost.writer import write_xgboost
 
 __all__ = ["FORMATS", "encode_batch", "encoded_names", "export_bytes", "with_sparse_inputs"]
 
@@ -19,7 +19,7 @@ def _write_onnx(ensemble: Ensemble, encoded: bool) -> bytes:
         raise DBoostError(
             'Export to ONNX needs the onnx package. In a clone of dboost, run: pip install ".[onnx]"'
         ) from error
-    from dboost.model.exporting.onnx_model import write_onnx
+    from dboost.model.exporting.onnx.writer import write_onnx
 
     return write_onnx(ensemble, encoded)
 
@@ -29,10 +29,7 @@ FORMATS: Mapping[str, Callable[[Ensemble, bool], bytes]] = {"xgboost": write_xgb
 
 def export_bytes(ensemble: Ensemble, format: str, encoded: bool = False) -> bytes:
     """The file of a model that takes the user's columns or, if `encoded`, what `encode_batch` gives."""
-    if not isinstance(format, str) or format not in FORMATS:
-        raise ParameterError(
-            f"format must be one of {', '.join(FORMATS)}, not {format!r}.{suggestion(format, FORMATS)}"
-        )
+    check_choice("format", format, FORMATS)
     return FORMATS[format](ensemble, encoded)
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from dboost.kernels.jit import Array
 from dboost.model.encodings import Categories, Numbers
 from dboost.model.ensemble import Ensemble
-from dboost.model.exporting.columns import Obstacle, category_values, common_obstacles, refuse
-from dboost.model.exporting.encoded import RESERVED_IN_NAMES, encoded_names
+from dboost.model.exporting.encoded_input import RESERVED_IN_NAMES, encoded_names
+from dboost.model.exporting.obstacles import Obstacle, category_values, common_obstacles, refuse
 from dboost.model.exporting.rounding import seems_lost_in_float32, survives_rounding
-from dboost.model.exporting.summed import Feature
+from dboost.model.exporting.tree_sum import Feature
 from dboost.model.input_types import INTEGER_TYPES
 from dboost.model.values import Family
 
@@ -22,7 +22,7 @@ _MOST_OWN_CODES = 4096  # A split takes a bit for each.
 
 
 @dataclass(frozen=True, eq=False)
-class Inputs:
+class XGBoostInputs:
     names: list[str]
     positions: list[int]
     """Of each feature among the names."""
@@ -41,22 +41,17 @@ class Inputs:
         return ["c" if position in categorical else "float" for position in range(len(self.names))]
 
 
-def encoded_inputs(ensemble: Ensemble, features: Sequence[Feature]) -> Inputs:
-    codes = {
-        number: np.arange(len(feature.encoding.vocabulary))
-        for number, feature in enumerate(features)
-        if isinstance(feature.encoding, Categories)
-    }
-    return Inputs(encoded_names(ensemble), list(range(len(features))), codes, {})
+def encoded_inputs(ensemble: Ensemble, features: Sequence[Feature]) -> XGBoostInputs:
+    codes = {number: np.arange(x.categories) for number, x in enumerate(features) if x.encoding.categorical}
+    return XGBoostInputs(encoded_names(ensemble), list(range(len(features))), codes, {})
 
 
-def own_inputs(ensemble: Ensemble, features: Sequence[Feature]) -> Inputs:
+def own_inputs(ensemble: Ensemble, features: Sequence[Feature]) -> XGBoostInputs:
+    """Describe the user's own columns, or raise `ModelError` if XGBoost cannot hold one."""
     refuse("XGBoost", [*common_obstacles(ensemble, features), *_obstacles(ensemble, features)])
-    columns = [feature.encoding.columns[0] for feature in features]
+    columns = [feature.column for feature in features]
     values = {
-        number: _values(ensemble, feature.encoding)
-        for number, feature in enumerate(features)
-        if isinstance(feature.encoding, Categories)
+        number: category_values(ensemble, x) for number, x in enumerate(features) if x.encoding.categorical
     }
     known: dict[str, set[Any]] = {}  # Continued training can give one column several vocabularies.
     for number, own in values.items():
@@ -66,14 +61,10 @@ def own_inputs(ensemble: Ensemble, features: Sequence[Feature]) -> Inputs:
         number: np.searchsorted(np.array(categories[columns[number]], object), np.array(own, object))
         for number, own in values.items()
     }
-    positions = {name: position for position, name in enumerate(ensemble.inputs)}
-    return Inputs(
-        list(positions),
-        [positions[column] for column in columns],
-        codes,
-        categories,
-        {name: _integer_type(ensemble, name, own) for name, own in categories.items()},
-        _zeros(ensemble, features),
+    types = {name: _integer_type(ensemble, name, own) for name, own in categories.items()}
+    zeros = _values_of_absent_entries(ensemble, features)
+    return XGBoostInputs(
+        list(ensemble.inputs), ensemble.positions_of(columns), codes, categories, types, zeros
     )
 
 
@@ -84,19 +75,19 @@ def _integer_type(ensemble: Ensemble, name: str, values: list[Any]) -> str:
     return trained if all(isinstance(x, str) or limits.min <= x <= limits.max for x in values) else "int64"
 
 
-def _zeros(ensemble: Ensemble, features: Sequence[Feature]) -> dict[int, float]:
+def _values_of_absent_entries(ensemble: Ensemble, features: Sequence[Feature]) -> dict[int, float]:
     zeros = {}
     for number, feature in enumerate(features):
-        if not ensemble.input_type(feature.encoding.columns[0]).sparse:
+        if not ensemble.input_type(feature.column).sparse:
             continue
         if not isinstance(feature.encoding, Categories):
             zeros[number] = 0.0
-        elif 0 in (values := _values(ensemble, feature.encoding)):  # Else it is unknown, and so missing.
+        elif 0 in (values := category_values(ensemble, feature)):  # Else it is unknown, and so missing.
             zeros[number] = values.index(0)
     return zeros
 
 
-def write_categories(inputs: Inputs) -> dict[str, Any]:
+def write_categories(inputs: XGBoostInputs) -> dict[str, Any]:
     columns = [inputs.categories.get(name, []) for name in inputs.names] if inputs.categories else []
     return {
         "enc": [
@@ -116,10 +107,6 @@ def _write_names(values: list[Any], integer_type: str | None) -> dict[str, Any]:
         "offsets": [0, *accumulate(map(len, texts))] if texts else [],
         "values": [byte for text in texts for byte in text],
     }
-
-
-def _values(ensemble: Ensemble, encoding: Categories) -> list[Any]:
-    return category_values(encoding, ensemble.inputs[encoding.columns[0]]) or []
 
 
 def _listed(values: set[Any]) -> list[Any]:
@@ -145,23 +132,22 @@ def _obstacles(ensemble: Ensemble, features: Sequence[Feature]) -> Iterable[Obst
     for name in ensemble.inputs:
         if RESERVED_IN_NAMES.keys() & set(name):
             yield name, "a name with [, ] or <"
-    numeric = {feature.encoding.columns[0] for feature in features if isinstance(feature.encoding, Numbers)}
-    takes_arrays = set(ensemble.inputs.values()) == {Family.NUMBER}
+    numeric = {feature.column for feature in features if isinstance(feature.encoding, Numbers)}
     for feature in features:
-        encoding, column = feature.encoding, feature.encoding.columns[0]
+        encoding, column = feature.encoding, feature.column
         family = ensemble.inputs[column]
         if family in (Family.INSTANT, Family.DURATION):
             yield column, str(family)
         elif isinstance(encoding, Numbers) and not _fits_float32(ensemble, encoding, feature.thresholds):
             yield column, "numbers that float32 cannot tell apart"
         elif isinstance(encoding, Categories) and family is Family.TEXT:
-            if not all(value.isascii() for value in _values(ensemble, encoding)):
+            if not all(value.isascii() for value in category_values(ensemble, feature)):
                 yield column, "categories that are not ASCII, which versions before 3.4 mix up"
         elif isinstance(encoding, Categories):
-            values = _values(ensemble, encoding)
+            values = category_values(ensemble, feature)
             if column in numeric:
                 yield column, "both numbers and categories"
             elif not all(value.is_integer() and abs(value) < 2**63 for value in values):
                 yield column, "categories that are neither text nor integers"
-            elif takes_arrays and not _are_own_codes(values):
+            elif ensemble.takes_only_numbers and not _are_own_codes(values):
                 yield column, f"categories outside 0 to {_MOST_OWN_CODES - 1}, which it misreads in an array"

@@ -26,7 +26,7 @@ class Graph:
         self._outputs: list[ValueInfoProto] = []
 
     def unused_name(self, name: str) -> str:
-        """Inputs, outputs and all between share their names, and the user's columns come first."""
+        """XGBoostInputs, outputs and all between share their names, and the user's columns come first."""
         while name in self._taken:
             name += "_"
         self._taken.add(name)
@@ -53,7 +53,9 @@ class Graph:
     def serialise(self, metadata: dict[str, str]) -> bytes:
         model = helper.make_model(
             helper.make_graph(self._nodes, "dboost", list(self._inputs.values()), self._outputs),
-            opset_imports=[helper.make_opsetid(*pair) for pair in _OPERATOR_SETS.items()],
+            opset_imports=[
+                helper.make_opsetid(domain, version) for domain, version in _OPERATOR_SETS.items()
+            ],
             ir_version=_IR_VERSION,
             producer_name="dboost",
             producer_version=__version__,

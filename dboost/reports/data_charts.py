@@ -22,7 +22,7 @@ _MOST_CURVES, _EXPLAINED_COLUMNS, _DEPENDENCE_COLUMNS, _DEPENDENCE_POINTS = 6, 1
 
 
 @dataclass(frozen=True)
-class Evidence:
+class DataCharts:
     """A sample of the data, and the scores of all of it. Without labels `target` is None."""
 
     predictor: Predictor
@@ -57,16 +57,15 @@ class Evidence:
 
     def quality(self) -> dict[str, Drawing]:
         """By caption."""
-        if (target := self.target) is None or self.predictor.ensemble.parameters.get(
-            "objective"
-        ) == "lambdarank":
+        target, objective = self.target, self.predictor.ensemble.parameters.get("objective")
+        if target is None or objective == "lambdarank":
             return {}
         column = self.sample[target.column]
         if target.classes is None:
-            pair = self._response[len(self._response) // 2], numbers_of(column)
+            predictions, labels = self._response[len(self._response) // 2], numbers_of(column)
             return {
-                "Residuals": partial(charts.residuals, *pair),
-                "Their spread": partial(charts.residual_histogram, *pair),
+                "Residuals": partial(charts.residuals, predictions, labels),
+                "Their spread": partial(charts.residual_histogram, predictions, labels),
             }
         codes = target.classes.codes(keys_of(column))
         weights = np.ones(len(codes)) if target.weight is None else numbers_of(self.sample[target.weight])
@@ -102,9 +101,8 @@ class Evidence:
 
         columns = {name: (values, numbers(name)) for name, values in self._contributions.items()}
         ensemble = self.predictor.ensemble
-        of_output = f" for {next(iter(self._curves))}" * (
-            ensemble.outputs > 1 or ensemble.classes is not None
-        )
+        has_choice = ensemble.outputs > 1 or ensemble.classes is not None
+        of_output = f" for {next(iter(self._curves))}" if has_choice else ""
         caption = (
             f"SHAP values{of_output}. Red is a high value, blue a low one, and grey a category or missing."
         )

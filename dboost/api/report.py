@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dboost.api.applying import expected_by, open_features
+from dboost.api.local_prediction import expected_by, open_features
 from dboost.api.model import Model, Path, as_model
 from dboost.api.progress import Display
 from dboost.learning.objectives import OBJECTIVES
@@ -10,7 +10,7 @@ from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
 from dboost.params import RuntimeParams, split_keywords
 from dboost.reports.canvas import require_matplotlib
-from dboost.reports.evidence import Evidence
+from dboost.reports.data_charts import DataCharts
 from dboost.reports.pages import report_html
 from dboost.runtime.session import Session
 from dboost.storage.outputs.files import check_writable, output_location, write_whole
@@ -35,7 +35,7 @@ def report(
     (runtime,) = split_keywords(parameters, RuntimeParams, also=("data", "client"))
     require_matplotlib()
     loaded, location = as_model(model, runtime.storage_options), output_location(out, runtime.storage_options)
-    ensemble, timings, evidence = loaded.ensemble, loaded.timings, None
+    ensemble, timings, data_charts = loaded.ensemble, loaded.timings, None
     Footprint(loaded.files).check_output(location)
     if not isinstance(model, Model):
         timings = load_timings(output_location(model, runtime.storage_options), ensemble)
@@ -44,11 +44,11 @@ def report(
             source = open_features(ensemble, data, session.open)
             session.footprint.check_output(location)
             check_writable(location)
-            evidence = _gather(ensemble, source, session)
-    write_whole(location, report_html(ensemble, timings, evidence).encode())
+            data_charts = _gather(ensemble, source, session)
+    write_whole(location, report_html(ensemble, timings, data_charts).encode())
 
 
-def _gather(ensemble: Ensemble, source: Source, session: Session) -> Evidence:
+def _gather(ensemble: Ensemble, source: Source, session: Session) -> DataCharts:
     predictor, display, target, metrics = Predictor(ensemble), Display(session.runtime.progress), None, {}
     if any(column.name == ensemble.target.column for column in source.columns):
         target = Schema(source).scored_target(ensemble.target, needs_queries=False)
@@ -57,4 +57,4 @@ def _gather(ensemble: Ensemble, source: Source, session: Session) -> Evidence:
     columns = list(dict.fromkeys([*predictor.columns, *(target.columns if target else ())]))
     with display.reading("Sampling", source.rows, session.runner.rows_read):
         sample = excerpt(session.runner, source, columns, _CHARTED_ROWS)
-    return Evidence(predictor, source.name, source.rows, sample, target, metrics)
+    return DataCharts(predictor, source.name, source.rows, sample, target, metrics)

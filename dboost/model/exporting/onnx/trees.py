@@ -10,8 +10,9 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
-from dboost.model.exporting.onnx_graph import tensor
-from dboost.model.exporting.summed import Feature, Summed, codes_apart_from_missing, missing_goes_right
+from dboost.model.exporting.onnx.graph import tensor
+from dboost.model.exporting.tree_sum import Feature, TreeSum
+from dboost.model.tree import codes_apart_from_missing, missing_goes_right
 
 CODE_SHIFT = 0.5
 """Added to categories' codes. ONNX Runtime packs whole ones into bit masks, and 1.21 gets large ones wrong."""
@@ -30,7 +31,7 @@ _NODE = np.dtype(
 )
 
 
-def tree_attributes(model: Summed, outputs: int) -> dict[str, Any]:
+def tree_attributes(model: TreeSum, outputs: int) -> dict[str, Any]:
     nodes = np.concatenate(
         [_converted(tree.nodes, number, model.features) for number, tree in enumerate(model.trees)]
     )
@@ -51,9 +52,9 @@ def _converted(nodes: Array, number: int, features: Sequence[Feature]) -> Array:
     """A split on categories becomes a chain of tests for equality, which share their true branch."""
     is_split, missing_right = nodes["left"] > 0, missing_goes_right(nodes)
     sets = {
-        place: codes_apart_from_missing(nodes[place], encoding)
-        for place in np.flatnonzero(is_split)
-        if (encoding := features[nodes["feature"][place]].encoding).categorical
+        node: codes_apart_from_missing(nodes[node], feature.categories)
+        for node in np.flatnonzero(is_split)
+        if (feature := features[nodes["feature"][node]]).encoding.categorical
     }
     lengths = np.ones(len(nodes), np.int64)
     lengths[list(sets)] = list(map(len, sets.values()))
@@ -69,10 +70,10 @@ def _converted(nodes: Array, number: int, features: Sequence[Feature]) -> Array:
 
     converted = np.repeat(plain, lengths)
     converted["nodeids"], converted["treeids"] = np.arange(len(converted)), number
-    for place, codes in sets.items():
-        chain = converted[starts[place] : starts[place] + len(codes)]
-        found, otherwise = (lefts, rights) if missing_right[place] else (rights, lefts)
+    for node, codes in sets.items():
+        chain = converted[starts[node] : starts[node] + len(codes)]
+        found, otherwise = (lefts, rights) if missing_right[node] else (rights, lefts)
         chain["modes"], chain["missing_value_tracks_true"] = b"BRANCH_EQ", 0
         chain["values"] = codes + CODE_SHIFT
-        chain["truenodeids"], chain["falsenodeids"] = found[place], [*chain["nodeids"][1:], otherwise[place]]
+        chain["truenodeids"], chain["falsenodeids"] = found[node], [*chain["nodeids"][1:], otherwise[node]]
     return converted

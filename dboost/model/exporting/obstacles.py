@@ -9,28 +9,29 @@ import pyarrow as pa
 from dboost.errors import ModelError
 from dboost.model.encodings import Categories, Statistic
 from dboost.model.ensemble import Ensemble
-from dboost.model.exporting.summed import Feature
+from dboost.model.exporting.tree_sum import Feature
 from dboost.model.values import Family, keys_of
 
 Obstacle = tuple[str, str]
 """A column, and why a format cannot hold it."""
 
 
-def category_values(encoding: Categories, family: Family) -> list[Any] | None:
-    """Text or floats, by code. None unless they hash to the keys, as raw bytes and huge integers do not."""
-    kind: Callable[[Any], Any] = str if family is Family.TEXT else float
-    values = list(map(kind, encoding.vocabulary.values or ()))
-    return values if np.array_equal(keys_of(pa.array(values)), encoding.vocabulary.keys) else None
+def category_values(ensemble: Ensemble, feature: Feature) -> list[Any]:
+    """Return the categories by code, as text or floats. Raw bytes and huge integers are neither, and give []."""
+    if not isinstance(feature.encoding, Categories):
+        return []
+    kind: Callable[[Any], Any] = str if ensemble.inputs[feature.column] is Family.TEXT else float
+    values = list(map(kind, feature.encoding.vocabulary.values or ()))
+    return values if np.array_equal(keys_of(pa.array(values)), feature.encoding.vocabulary.keys) else []
 
 
 def common_obstacles(ensemble: Ensemble, features: Iterable[Feature]) -> Iterable[Obstacle]:
     for feature in features:
-        encoding, column = feature.encoding, feature.encoding.columns[0]
-        if isinstance(encoding, Statistic):
+        if isinstance(feature.encoding, Statistic):
             reason = "target statistics, which category_statistics=False turns off"
-            yield from ((name, reason) for name in encoding.columns)
-        elif isinstance(encoding, Categories) and category_values(encoding, ensemble.inputs[column]) is None:
-            yield column, "categories that are neither UTF-8 text nor exact as float64"
+            yield from ((name, reason) for name in feature.encoding.columns)
+        elif len(category_values(ensemble, feature)) != feature.categories:
+            yield feature.column, "categories that are neither UTF-8 text nor exact as float64"
 
 
 def refuse(title: str, obstacles: Iterable[Obstacle]) -> None:

@@ -9,14 +9,15 @@ import numpy as np
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
 from dboost.model.exporting.rounding import LARGEST_SINGLE, single_limits
-from dboost.model.exporting.summed import Summed, codes_apart_from_missing, missing_goes_right
-from dboost.model.exporting.xgboost_inputs import Inputs
+from dboost.model.exporting.tree_sum import TreeSum
+from dboost.model.exporting.xgboost.inputs import XGBoostInputs
+from dboost.model.tree import codes_apart_from_missing, missing_goes_right
 
 _NO_PARENT = 2**31 - 1
 _BELOW_ALL = -1e39  # Reads as the float32 minus infinity, for which JSON has no word.
 
 
-def write_trees(model: Summed, inputs: Inputs, scale: float) -> Iterator[dict[str, Any]]:
+def write_trees(model: TreeSum, inputs: XGBoostInputs, scale: float) -> Iterator[dict[str, Any]]:
     """`scale` multiplies the trees' values."""
     categorical = _categorical(model)
     positions, zeros = np.array(inputs.positions or [0]), _zeros(inputs)
@@ -28,6 +29,7 @@ def write_trees(model: Summed, inputs: Inputs, scale: float) -> Iterator[dict[st
         values = _singles(scale * nodes["value"])
         conditions = np.select([~is_split, on_categories], [values, 0.0], _BELOW_ALL)
         conditions[at_threshold] = _singles(single_limits(nodes["threshold"][at_threshold]))
+        default_left = is_split & (_absent_goes_right(nodes, categorical, zeros) == swapped)
         yield {
             "id": number,
             "tree_param": {
@@ -40,9 +42,7 @@ def write_trees(model: Summed, inputs: Inputs, scale: float) -> Iterator[dict[st
             "split_indices": (positions[nodes["feature"]] * is_split).tolist(),
             "split_type": on_categories.astype(int).tolist(),
             "split_conditions": conditions.tolist(),
-            "default_left": (is_split & (_absent_goes_right(nodes, categorical, zeros) == swapped))
-            .astype(int)
-            .tolist(),
+            "default_left": default_left.astype(int).tolist(),
             "base_weights": values.tolist(),
             "loss_changes": _singles(nodes["gain"]).tolist(),
             "sum_hessian": _singles(nodes["cover"]).tolist(),
@@ -50,18 +50,18 @@ def write_trees(model: Summed, inputs: Inputs, scale: float) -> Iterator[dict[st
         }
 
 
-def features_that_part_zero_from_missing(model: Summed, inputs: Inputs) -> list[int]:
+def features_that_part_zero_from_missing(model: TreeSum, inputs: XGBoostInputs) -> list[int]:
     """The features of a sparse matrix at which some split sends an absent entry one way, and NaN the other."""
     splits = np.concatenate([tree.splits for tree in model.trees])
     parted = _absent_goes_right(splits, _categorical(model), _zeros(inputs)) != missing_goes_right(splits)
     return list(np.unique(splits["feature"][parted]).tolist())
 
 
-def _categorical(model: Summed) -> Array:
+def _categorical(model: TreeSum) -> Array:
     return np.array([feature.encoding.categorical for feature in model.features] or [False])
 
 
-def _zeros(inputs: Inputs) -> Array:
+def _zeros(inputs: XGBoostInputs) -> Array:
     """By feature, with NaN where an absent entry is missing."""
     return np.array([inputs.zeros.get(number, np.nan) for number in range(max(1, len(inputs.positions)))])
 
@@ -100,16 +100,16 @@ def _write_shape(nodes: Array) -> dict[str, Any]:
     }
 
 
-def _write_sets(nodes: Array, places: Array, model: Summed, inputs: Inputs) -> dict[str, Any]:
+def _write_sets(nodes: Array, splits: Array, model: TreeSum, inputs: XGBoostInputs) -> dict[str, Any]:
     """The categories that go right."""
     sets = []
-    for node in nodes[places]:
-        ours = codes_apart_from_missing(node, model.features[node["feature"]].encoding)
+    for node in nodes[splits]:
+        ours = codes_apart_from_missing(node, model.features[node["feature"]].categories)
         sets.append(sorted(inputs.codes[node["feature"]][ours].tolist()))
     sizes = list(map(len, sets))
     return {
         "categories": [code for codes in sets for code in codes],
-        "categories_nodes": places.tolist(),
+        "categories_nodes": splits.tolist(),
         "categories_segments": [0, *accumulate(sizes)][:-1],
         "categories_sizes": sizes,
     }

@@ -7,7 +7,7 @@ import numpy as np
 from dboost.errors import ModelError
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
-from dboost.model.encodings import Encoding
+from dboost.model.encodings import Categories, Encoding
 from dboost.model.ensemble import Ensemble
 from dboost.model.exporting.rounding import LARGEST_SINGLE
 from dboost.model.tree import Tree
@@ -19,9 +19,18 @@ class Feature:
     thresholds: Array
     """Distinct and ascending, without `LARGEST`, which only sets missing values apart."""
 
+    @property
+    def column(self) -> str:
+        return self.encoding.columns[0]
+
+    @property
+    def categories(self) -> int:
+        """How many categories the feature has, which is 0 for a feature of numbers."""
+        return len(self.encoding.vocabulary) if isinstance(self.encoding, Categories) else 0
+
 
 @dataclass(frozen=True, eq=False)
-class Summed:
+class TreeSum:
     features: list[Feature]
     trees: list[Tree]
     """Tree k adds to output ``k % outputs``."""
@@ -38,7 +47,7 @@ def used_features(ensemble: Ensemble) -> dict[int, Feature]:
     }
 
 
-def summed(ensemble: Ensemble) -> Summed:
+def tree_sum(ensemble: Ensemble) -> TreeSum:
     features = used_features(ensemble)
     numbers = np.zeros(len(ensemble.encodings), np.int32)
     numbers[list(features)] = np.arange(len(features))
@@ -49,14 +58,4 @@ def summed(ensemble: Ensemble) -> Summed:
     reach = np.abs(ensemble.base_score).max() + sum(np.abs(tree.nodes["value"]).max() for tree in trees)
     if 2 * reach > LARGEST_SINGLE:
         raise ModelError("The model's scores are too large to export as float32. Scale the target down.")
-    return Summed(list(features.values()), trees)
-
-
-def missing_goes_right(nodes: Array) -> Array:
-    return np.asarray(nodes["goes_right"][:, 0] & 1, bool)
-
-
-def codes_apart_from_missing(node: Array, encoding: Encoding) -> Array:
-    """The codes that a split on categories sends the other way than a missing value."""
-    bits = np.unpackbits(node["goes_right"].astype("<u8").view(np.uint8), bitorder="little")
-    return np.flatnonzero(bits[1 : 1 + len(getattr(encoding, "vocabulary", ()))] != bits[0])
+    return TreeSum(list(features.values()), trees)

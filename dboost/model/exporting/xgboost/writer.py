@@ -5,11 +5,11 @@ from typing import Any
 
 from dboost.errors import ModelError
 from dboost.model.ensemble import Ensemble
-from dboost.model.exporting.columns import refuse
-from dboost.model.exporting.encoded import on_ranks
-from dboost.model.exporting.summed import summed
-from dboost.model.exporting.xgboost_inputs import encoded_inputs, own_inputs, write_categories
-from dboost.model.exporting.xgboost_trees import features_that_part_zero_from_missing, write_trees
+from dboost.model.exporting.encoded_input import on_ranks
+from dboost.model.exporting.obstacles import refuse
+from dboost.model.exporting.tree_sum import tree_sum
+from dboost.model.exporting.xgboost.inputs import encoded_inputs, own_inputs, write_categories
+from dboost.model.exporting.xgboost.trees import features_that_part_zero_from_missing, write_trees
 
 _VERSION = [3, 1, 0]  # The first that stores the names of categories.
 _NAN_IN_SPARSE = (
@@ -19,7 +19,7 @@ _UNWEIGHTED = {"reg_loss_param": {"scale_pos_weight": "1"}}
 
 
 def write_xgboost(ensemble: Ensemble, encoded: bool) -> bytes:
-    model = on_ranks(summed(ensemble)) if encoded else summed(ensemble)
+    model = on_ranks(tree_sum(ensemble)) if encoded else tree_sum(ensemble)
     if obstacle := _obstacle(ensemble):
         raise ModelError(f"XGBoost cannot hold {obstacle}. Export to ONNX instead.")
     inputs = (encoded_inputs if encoded else own_inputs)(ensemble, model.features)
@@ -34,7 +34,7 @@ def write_xgboost(ensemble: Ensemble, encoded: bool) -> bytes:
     outputs, is_softmax, classes = ensemble.outputs, ensemble.link == "softmax", ensemble.classes
     learner = {
         "attributes": {} if classes is None else {"classes": json.dumps(classes.tolist())},
-        "feature_names": [] if _are_of_an_array(inputs.names) else inputs.names,
+        "feature_names": [] if _are_default_names(inputs.names) else inputs.names,
         "feature_types": inputs.types,
         "objective": objective,
         "learner_model_param": {
@@ -55,13 +55,12 @@ def write_xgboost(ensemble: Ensemble, encoded: bool) -> bytes:
             },
         },
     }
+    document = {"learner": learner, "version": _VERSION}
     # XGBoost does not decode \u escapes.
-    return json.dumps(
-        {"learner": learner, "version": _VERSION}, separators=(",", ":"), ensure_ascii=False
-    ).encode()
+    return json.dumps(document, separators=(",", ":"), ensure_ascii=False).encode()
 
 
-def _are_of_an_array(names: list[str]) -> bool:
+def _are_default_names(names: list[str]) -> bool:
     """A model with names rejects a `DMatrix` that has none."""
     return names == [f"x{position}" for position in range(len(names))]
 
@@ -82,10 +81,8 @@ def _objective(ensemble: Ensemble) -> tuple[dict[str, Any], str]:
     The base score is in the trees, because XGBoost's own is a float32 probability, which is coarse near 1.
     """
     if ensemble.link == "softmax":
-        return {
-            "name": "multi:softprob",
-            "softmax_multiclass_param": {"num_class": str(ensemble.outputs)},
-        }, "0"
+        classes = {"num_class": str(ensemble.outputs)}
+        return {"name": "multi:softprob", "softmax_multiclass_param": classes}, "0"
     if ensemble.link in ("logit", "half_logit"):
         return {"name": "binary:logistic", **_UNWEIGHTED}, "0.5"
     if ensemble.link == "log":

@@ -6,22 +6,21 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto
 
-from dboost.model.encodings import Categories, Encoding
 from dboost.model.ensemble import Ensemble
-from dboost.model.exporting.columns import category_values, common_obstacles, refuse
-from dboost.model.exporting.encoded import encoded_names, on_ranks
-from dboost.model.exporting.onnx_graph import ML, Graph, tensor
-from dboost.model.exporting.onnx_trees import CODE_SHIFT, tree_attributes
-from dboost.model.exporting.summed import Feature, summed
+from dboost.model.exporting.encoded_input import encoded_names, on_ranks
+from dboost.model.exporting.obstacles import category_values, common_obstacles, refuse
+from dboost.model.exporting.onnx.graph import ML, Graph, tensor
+from dboost.model.exporting.onnx.trees import CODE_SHIFT, tree_attributes
+from dboost.model.exporting.tree_sum import Feature, tree_sum
 from dboost.model.values import Family
 
 _MATRIX = "features"
 
 
 def write_onnx(ensemble: Ensemble, encoded: bool) -> bytes:
-    model, offset = summed(ensemble), ensemble.target.offset
+    model, offset = tree_sum(ensemble), ensemble.target.offset
     names = encoded_names(ensemble) if encoded else list(ensemble.inputs)
-    takes_matrix = encoded or set(ensemble.inputs.values()) == {Family.NUMBER}
+    takes_matrix = encoded or ensemble.takes_only_numbers
     graph = Graph([*([] if takes_matrix else names), *([] if offset is None else [offset])])
     if encoded:
         model = on_ranks(model)
@@ -48,13 +47,11 @@ def write_onnx(ensemble: Ensemble, encoded: bool) -> bytes:
 
 def _from_matrix(graph: Graph, ensemble: Ensemble, features: Sequence[Feature]) -> str:
     matrix = graph.input(graph.unused_name(_MATRIX), np.float64, [len(ensemble.inputs)])
-    order = {name: position for position, name in enumerate(ensemble.inputs)}
-    encodings = [feature.encoding for feature in features]
-    positions = [order[encoding.columns[0]] for encoding in encodings]
-    if not any(encoding.categorical for encoding in encodings):
+    positions = ensemble.positions_of(feature.column for feature in features)
+    if not any(feature.encoding.categorical for feature in features):
         return graph.apply("Gather", matrix, graph.constant(positions or [0]), axis=1)
     columns = [graph.apply("Gather", matrix, graph.constant(position), axis=1) for position in positions]
-    return _stacked(graph, ensemble, encodings, columns)
+    return _stacked(graph, ensemble, features, columns)
 
 
 def _from_columns(graph: Graph, ensemble: Ensemble, features: Sequence[Feature]) -> str:
@@ -63,28 +60,25 @@ def _from_columns(graph: Graph, ensemble: Ensemble, features: Sequence[Feature])
     if not features:
         shape = graph.apply("Shape", next(iter(ensemble.inputs)))
         return _as_column(graph, graph.apply("ConstantOfShape", shape, value=tensor([0.0])))
-    encodings = [feature.encoding for feature in features]
-    return _stacked(graph, ensemble, encodings, [encoding.columns[0] for encoding in encodings])
+    return _stacked(graph, ensemble, features, [feature.column for feature in features])
 
 
-def _stacked(graph: Graph, ensemble: Ensemble, encodings: Sequence[Encoding], columns: Sequence[str]) -> str:
+def _stacked(graph: Graph, ensemble: Ensemble, features: Sequence[Feature], columns: Sequence[str]) -> str:
     vectors = [
-        _codes(graph, ensemble, encoding, column) if isinstance(encoding, Categories) else column
-        for encoding, column in zip(encodings, columns, strict=True)
+        _codes(graph, ensemble, feature, column) if feature.encoding.categorical else column
+        for feature, column in zip(features, columns, strict=True)
     ]
     return graph.apply("Concat", *(_as_column(graph, vector) for vector in vectors), axis=1)
 
 
-def _codes(graph: Graph, ensemble: Ensemble, encoding: Categories, column: str) -> str:
-    family = ensemble.inputs[encoding.columns[0]]
+def _codes(graph: Graph, ensemble: Ensemble, feature: Feature, column: str) -> str:
+    dtype = object if ensemble.inputs[feature.column] is Family.TEXT else np.float64
     return graph.apply(
         "LabelEncoder",
         column,
         domain=ML,
-        keys_tensor=tensor(
-            category_values(encoding, family), object if family is Family.TEXT else np.float64
-        ),
-        values_tensor=tensor(range(len(encoding.vocabulary)), np.float64),
+        keys_tensor=tensor(category_values(ensemble, feature), dtype),
+        values_tensor=tensor(range(feature.categories), np.float64),
         default_tensor=tensor([np.nan]),
     )
 

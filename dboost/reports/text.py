@@ -5,6 +5,7 @@ from typing import Any
 
 from dboost.model.encodings import Categories, Encoding, Statistic
 from dboost.model.ensemble import Ensemble
+from dboost.model.tree import codes_apart_from_missing, missing_goes_right
 from dboost.model.values import Family
 
 _LISTED_CATEGORIES = 6
@@ -32,16 +33,14 @@ def feature_name(ensemble: Ensemble, encoding: Encoding) -> str:
 def condition(ensemble: Ensemble, node: Any) -> str:
     """What sends a row to a split's left child."""
     encoding = ensemble.encodings[node["feature"]]
-    name, bits = (
-        feature_name(ensemble, encoding),
-        int.from_bytes(node["goes_right"].astype("<u8").tobytes(), "little"),
-    )
+    name, missing_right = feature_name(ensemble, encoding), missing_goes_right(node)
     if isinstance(encoding, Categories):
         # The side that missing values take also has all categories that the node never met, so name the other.
         values = encoding.vocabulary.values or range(len(encoding.vocabulary))
-        listed = [printable(x) for code, x in enumerate(values, 1) if (bits >> code ^ bits) & 1]
+        listed = [printable(values[code]) for code in codes_apart_from_missing(node, len(values))]
         more = [f"{len(listed) - _LISTED_CATEGORIES} more"] * (len(listed) > _LISTED_CATEGORIES)
-        return f"{name} {'in' if bits & 1 else 'not in'} {{{', '.join(listed[:_LISTED_CATEGORIES] + more)}}}"
+        relation = "in" if missing_right else "not in"
+        return f"{name} {relation} {{{', '.join(listed[:_LISTED_CATEGORIES] + more)}}}"
     threshold = float(node["threshold"])
     if threshold > 1e308:
         return f"{name} is not missing"
@@ -50,4 +49,4 @@ def condition(ensemble: Ensemble, node: Any) -> str:
         return f"{name} <= {shown}"
     if ensemble.inputs[encoding.columns[0]] is Family.INSTANT and abs(threshold) < _YEAR_3000:
         shown = f"{datetime.fromtimestamp(threshold, UTC):%Y-%m-%d %H:%M:%S}"
-    return f"{name} <= {shown}{'' if bits & 1 else ' or missing'}"
+    return f"{name} <= {shown}{'' if missing_right else ' or missing'}"

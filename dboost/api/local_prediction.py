@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from dask.system import CPU_COUNT
 
-from dboost.api.lazy import predict_lazily
+from dboost.api.lazy_prediction import predict_lazily
 from dboost.kernels.jit import Array
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
@@ -31,7 +31,7 @@ from dboost.training.scoring.evaluation import log_unseen
 
 
 @dataclass(frozen=True)
-class Application:
+class RowFunction:
     """Computes an array with a row for each row of data."""
 
     predictor: Predictor
@@ -42,33 +42,33 @@ class Application:
     names: Any
     """Of those numbers, for a frame."""
 
-    def __call__(self, data: Any, reading: Mapping[str, Any]) -> Any:
+    def __call__(self, data: Any, options: Mapping[str, Any]) -> Any:
         """A Dask collection gives a lazy one."""
         ensemble = self.predictor.ensemble
         if is_collection(data):
             check = partial(open_features, ensemble, open_data=open_source)
             return predict_lazily(
-                data, len(ensemble.inputs), self.names, partial(self, reading={"n_threads": 1}), check
+                data, len(ensemble.inputs), self.names, partial(self, options={"n_threads": 1}), check
             )
-        with opened(ensemble, data, reading) as source:
-            results = _in_threads(self._work, Partition(SCORED, 0, source).split(thread_count(reading)))
+        with opened(ensemble, data, options) as source:
+            results = _map_in_threads(self._work, Partition(SCORED, 0, source).split(thread_count(options)))
         log_unseen(sum((unseen for _, unseen in results), Counter()))
         parts = [part for parts, _ in results for part in parts]
         return np.concatenate(parts) if parts else self.compute(self.predictor.no_rows)
 
-    def _work(self, share: Partition) -> tuple[list[Array], Counter[str]]:
+    def _work(self, partition: Partition) -> tuple[list[Array], Counter[str]]:
         predictor, unseen = self.predictor, Counter[str]()
-        batches = (batch for _, batch in share.read(predictor.columns, ReadLimits()))
+        batches = (batch for _, batch in partition.read(predictor.columns, ReadLimits()))
         slices = (part for batch in batches for part in predictor.encode_slices(batch, unseen, self.width))
         return [self.compute(matrix) for _, _, matrix in slices], unseen
 
 
-def thread_count(reading: Mapping[str, Any]) -> int:
+def thread_count(options: Mapping[str, Any]) -> int:
     """How many threads these keywords allow."""
-    count = reading.get("n_threads", CPU_COUNT)
-    if reading.keys() <= {"n_threads"} and type(count) is int and count > 0:
+    count = options.get("n_threads", CPU_COUNT)
+    if options.keys() <= {"n_threads"} and type(count) is int and count > 0:
         return count  # Checking every parameter takes nearly as long as scoring a row.
-    return int(split_keywords(reading, RuntimeParams)[0].n_threads or CPU_COUNT)
+    return int(split_keywords(options, RuntimeParams)[0].n_threads or CPU_COUNT)
 
 
 def score_matrix(
@@ -84,28 +84,28 @@ def score_matrix(
     spans = cut(range(array.shape[0]), min(threads, 1 + array.shape[0] // LEAST_PART_ROWS))
     if isinstance(array, np.ndarray):
         return np.concatenate(
-            _in_threads(lambda x: finish(predictor.score_array(array[x.start : x.stop])), spans)
+            _map_in_threads(lambda x: finish(predictor.score_array(array[x.start : x.stop])), spans)
         )
     entries = entries_of(array).choosing(predictor.positions)
     return np.concatenate(
-        _in_threads(lambda rows: finish(predictor.score_entries(entries.rows(rows))), spans)
+        _map_in_threads(lambda rows: finish(predictor.score_entries(entries.rows(rows))), spans)
     )
 
 
 def batches_of(
-    ensemble: Ensemble, data: Any, columns: Sequence[str], reading: Mapping[str, Any]
+    ensemble: Ensemble, data: Any, columns: Sequence[str], options: Mapping[str, Any]
 ) -> Iterator[pa.RecordBatch]:
-    with opened(ensemble, data, reading) as source:
+    with opened(ensemble, data, options) as source:
         yield from source.read(columns, ReadLimits())
 
 
 @contextmanager
-def opened(ensemble: Ensemble, data: Any, reading: Mapping[str, Any]) -> Iterator[Source]:
-    with Inputs(lambda: None, split_keywords(reading, RuntimeParams)[0], expected_by(ensemble)) as inputs:
+def opened(ensemble: Ensemble, data: Any, options: Mapping[str, Any]) -> Iterator[Source]:
+    with Inputs(lambda: None, split_keywords(options, RuntimeParams)[0], expected_by(ensemble)) as inputs:
         yield open_features(ensemble, data, inputs.open)
 
 
-def _in_threads(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+def _map_in_threads(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     if len(items) < 2:
         return list(map(work, items))
     with ThreadPoolExecutor(len(items)) as threads:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from dboost.api.applying import expected_by, open_features
+from dboost.api.local_prediction import expected_by, open_features
 from dboost.api.model import Model, Path, as_model
 from dboost.api.progress import Display
 from dboost.errors import DataError
@@ -83,10 +83,8 @@ def evaluate(
     lacks that weight column. `client` and the parameters for running are those of `train`.
     """
     (runtime,) = split_keywords(parameters, RuntimeParams, also=("metrics", "weight", "client"))
-    ensemble, wanted = (
-        as_model(model, runtime.storage_options).ensemble,
-        MonitorParams(eval_metric=metrics).eval_metric,
-    )
+    ensemble = as_model(model, runtime.storage_options).ensemble
+    wanted = MonitorParams(eval_metric=metrics).eval_metric
     named: dict[str, Any] = {"column": target, "weight": weight, "group": group}
     labelled = replace(ensemble.target, **{role: name for role, name in named.items() if name is not None})
     with Session(client, runtime, expected_by(ensemble, keeps_empty_rows=False)) as session:
@@ -106,11 +104,6 @@ def _program_paths(runtime: RuntimeParams) -> list[str]:
 
 def _kept_fields(source: Source, names: tuple[str, ...]) -> pa.Schema:
     schema, role = Schema(source), "column to keep"
-    flat = [
-        c.name
-        for name in names
-        for wanted in [schema.expand([name], role)]
-        for c in source.columns
-        if c.name in wanted
-    ]
+    expansions = [schema.expand([name], role) for name in names]
+    flat = [column.name for wanted in expansions for column in source.columns if column.name in wanted]
     return plain_schema(pa.schema({name: schema.one(name, role).type for name in flat}))

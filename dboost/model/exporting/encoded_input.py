@@ -9,7 +9,7 @@ from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
 from dboost.model.encodings import Encoding, Statistic
 from dboost.model.ensemble import Ensemble
-from dboost.model.exporting.summed import Feature, Summed, used_features
+from dboost.model.exporting.tree_sum import Feature, TreeSum, used_features
 from dboost.model.tree import Tree
 
 RESERVED_IN_NAMES = {"[": "(", "]": ")", "<": "_"}
@@ -44,7 +44,7 @@ def encode_batch(ensemble: Ensemble, batch: pa.RecordBatch) -> Array:
     return matrix
 
 
-def on_ranks(model: Summed) -> Summed:
+def on_ranks(model: TreeSum) -> TreeSum:
     """The same trees, for the input that `encode_batch` gives."""
     nodes = np.concatenate([tree.nodes for tree in model.trees])
     at_threshold = (nodes["left"] > 0) & (nodes["threshold"] < LARGEST)
@@ -52,7 +52,7 @@ def on_ranks(model: Summed) -> Summed:
         own = np.flatnonzero(at_threshold & (nodes["feature"] == number))
         nodes["threshold"][own] = feature.thresholds.searchsorted(nodes["threshold"][own]) + 0.5
     ends = np.cumsum([len(tree.nodes) for tree in model.trees])
-    return Summed(
+    return TreeSum(
         [Feature(feature.encoding, np.arange(len(feature.thresholds)) + 0.5) for feature in model.features],
         list(map(Tree, np.split(nodes, ends[:-1]))),
     )

@@ -1,0 +1,1 @@
+"""Export to the JSON of XGBoost. Start at `writer.py`."""
