@@ -15,9 +15,9 @@ class Kind:
 
     expected: str
     convert: Callable[[Any], Any]
-    """Returns the value in its one plain form, or raises TypeError or ValueError."""
+    """This returns the value in its one plain form, or raises TypeError or ValueError."""
     typed_as: Callable[[str], Any] | None
-    """What the command line parses, or None if the value cannot be typed."""
+    """This parses the value's text on the command line. It is None if the value cannot be typed there."""
     repeats: bool = False
     choices: tuple[str, ...] = ()
     is_also_switch: bool = False
@@ -47,7 +47,7 @@ def number(expected: str, accepts: Callable[[float], bool]) -> Kind:
 
 
 def choice(*names: str, or_with: str | None = None) -> Kind:
-    """One of `names`, or any object that has the attribute `or_with`."""
+    """Accept one of `names`, or any object that has the attribute `or_with`."""
 
     def convert(value: Any) -> Any:
         return _accepted(value in names if isinstance(value, str) else hasattr(value, or_with or ""), value)
@@ -60,7 +60,7 @@ def optional(kind: Kind) -> Kind:
 
 
 def several(kind: Kind) -> Kind:
-    """One value or a list of them, as a tuple."""
+    """Accept one value or a list of them, and convert either to a tuple."""
 
     def convert(value: Any) -> tuple[Any, ...]:
         if value is None:

@@ -1,4 +1,4 @@
-"""`dboost.inspect`."""
+"""`dboost.inspect`, which shows how training would read some data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ class Inspection:
     rows: int
     columns: tuple[ColumnReport, ...]
     disk_bytes: int
-    """About how much training keeps on all workers together. What fits their memory stays off the disk."""
+    """Training keeps about this much on all workers together. What fits their memory stays off the disk."""
 
     def __repr__(self) -> str:
         cells = [_HEADER, *(tuple(map(printable, _cells(column))) for column in self.columns)]

@@ -18,7 +18,7 @@ Predict = Callable[[Any], Array]
 def predict_lazily(
     data: Any, features: int, names: Any, predict: Predict, check: Callable[[Any], object]
 ) -> Any:
-    """`predict` gives a partition's columns of these `names`. `check` raises if one lacks features."""
+    """Map `predict` over the partitions. `names` are its result's columns, and `check` raises for bad features."""
     if data.ndim != 2:
         raise DataError(f"Predicting takes rows of features, but this collection is {data.ndim}-dimensional.")
     sample = _array_sample(data, features) if is_dask_array(data) else _frame_sample(data)
@@ -37,7 +37,7 @@ def _array_sample(array: Any, features: int) -> Array:
 
 
 def _frame_sample(frame: Any) -> Any:
-    """Rows of the declared types. Columns whose values Dask cannot foresee are missing, which always passes."""
+    """Make rows of the declared types. A column whose values Dask cannot foresee is missing, and so passes."""
     sample = frame._meta_nonempty.copy()
     for name, dtype in frame.dtypes.items():
         if dtype.name == "object" or (dtype.name == "category" and not frame[name].cat.known):

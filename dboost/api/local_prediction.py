@@ -32,18 +32,18 @@ from dboost.training.scoring.evaluation import log_unseen
 
 @dataclass(frozen=True)
 class RowFunction:
-    """Computes an array with a row for each row of data."""
+    """Applies a function of the encoded features, such as scores or SHAP values, to every row of some data."""
 
     predictor: Predictor
     compute: Callable[[Array], Array]
-    """Takes what `Predictor.encode` gives."""
+    """This takes what `Predictor.encode` gives, and returns an array with a row for each row of data."""
     width: int
-    """About how many numbers a row gets."""
+    """Each row gets about this many numbers."""
     names: Any
-    """Of those numbers, for a frame."""
+    """These name the result's columns if it is a Dask DataFrame."""
 
     def __call__(self, data: Any, options: Mapping[str, Any]) -> Any:
-        """A Dask collection gives a lazy one."""
+        """Return a NumPy array, or a lazy collection if the data is a Dask collection."""
         ensemble = self.predictor.ensemble
         if is_collection(data):
             check = partial(open_features, ensemble, open_data=open_source)
@@ -64,7 +64,7 @@ class RowFunction:
 
 
 def thread_count(options: Mapping[str, Any]) -> int:
-    """How many threads these keywords allow."""
+    """Return how many threads these keywords allow."""
     count = options.get("n_threads", CPU_COUNT)
     if options.keys() <= {"n_threads"} and type(count) is int and count > 0:
         return count  # Checking every parameter takes nearly as long as scoring a row.
@@ -74,7 +74,7 @@ def thread_count(options: Mapping[str, Any]) -> int:
 def score_matrix(
     predictor: Predictor, data: Any, finish: Callable[[Array], Array], threads: int = CPU_COUNT
 ) -> Array | None:
-    """A matrix of floats needs no source, whose opening takes longer than scoring a few rows. Else None."""
+    """Score a matrix of floats without opening a source, which is slow for a few rows. Other data gives None."""
     inputs = predictor.ensemble.inputs
     array = data.array if isinstance(data, NamedArray) and data.names == list(inputs) else data
     if not (type(array) is np.ndarray or is_sparse(array)) or array.dtype not in (np.float32, np.float64):

@@ -41,7 +41,7 @@ StorageOptions = Mapping[str, Any] | None
 
 
 class Model:
-    """Made by `dboost.train` and `dboost.load`.
+    """A fitted model, which `dboost.train` and `dboost.load` return.
 
     Its methods take any data that `train` takes, match columns by name, and return NumPy arrays. The columns
     of a 2-D array are taken in the order of `feature_names`. Given a Dask DataFrame or array, `predict`,
@@ -65,7 +65,7 @@ class Model:
 
     @property
     def classes(self) -> Array | None:
-        """The labels of a classifier, ascending. None for other models."""
+        """The labels of a classifier in ascending order, or None for other models."""
         return self.ensemble.classes
 
     @property
@@ -92,29 +92,29 @@ class Model:
         return self.ensemble.origin
 
     def predict(self, data: Any, **options: Any) -> Array:
-        """Values, or class labels as training was given them."""
+        """Return predicted values, or class labels in the form that training was given them."""
         return self._predict(data, self.ensemble.decide, options)
 
     def predict_proba(self, data: Any, **options: Any) -> Array:
-        """Shape (rows, classes), in the order of `classes`."""
+        """Return probabilities of shape (rows, classes), in the order of `classes`."""
         self._require_classes("predict")
         return self._predict(data, self._probabilities, options)
 
     def predict_raw(self, data: Any, **options: Any) -> Array:
-        """Scores before the link: shape (rows,), or (rows, outputs) if there are several."""
+        """Return the scores before the link, of shape (rows,), or (rows, outputs) if there are several outputs."""
         return self._predict(data, by_row, options)
 
     def staged_predict(self, data: Any, **options: Any) -> Iterator[Array]:
-        """What `predict` would give after each round that was trained."""
+        """Yield what `predict` would give after each round that was trained."""
         return map(self.ensemble.decide, self._staged_scores(data, options))
 
     def staged_predict_proba(self, data: Any, **options: Any) -> Iterator[Array]:
-        """What `predict_proba` would give after each round that was trained."""
+        """Yield what `predict_proba` would give after each round that was trained."""
         self._require_classes("staged_predict")
         return map(self._probabilities, self._staged_scores(data, options))
 
     def contributions(self, data: Any, **options: Any) -> Array:
-        """Exact SHAP values, which sum to `predict_raw`: those of `feature_names`, and then the bias.
+        """Return the exact SHAP values of `feature_names`, and then the bias. They sum to `predict_raw`.
 
         The shape is (rows, features + 1), or (rows, outputs, features + 1) if there are several outputs.
         """
@@ -137,7 +137,7 @@ class Model:
         client: Any = None,
         **parameters: Any,
     ) -> Dependence:
-        """The mean prediction with `column` set to each of at most `points` of its values.
+        """Return the mean prediction with `column` set to each of at most `points` of its values.
 
         The mean is over about `rows` rows, which are drawn where the data is, as `dboost.evaluate` would run.
         """
@@ -154,11 +154,11 @@ class Model:
         return partial_dependence(self._predictor, sample, column, points)
 
     def feature_importances(self, kind: str = "gain") -> dict[str, float]:
-        """Each column's total "gain", total "cover", or "count" of splits."""
+        """Return each column's total "gain", total "cover", or "count" of splits."""
         return importances(self.ensemble, kind)
 
     def tree(self, index: int) -> TreeView:
-        """Counted from 0, with each round's trees in the order of the outputs."""
+        """Return one tree. Trees count from 0, round by round, and within a round in the order of the outputs."""
         return TreeView(self.ensemble, index)
 
     def save(self, path: Path, storage_options: StorageOptions = None) -> None:
@@ -184,7 +184,7 @@ class Model:
         write_whole(location, export_bytes(ensemble, format, encoded))
 
     def encode(self, data: Any, **options: Any) -> Array:
-        """The float32 input, of shape (rows, features), of a model that was exported with `encoded`."""
+        """Return the float32 input, of shape (rows, features), of a model that was exported with `encoded`."""
         batches = batches_of(self.ensemble, data, self._predictor.columns, options)
         no_rows = np.empty((0, len(encoded_names(self.ensemble))), np.float32)
         return np.concatenate([no_rows, *(encode_batch(self.ensemble, batch) for batch in batches)])

@@ -18,7 +18,7 @@ _POLL_SECONDS, _LOG_SECONDS = 0.25, 10.0
 
 
 class Display:
-    """`wanted` is the `progress` parameter. Without bars, lines go to the "dboost" logger."""
+    """Shows and times a job's phases. `wanted` is the `progress` parameter. Lines go to the "dboost" logger."""
 
     def __init__(self, wanted: bool | None) -> None:
         on_terminal = sys.stderr is not None and sys.stderr.isatty()
@@ -26,7 +26,7 @@ class Display:
         self._bars = on_terminal and not self._silent
         self._printing = wanted is True and not logger.isEnabledFor(logging.INFO)
         self.seconds: dict[str, float] = {}
-        """What each phase took."""
+        """The seconds that each phase has taken, by its title."""
 
     @contextmanager
     def timing(self, title: str) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""`dboost.report`."""
+"""`dboost.report`, which writes an HTML page about a model."""
 
 from typing import Any
 
@@ -52,7 +52,7 @@ def _gather(ensemble: Ensemble, source: Source, session: Session) -> DataCharts:
     predictor, display, target, metrics = Predictor(ensemble), Display(session.runtime.progress), None, {}
     if any(column.name == ensemble.target.column for column in source.columns):
         target = Schema(source).scored_target(ensemble.target, needs_queries=False)
-        if ensemble.parameters.get("objective") in OBJECTIVES:  # A model lacks the code of a user's own.
+        if ensemble.parameters.get("objective") in OBJECTIVES:  # A user's own objective is not saved.
             metrics = scoring.evaluate(ensemble, source, ensemble.target, (), session.runner, display)
     columns = list(dict.fromkeys([*predictor.columns, *(target.columns if target else ())]))
     with display.reading("Sampling", source.rows, session.runner.rows_read):

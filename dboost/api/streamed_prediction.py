@@ -97,7 +97,7 @@ def evaluate(
 
 
 def _program_paths(runtime: RuntimeParams) -> list[str]:
-    """What the job needs beside its model and data: its script, Python, dboost and the cache."""
+    """List what the job needs beside its model and data: its script, Python, dboost and the cache."""
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     return [os.path.abspath(path) for path in (script, sys.prefix, __file__, *runtime.cache_dir) if path]
 

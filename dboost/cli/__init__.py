@@ -13,7 +13,7 @@ from dboost.params import hint_for
 
 
 def main() -> None:
-    """Exits with 0 when done, 2 for bad input or usage, and 1 for anything else."""
+    """Run the command, and exit with 0 when done, 2 for bad input or usage, and 1 for anything else."""
     logger = logging.getLogger("dboost")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)

@@ -1,4 +1,4 @@
-"""The commands."""
+"""The subcommands of `dboost`, each of which calls one public function."""
 
 import json
 import math
@@ -216,7 +216,7 @@ def _print(result: dict[str, Any], text: str, as_json: bool) -> None:
 
 
 def _without_nan(value: Any) -> Any:
-    """JSON has no NaN, which is the AUC of rows that are all of one class."""
+    """Replace NaN, which JSON lacks, by None. The AUC of rows that are all of one class is NaN."""
     if isinstance(value, list):
         return list(map(_without_nan, value))
     if isinstance(value, dict):

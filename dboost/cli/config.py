@@ -10,7 +10,7 @@ import click
 from dboost.params import hint_for
 
 CONFIG_PATH = "dboost.config"
-"""The key in `click.Context.meta` of the path of the file."""
+"""`click.Context.meta` holds the file's path under this key."""
 
 
 def key_of(flag: str) -> str:
@@ -23,7 +23,7 @@ def _by_key(command: click.Command) -> dict[str, click.Parameter]:
 
 
 def _as_typed(value: Any, parameter: click.Parameter) -> Any:
-    """The text that the flag would have had, so that both pass the same checks."""
+    """Return the text that the flag would have had, so that the file and the flag pass the same checks."""
 
     def text(item: Any) -> str:
         return item if isinstance(item, str) else json.dumps(item, default=str)

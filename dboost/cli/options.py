@@ -16,7 +16,7 @@ from dboost.params import Group, RuntimeParams
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
-_NONE = object()  # A typed "none", as opposed to a flag left out.
+_NONE = object()  # This stands for a typed "none", since None stands for a flag that is left out.
 _SWITCHED: dict[tuple[str, ...], bool] = {("true",): True, ("false",): False}
 
 
@@ -42,14 +42,14 @@ def _parser(typed_as: Callable[[str], Any]) -> Callable[[str], Any]:
 
 
 def _switch_or_columns_flags(name: str, text: str) -> Decorator:
-    """`--name` and `--no-name` as for a switch, and a repeatable `--name COL`."""
+    """Add `--name` and `--no-name` as for a switch, and a repeatable `--name COL`."""
     turned_off = f"dboost.no-{name}"
 
     def note(context: click.Context, _: click.Parameter, typed: bool) -> None:
         context.meta[turned_off] = typed
 
     def settle(context: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> Any:
-        is_empty_list = not values and flag.name in (context.default_map or {})  # In the config file.
+        is_empty_list = not values and flag.name in (context.default_map or {})  # The config file gave [].
         return False if context.meta.get(turned_off) or is_empty_list else _SWITCHED.get(values, values)
 
     switch_on = click.option(
@@ -102,13 +102,13 @@ def parameter_flags(*groups: type[Group], only: str | None = None) -> Decorator:
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
-    """The keywords for the flags that were typed."""
+    """Return the keywords for the flags that were typed."""
     typed = {name: value for name, value in flags.items() if value is not None and value != ()}
     return {name: None if value is _NONE else value for name, value in typed.items()}
 
 
 PATH = click.Path(readable=False)
-"""Any text, which the shell completes as a path."""
+"""This accepts any text, and lets the shell complete it as a path."""
 
 _CLUSTER_FLAGS = [
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),

@@ -27,7 +27,7 @@ from dboost.training.driver.inheritance import learning_keywords
 
 class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
     _objective: ClassVar[str]
-    """What "auto" means here."""
+    """The estimator uses this objective in place of "auto"."""
     _classifies: ClassVar[bool] = False
 
     client: Any
@@ -57,7 +57,7 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
         eval_sample_weight: Any = None,
         eval_offset: Any = None,
     ) -> Self:
-        """Rows are matched by position. `eval_set` is a tuple (X, y) or a list of such.
+        """Fit the trees. Rows are matched by position. `eval_set` is a tuple (X, y) or a list of such.
 
         Where it is a list, so are the other `eval_` arguments.
         """
@@ -65,12 +65,12 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
         return self._fit(X, sides, eval_set, {"weight": eval_sample_weight, "offset": eval_offset})
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
-        """A NumPy array, or for a Dask collection a lazy one."""
+        """Return predictions as a NumPy array, or as a lazy collection for a Dask collection."""
         model, data = self._model_and_data(X, offset)
         return self._present(model.predict(data, **self._threads()))
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Any]:
-        """What `predict` would give after each round that was trained."""
+        """Yield what `predict` would give after each round that was trained."""
         return map(self._present, self._staged(Model.staged_predict, Model.predict, X, offset))
 
     @property
@@ -162,7 +162,7 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
         return with_offset(self.model_, self._features(X), offset)
 
     def _threads(self) -> dict[str, Any]:
-        """The keyword that limits a prediction's threads, if it is set."""
+        """Return the keyword that limits a prediction's threads, if it is set."""
         return {} if self.n_threads == keywords.UNSET else {"n_threads": self.n_threads}
 
     def _staged(
@@ -179,7 +179,7 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
         return predictions
 
     def _evaluate(self, metric: str, X: Any, sides: SideColumns) -> float:
-        """Score where the data is."""
+        """Compute a metric where the data is, without collecting the predictions."""
         check_is_fitted(self)
         check_offset(self.model_, sides["offset"])
         given, data = keywords.given_keywords(self), inputs.beside(self._features(X), sides)

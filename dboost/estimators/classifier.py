@@ -1,4 +1,4 @@
-"""The estimator of classes."""
+"""The scikit-learn classifier."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -20,16 +20,16 @@ class DBoostClassifier(ClassifierMixin, DBoostEstimator):  # type: ignore[misc]
     _classifies = True
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
-        """Shape (rows, classes), in the order of `classes_`."""
+        """Return probabilities of shape (rows, classes), in the order of `classes_`."""
         model, data = self._model_and_data(X, offset)
         return model.predict_proba(data, **self._threads())
 
     def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Any]:
-        """What `predict_proba` would give after each round that was trained."""
+        """Yield what `predict_proba` would give after each round that was trained."""
         return self._staged(Model.staged_predict_proba, Model.predict_proba, X, offset)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:
-        """Scores before the link: shape (rows,) for two classes, else (rows, classes)."""
+        """Return the scores before the link, of shape (rows,) for two classes and otherwise (rows, classes)."""
         model, data = self._model_and_data(X, offset)
         scores = model.predict_raw(data, **self._threads())
         if model.ensemble.outputs != 2:
@@ -38,7 +38,7 @@ class DBoostClassifier(ClassifierMixin, DBoostEstimator):  # type: ignore[misc]
         return second - first
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """The accuracy."""
+        """Return the accuracy."""
         return self._score("accuracy", accuracy_score, X, y, sample_weight, offset)
 
     def _train(self, data: Beside, given: Mapping[str, Any]) -> Model:

@@ -16,7 +16,7 @@ from dboost.storage.sources.memory.frames import is_instance
 ROLE_COLUMNS = {"target": "<y>", "weight": "<sample_weight>", "offset": "<offset>", "group": "<group>"}
 
 SideColumns = Mapping[str, Any]
-"""Values beside the features, one a row, by role. None stands for none."""
+"""The label, weight, offset and group of the rows, by role. A role that is not given has None."""
 
 
 class CellTypeError(DataError, TypeError):
@@ -28,7 +28,7 @@ def is_frame(X: Any) -> bool:
 
 
 def as_features(X: Any) -> Any:
-    """A frame, or a 2-D array of the type that it came in."""
+    """Check X, and return it as a frame or as a 2-D array of the type that it came in."""
     if is_collection(X) and (X.ndim != 2 or math.isnan(X.shape[1])):
         raise DataError("X must have rows, and a known number of columns.")
     if is_frame(X) or is_collection(X) or isinstance(X, np.ma.MaskedArray):
@@ -41,7 +41,7 @@ def as_features(X: Any) -> Any:
 
 
 def outline(X: Any) -> Any:
-    """Something with the columns of X that scikit-learn can inspect."""
+    """Return something with the columns of X that scikit-learn can inspect without computing a collection."""
     return X._meta if is_dask_frame(X) else np.empty((0, X.shape[1])) if is_dask_array(X) else X
 
 
@@ -50,7 +50,7 @@ def column_names(X: Any) -> list[str]:
 
 
 def with_names(X: Any, names: Sequence[str]) -> Any:
-    """Columns go by position, as everywhere in scikit-learn."""
+    """Give the columns these names by position, which is how scikit-learn matches columns."""
     if not is_frame(X):
         return NamedArray(X, names)
     if column_names(X) == names:
@@ -76,7 +76,7 @@ def beside(features: Any, sides: SideColumns) -> Beside:
 
 
 def validation_sets(eval_set: Any, sides: SideColumns) -> dict[str, tuple[Any, SideColumns]]:
-    """Each set's X and sides, by its name in the history. `sides` has a list where `eval_set` is one."""
+    """Return each set's X and side columns by its name in the history. `sides` has lists if `eval_set` is one."""
     if eval_set is None:
         return {}
     if isinstance(eval_set, tuple) and not all(isinstance(entry, tuple) for entry in eval_set):

@@ -11,9 +11,9 @@ from dboost.errors import ParameterError
 from dboost.params import GROUPS, ColumnParams, TreeParams, hint_for
 
 UNSET = "<default>"
-"""Stands for a keyword that `train` is not given. None and the plain default each mean something there."""
+"""This marks a keyword that is not passed to `train`, where None and the plain default both have a meaning."""
 
-# The other parameters for columns give them parts, as the arguments of `fit` do.
+# The other column parameters name the target, weight and so on, which `fit` takes as arguments.
 _FOR_FEATURES = ("categorical", "time", "max_bins")
 _SPECS = [
     spec
@@ -51,7 +51,7 @@ def check_names(names: Iterable[str], accepted: Sequence[str]) -> None:
 
 
 def given_keywords(estimator: object) -> dict[str, Any]:
-    """What the user set, as `train` takes it."""
+    """Return the keywords that the user set, as `train` takes them."""
     values = {name: getattr(estimator, name) for name in DEFAULTS}
     if isinstance(seed := values["random_state"], np.random.RandomState):
         values["random_state"] = seed.randint(2**31 - 1)

@@ -1,4 +1,4 @@
-"""A classifier's labels, on the way into `train` and back."""
+"""Converting a classifier's labels for `train`, and converting its classes back."""
 
 from typing import Any
 
@@ -34,7 +34,7 @@ def _chunks(labels: Any) -> list[pa.Array]:
 
 
 def in_dtype_of(y: Any, classes: Array) -> Array:
-    """Types that NumPy lacks, such as pandas' text, stay as the model has them."""
+    """Give the classes the dtype of `y`. If NumPy lacks it, as it does pandas' text, they stay as they are."""
     dtype = y.dtype.categories.dtype if getattr(y.dtype, "categories", None) is not None else y.dtype
     dtype = getattr(dtype, "numpy_dtype", dtype)
     # Dask guesses the type of categories that it has not seen.

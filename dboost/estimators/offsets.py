@@ -24,7 +24,7 @@ def check_offset(model: Model, offset: Any) -> None:
 
 
 def with_offset(model: Model, features: Any, offset: Any) -> tuple[Model, Any]:
-    """A model and the data for it. A collection stays one, which makes the predictions lazy."""
+    """Return a model and its data with the offset added. A Dask collection stays one, so predictions stay lazy."""
     check_offset(model, offset)
     ensemble, X = model.ensemble, unnamed(features)
     if (name := ensemble.target.offset) is None:

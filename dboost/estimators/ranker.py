@@ -1,4 +1,4 @@
-"""The estimator of orders within queries."""
+"""The scikit-learn ranker."""
 
 from typing import Any, Self
 
@@ -45,7 +45,7 @@ class DBoostRanker(DBoostEstimator):
         qid: Any = None,
         offset: Any = None,
     ) -> float:
-        """The mean NDCG of the queries."""
+        """Return the mean NDCG of the queries."""
         sides = {"target": y, "weight": sample_weight, "offset": offset, "group": _queries(group, qid)}
         return self._evaluate("ndcg", X, sides)
 

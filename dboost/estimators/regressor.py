@@ -1,4 +1,4 @@
-"""The estimator of values."""
+"""The scikit-learn regressor."""
 
 from typing import Any
 
@@ -14,5 +14,5 @@ class DBoostRegressor(RegressorMixin, DBoostEstimator):  # type: ignore[misc]
     _objective = "squared_error"
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """The coefficient of determination, R²."""
+        """Return the coefficient of determination, R²."""
         return self._score("r2", r2_score, X, y, sample_weight, offset)

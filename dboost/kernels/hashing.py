@@ -114,7 +114,7 @@ def checksum(keys: Array, first_row: int) -> int:
 
 
 @inline
-def _probe(table: Array, key: Any) -> Any:
+def _position_of(table: Array, key: Any) -> Any:
     """Return where the table holds the key, or the empty place where it belongs. Its length is a power of two."""
     mask = np.uint64(len(table) - 1)
     position = key & mask
@@ -133,7 +133,7 @@ def insert_new_keys(table: Array, keys: Array, start: int, limit: np.uint64, row
     for row in range(start, len(keys)):
         key = keys[np.uint64(row)]
         if key <= limit and key != 0:
-            position = _probe(table, key)
+            position = _position_of(table, key)
             if table[position] == 0:
                 if found == len(rows):
                     return found, row
@@ -147,4 +147,4 @@ def insert_new_keys(table: Array, keys: Array, start: int, limit: np.uint64, row
 def find_positions(table: Array, keys: Array, positions: Array) -> None:
     """Write each key's int64 position in `table`. An unknown or missing key finds an empty position."""
     for i in range(len(keys)):
-        positions[i] = _probe(table, keys[i])
+        positions[i] = _position_of(table, keys[i])

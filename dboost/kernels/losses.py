@@ -112,7 +112,7 @@ def pinball(
 def tweedie(
     labels: Array, scores: Array, power: float, losses: Array, gradients: Array, hessians: Array
 ) -> None:
-    """The loss is the deviance under a log link, with the derivatives of half of it. Power 1 is Poisson, 2 gamma."""
+    """Write the deviance under a log link, and the derivatives of half of it. Power 1 is Poisson and 2 is gamma."""
     low, high = 1.0 - power, 2.0 - power
     for i in range(len(labels)):
         gradients[0, i] = labels[i] * exp(low * scores[0, i])

@@ -19,9 +19,9 @@ class Dependence:
     column: str
     categorical: bool
     values: list[Any]
-    """Numbers and dates at even quantiles, or the most frequent categories."""
+    """These are the most frequent categories, or numbers and dates at even quantiles."""
     averages: Array
-    """For each value the mean prediction, or the mean probability of each class."""
+    """Each value has its mean prediction here, or its mean probability of each class."""
 
 
 def partial_dependence(predictor: Predictor, rows: pa.RecordBatch, column: str, points: int) -> Dependence:

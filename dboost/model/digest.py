@@ -11,7 +11,7 @@ _STRING_OR_SPACE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|\s+')
 
 
 def _ending(body: bytes) -> bytes:
-    """The last member and the closing brace. `body` is all that comes before them."""
+    """Return the document's last member and closing brace. `body` is all that comes before them."""
     digest = hashlib.sha256(body)
     digest.update(b"}")
     return f',"{DIGEST}":"{digest.hexdigest()}"}}'.encode()
@@ -26,7 +26,7 @@ def with_digest(document: dict[str, Any]) -> bytes:
 
 
 def digest_matches(content: bytes) -> bool:
-    """Spaces and line breaks between values, which an editor or a formatter may add, are no damage."""
+    """Check the digest, ignoring any spaces and line breaks that an editor has added between values."""
     return _matches(content) or _matches(_STRING_OR_SPACE.sub(rb"\1", content))
 
 

@@ -179,7 +179,7 @@ def _check_outputs(ensemble: Ensemble) -> None:
 
 
 def _require_savable(value: Any) -> None:
-    """Python reads NaN, infinity and half a surrogate pair from JSON, but they cannot be written out again."""
+    """Refuse NaN, infinity and half a surrogate pair, which Python reads from JSON but cannot write back."""
     json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
 
 
@@ -212,7 +212,7 @@ def _read_binary(text: str, dtype: str) -> Array:
 
 
 def write_encoding(encoding: Encoding, tables: dict[str, int]) -> Json:
-    """Features with equal keys share them, in `tables`, even if some came from a checkpoint."""
+    """Describe a feature. Large vocabularies are added to `tables`, where features with equal keys share one."""
     if isinstance(encoding, Categories):
         return {
             "kind": "categories",

@@ -16,7 +16,7 @@ from dboost.model.vocabulary import Vocabulary
 
 
 class Encoding(Protocol):
-    """One feature of the trees."""
+    """An encoding makes one feature of the trees from one or two of the user's columns."""
 
     categorical: ClassVar[bool]
     """Whether the numbers are codes, which split into sets and not at a threshold."""
@@ -33,7 +33,7 @@ class Numbers:
     categorical: ClassVar[bool] = False
     columns: tuple[str, ...]
     lost_in_float32: tuple[float, ...] | None = field(default=None, compare=False)
-    """The thresholds that part training values which float32 merges, for export. None if that is not known."""
+    """Export checks these thresholds, which separate values that float32 merges. None means that it is unknown."""
 
     def encode(self, batch: pa.RecordBatch, out: Array) -> int:
         numbers_of(batch[self.columns[0]], out)
@@ -42,13 +42,13 @@ class Numbers:
 
 @dataclass(frozen=True)
 class Categories:
-    """A value outside the vocabulary counts as missing."""
+    """A category's code in the vocabulary. A value outside the vocabulary counts as missing."""
 
     categorical: ClassVar[bool] = True
     columns: tuple[str, ...]
     vocabulary: Vocabulary
     known: Vocabulary | None = None
-    """All the column's categories, if it has too many for one feature and this one has only some."""
+    """If the column has too many categories for one feature, this has them all, and `vocabulary` only some."""
 
     def encode(self, batch: pa.RecordBatch, out: Array) -> int:
         keys = keys_of(batch[self.columns[0]], out.view(np.uint64))
@@ -69,7 +69,7 @@ class Statistic:
     vocabulary: Vocabulary
     values: Array
     meaning: str
-    """Either "count", or "effect" on an output, as in "effect 0"."""
+    """This is "count", or "effect" and the number of an output, as in "effect 0"."""
 
     def encode(self, batch: pa.RecordBatch, out: Array) -> int:
         keys = [keys_of(batch[column]) for column in self.columns]
@@ -80,11 +80,11 @@ class Statistic:
 
 
 def combine_keys(columns: Sequence[Array]) -> Array:
-    """One key for each row's values, in which missing counts as a value."""
+    """Hash each row's keys in several columns into one key. Missing counts as a value."""
     return reduce(mix_each, columns, np.zeros(len(columns[0]), np.uint64))
 
 
 def identity_of(encoding: Encoding) -> tuple[object, ...]:
-    """Equal for encodings that give the same numbers."""
+    """Return a hashable value that is equal for encodings that give the same numbers."""
     tables = [getattr(getattr(encoding, "vocabulary", None), "keys", b""), getattr(encoding, "values", b"")]
     return type(encoding), encoding.columns, *(hashlib.blake2b(table).digest() for table in tables)

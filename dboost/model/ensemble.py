@@ -60,10 +60,10 @@ class Ensemble:
     setup: Mapping[str, Any] = field(default_factory=dict)
     """What a fit that continues this model needs beyond `parameters`. See `dboost.training.driver.inheritance`."""
     input_types: Mapping[str, InputType] | None = None
-    """Of the inputs that are not plain."""
+    """How training's data stored each input. Inputs of the default `InputType` are left out."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"setup": {}} | state)  # A pickle from the first release has none.
+        vars(self).update({"setup": {}} | state)  # A pickle from the first release has no setup.
 
     def input_type(self, name: str) -> InputType:
         return (self.input_types or {}).get(name, InputType())
@@ -88,7 +88,7 @@ class Ensemble:
 
     @property
     def output_names(self) -> list[str]:
-        """Of several outputs: their classes, quantile levels or numbers."""
+        """The names of a model's several outputs, which are classes, quantile levels or numbers."""
         names = self.target.classes and self.target.classes.values
         if self.parameters.get("objective") == "quantile":
             names = self.parameters["quantile"]
@@ -108,16 +108,16 @@ class Ensemble:
         return np.array(values, np.uint64 if isinstance(values[-1], int) and values[-1] >= 2**63 else None)
 
     def respond(self, scores: Array) -> Array:
-        """Values or probabilities, with a column for each row of data."""
+        """Apply the inverse link, which gives values of shape (outputs, rows) or probabilities (classes, rows)."""
         return INVERSE_LINKS[self.link](scores)
 
     def decide(self, scores: Array) -> Array:
-        """Each row's class or value."""
+        """Return each row's predicted class or value."""
         if (classes := self.classes) is not None:
             return np.asarray(classes.take(self.respond(scores).argmax(axis=0)))
         return by_row(self.respond(scores))
 
 
 def by_row(scores: Array) -> Array:
-    """Scores as users get them: (rows,) for one output, else (rows, outputs)."""
+    """Turn (outputs, rows) into the shape that users get: (rows,) for one output, else (rows, outputs)."""
     return scores[0] if len(scores) == 1 else np.ascontiguousarray(scores.T)

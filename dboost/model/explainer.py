@@ -11,16 +11,16 @@ _GRID = 2.0**44  # The quadrature is rounded to this, because LAPACK's last bits
 
 
 class Explainer:
-    """A column gets the values of all features made from it, and half of those made from a pair."""
+    """Computes SHAP values. A column gets those of all its features, and half of those of a pair that it is in."""
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor, ensemble = predictor, predictor.ensemble
         trees = predictor.trees_of(0, ensemble.best_iteration)
         self._trees = [trees[output :: ensemble.outputs].copy() for output in range(ensemble.outputs)]
-        self._shares = np.concatenate([_shares(tree.nodes) for tree in ensemble.trees])
-        self._rule = _quadrature(min(int(trees["depth"].max()), len(predictor.encodings)))
+        self._cover_shares = np.concatenate([_cover_shares(tree.nodes) for tree in ensemble.trees])
+        self._quadrature = _quadrature(min(int(trees["depth"].max()), len(predictor.encodings)))
         self._scale = 1 / ensemble.best_iteration if ensemble.averaged else 1.0
-        expected = [expected_value(predictor.packed, own, self._shares) for own in self._trees]
+        expected = [expected_value(predictor.packed, own, self._cover_shares) for own in self._trees]
         self._expected = self._scale * np.array(expected)[:, None]
         order = {name: position for position, name in enumerate(ensemble.inputs)}
         self._columns = [[order[name] for name in encoding.columns] for encoding in predictor.encodings]
@@ -31,13 +31,15 @@ class Explainer:
         return self.predictor.ensemble.outputs * (len(self.predictor.ensemble.inputs) + 1)
 
     def explain(self, matrix: Array) -> Array:
-        """Shape (outputs, inputs + 1, rows), from what `Predictor.encode` gave. The last is the bias."""
+        """Return SHAP values of shape (outputs, inputs + 1, rows) for an encoded matrix. The bias is last."""
         ensemble, rows = self.predictor.ensemble, matrix.shape[1]
         values = np.zeros((ensemble.outputs, len(ensemble.inputs) + 1, rows))
         values[:, -1] = self.predictor.base(matrix) + self._expected
         for trees, own in zip(self._trees, values, strict=True):
             by_feature = np.zeros((len(self._columns), rows))
-            add_contributions(matrix, self.predictor.packed, trees, self._shares, self._rule, by_feature)
+            add_contributions(
+                matrix, self.predictor.packed, trees, self._cover_shares, self._quadrature, by_feature
+            )
             for columns, gains in zip(self._columns, by_feature, strict=True):
                 for column in columns:
                     own[column] += gains * (self._scale / len(columns))
@@ -45,7 +47,7 @@ class Explainer:
 
 
 def contribution_names(ensemble: Ensemble) -> list[str]:
-    """The names of each row's values, as flat columns."""
+    """Name the columns that a row's SHAP values have in a flat table."""
     suffixes = [""] if ensemble.outputs == 1 else [f"_{name}" for name in ensemble.output_names]
     return [
         name
@@ -54,14 +56,14 @@ def contribution_names(ensemble: Ensemble) -> list[str]:
     ]
 
 
-def _shares(nodes: Array) -> Array:
-    """Siblings that both lack hessians share evenly."""
+def _cover_shares(nodes: Array) -> Array:
+    """Return each node's share of its parent's cover. Siblings that both have no cover get a half each."""
     covers = nodes["cover"][1:].reshape(-1, 2).clip(0)
     totals = covers.sum(axis=1, keepdims=True)
     return np.append(1.0, np.divide(covers, totals, out=np.full_like(covers, 0.5), where=totals > 0))
 
 
 def _quadrature(depth: int) -> Array:
-    """Points and weights on [0, 1] that are exact for a path of this many features."""
+    """Return Gauss-Legendre points and weights on [0, 1] that are exact for a path of `depth` features."""
     points, weights = np.polynomial.legendre.leggauss(max(1, (depth + 1) // 2))
     return np.asarray(np.rint(np.array([points + 1, weights]) / 2 * _GRID) / _GRID)

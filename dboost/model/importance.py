@@ -9,7 +9,7 @@ KINDS = ("gain", "cover", "count")
 
 
 def importances(ensemble: Ensemble, kind: str) -> dict[str, float]:
-    """The total gain, cover or number of each column's splits."""
+    """Return the total gain, cover or number of each column's splits."""
     check_choice("kind", kind, KINDS)
     splits = np.concatenate([tree.splits for tree in ensemble.trees])
     weights = None if kind == "count" else splits[kind]

@@ -16,7 +16,7 @@ class InputType:
     has_zone: bool | None = None
     """Whether dates have a time zone. Without one, a clock time does not say which instant it is."""
     integer_type: str = "int64"
-    """Of integer categories. XGBoost takes a frame only if its categories have the model's type."""
+    """The type of integer categories. XGBoost takes a frame only if its categories have the model's type."""
     sparse: bool = False
     """Whether the column was in a sparse matrix, where an absent entry is 0 for us and missing for XGBoost."""
     sparse_with_nan: bool = False
@@ -28,7 +28,7 @@ def _value_type(arrow_type: pa.DataType) -> pa.DataType:
 
 
 def has_zone(arrow_type: pa.DataType) -> bool | None:
-    """None for anything but dates and timestamps. A date has no zone."""
+    """Tell whether timestamps have a time zone. A date has none, and any other type gives None."""
     if family_of(arrow_type) is not Family.INSTANT:
         return None
     return bool(getattr(_value_type(arrow_type), "tz", None))

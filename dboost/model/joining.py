@@ -1,4 +1,4 @@
-"""Joining runs of rounds whose trees number their features differently."""
+"""Joining the rounds of several fits, whose trees number their features differently."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ Rounds = tuple[tuple[Tree, ...], ...]
 
 
 def join(*runs: tuple[Sequence[Encoding], Rounds]) -> tuple[tuple[Encoding, ...], Rounds]:
-    """Keep each encoding that a tree uses once, in the order of first use."""
+    """Renumber the trees to one list of encodings, which has each used encoding once, in order of first use."""
     kept: dict[object, tuple[int, Encoding]] = {}
     joined: list[tuple[Tree, ...]] = []
     for encodings, rounds in runs:
@@ -29,7 +29,7 @@ def join(*runs: tuple[Sequence[Encoding], Rounds]) -> tuple[tuple[Encoding, ...]
 
 
 def _merged(first: Encoding, second: Encoding) -> Encoding:
-    """Of two encodings that give the same numbers. Each run had its own thresholds."""
+    """Merge two encodings that give the same numbers, keeping the thresholds that either loses in float32."""
     if first is second or not (isinstance(first, Numbers) and isinstance(second, Numbers)):
         return first
     if first.lost_in_float32 is None or second.lost_in_float32 is None:

@@ -1,4 +1,4 @@
-"""From scores of shape (outputs, rows) to values, or to probabilities of shape (classes, rows)."""
+"""Inverse links turn scores of shape (outputs, rows) into values, or probabilities of shape (classes, rows)."""
 
 from collections.abc import Callable
 
@@ -21,7 +21,7 @@ def _logistic(scores: Array) -> Array:
 
 INVERSE_LINKS: dict[str, Callable[[Array], Array]] = {
     "identity": lambda scores: scores,
-    "sorted": lambda scores: np.sort(scores, axis=0),  # So that quantiles never cross.
+    "sorted": lambda scores: np.sort(scores, axis=0),  # Sorting keeps quantiles from crossing.
     "log": lambda scores: exp_each(scores.ravel()).reshape(scores.shape),
     "logit": _logistic,
     "half_logit": lambda scores: _logistic(2 * scores),
@@ -30,5 +30,5 @@ INVERSE_LINKS: dict[str, Callable[[Array], Array]] = {
 
 
 def class_count(link: str, outputs: int) -> int | None:
-    """None if the link gives values, not probabilities."""
+    """Return the number of classes, or None if the link gives values and not probabilities."""
     return {"logit": 2 * outputs, "half_logit": 2 * outputs, "softmax": outputs}.get(link)

@@ -1,4 +1,4 @@
-"""What a model was trained on, and with."""
+"""The data that a model was trained on, and the library versions that trained it."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ class Origin:
     fingerprint: str
     """A digest of the names and values of the columns used, in the order of the rows, whatever their format."""
     versions: Mapping[str, str]
-    """Of the process that called for the fit."""
+    """The versions of Python and the libraries in the process that started the fit."""
 
     @classmethod
     def of(cls, rows: int, checksums: Mapping[str, int]) -> "Origin":

@@ -9,7 +9,7 @@ from dboost.kernels.prediction import LARGEST, MOST_SWEPT_NODES, STEP, TREE, Pac
 from dboost.model.tree import Tree
 
 BINS_ABOVE = np.packbits(np.arange(256) > np.arange(256)[:, None], axis=1, bitorder="little").view("<u8")
-"""For each bin, four words with a bit set for every higher one."""
+"""Row b is a mask of four uint64, with a bit set for every bin above b."""
 
 _CHANNEL_THRESHOLDS = 254
 # What a row pays for each split of a swept tree, in units of one level of a walk.
@@ -17,7 +17,7 @@ _NUMBER_SWEEP_COST, _CATEGORY_SWEEP_COST = 1 / 40, 2 / 3
 
 
 def lay_out(trees: Sequence[Tree], categorical: Array, outputs: int) -> tuple[Array, PackedTrees, Array]:
-    """Returns the features that the trees use, the forest that numbers those from 0, and the table of trees."""
+    """Return the used features, the packed trees, which number those from 0, and a `TREE` record for each tree."""
     nodes = np.concatenate([tree.nodes for tree in trees])
     sizes = [len(tree.nodes) for tree in trees]
     roots = np.cumsum([0, *sizes[:-1]])
@@ -48,7 +48,7 @@ def lay_out(trees: Sequence[Tree], categorical: Array, outputs: int) -> tuple[Ar
 
 
 def _make_channels(features: Array, cuts: Array, count: int) -> tuple[Array, Array, Array, Array]:
-    """Each channel's feature and thresholds, and each cut's channel and highest bin that goes left.
+    """Return each channel's feature and thresholds, and each cut's channel and highest bin that goes left.
 
     The first channel of feature f is channel f.
     """

@@ -14,12 +14,12 @@ from dboost.model.encodings import Numbers
 from dboost.model.ensemble import Ensemble
 from dboost.model.packed_trees import lay_out
 
-_BYTES_AT_ONCE = 2**21  # Of encoded features and scores.
+_BYTES_AT_ONCE = 2**21  # A slice's encoded features and scores take about this much.
 _LEAST_SLICE_ROWS = 128
 
 
 def average(base_margin: Array, sums: Array, rounds: int) -> Array:
-    """A forest's scores, from the scores before its trees and those with all of them added."""
+    """Return a forest's scores, given the scores before its trees and those with all of its trees added."""
     return np.asarray(base_margin + (sums - base_margin) / max(1, rounds))
 
 
@@ -47,7 +47,7 @@ class Predictor:
         return list(dict.fromkeys(column for encoding in self._inputs for column in encoding.columns))
 
     def encode(self, batch: pa.RecordBatch, unseen: Counter[str]) -> Array:
-        """The (features, rows) matrix that the trees split on, then any offset. Counts new categories."""
+        """Return the (features, rows) matrix to split on, with any offset last. `unseen` counts new categories."""
         matrix, new = np.empty((len(self._inputs), batch.num_rows)), Counter[str]()
         for encoding, out in zip(self._inputs, matrix, strict=True):
             if count := encoding.encode(batch, out):
@@ -64,7 +64,7 @@ class Predictor:
     def encode_slices(
         self, batch: pa.RecordBatch, unseen: Counter[str], width: int
     ) -> Iterator[tuple[int, pa.RecordBatch, Array]]:
-        """Yield slices that fit the cache with `width` results a row: their start, rows and matrix."""
+        """Yield the start, rows and matrix of slices that fit the CPU's cache with `width` results a row."""
         step = self._rows_at_once(width)
         for start in range(0, batch.num_rows, step):
             yield start, (part := batch.slice(start, step)), self.encode(part, unseen)
@@ -74,7 +74,7 @@ class Predictor:
         return max(least, _BYTES_AT_ONCE // (8 * (len(self._inputs) + width)))
 
     def score_array(self, array: Array) -> Array:
-        """The scores of numbers of shape (rows, inputs), for a model that has `positions`."""
+        """Score an array of shape (rows, inputs). The predictor must have `positions`."""
         scores = np.empty((self.ensemble.outputs, len(array)))
         for start in range(0, len(array), self._step):
             matrix = np.empty((len(self.encodings), min(self._step, len(array) - start)))
@@ -83,13 +83,13 @@ class Predictor:
         return scores
 
     def score_entries(self, entries: Entries) -> Array:
-        """The scores of a sparse matrix that has `positions` chosen."""
+        """Score a sparse matrix whose chosen columns are `positions`."""
         no_offsets, best = np.empty((0, len(entries.starts) - 1)), self.ensemble.best_iteration
         add_trees_sparse(entries, self.packed, self.trees_of(0, best), sums := self.base(no_offsets))
         return self._finish(no_offsets, sums, best)
 
     def scores(self, matrix: Array) -> Array:
-        """Shape (outputs, rows), at the best round."""
+        """Return the scores at the best round, in the shape (outputs, rows)."""
         best = self.ensemble.best_iteration
         add_trees(matrix, self.packed, self.trees_of(0, best), sums := self.base(matrix))
         return self._finish(matrix, sums, best)
@@ -101,7 +101,7 @@ class Predictor:
             yield self._finish(matrix, sums.copy(), done + 1)
 
     def base(self, matrix: Array) -> Array:
-        """The scores before any tree."""
+        """Return the base margin, which is the base score plus any offset."""
         base = np.repeat(self.ensemble.base_score[:, None], matrix.shape[1], axis=1)
         return base if self.ensemble.target.offset is None else base + matrix[-1]
 

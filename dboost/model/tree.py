@@ -31,7 +31,7 @@ class Tree:
         return self.nodes[self.nodes["left"] > 0]
 
     def renumbered(self, features: Array) -> "Tree":
-        """The same tree, with ``features[f]`` in place of feature f."""
+        """Return the same tree with ``features[f]`` in place of feature f."""
         nodes = self.nodes.copy()
         nodes["feature"] = features[nodes["feature"]] * (nodes["left"] > 0)
         return Tree(nodes)

@@ -16,7 +16,7 @@ _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 class Family(StrEnum):
-    """Types whose values can be compared with each other."""
+    """A family is a group of Arrow types whose values can be compared with each other."""
 
     NUMBER = "numbers"
     INSTANT = "dates"
@@ -60,7 +60,7 @@ def _mark_nulls(array: pa.Array, out: Array, marker: float) -> Array:
 
 
 def _seconds(array: pa.Array) -> Array:
-    """Whole seconds and the rest convert apart, so that every unit gives the same float."""
+    """Convert times to seconds. Whole seconds are converted apart, so that every unit gives the same float."""
     ticks = to_numpy(array).astype(np.int64)
     if pa.types.is_date32(array.type):
         return ticks * 86_400.0
@@ -70,7 +70,7 @@ def _seconds(array: pa.Array) -> Array:
 
 
 def numbers_of(array: pa.Array, out: Array | None = None) -> Array:
-    """Float64, with NaN for missing. Times count seconds, and dates count them from 1970 in UTC."""
+    """Convert to float64, with NaN for missing. Times count seconds, and dates count them from 1970 in UTC."""
     out = np.empty(len(array)) if out is None else out
     if array.null_count == len(array):
         out[:] = np.nan
@@ -82,7 +82,7 @@ def numbers_of(array: pa.Array, out: Array | None = None) -> Array:
 
 
 def keys_of(array: pa.Array, out: Array | None = None) -> Array:
-    """The uint64 hash of each value, whatever its width or encoding, with 0 for missing."""
+    """Return the uint64 hash of each value, whatever its width or encoding, with 0 for missing."""
     out = np.empty(len(array), np.uint64) if out is None else out
     if array.null_count == len(array):
         out[:] = 0
@@ -112,7 +112,7 @@ def take(array: pa.Array, rows: Array) -> pa.Array:
 
 
 def plain_values(array: pa.Array) -> list[Any]:
-    """The values as JSON can hold them: text, booleans and numbers."""
+    """Return the values as JSON can hold them: as text, booleans and numbers."""
     if family_of(array.type) in (Family.INSTANT, Family.DURATION):
         return list(numbers_of(array).tolist())
     values = array.to_pylist()

@@ -14,11 +14,11 @@ NO_LIMIT = np.uint64(2**64 - 1)
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """A value's code is the position of its key."""
+    """The keys, or hashes, of some distinct values. A value's code is the position of its key."""
 
     keys: Array
     values: tuple[Any, ...] | None = None
-    """What the keys stand for, where there are few enough to keep."""
+    """The values that the keys stand for are kept only if there are few."""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -37,7 +37,7 @@ class Vocabulary:
         return table, codes
 
     def codes(self, keys: Array) -> Array:
-        """Int32, with -1 for a missing or unknown key."""
+        """Return each key's int32 code, or -1 for a missing or unknown key."""
         table, codes = self._table
         positions = np.empty(len(keys), np.int64)
         find_positions(table, keys, positions)

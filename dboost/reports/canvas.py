@@ -9,7 +9,7 @@ from typing import Any
 from dboost.storage.sources.core.extras import import_extra
 
 Drawing = Callable[[Any], object]
-"""Draws on a Matplotlib `Axes`."""
+"""A drawing is a function that draws on a Matplotlib `Axes`."""
 
 INK, ACCENT, MUTED = "#1f6aa5", "#c8501e", "#8a8f98"
 _STYLE = {
@@ -33,7 +33,7 @@ def require_matplotlib() -> Any:
 
 
 def render(drawing: Drawing, size: tuple[float, float], kind: str = "svg") -> bytes:
-    """`size` is in inches."""
+    """Return a drawing as an image file of this `kind`. `size` is in inches."""
     with _drawing, require_matplotlib().context(["default", _STYLE]), warnings.catch_warnings():
         from matplotlib.figure import Figure
 

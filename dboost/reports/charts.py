@@ -14,11 +14,11 @@ _CALIBRATION_BINS, _CURVE_POINTS = 10, 400
 _DOTS = {"s": 6, "linewidths": 0, "rasterized": True}
 
 Classes = Mapping[str, tuple[Array, Array, Array]]
-"""For each class: its probabilities, whether each row has it, and the rows' weights."""
+"""Each class has its predicted probabilities, whether each row is of that class, and the rows' weights."""
 
 
 def _legend(axes: Any, labels: Sequence[str]) -> None:
-    """Labels that Matplotlib collects by itself are dropped if they start with an underscore."""
+    """Pass the labels explicitly, because Matplotlib drops those that it collects if they start with "_"."""
     axes.legend(axes.lines[: len(labels)], [shortened(label, 22) for label in labels], fontsize=8)
 
 
@@ -69,7 +69,7 @@ def residual_histogram(predictions: Array, labels: Array, axes: Any) -> None:
 
 
 def shap_summary(columns: Mapping[str, tuple[Array, Array]], axes: Any) -> None:
-    """Each column has its rows' SHAP values, and their numbers, which are NaN for categories and missing."""
+    """Plot each column's SHAP values, coloured by its values, which are NaN for categories and missing ones."""
     jitter = np.random.default_rng(0)
     for height, (values, numbers) in enumerate(columns.values()):
         known, heights = ~np.isnan(numbers), height + jitter.uniform(-0.3, 0.3, len(values))

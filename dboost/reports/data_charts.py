@@ -23,7 +23,7 @@ _MOST_CURVES, _EXPLAINED_COLUMNS, _DEPENDENCE_COLUMNS, _DEPENDENCE_POINTS = 6, 1
 
 @dataclass(frozen=True)
 class DataCharts:
-    """A sample of the data, and the scores of all of it. Without labels `target` is None."""
+    """Charts a `sample` of the data. `metrics` are those of all its rows, and `target` is None without labels."""
 
     predictor: Predictor
     name: str
@@ -45,7 +45,7 @@ class DataCharts:
 
     @cached_property
     def _curves(self) -> dict[str, int]:
-        """The rows of the response that get a curve: the positive one of two classes, or else the largest few."""
+        """The response's rows that get a curve, by name: the positive one of two classes, or the largest few."""
         ensemble = self.predictor.ensemble
         positive = PositiveClass.of(ensemble.target, ensemble.parameters.get("positive_class")).code
         if ensemble.outputs == 1:
@@ -56,7 +56,7 @@ class DataCharts:
         return {ensemble.output_names[index]: index for index in largest[:_MOST_CURVES]}
 
     def quality(self) -> dict[str, Drawing]:
-        """By caption."""
+        """Return the charts of how well the model does, by caption."""
         target, objective = self.target, self.predictor.ensemble.parameters.get("objective")
         if target is None or objective == "lambdarank":
             return {}
@@ -80,7 +80,7 @@ class DataCharts:
 
     @cached_property
     def _contributions(self) -> dict[str, Array]:
-        """Of the columns that matter most, for the first output that has a curve."""
+        """The SHAP values of the columns that matter most, for the first output that has a curve."""
         predictor, names = self.predictor, list(self.predictor.ensemble.inputs)
         shown = next(iter(self._curves.values()))
         output = min(shown, predictor.ensemble.outputs - 1)

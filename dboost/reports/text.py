@@ -31,7 +31,7 @@ def feature_name(ensemble: Ensemble, encoding: Encoding) -> str:
 
 
 def condition(ensemble: Ensemble, node: Any) -> str:
-    """What sends a row to a split's left child."""
+    """Describe the condition under which a split sends a row to its left child."""
     encoding = ensemble.encodings[node["feature"]]
     name, missing_right = feature_name(ensemble, encoding), missing_goes_right(node)
     if isinstance(encoding, Categories):

@@ -25,7 +25,7 @@ class TreeView:
             raise ParameterError(f"The model has the trees 0 to {trees - 1}, and no tree {index!r}.")
         self._ensemble, (done, output) = ensemble, divmod(index % trees, ensemble.outputs)
         self.nodes = ensemble.rounds[done][output].nodes
-        """In breadth-first order, with the fields that docs/model-format.md describes."""
+        """The nodes are in breadth-first order, with the fields that docs/model-format.md describes."""
         of_output = f", for {printable(ensemble.output_names[output])}" * (ensemble.outputs > 1)
         self.title = f"Tree {index % trees} (round {done + 1}{of_output})"
 
@@ -36,7 +36,7 @@ class TreeView:
         return self.picture().decode() if find_spec("matplotlib") else None
 
     def picture(self, depth: int = 4, format: str = "svg") -> bytes:
-        """The first `depth` levels of splits, as "svg", "png" or "pdf"."""
+        """Draw the first `depth` levels of splits, as "svg", "png" or "pdf"."""
         if format not in _PICTURE_KINDS or not 1 <= depth <= _MOST_DRAWN_LEVELS:
             raise ParameterError(
                 f"A tree is drawn as {', '.join(_PICTURE_KINDS)}, to a depth from 1 to {_MOST_DRAWN_LEVELS}."
@@ -67,7 +67,7 @@ class TreeView:
                 yield f"{branch}{node['value']:+.6g}  ({node['count']:,} rows)"
 
     def _positions(self, depth: int) -> dict[int, tuple[int, float]]:
-        """Each drawn node's level, and its height counted in leaves."""
+        """Return each drawn node's level, and its height counted in leaves."""
         positions, heights = {}, count()
 
         def place(index: int, level: int) -> float:

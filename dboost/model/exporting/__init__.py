@@ -1,4 +1,7 @@
-"""A model in other libraries' formats, which predicts the same or is refused. docs/export.md is the manual."""
+"""Export to other libraries' formats. The file predicts the same, or the export is refused.
+
+Each format is a folder whose `writer.py` is registered in `FORMATS`. The files beside the folders serve them all.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -28,12 +31,12 @@ FORMATS: Mapping[str, Callable[[Ensemble, bool], bytes]] = {"xgboost": write_xgb
 
 
 def export_bytes(ensemble: Ensemble, format: str, encoded: bool = False) -> bytes:
-    """The file of a model that takes the user's columns or, if `encoded`, what `encode_batch` gives."""
+    """Return the file of a model that takes the user's columns or, if `encoded`, what `encode_batch` gives."""
     check_choice("format", format, FORMATS)
     return FORMATS[format](ensemble, encoded)
 
 
 def with_sparse_inputs(ensemble: Ensemble, sparse: bool) -> Ensemble:
-    """The same model, as if it had been trained on a sparse matrix, or on a dense table."""
+    """Return the same model, as if it had been trained on a sparse matrix, or on a dense table."""
     types = {name: replace(ensemble.input_type(name), sparse=sparse) for name in ensemble.inputs}
     return replace(ensemble, input_types=types)

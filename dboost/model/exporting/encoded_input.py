@@ -19,7 +19,7 @@ _PLACEHOLDER = "unused"  # The one input of a model with no splits, because no f
 
 
 def encoded_names(ensemble: Ensemble) -> list[str]:
-    """Distinct names for the columns of `encode_batch`."""
+    """Return distinct names for the columns of `encode_batch`."""
     names: dict[str, None] = {}
     repeats = Counter[str]()
     for feature in used_features(ensemble).values():
@@ -32,7 +32,7 @@ def encoded_names(ensemble: Ensemble) -> list[str]:
 
 
 def encode_batch(ensemble: Ensemble, batch: pa.RecordBatch) -> Array:
-    """Float32 of shape (rows, features), with NaN for missing."""
+    """Return the codes and ranks as float32 of shape (rows, features), with NaN for missing."""
     features, values = used_features(ensemble).values(), np.empty(batch.num_rows)
     matrix = np.zeros((batch.num_rows, max(1, len(features))), np.float32)
     for column, feature in enumerate(features):
@@ -45,7 +45,7 @@ def encode_batch(ensemble: Ensemble, batch: pa.RecordBatch) -> Array:
 
 
 def on_ranks(model: TreeSum) -> TreeSum:
-    """The same trees, for the input that `encode_batch` gives."""
+    """Return the same trees with thresholds on the ranks that `encode_batch` gives."""
     nodes = np.concatenate([tree.nodes for tree in model.trees])
     at_threshold = (nodes["left"] > 0) & (nodes["threshold"] < LARGEST)
     for number, feature in enumerate(model.features):

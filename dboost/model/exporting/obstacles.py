@@ -1,4 +1,4 @@
-"""Which of the user's own columns a format can take, and refusing the others by name."""
+"""Finding the user's columns that a format cannot hold, and refusing them by name."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -35,7 +35,7 @@ def common_obstacles(ensemble: Ensemble, features: Iterable[Feature]) -> Iterabl
 
 
 def refuse(title: str, obstacles: Iterable[Obstacle]) -> None:
-    """Raise if there are any."""
+    """Raise a `ModelError` that lists the obstacles, if there are any. `title` is the format's name."""
     by_reason: dict[str, list[str]] = {}
     for column, reason in sorted(set(obstacles)):
         by_reason.setdefault(reason, []).append(repr(column))

@@ -9,7 +9,7 @@ from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
 from dboost.model.encodings import Categories, Encoding
 from dboost.model.ensemble import Ensemble
-from dboost.model.exporting.rounding import LARGEST_SINGLE
+from dboost.model.exporting.rounding import LARGEST_FLOAT32
 from dboost.model.tree import Tree
 
 
@@ -17,7 +17,7 @@ from dboost.model.tree import Tree
 class Feature:
     encoding: Encoding
     thresholds: Array
-    """Distinct and ascending, without `LARGEST`, which only sets missing values apart."""
+    """The thresholds are distinct and ascending. `LARGEST`, which only sets missing values apart, is left out."""
 
     @property
     def column(self) -> str:
@@ -37,7 +37,7 @@ class TreeSum:
 
 
 def used_features(ensemble: Ensemble) -> dict[int, Feature]:
-    """By position among the ensemble's encodings. Empty if no tree has a split."""
+    """Return the features that some tree splits on, by their position among the ensemble's encodings."""
     splits = np.concatenate([tree.splits for tree in ensemble.trees])
     splits = splits[np.argsort(splits["feature"])]
     used, starts = np.unique(splits["feature"], return_index=True)
@@ -56,6 +56,6 @@ def tree_sum(ensemble: Ensemble) -> TreeSum:
         for tree in trees:
             tree.nodes["value"] /= ensemble.best_iteration
     reach = np.abs(ensemble.base_score).max() + sum(np.abs(tree.nodes["value"]).max() for tree in trees)
-    if 2 * reach > LARGEST_SINGLE:
+    if 2 * reach > LARGEST_FLOAT32:
         raise ModelError("The model's scores are too large to export as float32. Scale the target down.")
     return TreeSum(list(features.values()), trees)

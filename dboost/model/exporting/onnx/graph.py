@@ -17,7 +17,7 @@ def tensor(values: Any, dtype: Any = None) -> TensorProto:
 
 
 class Graph:
-    """Methods return the name of the value that they add."""
+    """An ONNX graph that is being built. Its methods return the name of the value that they add."""
 
     def __init__(self, columns: Iterable[str]) -> None:
         self._taken = set(columns)
@@ -26,7 +26,7 @@ class Graph:
         self._outputs: list[ValueInfoProto] = []
 
     def unused_name(self, name: str) -> str:
-        """XGBoostInputs, outputs and all between share their names, and the user's columns come first."""
+        """Reserve a name. All values share one namespace, in which the user's columns keep their own names."""
         while name in self._taken:
             name += "_"
         self._taken.add(name)
@@ -42,7 +42,7 @@ class Graph:
         self._outputs.append(_described(name, dtype, width))
 
     def apply(self, operator: str, *inputs: str, results: int = 1, **attributes: Any) -> str:
-        """Of several results, returns the first."""
+        """Add a node, and return the name of its first result."""
         names = [self.unused_name(f"{operator}_{len(self._nodes)}") for _ in range(results)]
         self._nodes.append(helper.make_node(operator, inputs, names, **attributes))
         return names[0]

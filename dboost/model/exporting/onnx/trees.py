@@ -15,7 +15,7 @@ from dboost.model.exporting.tree_sum import Feature, TreeSum
 from dboost.model.tree import codes_apart_from_missing, missing_goes_right
 
 CODE_SHIFT = 0.5
-"""Added to categories' codes. ONNX Runtime packs whole ones into bit masks, and 1.21 gets large ones wrong."""
+"""This is added to categories' codes, as ONNX Runtime 1.21 packs whole codes into masks and garbles large ones."""
 
 _NODE = np.dtype(
     [
@@ -49,7 +49,7 @@ def tree_attributes(model: TreeSum, outputs: int) -> dict[str, Any]:
 
 
 def _converted(nodes: Array, number: int, features: Sequence[Feature]) -> Array:
-    """A split on categories becomes a chain of tests for equality, which share their true branch."""
+    """Convert one tree. A split on categories becomes a chain of equality tests that share their true branch."""
     is_split, missing_right = nodes["left"] > 0, missing_goes_right(nodes)
     sets = {
         node: codes_apart_from_missing(nodes[node], feature.categories)

@@ -100,7 +100,7 @@ def _add_outputs(graph: Graph, ensemble: Ensemble, scores: str) -> None:
 
 
 def _respond(graph: Graph, ensemble: Ensemble, scores: str) -> str:
-    """As `INVERSE_LINKS` does, with a row for each row of data."""
+    """Apply the inverse link, as `INVERSE_LINKS` does, to scores of shape (rows, outputs)."""
     link = ensemble.link
     if link == "identity":
         return scores

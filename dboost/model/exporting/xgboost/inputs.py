@@ -17,21 +17,23 @@ from dboost.model.exporting.tree_sum import Feature
 from dboost.model.input_types import INTEGER_TYPES
 from dboost.model.values import Family
 
-_TYPE_NUMBERS = {name: number for number, name in enumerate(INTEGER_TYPES, 9)}  # As XGBoost counts them.
-_MOST_OWN_CODES = 4096  # A split takes a bit for each.
+_TYPE_NUMBERS = {
+    name: number for number, name in enumerate(INTEGER_TYPES, 9)
+}  # XGBoost numbers the types so.
+_MOST_OWN_CODES = 4096  # The limit keeps splits small, since each takes one bit for every code.
 
 
 @dataclass(frozen=True, eq=False)
 class XGBoostInputs:
     names: list[str]
     positions: list[int]
-    """Of each feature among the names."""
+    """Each feature's position among the names."""
     codes: dict[int, Array]
-    """XGBoost's code for each of ours, by feature."""
+    """Each categorical feature's table from our codes to XGBoost's."""
     categories: dict[str, list[Any]]
-    """What XGBoost's codes stand for, by name. With these it recodes a frame."""
+    """What XGBoost's codes stand for in each named column. XGBoost uses these to recode a frame."""
     integer_types: dict[str, str] = field(default_factory=dict)
-    """Of the categories, by name. They matter only where those are integers."""
+    """The type of each named column's categories, which matters only if they are integers."""
     zeros: dict[int, float] = field(default_factory=dict)
     """What an absent entry stands for, by feature of a sparse matrix: 0, or our code for the category 0."""
 
@@ -69,7 +71,7 @@ def own_inputs(ensemble: Ensemble, features: Sequence[Feature]) -> XGBoostInputs
 
 
 def _integer_type(ensemble: Ensemble, name: str, values: list[Any]) -> str:
-    """That of the latest training data, unless an earlier fit had categories that it cannot hold."""
+    """Return the latest training data's type, or int64 if an earlier fit had categories that it cannot hold."""
     trained = ensemble.input_type(name).integer_type
     limits = np.iinfo(trained)
     return trained if all(isinstance(x, str) or limits.min <= x <= limits.max for x in values) else "int64"
@@ -110,7 +112,7 @@ def _write_names(values: list[Any], integer_type: str | None) -> dict[str, Any]:
 
 
 def _listed(values: set[Any]) -> list[Any]:
-    """Small integers are their own codes, because XGBoost reads an array's numbers as codes."""
+    """List categories by XGBoost's code. Small integers are their own codes, which is how it reads an array."""
     return list(range(int(max(values)) + 1)) if _are_own_codes(values) else sorted(values)
 
 
@@ -120,7 +122,8 @@ def _are_own_codes(values: Iterable[Any]) -> bool:
 
 def _fits_float32(ensemble: Ensemble, encoding: Numbers, thresholds: Array) -> bool:
     lost = encoding.lost_in_float32
-    is_recorded = lost is not None and not ensemble.parameters.get("rebin_every")  # Later bins are not.
+    # Only the first bins' thresholds are checked in training, so a rebinned model's record is incomplete.
+    is_recorded = lost is not None and not ensemble.parameters.get("rebin_every")
     return (
         survives_rounding(thresholds)
         and not (lost and np.isin(thresholds, lost).any())

@@ -8,7 +8,7 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
-from dboost.model.exporting.rounding import LARGEST_SINGLE, single_limits
+from dboost.model.exporting.rounding import LARGEST_FLOAT32, float32_limits
 from dboost.model.exporting.tree_sum import TreeSum
 from dboost.model.exporting.xgboost.inputs import XGBoostInputs
 from dboost.model.tree import codes_apart_from_missing, missing_goes_right
@@ -18,7 +18,7 @@ _BELOW_ALL = -1e39  # Reads as the float32 minus infinity, for which JSON has no
 
 
 def write_trees(model: TreeSum, inputs: XGBoostInputs, scale: float) -> Iterator[dict[str, Any]]:
-    """`scale` multiplies the trees' values."""
+    """Yield each tree's JSON, with its values multiplied by `scale`."""
     categorical = _categorical(model)
     positions, zeros = np.array(inputs.positions or [0]), _zeros(inputs)
     for number, tree in enumerate(model.trees):
@@ -26,9 +26,9 @@ def write_trees(model: TreeSum, inputs: XGBoostInputs, scale: float) -> Iterator
         is_split = nodes["left"] > 0
         on_categories = is_split & categorical[nodes["feature"]]
         at_threshold = is_split & ~on_categories & ~swapped
-        values = _singles(scale * nodes["value"])
+        values = _as_float32(scale * nodes["value"])
         conditions = np.select([~is_split, on_categories], [values, 0.0], _BELOW_ALL)
-        conditions[at_threshold] = _singles(single_limits(nodes["threshold"][at_threshold]))
+        conditions[at_threshold] = _as_float32(float32_limits(nodes["threshold"][at_threshold]))
         default_left = is_split & (_absent_goes_right(nodes, categorical, zeros) == swapped)
         yield {
             "id": number,
@@ -44,14 +44,14 @@ def write_trees(model: TreeSum, inputs: XGBoostInputs, scale: float) -> Iterator
             "split_conditions": conditions.tolist(),
             "default_left": default_left.astype(int).tolist(),
             "base_weights": values.tolist(),
-            "loss_changes": _singles(nodes["gain"]).tolist(),
-            "sum_hessian": _singles(nodes["cover"]).tolist(),
+            "loss_changes": _as_float32(nodes["gain"]).tolist(),
+            "sum_hessian": _as_float32(nodes["cover"]).tolist(),
             **_write_sets(nodes, np.flatnonzero(on_categories), model, inputs),
         }
 
 
 def features_that_part_zero_from_missing(model: TreeSum, inputs: XGBoostInputs) -> list[int]:
-    """The features of a sparse matrix at which some split sends an absent entry one way, and NaN the other."""
+    """Return the sparse features at which some split sends an absent entry one way, and NaN the other."""
     splits = np.concatenate([tree.splits for tree in model.trees])
     parted = _absent_goes_right(splits, _categorical(model), _zeros(inputs)) != missing_goes_right(splits)
     return list(np.unique(splits["feature"][parted]).tolist())
@@ -62,12 +62,12 @@ def _categorical(model: TreeSum) -> Array:
 
 
 def _zeros(inputs: XGBoostInputs) -> Array:
-    """By feature, with NaN where an absent entry is missing."""
+    """Return what an absent entry stands for in each feature, with NaN where it is a missing value."""
     return np.array([inputs.zeros.get(number, np.nan) for number in range(max(1, len(inputs.positions)))])
 
 
 def _absent_goes_right(nodes: Array, categorical: Array, zeros: Array) -> Array:
-    """XGBoost has one default direction for NaN and for absent entries. A sparse column needs that of zero."""
+    """Choose the one default direction that XGBoost has for NaN and absent entries. A sparse column's is zero's."""
     zero, goes_right = zeros[nodes["feature"]], missing_goes_right(nodes)
     goes_right = np.where(np.isnan(zero), goes_right, zero > nodes["threshold"])
     for node in np.flatnonzero(categorical[nodes["feature"]] & ~np.isnan(zero)):
@@ -77,7 +77,7 @@ def _absent_goes_right(nodes: Array, categorical: Array, zeros: Array) -> Array:
 
 
 def _oriented(nodes: Array, categorical: Array) -> tuple[Array, Array]:
-    """The nodes in XGBoost's order, and which of them have their children swapped.
+    """Return the nodes in XGBoost's order, and which of them have their children swapped.
 
     XGBoost sends an unknown code left, so missing categories must go left too. And no limit sends infinity
     left, so a split that only sets missing values apart sends all numbers right.
@@ -101,7 +101,7 @@ def _write_shape(nodes: Array) -> dict[str, Any]:
 
 
 def _write_sets(nodes: Array, splits: Array, model: TreeSum, inputs: XGBoostInputs) -> dict[str, Any]:
-    """The categories that go right."""
+    """Write the categories that each of these splits sends right."""
     sets = []
     for node in nodes[splits]:
         ours = codes_apart_from_missing(node, model.features[node["feature"]].categories)
@@ -115,7 +115,7 @@ def _write_sets(nodes: Array, splits: Array, model: TreeSum, inputs: XGBoostInpu
     }
 
 
-def _singles(values: Array) -> Array:
-    """The shortest decimals that read as the nearest float32s. XGBoost misreads longer ones."""
-    singles = np.clip(values, -LARGEST_SINGLE, LARGEST_SINGLE).astype(np.float32)
-    return np.asarray(singles.astype(str), np.float64)
+def _as_float32(values: Array) -> Array:
+    """Round to the shortest decimals that read as the nearest float32, because XGBoost misreads longer ones."""
+    rounded = np.clip(values, -LARGEST_FLOAT32, LARGEST_FLOAT32).astype(np.float32)
+    return np.asarray(rounded.astype(str), np.float64)

@@ -11,7 +11,7 @@ from dboost.model.exporting.tree_sum import tree_sum
 from dboost.model.exporting.xgboost.inputs import encoded_inputs, own_inputs, write_categories
 from dboost.model.exporting.xgboost.trees import features_that_part_zero_from_missing, write_trees
 
-_VERSION = [3, 1, 0]  # The first that stores the names of categories.
+_VERSION = [3, 1, 0]  # This is the first version that stores the names of categories.
 _NAN_IN_SPARSE = (
     "NaN beside absent entries, which it takes for the same; sparse=False exports for dense input"
 )
@@ -61,7 +61,7 @@ def write_xgboost(ensemble: Ensemble, encoded: bool) -> bytes:
 
 
 def _are_default_names(names: list[str]) -> bool:
-    """A model with names rejects a `DMatrix` that has none."""
+    """Tell whether we named the columns. Such names are left out, or XGBoost would reject a nameless `DMatrix`."""
     return names == [f"x{position}" for position in range(len(names))]
 
 
@@ -76,7 +76,7 @@ def _obstacle(ensemble: Ensemble) -> str | None:
 
 
 def _objective(ensemble: Ensemble) -> tuple[dict[str, Any], str]:
-    """One that has the model's link, and the prediction that a score of 0 gives under it.
+    """Return an objective with the model's link, and the prediction that a score of 0 gives under it.
 
     The base score is in the trees, because XGBoost's own is a float32 probability, which is coarse near 1.
     """
