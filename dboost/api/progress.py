@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from tqdm import tqdm
 
@@ -18,7 +18,7 @@ _POLL_SECONDS, _LOG_SECONDS = 0.25, 10.0
 
 
 class Display:
-    """`wanted` is the `progress` parameter. Without bars, lines go to the "dboost" logger."""
+    """Shows and times a job's phases. `wanted` is the `progress` parameter. Lines go to the "dboost" logger."""
 
     def __init__(self, wanted: bool | None) -> None:
         on_terminal = sys.stderr is not None and sys.stderr.isatty()
@@ -26,7 +26,7 @@ class Display:
         self._bars = on_terminal and not self._silent
         self._printing = wanted is True and not logger.isEnabledFor(logging.INFO)
         self.seconds: dict[str, float] = {}
-        """What each phase took."""
+        """The seconds that each phase has taken, by its title."""
 
     @contextmanager
     def timing(self, title: str) -> Iterator[None]:
@@ -56,10 +56,8 @@ class Display:
                 poller.join()
             report(rows, "")
 
-    @contextmanager
-    def rounds(self, title: str, total: int) -> Iterator[Report]:
-        with self._phase(title, total, "rounds") as report:
-            yield report
+    def rounds(self, title: str, total: int) -> AbstractContextManager[Report]:
+        return self._phase(title, total, "rounds")
 
     @contextmanager
     def _phase(self, title: str, total: int, unit: str) -> Iterator[Report]:

@@ -10,11 +10,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dboost.api.model import Model, as_model
-from dboost.api.scoring import evaluate
+from dboost.api.streamed_prediction import evaluate
 from dboost.api.training import train
 from dboost.errors import DataError, ParameterError
 from dboost.estimators import inputs, keywords
-from dboost.estimators.inputs import Sides
+from dboost.estimators.inputs import SideColumns
 from dboost.estimators.offsets import check_offset, with_offset
 from dboost.kernels.jit import Array
 from dboost.learning.objectives import make_objective
@@ -27,7 +27,7 @@ from dboost.training.driver.inheritance import learning_keywords
 
 class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
     _objective: ClassVar[str]
-    """What "auto" means here."""
+    """The estimator uses this objective in place of "auto"."""
     _classifies: ClassVar[bool] = False
 
     client: Any
@@ -57,7 +57,7 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
         eval_sample_weight: Any = None,
         eval_offset: Any = None,
     ) -> Self:
-        """Rows are matched by position. `eval_set` is a tuple (X, y) or a list of such.
+        """Fit the trees. Rows are matched by position. `eval_set` is a tuple (X, y) or a list of such.
 
         Where it is a list, so are the other `eval_` arguments.
         """
@@ -65,12 +65,12 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
         return self._fit(X, sides, eval_set, {"weight": eval_sample_weight, "offset": eval_offset})
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
-        """A NumPy array, or for a Dask collection a lazy one."""
+        """Return predictions as a NumPy array, or as a lazy collection for a Dask collection."""
         model, data = self._model_and_data(X, offset)
         return self._present(model.predict(data, **self._threads()))
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Any]:
-        """What `predict` would give after each round that was trained."""
+        """Yield what `predict` would give after each round that was trained."""
         return map(self._present, self._staged(Model.staged_predict, Model.predict, X, offset))
 
     @property
@@ -117,7 +117,7 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
         """A pickle from an earlier release lacks the keywords that came later."""
         super().__setstate__(keywords.DEFAULTS | state)
 
-    def _fit(self, X: Any, sides: Sides, eval_set: Any, eval_sides: Sides) -> Self:
+    def _fit(self, X: Any, sides: SideColumns, eval_set: Any, eval_sides: SideColumns) -> Self:
         if sides["target"] is None:
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         self.__dict__.pop("model_", None)  # A failed fit must not leave old trees with new columns.
@@ -145,9 +145,8 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
             given["init_model"] = as_model(model, given.get("storage_options"))
             recorded = learning_keywords(given["init_model"].parameters)
         objective = with_defaults(given, recorded).get("objective", "auto")
-        if (
-            objective == "auto"
-        ):  # With an init_model, `train` asks for the objective that it could not record.
+        if objective == "auto":
+            # With an init_model, `train` asks for the objective that it could not record.
             return given if model is not None else given | {"objective": self._objective}
         if (made := make_objective(TreeParams(objective=objective), 2)).classifies != self._classifies:
             raise ParameterError(f"{type(self).__name__} cannot use the objective {made.name!r}.")
@@ -163,7 +162,7 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
         return with_offset(self.model_, self._features(X), offset)
 
     def _threads(self) -> dict[str, Any]:
-        """The keyword that limits a prediction's threads, if it is set."""
+        """Return the keyword that limits a prediction's threads, if it is set."""
         return {} if self.n_threads == keywords.UNSET else {"n_threads": self.n_threads}
 
     def _staged(
@@ -179,8 +178,8 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
     def _present(self, predictions: Any) -> Any:
         return predictions
 
-    def _evaluate(self, metric: str, X: Any, sides: Sides) -> float:
-        """Score where the data is."""
+    def _evaluate(self, metric: str, X: Any, sides: SideColumns) -> float:
+        """Compute a metric where the data is, without collecting the predictions."""
         check_is_fitted(self)
         check_offset(self.model_, sides["offset"])
         given, data = keywords.given_keywords(self), inputs.beside(self._features(X), sides)

@@ -15,8 +15,8 @@ from dboost.storage.sources.memory.frames import is_instance
 # The brackets keep these apart from the names of features.
 ROLE_COLUMNS = {"target": "<y>", "weight": "<sample_weight>", "offset": "<offset>", "group": "<group>"}
 
-Sides = Mapping[str, Any]
-"""Values beside the features, one a row, by role. None stands for none."""
+SideColumns = Mapping[str, Any]
+"""The label, weight, offset and group of the rows, by role. A role that is not given has None."""
 
 
 class CellTypeError(DataError, TypeError):
@@ -28,7 +28,7 @@ def is_frame(X: Any) -> bool:
 
 
 def as_features(X: Any) -> Any:
-    """A frame, or a 2-D array of the type that it came in."""
+    """Check X, and return it as a frame or as a 2-D array of the type that it came in."""
     if is_collection(X) and (X.ndim != 2 or math.isnan(X.shape[1])):
         raise DataError("X must have rows, and a known number of columns.")
     if is_frame(X) or is_collection(X) or isinstance(X, np.ma.MaskedArray):
@@ -41,7 +41,7 @@ def as_features(X: Any) -> Any:
 
 
 def outline(X: Any) -> Any:
-    """Something with the columns of X that scikit-learn can inspect."""
+    """Return something with the columns of X that scikit-learn can inspect without computing a collection."""
     return X._meta if is_dask_frame(X) else np.empty((0, X.shape[1])) if is_dask_array(X) else X
 
 
@@ -50,7 +50,7 @@ def column_names(X: Any) -> list[str]:
 
 
 def with_names(X: Any, names: Sequence[str]) -> Any:
-    """Columns go by position, as everywhere in scikit-learn."""
+    """Give the columns these names by position, which is how scikit-learn matches columns."""
     if not is_frame(X):
         return NamedArray(X, names)
     if column_names(X) == names:
@@ -67,21 +67,21 @@ def as_column(values: Any) -> Any:
     return values if is_instance("pandas", "Series", values) else column_or_1d(values, warn=True)
 
 
-def role_keywords(sides: Sides) -> dict[str, Any]:
+def role_keywords(sides: SideColumns) -> dict[str, Any]:
     return {role: ROLE_COLUMNS[role] for role, values in sides.items() if values is not None}
 
 
-def beside(features: Any, sides: Sides) -> Beside:
+def beside(features: Any, sides: SideColumns) -> Beside:
     return Beside(features, {name: as_column(sides[role]) for role, name in role_keywords(sides).items()})
 
 
-def validation_sets(eval_set: Any, sides: Sides) -> dict[str, tuple[Any, Sides]]:
-    """Each set's X and sides, by its name in the history. `sides` has a list where `eval_set` is one."""
+def validation_sets(eval_set: Any, sides: SideColumns) -> dict[str, tuple[Any, SideColumns]]:
+    """Return each set's X and side columns by its name in the history. `sides` has lists if `eval_set` is one."""
     if eval_set is None:
         return {}
-    if isinstance(eval_set, tuple) and not all(isinstance(pair, tuple) for pair in eval_set):
+    if isinstance(eval_set, tuple) and not all(isinstance(entry, tuple) for entry in eval_set):
         eval_set, sides = [eval_set], {role: [values] for role, values in sides.items() if values is not None}
-    if not isinstance(eval_set, list | tuple) or not all(_has_length(pair, 2) for pair in eval_set):
+    if not isinstance(eval_set, list | tuple) or not all(_has_length(entry, 2) for entry in eval_set):
         raise ParameterError("eval_set must be a tuple (X, y), or a list of such.")
     lists = {role: values for role, values in sides.items() if values is not None}
     for role, values in lists.items():

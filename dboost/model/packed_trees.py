@@ -9,15 +9,15 @@ from dboost.kernels.prediction import LARGEST, MOST_SWEPT_NODES, STEP, TREE, Pac
 from dboost.model.tree import Tree
 
 BINS_ABOVE = np.packbits(np.arange(256) > np.arange(256)[:, None], axis=1, bitorder="little").view("<u8")
-"""For each bin, four words with a bit set for every higher one."""
+"""Row b is a mask of four uint64, with a bit set for every bin above b."""
 
 _CHANNEL_THRESHOLDS = 254
 # What a row pays for each split of a swept tree, in units of one level of a walk.
-_NUMBER_COST, _CATEGORY_COST = 1 / 40, 2 / 3
+_NUMBER_SWEEP_COST, _CATEGORY_SWEEP_COST = 1 / 40, 2 / 3
 
 
 def lay_out(trees: Sequence[Tree], categorical: Array, outputs: int) -> tuple[Array, PackedTrees, Array]:
-    """Returns the features that the trees use, the forest that numbers those from 0, and the table of trees."""
+    """Return the used features, the packed trees, which number those from 0, and a `TREE` record for each tree."""
     nodes = np.concatenate([tree.nodes for tree in trees])
     sizes = [len(tree.nodes) for tree in trees]
     roots = np.cumsum([0, *sizes[:-1]])
@@ -42,21 +42,21 @@ def lay_out(trees: Sequence[Tree], categorical: Array, outputs: int) -> tuple[Ar
     table = np.empty(len(trees), TREE)
     table["root"], table["size"], table["depth"] = roots, sizes, [tree.depth for tree in trees]
     table["output"] = np.arange(len(trees)) % outputs
-    costs = np.add.reduceat(_NUMBER_COST * on_numbers + _CATEGORY_COST * on_categories, roots)
+    costs = np.add.reduceat(_NUMBER_SWEEP_COST * on_numbers + _CATEGORY_SWEEP_COST * on_categories, roots)
     table["swept"] = (table["size"] <= MOST_SWEPT_NODES) & (costs < table["depth"])
     return used, PackedTrees(owners, thresholds, steps, nodes["value"].copy()), table
 
 
 def _make_channels(features: Array, cuts: Array, count: int) -> tuple[Array, Array, Array, Array]:
-    """Each channel's feature and thresholds, and each cut's channel and highest bin that goes left.
+    """Return each channel's feature and thresholds, and each cut's channel and highest bin that goes left.
 
     The first channel of feature f is channel f.
     """
     distinct, of_cut = np.unique(features + 1j * cuts, return_inverse=True)  # Sorts by feature, then by cut.
     owners = distinct.real.astype(np.int64)
-    turns, places = np.divmod(np.arange(len(owners)) - np.searchsorted(owners, owners), _CHANNEL_THRESHOLDS)
-    opens = (turns > 0) & (places == 0)
+    turns, ranks = np.divmod(np.arange(len(owners)) - np.searchsorted(owners, owners), _CHANNEL_THRESHOLDS)
+    opens = (turns > 0) & (ranks == 0)
     channels = np.where(turns > 0, count - 1 + np.cumsum(opens), owners)
     thresholds = np.full((count + opens.sum(), 256), np.inf)
-    thresholds[channels, places] = distinct.imag
-    return np.concatenate([np.arange(count), owners[opens]]), thresholds, channels[of_cut], places[of_cut] + 1
+    thresholds[channels, ranks] = distinct.imag
+    return np.concatenate([np.arange(count), owners[opens]]), thresholds, channels[of_cut], ranks[of_cut] + 1

@@ -13,14 +13,13 @@ from dboost.kernels.sparse import Entries
 from dboost.model.encodings import Numbers
 from dboost.model.ensemble import Ensemble
 from dboost.model.packed_trees import lay_out
-from dboost.model.values import Family
 
-_BYTES_AT_ONCE = 2**21  # Of encoded features and scores.
-_LEAST_ROWS = 128
+_BYTES_AT_ONCE = 2**21  # A slice's encoded features and scores take about this much.
+_LEAST_SLICE_ROWS = 128
 
 
 def average(base_margin: Array, sums: Array, rounds: int) -> Array:
-    """A forest's scores, from the scores before its trees and those with all of them added."""
+    """Return a forest's scores, given the scores before its trees and those with all of its trees added."""
     return np.asarray(base_margin + (sums - base_margin) / max(1, rounds))
 
 
@@ -39,9 +38,8 @@ class Predictor:
         self.positions: Array | None = None
         """Where the features are among the model's inputs, if all of those are plain numbers."""
         plain = all(isinstance(encoding, Numbers) for encoding in self.encodings) and offset is None
-        if plain and set(ensemble.inputs.values()) == {Family.NUMBER}:
-            order = {name: position for position, name in enumerate(ensemble.inputs)}
-            self.positions = np.array([order[encoding.columns[0]] for encoding in self.encodings])
+        if plain and ensemble.takes_only_numbers:
+            self.positions = np.array(ensemble.positions_of(x.columns[0] for x in self.encodings))
 
     @property
     def columns(self) -> list[str]:
@@ -49,7 +47,7 @@ class Predictor:
         return list(dict.fromkeys(column for encoding in self._inputs for column in encoding.columns))
 
     def encode(self, batch: pa.RecordBatch, unseen: Counter[str]) -> Array:
-        """The (features, rows) matrix that the trees split on, then any offset. Counts new categories."""
+        """Return the (features, rows) matrix to split on, with any offset last. `unseen` counts new categories."""
         matrix, new = np.empty((len(self._inputs), batch.num_rows)), Counter[str]()
         for encoding, out in zip(self._inputs, matrix, strict=True):
             if count := encoding.encode(batch, out):
@@ -66,18 +64,17 @@ class Predictor:
     def encode_slices(
         self, batch: pa.RecordBatch, unseen: Counter[str], width: int
     ) -> Iterator[tuple[int, pa.RecordBatch, Array]]:
-        """Yield slices that fit the cache with `width` results a row: their start, rows and matrix."""
+        """Yield the start, rows and matrix of slices that fit the CPU's cache with `width` results a row."""
         step = self._rows_at_once(width)
         for start in range(0, batch.num_rows, step):
             yield start, (part := batch.slice(start, step)), self.encode(part, unseen)
 
     def _rows_at_once(self, width: int) -> int:
-        return max(
-            _LEAST_ROWS if width > _LEAST_ROWS else BLOCK, _BYTES_AT_ONCE // (8 * (len(self._inputs) + width))
-        )
+        least = _LEAST_SLICE_ROWS if width > _LEAST_SLICE_ROWS else BLOCK
+        return max(least, _BYTES_AT_ONCE // (8 * (len(self._inputs) + width)))
 
     def score_array(self, array: Array) -> Array:
-        """The scores of numbers of shape (rows, inputs), for a model that has `positions`."""
+        """Score an array of shape (rows, inputs). The predictor must have `positions`."""
         scores = np.empty((self.ensemble.outputs, len(array)))
         for start in range(0, len(array), self._step):
             matrix = np.empty((len(self.encodings), min(self._step, len(array) - start)))
@@ -86,32 +83,30 @@ class Predictor:
         return scores
 
     def score_entries(self, entries: Entries) -> Array:
-        """The scores of a sparse matrix that has `positions` chosen."""
+        """Score a sparse matrix whose chosen columns are `positions`."""
         no_offsets, best = np.empty((0, len(entries.starts) - 1)), self.ensemble.best_iteration
         add_trees_sparse(entries, self.packed, self.trees_of(0, best), sums := self.base(no_offsets))
         return self._finish(no_offsets, sums, best)
 
     def scores(self, matrix: Array) -> Array:
-        """Shape (outputs, rows), at the best round."""
+        """Return the scores at the best round, in the shape (outputs, rows)."""
         best = self.ensemble.best_iteration
-        return self._finish(matrix, self._add(matrix, self.base(matrix), 0, best), best)
+        add_trees(matrix, self.packed, self.trees_of(0, best), sums := self.base(matrix))
+        return self._finish(matrix, sums, best)
 
     def staged_scores(self, matrix: Array) -> Iterator[Array]:
         sums = self.base(matrix)
         for done in range(len(self.ensemble.rounds)):
-            yield self._finish(matrix, self._add(matrix, sums, done, done + 1).copy(), done + 1)
+            add_trees(matrix, self.packed, self.trees_of(done, done + 1), sums)
+            yield self._finish(matrix, sums.copy(), done + 1)
 
     def base(self, matrix: Array) -> Array:
-        """The scores before any tree."""
+        """Return the base margin, which is the base score plus any offset."""
         base = np.repeat(self.ensemble.base_score[:, None], matrix.shape[1], axis=1)
         return base if self.ensemble.target.offset is None else base + matrix[-1]
 
     def _finish(self, matrix: Array, sums: Array, rounds: int) -> Array:
         return average(self.base(matrix), sums, rounds) if self.ensemble.averaged else sums
-
-    def _add(self, matrix: Array, scores: Array, first_round: int, stop_round: int) -> Array:
-        add_trees(matrix, self.packed, self.trees_of(first_round, stop_round), scores)
-        return scores
 
     def trees_of(self, first_round: int, stop_round: int) -> Array:
         return self._trees[first_round * self.ensemble.outputs : stop_round * self.ensemble.outputs]

@@ -31,7 +31,7 @@ class Tree:
         return self.nodes[self.nodes["left"] > 0]
 
     def renumbered(self, features: Array) -> "Tree":
-        """The same tree, with ``features[f]`` in place of feature f."""
+        """Return the same tree with ``features[f]`` in place of feature f."""
         nodes = self.nodes.copy()
         nodes["feature"] = features[nodes["feature"]] * (nodes["left"] > 0)
         return Tree(nodes)
@@ -43,3 +43,13 @@ class Tree:
         while node:
             depth, node = depth + 1, parents[(node - 1) // 2]
         return depth
+
+
+def missing_goes_right(nodes: Array) -> Array:
+    return np.asarray(nodes["goes_right"][..., 0] & 1, bool)
+
+
+def codes_apart_from_missing(node: Array, categories: int) -> Array:
+    """Return the codes that a split on this many categories sends the other way than a missing value."""
+    bits = np.unpackbits(node["goes_right"].astype("<u8").view(np.uint8), bitorder="little")
+    return np.flatnonzero(bits[1 : 1 + categories] != bits[0])

@@ -1,13 +1,16 @@
-"""A model in other libraries' formats, which predicts the same or is refused. docs/export.md is the manual."""
+"""Export to other libraries' formats. The file predicts the same, or the export is refused.
+
+Each format is a folder whose `writer.py` is registered in `FORMATS`. The files beside the folders serve them all.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from importlib import import_module
 
-from dboost.errors import DBoostError, ParameterError, suggestion
+from dboost.errors import DBoostError, check_choice
 from dboost.model.ensemble import Ensemble
-from dboost.model.exporting.encoded import encode_batch, encoded_names
-from dboost.model.exporting.xgboost_model import write_xgboost
+from dboost.model.exporting.encoded_input import encode_batch, encoded_names
+from dboost.model.exporting.xgboost.writer import write_xgboost
 
 __all__ = ["FORMATS", "encode_batch", "encoded_names", "export_bytes", "with_sparse_inputs"]
 
@@ -19,7 +22,7 @@ def _write_onnx(ensemble: Ensemble, encoded: bool) -> bytes:
         raise DBoostError(
             'Export to ONNX needs the onnx package. In a clone of dboost, run: pip install ".[onnx]"'
         ) from error
-    from dboost.model.exporting.onnx_model import write_onnx
+    from dboost.model.exporting.onnx.writer import write_onnx
 
     return write_onnx(ensemble, encoded)
 
@@ -28,15 +31,12 @@ FORMATS: Mapping[str, Callable[[Ensemble, bool], bytes]] = {"xgboost": write_xgb
 
 
 def export_bytes(ensemble: Ensemble, format: str, encoded: bool = False) -> bytes:
-    """The file of a model that takes the user's columns or, if `encoded`, what `encode_batch` gives."""
-    if not isinstance(format, str) or format not in FORMATS:
-        raise ParameterError(
-            f"format must be one of {', '.join(FORMATS)}, not {format!r}.{suggestion(format, FORMATS)}"
-        )
+    """Return the file of a model that takes the user's columns or, if `encoded`, what `encode_batch` gives."""
+    check_choice("format", format, FORMATS)
     return FORMATS[format](ensemble, encoded)
 
 
 def with_sparse_inputs(ensemble: Ensemble, sparse: bool) -> Ensemble:
-    """The same model, as if it had been trained on a sparse matrix, or on a dense table."""
+    """Return the same model, as if it had been trained on a sparse matrix, or on a dense table."""
     types = {name: replace(ensemble.input_type(name), sparse=sparse) for name in ensemble.inputs}
     return replace(ensemble, input_types=types)

@@ -7,9 +7,9 @@ import numpy as np
 from dboost.errors import ModelError
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
-from dboost.model.encodings import Encoding
+from dboost.model.encodings import Categories, Encoding
 from dboost.model.ensemble import Ensemble
-from dboost.model.exporting.rounding import LARGEST_SINGLE
+from dboost.model.exporting.rounding import LARGEST_FLOAT32
 from dboost.model.tree import Tree
 
 
@@ -17,18 +17,27 @@ from dboost.model.tree import Tree
 class Feature:
     encoding: Encoding
     thresholds: Array
-    """Distinct and ascending, without `LARGEST`, which only sets missing values apart."""
+    """The thresholds are distinct and ascending. `LARGEST`, which only sets missing values apart, is left out."""
+
+    @property
+    def column(self) -> str:
+        return self.encoding.columns[0]
+
+    @property
+    def categories(self) -> int:
+        """How many categories the feature has, which is 0 for a feature of numbers."""
+        return len(self.encoding.vocabulary) if isinstance(self.encoding, Categories) else 0
 
 
 @dataclass(frozen=True, eq=False)
-class Summed:
+class TreeSum:
     features: list[Feature]
     trees: list[Tree]
     """Tree k adds to output ``k % outputs``."""
 
 
 def used_features(ensemble: Ensemble) -> dict[int, Feature]:
-    """By position among the ensemble's encodings. Empty if no tree has a split."""
+    """Return the features that some tree splits on, by their position among the ensemble's encodings."""
     splits = np.concatenate([tree.splits for tree in ensemble.trees])
     splits = splits[np.argsort(splits["feature"])]
     used, starts = np.unique(splits["feature"], return_index=True)
@@ -38,7 +47,7 @@ def used_features(ensemble: Ensemble) -> dict[int, Feature]:
     }
 
 
-def summed(ensemble: Ensemble) -> Summed:
+def tree_sum(ensemble: Ensemble) -> TreeSum:
     features = used_features(ensemble)
     numbers = np.zeros(len(ensemble.encodings), np.int32)
     numbers[list(features)] = np.arange(len(features))
@@ -47,16 +56,6 @@ def summed(ensemble: Ensemble) -> Summed:
         for tree in trees:
             tree.nodes["value"] /= ensemble.best_iteration
     reach = np.abs(ensemble.base_score).max() + sum(np.abs(tree.nodes["value"]).max() for tree in trees)
-    if 2 * reach > LARGEST_SINGLE:
+    if 2 * reach > LARGEST_FLOAT32:
         raise ModelError("The model's scores are too large to export as float32. Scale the target down.")
-    return Summed(list(features.values()), trees)
-
-
-def missing_goes_right(nodes: Array) -> Array:
-    return np.asarray(nodes["goes_right"][:, 0] & 1, bool)
-
-
-def codes_apart_from_missing(node: Array, encoding: Encoding) -> Array:
-    """The codes that a split on categories sends the other way than a missing value."""
-    bits = np.unpackbits(node["goes_right"].astype("<u8").view(np.uint8), bitorder="little")
-    return np.flatnonzero(bits[1 : 1 + len(getattr(encoding, "vocabulary", ()))] != bits[0])
+    return TreeSum(list(features.values()), trees)

@@ -22,8 +22,8 @@ _MOST_CURVES, _EXPLAINED_COLUMNS, _DEPENDENCE_COLUMNS, _DEPENDENCE_POINTS = 6, 1
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """A sample of the data, and the scores of all of it. Without labels `target` is None."""
+class DataCharts:
+    """Charts a `sample` of the data. `metrics` are those of all its rows, and `target` is None without labels."""
 
     predictor: Predictor
     name: str
@@ -45,7 +45,7 @@ class Evidence:
 
     @cached_property
     def _curves(self) -> dict[str, int]:
-        """The rows of the response that get a curve: the positive one of two classes, or else the largest few."""
+        """The response's rows that get a curve, by name: the positive one of two classes, or the largest few."""
         ensemble = self.predictor.ensemble
         positive = PositiveClass.of(ensemble.target, ensemble.parameters.get("positive_class")).code
         if ensemble.outputs == 1:
@@ -56,17 +56,16 @@ class Evidence:
         return {ensemble.output_names[index]: index for index in largest[:_MOST_CURVES]}
 
     def quality(self) -> dict[str, Drawing]:
-        """By caption."""
-        if (target := self.target) is None or self.predictor.ensemble.parameters.get(
-            "objective"
-        ) == "lambdarank":
+        """Return the charts of how well the model does, by caption."""
+        target, objective = self.target, self.predictor.ensemble.parameters.get("objective")
+        if target is None or objective == "lambdarank":
             return {}
         column = self.sample[target.column]
         if target.classes is None:
-            pair = self._response[len(self._response) // 2], numbers_of(column)
+            predictions, labels = self._response[len(self._response) // 2], numbers_of(column)
             return {
-                "Residuals": partial(charts.residuals, *pair),
-                "Their spread": partial(charts.residual_histogram, *pair),
+                "Residuals": partial(charts.residuals, predictions, labels),
+                "Their spread": partial(charts.residual_histogram, predictions, labels),
             }
         codes = target.classes.codes(keys_of(column))
         weights = np.ones(len(codes)) if target.weight is None else numbers_of(self.sample[target.weight])
@@ -81,7 +80,7 @@ class Evidence:
 
     @cached_property
     def _contributions(self) -> dict[str, Array]:
-        """Of the columns that matter most, for the first output that has a curve."""
+        """The SHAP values of the columns that matter most, for the first output that has a curve."""
         predictor, names = self.predictor, list(self.predictor.ensemble.inputs)
         shown = next(iter(self._curves.values()))
         output = min(shown, predictor.ensemble.outputs - 1)
@@ -102,9 +101,8 @@ class Evidence:
 
         columns = {name: (values, numbers(name)) for name, values in self._contributions.items()}
         ensemble = self.predictor.ensemble
-        of_output = f" for {next(iter(self._curves))}" * (
-            ensemble.outputs > 1 or ensemble.classes is not None
-        )
+        has_choice = ensemble.outputs > 1 or ensemble.classes is not None
+        of_output = f" for {next(iter(self._curves))}" if has_choice else ""
         caption = (
             f"SHAP values{of_output}. Red is a high value, blue a low one, and grey a category or missing."
         )
