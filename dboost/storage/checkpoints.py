@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from dboost.errors import ModelError
 from dboost.model.document import from_document, to_document
+from dboost.storage.locations import Location
 from dboost.storage.outputs.files import check_writable
 from dboost.storage.outputs.footprint import Footprint
 from dboost.storage.sealed import Seal
-from dboost.storage.sources.files.locations import Location
 from dboost.training.driver.checkpoints import Checkpoint
 
 _SEAL = Seal("dboost-checkpoint", 1)

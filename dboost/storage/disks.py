@@ -51,9 +51,8 @@ def memory_warnings(folders: Sequence[str]) -> list[str]:
     mounts = {mount.mountpoint.rstrip("/") + "/": mount.fstype for mount in psutil.disk_partitions(all=True)}
 
     def kind_of(folder: str) -> str:
-        return mounts.get(
-            max(filter((os.path.realpath(folder) + "/").startswith, mounts), key=len, default=""), ""
-        )
+        enclosing = filter((os.path.realpath(folder) + "/").startswith, mounts)
+        return mounts.get(max(enclosing, key=len, default=""), "")
 
     return [
         f"The cache {folder} is on {kind}, so pages that spill still take memory. Give cache_dir a disk."

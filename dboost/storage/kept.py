@@ -19,12 +19,12 @@ from dboost.learning.sketch import Distinct
 from dboost.model.document import read_encoding, write_encoding
 from dboost.model.values import arrow_of, to_numpy
 from dboost.params import ColumnParams
+from dboost.storage.locations import Location
 from dboost.storage.outputs.folders import Draft, Files, check_apart, drafting
 from dboost.storage.outputs.footprint import Footprint
 from dboost.storage.sealed import Seal, digest_of
 from dboost.storage.sources import open_source
 from dboost.storage.sources.core.joined import JoinedSource
-from dboost.storage.sources.files.locations import Location
 from dboost.training.dataset.converters import Bins, Fields, Located
 from dboost.training.dataset.labels import Extent, LabelSummary, Weights
 from dboost.training.dataset.sketch import Findings
@@ -78,9 +78,8 @@ class WriteBins(Request[Files], replay=not_replayed):
             for row, batch in batches:
                 records = np.zeros(batch.num_rows, dtype)
                 bins.convert(Located(share, range(row, row + batch.num_rows), batch), records, scratch)
-                yield pa.RecordBatch.from_arrays(
-                    list(map(arrow_of, records["bins"].view(np.uint64).T)), names
-                )
+                words = records["bins"].view(np.uint64).T
+                yield pa.RecordBatch.from_arrays(list(map(arrow_of, words)), names)
 
         def write(share: Partition, batches: NumberedBatches, scratch: Scratch) -> Files:
             return self.draft.write(share.first_row, convert(share, batches, scratch), use_dictionary=False)
@@ -118,10 +117,8 @@ class KeptFolder:
                 files = data.runner.ask(WriteBins(data.layout.features, draft))
                 # The manifest replaces an empty file, and so gets the permissions of the others.
                 draft.publish(files, empty_files=[self._manifest.base_name])
-            _SEAL.write(
-                self._manifest,
-                {"key": self._key, "files": self._open().fingerprint, **_write_findings(data.findings)},
-            )
+            identity = {"key": self._key, "files": self._open().fingerprint}
+            _SEAL.write(self._manifest, identity | _write_findings(data.findings))
         data.take_bins_from(JoinedSource.of([self._source, self._open()]), KeptBins(len(data.layout)))
 
     def _open(self) -> Source:

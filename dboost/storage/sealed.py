@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from dboost.errors import ModelError
+from dboost.storage.locations import Location
 from dboost.storage.models import read_json
 from dboost.storage.outputs.files import write_whole
-from dboost.storage.sources.files.locations import Location
 
 
 def _text(content: Any) -> str:
@@ -26,19 +26,15 @@ class Seal:
 
     def write(self, location: Location, content: dict[str, Any]) -> None:
         text = _text(content)
-        head = {
-            "format": self.format,
-            "version": self.version,
-            "sha256": hashlib.sha256(text.encode()).hexdigest(),
-        }
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        head = {"format": self.format, "version": self.version, "sha256": digest}
         write_whole(location, f'{_text(head)[:-1]},"content":{text}}}'.encode())
 
     def read(self, location: Location) -> dict[str, Any] | None:
         """None if there is no such file."""
-        try:
-            document = read_json(location)
-        except FileNotFoundError:
+        if (found := read_json(location)) is None:
             return None
+        _, document = found
         if not isinstance(document, dict) or document.get("format") != self.format:
             raise ModelError(f"{location.name} is not a {self.format} file.")
         if document.get("version") != self.version:

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from dboost.model.ensemble import Ensemble
+from dboost.storage.locations import Location
 from dboost.storage.outputs.files import write_whole
 from dboost.storage.sealed import digest_of
-from dboost.storage.sources.files.locations import Location
 
 _FORMAT = {"format": "dboost-times", "version": 1}
 
@@ -17,10 +17,9 @@ def timings_file(model: Location) -> Location:
 
 
 def _header(ensemble: Ensemble) -> dict[str, object]:
-    """Ties the times to one fit, because the model may since have been replaced."""
-    return _FORMAT | {
-        "model": digest_of([dict(ensemble.parameters), ensemble.rounds[-1][-1].nodes["value"].tolist()])
-    }
+    """Identify the fit that the times belong to, because the model file may since have been replaced."""
+    last_tree = ensemble.rounds[-1][-1]
+    return _FORMAT | {"model": digest_of([dict(ensemble.parameters), last_tree.nodes["value"].tolist()])}
 
 
 def save_timings(model: Location, ensemble: Ensemble, seconds: Mapping[str, float]) -> None:

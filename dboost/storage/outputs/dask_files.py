@@ -16,9 +16,9 @@ from typing import Any
 import fsspec
 import numpy as np
 
+from dboost.storage.locations import redact
 from dboost.storage.outputs.footprint import Footprint
 from dboost.storage.sources.files.listing import Search
-from dboost.storage.sources.files.locations import redact
 from dboost.storage.sources.memory.dask_collections import is_collection, unnamed
 from dboost.storage.sources.memory.frames import is_instance
 
@@ -99,11 +99,8 @@ def _members(item: object) -> Iterable[object]:
         return item.values()
     if isinstance(item, str | type | ModuleType | PurePath | fsspec.AbstractFileSystem):
         return ()
-    return () if _package(item) in _UNSEARCHED_PACKAGES else gc.get_referents(item)
-
-
-def _package(item: object) -> str:
-    return str(type(item).__module__).partition(".")[0]
+    package = str(type(item).__module__).partition(".")[0]
+    return () if package in _UNSEARCHED_PACKAGES else gc.get_referents(item)
 
 
 def _name_on(filesystem: Any, path: str) -> str:

@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from dboost.errors import DBoostError, StorageError
+from dboost.storage.locations import Location
 from dboost.storage.outputs.partials import partial_beside, remove_abandoned
 from dboost.storage.outputs.permissions import copy_permissions
-from dboost.storage.sources.files.locations import Location
 
 MARKER = "_SUCCESS"
 """The file that says that a folder is complete."""
@@ -54,8 +54,9 @@ def write_whole(location: Location, content: bytes, named: Location | None = Non
         os.makedirs(location.parent.path, exist_ok=True)
         remove_abandoned(location.parent)
         partial, is_replacing = partial_beside(location).path, os.path.exists(location.path)
+        mode = 0o600 if is_replacing else 0o666
         try:
-            with open(partial, "xb", opener=_open_privately if is_replacing else None) as file:
+            with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
                 if is_replacing:
                     copy_permissions(location.path, partial)
                 file.write(content)
@@ -65,10 +66,6 @@ def write_whole(location: Location, content: bytes, named: Location | None = Non
         finally:
             with suppress(FileNotFoundError):
                 os.remove(partial)
-
-
-def _open_privately(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def _replace_file(partial: str, path: str) -> None:

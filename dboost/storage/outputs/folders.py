@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dboost.errors import StorageError
+from dboost.storage.locations import Location
 from dboost.storage.outputs.files import MARKER, write_whole, writing
 from dboost.storage.outputs.footprint import Footprint
 from dboost.storage.outputs.partials import partial_beside, remove, remove_abandoned, showing_life
 from dboost.storage.outputs.permissions import make_folder_as_private_as
-from dboost.storage.outputs.replacing import must_stay, obstacle_to_removal, replace_folder, replaced_names
-from dboost.storage.sources.files.locations import Location
+from dboost.storage.outputs.replacement import must_stay, obstacle_to_removal, replace_folder, replaced_names
 
 _ROW_GROUP_BYTES = 4 * 2**20
 

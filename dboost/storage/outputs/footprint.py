@@ -9,11 +9,9 @@ from dataclasses import dataclass, field
 from fsspec.utils import glob_translate
 
 from dboost.errors import StorageError
+from dboost.storage.locations import Location
 from dboost.storage.sources.files.listing import Search, is_hidden
-from dboost.storage.sources.files.locations import Location
 from dboost.storage.sources.opening import Stored
-from dboost.storage.sources.tables import delta
-from dboost.storage.sources.zarr import reader as zarr_store
 
 
 @dataclass
@@ -30,13 +28,11 @@ class Footprint:
     def add_stored(self, stored: Stored) -> None:
         self.searches += stored.searches
         for stored_format, entry in stored.found:
-            if stored_format is delta.FORMAT:
-                self.stores.append(entry.location.child(delta.LOG).name)
+            if stored_format.log_folder:
+                self.stores.append(entry.location.child(stored_format.log_folder).name)
                 self.searches.append(Search(entry.location.name))
             else:
-                (self.stores if stored_format is zarr_store.FORMAT else self.files).append(
-                    entry.location.name
-                )
+                (self.stores if stored_format.is_store else self.files).append(entry.location.name)
 
     def check_output(self, out: Location, contents: Sequence[str] = ()) -> None:
         """Refuse to replace `out`. For a folder, `contents` are the names of files such as it will hold."""

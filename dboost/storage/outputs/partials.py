@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from dboost.storage.sources.files.locations import Location
+from dboost.storage.locations import Location
 
 # The first release did not name the process.
 _NAME = re.compile(r"\..+?(\.(?P<machine>[0-9a-f]{16})-(?P<pid>\d{1,9}))?\.[0-9a-f]{12}\.partial")
@@ -33,14 +33,6 @@ def partial_beside(location: Location) -> Location:
 
 def is_partial(name: str) -> bool:
     return name.endswith(".partial") and bool(_NAME.fullmatch(name))
-
-
-def names_in(folder: Location) -> list[str]:
-    if folder.is_local:
-        return os.listdir(folder.path)
-    folder.filesystem.invalidate_cache(folder.path)
-    paths = {path.rstrip("/") for path in folder.filesystem.ls(folder.path, detail=False)}
-    return [path.rpartition("/")[2] for path in paths - {folder.path.rstrip("/")}]
 
 
 @contextmanager
@@ -64,7 +56,7 @@ def showing_life(folder: Location) -> Iterator[None]:
 def remove_abandoned(folder: Location) -> None:
     """Remove what killed runs have left in this folder. What cannot be listed or removed stays."""
     with suppress(folder.failures):
-        for name in filter(is_partial, names_in(folder)):
+        for name in filter(is_partial, folder.child_names()):
             with suppress(folder.failures):
                 if _has_lost_its_process(name) or _idle_seconds(folder.child(name)) > _ABANDONED_SECONDS:
                     remove(folder.child(name))

@@ -49,10 +49,8 @@ class WritePredictions(Request[Written], replay=not_replayed):
 
     @classmethod
     def of(cls, ensemble: Ensemble, keep: pa.Schema, draft: Draft, explained: bool) -> "WritePredictions":
-        classes, predictor = (
-            None if ensemble.classes is None else pa.array(ensemble.classes),
-            Predictor(ensemble),
-        )
+        classes = None if ensemble.classes is None else pa.array(ensemble.classes)
+        predictor = Predictor(ensemble)
         request = cls(predictor, classes, keep, draft, Explainer(predictor) if explained else None)
         if clashes := [name for name, uses in Counter(request.names).items() if uses > 1]:
             raise ParameterError(f"Cannot keep {min(clashes)!r}: the output has a column of that name.")
@@ -61,11 +59,8 @@ class WritePredictions(Request[Written], replay=not_replayed):
     @property
     def names(self) -> list[str]:
         ensemble = self.predictor.ensemble
-        return [
-            *self.keep.names,
-            *prediction_columns(ensemble),
-            *(contribution_names(ensemble) if self.explainer else ()),
-        ]
+        contributions = contribution_names(ensemble) if self.explainer else ()
+        return [*self.keep.names, *prediction_columns(ensemble), *contributions]
 
     def answer(self, shard: Shard) -> Written | None:
         return shard.scan(shard.parts_of(SCORED), [*self.predictor.columns, *self.keep.names], self._write)
@@ -73,9 +68,8 @@ class WritePredictions(Request[Written], replay=not_replayed):
     def _write(self, share: Partition, batches: NumberedBatches, _: Scratch) -> Written:
         unseen = Counter[str]()
         repetitive = [*self.keep.names, "prediction"] if self.classes is not None else self.keep.names
-        return self.draft.write(
-            share.first_row, self._outputs(batches, unseen), use_dictionary=repetitive
-        ), unseen
+        files = self.draft.write(share.first_row, self._outputs(batches, unseen), use_dictionary=repetitive)
+        return files, unseen
 
     def _outputs(self, batches: NumberedBatches, unseen: Counter[str]) -> Iterator[pa.RecordBatch]:
         predictor, explainer, names = self.predictor, self.explainer, self.names
@@ -83,7 +77,6 @@ class WritePredictions(Request[Written], replay=not_replayed):
             for _, batch, matrix in predictor.encode_slices(rows, unseen, len(names)):
                 arrays = [batch[field.name].cast(field.type) for field in self.keep]
                 arrays += _prediction_arrays(predictor.ensemble, predictor.scores(matrix), self.classes)
-                arrays += (
-                    map(arrow_of, explainer.explain(matrix).reshape(-1, len(batch))) if explainer else ()
-                )
+                if explainer:
+                    arrays += map(arrow_of, explainer.explain(matrix).reshape(-1, len(batch)))
                 yield pa.RecordBatch.from_arrays(arrays, names)

@@ -5,8 +5,7 @@ its *leaves*: the flat columns in it and the way to each. A *part* is a run of o
 is parts end to end. To add a format, write a piece and register it in `opening`.
 """
 
-from dboost.storage.sources.core.joined import Beside
-from dboost.storage.sources.memory.frames import NamedArray
+from dboost.storage.sources.memory.frames import Beside, NamedArray
 from dboost.storage.sources.opening import open_source
 
 __all__ = ["Beside", "NamedArray", "open_source"]

@@ -7,33 +7,17 @@ from itertools import groupby
 from typing import Any, cast
 
 from dboost.errors import DataError
-from dboost.storage.sources.core.joined import Beside, JoinedSource
+from dboost.storage.locations import Location
+from dboost.storage.sources import formats
+from dboost.storage.sources.core.joined import JoinedSource
 from dboost.storage.sources.core.pieces import Part
 from dboost.storage.sources.core.piecewise import PiecewiseSource
 from dboost.storage.sources.csv import reader as csv_files
+from dboost.storage.sources.files.hive_columns import add_partition_columns
 from dboost.storage.sources.files.listing import Match, Search, find_entries
-from dboost.storage.sources.files.locations import Location
-from dboost.storage.sources.files.partitions import add_partition_columns
-from dboost.storage.sources.memory import frames as in_memory
-from dboost.storage.sources.memory import sparse
 from dboost.storage.sources.memory.dask_collections import is_lazy
-from dboost.storage.sources.parquet import reader as parquet
-from dboost.storage.sources.tables import delta
-from dboost.storage.sources.tables import refused as refused_tables
-from dboost.storage.sources.zarr import reader as zarr_store
+from dboost.storage.sources.memory.frames import Beside
 from dboost.training.protocol.source import Source
-
-# The first format that recognises a path reads it. Parquet is last because it takes any file.
-STORED_FORMATS = (delta.FORMAT, *refused_tables.FORMATS, zarr_store.FORMAT, csv_files.FORMAT, parquet.FORMAT)
-OBJECT_FORMATS = (
-    in_memory.ARROW,
-    in_memory.NUMPY,
-    sparse.FORMAT,  # It takes the named arrays that are sparse.
-    in_memory.NAMED_ARRAY,
-    in_memory.NAMED_COLUMN,
-    in_memory.PANDAS,
-    in_memory.POLARS,
-)
 
 _SOURCE_MEMBERS = ("name", "rows", "columns", "slice", "read", "locate")
 
@@ -74,19 +58,21 @@ def find_source(data: object, storage_options: Mapping[str, Any] | None) -> Sour
         return PiecewiseSource.of(part.piece.name, [part])
     if all(hasattr(data, member) for member in _SOURCE_MEMBERS):
         return cast(Source, data)
-    return _find_stored([Location.parse(path, storage_options) for path in _paths(data)])
+    locations = [Location.parse(path, storage_options) for path in _paths(data)]
+    others = f" and {len(locations) - 1:,} more" if len(locations) > 1 else ""
+    return Stored(locations[0].name + others, *find_entries(locations, formats.STORED))
 
 
 def open_object(data: object) -> Part | None:
     """All the rows of a table in memory, or None for anything else."""
-    return next((known.open(data) for known in OBJECT_FORMATS if known.recognises(data)), None)
+    return next((known.open(data) for known in formats.OBJECTS if known.recognises(data)), None)
 
 
 def _paths(data: object) -> list[str]:
     items: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
     if not items:
         raise DataError("The list of data paths is empty.")
-    if any(map(_is_pair, [data, *items])):
+    if any(map(_is_features_and_labels, [data, *items])):
         raise DataError(
             "Cannot read data from a pair (X, y). Pass one table that has the target as a column, "
             "or use an estimator such as DBoostRegressor, whose fit takes X, y and eval_set."
@@ -101,10 +87,5 @@ def _paths(data: object) -> list[str]:
     return [os.fsdecode(item) for item in items]
 
 
-def _is_pair(data: object) -> bool:
+def _is_features_and_labels(data: object) -> bool:
     return isinstance(data, tuple) and len(data) == 2 and hasattr(data[0], "shape")
-
-
-def _find_stored(locations: Sequence[Location]) -> Stored:
-    others = f" and {len(locations) - 1:,} more" if len(locations) > 1 else ""
-    return Stored(locations[0].name + others, *find_entries(locations, STORED_FORMATS))

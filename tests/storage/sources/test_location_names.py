@@ -2,7 +2,7 @@
 
 import pytest
 
-from dboost.storage.sources.files.locations import Location
+from dboost.storage.locations import Location
 
 
 class Remote:

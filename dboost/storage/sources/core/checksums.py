@@ -1,7 +1,8 @@
 """A checksum of values. One of bytes would not do: what lies under a null or in padding is arbitrary."""
 
+import hashlib
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
@@ -9,6 +10,10 @@ from dboost.kernels.jit import Array
 from dboost.model.values import keys_of
 from dboost.storage.sources.core import lists
 from dboost.storage.sources.core.column_types import convert, flat_type, unwrap
+
+
+def digest(items: Iterable[object]) -> str:
+    return hashlib.sha256(repr(list(items)).encode()).hexdigest()
 
 
 def add_to_checksums(checksums: dict[str, int], batch: pa.RecordBatch) -> None:

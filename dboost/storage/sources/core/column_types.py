@@ -65,10 +65,8 @@ def is_delivered_as(stored: pa.DataType, column_type: pa.DataType) -> bool:
     """Whether an array of the stored type may be handed on as it is."""
     if stored == column_type:
         return True
-    return is_text(column_type) and stored in (
-        value_type(column_type),
-        _categories_of(value_type(column_type)),
-    )
+    values = value_type(column_type)
+    return values in _TEXT_TYPES and stored in (values, _categories_of(values))
 
 
 def convert(array: pa.Array, column_type: pa.DataType) -> pa.Array:
@@ -111,8 +109,6 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
 
 def _decimals_as_floats(array: pa.Array) -> pa.Array:
     """Divide the digits by a power of ten. That gives the nearest float, and Arrow's cast may not."""
-    decimal = {32: pa.decimal32, 64: pa.decimal64, 128: pa.decimal128, 256: pa.decimal256}[
-        array.type.bit_width
-    ]
+    decimal = getattr(pa, f"decimal{array.type.bit_width}")
     digits = array.view(decimal(array.type.precision, 0)).cast(pa.float64())
     return pc.divide(digits, from_numpy(np.array([10.0**array.type.scale]))[0])

@@ -82,8 +82,11 @@ def scalar_leaf(name: str, stored: pa.DataType) -> Leaf:
     return next(_describe(stored, (name,), lambda path: 0))
 
 
-def unreadable_leaf(path: FieldPath, reason: str) -> Leaf:
-    return Leaf(Column(".".join(path), pa.null(), _parent(path), unreadable=reason), path)
+def unreadable_leaf(path: FieldPath, reason: str, is_left_out: bool = False) -> Leaf:
+    """Return a leaf that stops a job which uses it. A job uses one that is left out only by naming it."""
+    return Leaf(
+        Column(".".join(path), pa.null(), _parent(path), reason if is_left_out else None, reason), path
+    )
 
 
 def with_column(leaf: Leaf, **changes: str | None) -> Leaf:
@@ -153,12 +156,10 @@ def _describe_list(
     name = ".".join(path)
     length = stored.list_size if pa.types.is_fixed_size_list(stored) else find_length(path)
     if length == 0:
-        reason = "its lists are all empty"
-        yield with_column(unreadable_leaf(path, reason), left_out=reason)
+        yield unreadable_leaf(path, "its lists are all empty", is_left_out=True)
     elif length > MAX_LIST_LENGTH:
-        yield unreadable_leaf(
-            path, f"its lists have {length:,} elements, and the limit is {MAX_LIST_LENGTH:,}"
-        )
+        reason = f"its lists have {length:,} elements, and the limit is {MAX_LIST_LENGTH:,}"
+        yield unreadable_leaf(path, reason)
     else:
         for element in range(length):
             yield Leaf(Column(f"{name}[{element}]", column_type, path[0]), path, element, length)

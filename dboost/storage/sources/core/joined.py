@@ -1,27 +1,13 @@
 """Tables of the same rows and different columns, such as features and their labels."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from dboost.errors import DataError
 from dboost.kernels.sparse import Entries
 from dboost.storage.sources.core.batches import Batches, side_by_side
-from dboost.storage.sources.memory.frames import NamedColumn
 from dboost.training.protocol.source import Column, ReadLimits, Source
-
-
-@dataclass(frozen=True, eq=False)
-class Beside:
-    """The columns of `features`, and one more for each 1-D value in `extra`. Rows are matched by number."""
-
-    features: Any
-    extra: Mapping[str, Any]
-
-    @property
-    def tables(self) -> list[Any]:
-        return [self.features, *(NamedColumn(values, name) for name, values in self.extra.items())]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,37 +1,50 @@
-"""What a format provides."""
+"""What a format provides: a way to recognise its data, and pieces that read the rows."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import pyarrow as pa
 
+from dboost.kernels.sparse import Entries
+from dboost.storage.locations import Location
+from dboost.storage.sources.core.batches import Batches
 from dboost.storage.sources.core.flat_schema import FieldPath, FlatSchema
-from dboost.storage.sources.files.locations import Location
 from dboost.training.protocol.source import Column, ReadLimits
 
 
-class Piece(Protocol):
-    """One file, store or frame."""
+class Piece(ABC):
+    """One file, store or frame. A format subclasses this, and needs to define only `read`."""
 
-    @property
-    def name(self) -> str: ...
+    name: str
 
-    def read(
-        self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits
-    ) -> Iterator[pa.RecordBatch]:
+    @abstractmethod
+    def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
         """Yield these rows in their stored types, with at least these fields, within the limits."""
 
     def narrow(self, start: int, stop: int) -> "Piece":
-        """The same piece, with the same row numbers, free to forget all other rows."""
+        """Return a piece with the same row numbers that holds no rows in memory but these."""
+        return self
+
+    def fingerprint(self) -> str | None:
+        """Return text that changes whenever the stored data does, or None if the data ends with the job."""
+        return None
+
+    def entries(self, names: Sequence[str], start: int, stop: int) -> Entries | None:
+        """Return the non-zeros of these columns and rows, if the piece is a sparse matrix that has them."""
+        return None
 
 
-@runtime_checkable
-class Fingerprinted(Protocol):
-    """A piece that outlives the job."""
+@dataclass(frozen=True, eq=False)
+class FilePiece(Piece):
+    """A piece that workers read from a path or URL."""
 
-    def fingerprint(self) -> str:
-        """Text that changes whenever the stored data does."""
+    location: Location
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.location.name
 
 
 @dataclass(frozen=True)
@@ -71,13 +84,18 @@ class Part:
 
 @dataclass(frozen=True)
 class StoredFormat:
-    """A kind of file or folder."""
+    """A kind of file or folder. `recognises` gets a path and the names in it, which are None for a file."""
 
     recognises: Callable[[Location, frozenset[str] | None], bool]
-    """Given a path and the names in it, which are None for a file."""
     open: Callable[[Sequence[Entry]], list[Part]]
     advice_for_fragments: str | None = None
-    """Set if a folder or glob within one gives wrong rows. It tells the user what to do instead."""
+    """If this is set, a folder or glob inside the table is refused with this advice, as it has dead rows."""
+    hidden_row_folders: tuple[str, ...] = ()
+    """These hidden folders of the table hold rows too, so they are refused in the same way."""
+    is_store: bool = False
+    """Everything below a store's path belongs to it, so no output may be written there."""
+    log_folder: str | None = None
+    """This subfolder lists the table's files, so no output may be written there."""
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,10 @@ from itertools import accumulate
 from dboost.errors import DataError, suggestion
 from dboost.kernels.sparse import Entries
 from dboost.storage.sources.core.batches import Batches, blank_batches, coalesce
-from dboost.storage.sources.core.flattening import Flattener
-from dboost.storage.sources.core.pieces import Fingerprinted, Part
+from dboost.storage.sources.core.checksums import digest
+from dboost.storage.sources.core.flattener import Flattener
+from dboost.storage.sources.core.pieces import Part
 from dboost.storage.sources.core.schema_drift import unify_columns
-from dboost.storage.sources.files.stamps import digest
-from dboost.storage.sources.memory.sparse import SparsePiece
 from dboost.training.protocol.source import Column, ReadLimits
 
 
@@ -45,9 +44,9 @@ class PiecewiseSource:
     def fingerprint(self) -> str | None:
         marks = []
         for part in self.parts:
-            if not isinstance(part.piece, Fingerprinted):
+            if (fingerprint := part.piece.fingerprint()) is None:
                 return None
-            marks.append((part.piece.name, part.piece.fingerprint(), part.start, part.stop))
+            marks.append((part.piece.name, fingerprint, part.start, part.stop))
         return digest(marks) if marks else None
 
     def slice(self, start: int, stop: int) -> "PiecewiseSource":
@@ -67,10 +66,9 @@ class PiecewiseSource:
         return coalesce(self._read_parts(self._select(names), limits), limits)
 
     def entries(self, names: Sequence[str]) -> Entries | None:
-        if len(self.parts) != 1 or not isinstance(piece := self.parts[0].piece, SparsePiece):
+        if len(self.parts) != 1:
             return None
-        is_whole = all(name in piece.positions for name in names)
-        return piece.entries(names, self.parts[0].start, self.parts[0].stop) if is_whole else None
+        return self.parts[0].piece.entries(names, self.parts[0].start, self.parts[0].stop)
 
     def locate(self, row: int) -> str:
         if not 0 <= row < self.rows:

@@ -47,9 +47,8 @@ def _checked_columns(
         if known == shape:
             yield leaf.column
         else:
-            yield replace(
-                leaf.column, unreadable=f"it holds {known} in {known_origin} but {shape} in {origin}"
-            )
+            reason = f"it holds {known} in {known_origin} but {shape} in {origin}"
+            yield replace(leaf.column, unreadable=reason)
 
 
 def _merge(known: Column, known_origin: str, column: Column, origin: str) -> Column:

@@ -16,12 +16,12 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from dboost.errors import DataError
+from dboost.storage.locations import Location
 from dboost.storage.sources.core.batches import Batches
 from dboost.storage.sources.core.pieces import Entry, Part, StoredFormat
 from dboost.storage.sources.csv.cells import CellCounts, CellParser, Spelling
 from dboost.storage.sources.csv.dialect import sniff
 from dboost.storage.sources.csv.options import CsvOptions, setting
-from dboost.storage.sources.files.locations import Location
 
 Tallies = dict[str, CellCounts]
 

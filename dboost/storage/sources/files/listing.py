@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from functools import partial
 from glob import has_magic
 from itertools import takewhile
+from posixpath import basename
 from typing import Any
 
 from dboost.errors import DataError, suggestion
+from dboost.storage.locations import Location
 from dboost.storage.sources.core.pieces import Entry, StoredFormat
-from dboost.storage.sources.files.locations import Location
 from dboost.training.protocol.source import natural_key
 
 Match = tuple[StoredFormat, Entry]
@@ -90,8 +91,9 @@ def _before_wildcards(path: str) -> str:
 def _refuse_fragments(locations: Sequence[Location], formats: Sequence[StoredFormat]) -> None:
     """Refuse files and folders that lie at any depth in a table that keeps dead files."""
     above: dict[Location, Location] = {}  # For each folder, one of the locations in it.
+    row_folders = {name for known in formats for name in known.hidden_row_folders}
     for location in locations:
-        for folder in _enclosing_folders(location, above):
+        for folder in _enclosing_folders(location, above, row_folders):
             above[folder] = location
     advise = partial(_advice_for_fragments, formats)
     with ThreadPoolExecutor(_LISTING_THREADS) as pool:
@@ -103,13 +105,15 @@ def _refuse_fragments(locations: Sequence[Location], formats: Sequence[StoredFor
                 )
 
 
-def _enclosing_folders(location: Location, known: Container[Location]) -> Iterator[Location]:
+def _enclosing_folders(
+    location: Location, known: Container[Location], row_folders: set[str]
+) -> Iterator[Location]:
     """Yield the folders above `location`, up to a known one. A link lies where its target does."""
     while True:
         if location.is_local and (os.path.islink(location.path) or ".." in location.path.split("/")):
             location = location.at(os.path.realpath(location.path))
-        # Tables keep no rows in hidden folders, except for Delta's record of changes.
-        is_apart = is_hidden(name := _last_name(location.path)) and name != "_change_data"
+        # What lies in a hidden folder is no part of a table, unless the table keeps rows there.
+        is_apart = is_hidden(name := basename(location.path)) and name not in row_folders
         if is_apart or (location := location.parent).path == "/" or location in known:
             return
         yield location
@@ -119,7 +123,7 @@ def _advice_for_fragments(formats: Sequence[StoredFormat], folder: Location) -> 
     """None unless the folder is a table that keeps dead files."""
     # The user may have no right to list the folders above their data.
     with suppress(folder.failures, ValueError):
-        names = frozenset(os.listdir(folder.path) if folder.is_local else map(_last_name, _list(folder)))
+        names = frozenset(folder.child_names())
         tables = (x for x in formats if x.advice_for_fragments and x.recognises(folder, names))
         return next((table.advice_for_fragments for table in tables), None)
     return None
@@ -131,14 +135,14 @@ def _lies_in_any(path: str, folders: _Listing) -> bool:
 
 def _nearest(location: Location) -> str:
     """Suggest a sibling of the first name in the path that does not exist."""
-    parent = location.at(location.path.rstrip("/").rpartition("/")[0])
+    parent = location.parent
     # A hint must never replace the error that it decorates, whatever the file system raises.
     with suppress(Exception):
-        if not parent.path or parent.path.endswith("/") or location.filesystem.exists(location.path):
+        if parent.path.endswith("/") or location.filesystem.exists(location.path):
             return ""
         if not location.filesystem.exists(parent.path):
             return _nearest(parent)
-        return suggestion(location.base_name, (parent.at(path).base_name for path in _list(parent)))
+        return suggestion(location.base_name, (parent.at(path).base_name for path in parent.children()))
     return ""
 
 
@@ -148,33 +152,21 @@ def _walk(
     """Yield the files and stores, and add the folders on the way to `searches`."""
     for path in sorted(listing, key=natural_key):
         location = origin.at(path)
-        children = _list(location) if _is_folder(location, listing[path]) else None
-        names = None if children is None else frozenset(map(_last_name, children))
+        children = location.children() if _is_folder(location, listing[path]) else None
+        names = None if children is None else frozenset(map(basename, children))
         reader = next((candidate for candidate in formats if candidate.recognises(location, names)), None)
         if reader is not None:
             yield reader, Entry(location, root)
         elif children is not None:
             searches.append(Search(location.name))
-            visible = {child: info for child, info in children.items() if not is_hidden(_last_name(child))}
+            visible = {child: info for child, info in children.items() if not is_hidden(basename(child))}
             yield from _walk(origin, visible, root, formats, searches)
-
-
-def _list(folder: Location) -> _Listing:
-    # File systems remember listings, and a remembered one hides files that were added since.
-    folder.filesystem.invalidate_cache(folder.path)
-    listing = {info["name"].rstrip("/"): info for info in folder.filesystem.ls(folder.path, detail=True)}
-    listing.pop(folder.path.rstrip("/"), None)
-    return listing
 
 
 def _is_folder(location: Location, info: dict[str, Any]) -> bool:
     if info["type"] in ("file", "directory"):
         return bool(info["type"] == "directory")
     return bool(location.filesystem.isdir(location.path))
-
-
-def _last_name(path: str) -> str:
-    return path.rpartition("/")[2]
 
 
 def is_hidden(name: str) -> bool:

@@ -1,12 +1,12 @@
 """Telling that stored data has changed, from sizes and modification times or ETags."""
 
-import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from dboost.errors import DataError
-from dboost.storage.sources.files.locations import Location
+from dboost.storage.locations import Location
+from dboost.storage.sources.core.checksums import digest
 
 # File systems differ in what they call a file's version. Those that follow the content come first.
 _VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "Last-Modified")
@@ -30,10 +30,6 @@ def tree_stamp(root: Location) -> str:
     root.filesystem.invalidate_cache()
     files = root.filesystem.find(root.path, detail=True)
     return digest((path.removeprefix(root.path), _stamp(files[path])) for path in sorted(files))
-
-
-def digest(items: Iterable[object]) -> str:
-    return hashlib.sha256(repr(list(items)).encode()).hexdigest()
 
 
 def changed(name: str) -> DataError:

@@ -17,22 +17,20 @@ from dboost.storage.sources.core.flat_schema import (
     PANDAS_INDEX,
     FieldPath,
     FlatSchema,
-    Leaf,
     check_width,
-    describe_schema,
     scalar_leaf,
     unreadable_leaf,
     with_column,
 )
-from dboost.storage.sources.core.flattening import probe_length
-from dboost.storage.sources.core.pieces import ObjectFormat, Part
+from dboost.storage.sources.core.flattener import leaves_of
+from dboost.storage.sources.core.pieces import ObjectFormat, Part, Piece
 from dboost.training.protocol.source import ReadLimits
 
 _ARRAY_NAME = "the NumPy array"
 
 
 @dataclass(frozen=True, eq=False)
-class TablePiece:
+class TablePiece(Piece):
     name: str
     table: pa.Table
     first_row: int = 0
@@ -59,7 +57,7 @@ def _compact(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 @dataclass(frozen=True, eq=False)
-class MatrixPiece:
+class MatrixPiece(Piece):
     matrix: NDArray[Any]
     positions: Mapping[str, int]
     first_row: int = 0
@@ -73,31 +71,24 @@ class MatrixPiece:
         indices = [self.positions[name] for name in names]
         matrix = self.narrow(start, stop).matrix
         for row in range(0, len(matrix), limits.batch_rows):
-            yield pa.RecordBatch.from_arrays(
-                matrix_columns(matrix[row : row + limits.batch_rows], indices), names
-            )
-
-
-def _table_leaves(piece: TablePiece) -> list[Leaf]:
-    return describe_schema(piece.table.schema, partial(probe_length, [(piece, piece.table.num_rows)]))
+            columns = matrix_columns(matrix[row : row + limits.batch_rows], indices)
+            yield pa.RecordBatch.from_arrays(columns, names)
 
 
 def _open_table(table: pa.Table, name: str) -> Part:
     piece = TablePiece(name, table)
-    return Part(piece, FlatSchema.of(_table_leaves(piece), name), 0, table.num_rows)
+    return Part(piece, FlatSchema.of(leaves_of(table.schema, [(piece, len(table))]), name), 0, len(table))
 
 
 def _open_arrow(data: pa.Table | pa.RecordBatch) -> Part:
-    return _open_table(
-        data if isinstance(data, pa.Table) else pa.Table.from_batches([data]), "the Arrow table"
-    )
+    table = data if isinstance(data, pa.Table) else pa.Table.from_batches([data])
+    return _open_table(table, "the Arrow table")
 
 
 def _open_polars(frame: Any) -> Part:
     # At the newest level, text is shared as it is held and not copied.
-    return _open_table(
-        frame.to_arrow(compat_level=sys.modules["polars"].CompatLevel.newest()), "the DataFrame"
-    )
+    newest = sys.modules["polars"].CompatLevel.newest()
+    return _open_table(frame.to_arrow(compat_level=newest), "the DataFrame")
 
 
 def _open_pandas(frame: Any) -> Part:
@@ -132,6 +123,22 @@ class NamedColumn:
     name: str
 
 
+@dataclass(frozen=True, eq=False)
+class Beside:
+    """The columns of `features`, and one more for each 1-D value in `extra`. Rows are matched by number."""
+
+    features: Any
+    extra: Mapping[str, Any]
+
+    @property
+    def tables(self) -> list[Any]:
+        return [self.features, *(NamedColumn(values, name) for name, values in self.extra.items())]
+
+
+def as_named_array(data: object) -> NamedArray:
+    return data if isinstance(data, NamedArray) else NamedArray(data, ())
+
+
 def _open_column(column: NamedColumn) -> Part:
     values, name = column.array, f"the values of {column.name!r}"
     if isinstance(values, pa.Array | pa.ChunkedArray):
@@ -143,7 +150,9 @@ def _open_column(column: NamedColumn) -> Part:
     return _open_columns([(column.name, values)], len(values), name)
 
 
-def _open_numpy(array: NDArray[Any], names: Sequence[str] | None = None) -> Part:
+def open_numpy(data: object) -> Part:
+    named = as_named_array(data)
+    array, names = named.array, named.names
     if not isinstance(array, np.ndarray):
         raise DataError(f"An array must hold its values in NumPy, not in {type(array).__name__}.")
     if array.ndim != 2:
@@ -174,7 +183,9 @@ def _open_columns(columns: Iterable[tuple[str, Any]], rows: int, name: str) -> P
             arrays.append(pa.nulls(rows))
             refused[column_name] = unreadable_leaf((column_name,), _why_refused(values))
     piece = TablePiece(name, pa.Table.from_arrays(arrays, names).unify_dictionaries())
-    leaves = [refused.get(leaf.path[0], leaf) for leaf in _table_leaves(piece)]
+    leaves = [
+        refused.get(leaf.path[0], leaf) for leaf in leaves_of(piece.table.schema, [(piece, len(piece.table))])
+    ]
     return Part(piece, FlatSchema.of(leaves, name), 0, rows)
 
 
@@ -190,11 +201,9 @@ def _to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
 
 def _why_refused(values: Any) -> str:
     kinds = sorted({type(value).__name__ for value in values if value is not None})
-    return (
-        f"it mixes values of the types {', '.join(kinds)}"
-        if len(kinds) > 1
-        else f"it holds {kinds[0]} values"
-    )
+    if len(kinds) > 1:
+        return f"it mixes values of the types {', '.join(kinds)}"
+    return f"it holds {kinds[0]} values"
 
 
 def is_instance(module: str, class_name: str, data: object) -> bool:
@@ -203,10 +212,7 @@ def is_instance(module: str, class_name: str, data: object) -> bool:
 
 
 ARROW = ObjectFormat(lambda data: isinstance(data, pa.Table | pa.RecordBatch), _open_arrow)
-NUMPY = ObjectFormat(lambda data: isinstance(data, np.ndarray), _open_numpy)
-NAMED_ARRAY = ObjectFormat(
-    lambda data: isinstance(data, NamedArray), lambda data: _open_numpy(data.array, data.names)
-)
+NUMPY = ObjectFormat(lambda data: isinstance(data, np.ndarray | NamedArray), open_numpy)
 NAMED_COLUMN = ObjectFormat(lambda data: isinstance(data, NamedColumn), _open_column)
 PANDAS = ObjectFormat(partial(is_instance, "pandas", "DataFrame"), _open_pandas)
 POLARS = ObjectFormat(partial(is_instance, "polars", "DataFrame"), _open_polars)

@@ -12,34 +12,35 @@ from dboost.kernels.sparse import Entries, densify
 from dboost.storage.sources.core.batches import Batches, batch_bytes, rows_within
 from dboost.storage.sources.core.buffers import from_numpy
 from dboost.storage.sources.core.flat_schema import FieldPath
-from dboost.storage.sources.core.pieces import ObjectFormat, Part
-from dboost.storage.sources.memory.frames import NAMED_ARRAY, NamedArray, is_instance
+from dboost.storage.sources.core.pieces import ObjectFormat, Part, Piece
+from dboost.storage.sources.memory.frames import as_named_array, is_instance, open_numpy
 from dboost.training.protocol.source import ReadLimits
 
 
 @dataclass(frozen=True, eq=False)
-class SparsePiece:
+class SparsePiece(Piece):
     matrix: Entries
     positions: Mapping[str, int]
     first_row: int = 0
     name: str = "the sparse matrix"
 
     def narrow(self, start: int, stop: int) -> "SparsePiece":
-        starts, positions, values, chosen = self.matrix.rows(
-            range(start - self.first_row, stop - self.first_row)
-        )
+        rows = range(start - self.first_row, stop - self.first_row)
+        starts, positions, values, chosen = self.matrix.rows(rows)
         own = slice(starts[0], starts[-1])
-        return SparsePiece(
-            Entries(starts - starts[0], positions[own], values[own], chosen), self.positions, start
-        )
+        matrix = Entries(starts - starts[0], positions[own], values[own], chosen)
+        return SparsePiece(matrix, self.positions, start)
 
-    def entries(self, names: Sequence[str], start: int, stop: int) -> Entries:
+    def entries(self, names: Sequence[str], start: int, stop: int) -> Entries | None:
+        return self._select(names, start, stop) if all(name in self.positions for name in names) else None
+
+    def _select(self, names: Sequence[str], start: int, stop: int) -> Entries:
         return self.narrow(start, stop).matrix.choosing([self.positions[name] for name in names])
 
     def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
         """Only one batch at a time is made dense."""
         names = list(dict.fromkeys(path[0] for path in paths))
-        entries = self.entries(names, start, stop)
+        entries = self._select(names, start, stop)
         step = rows_within(batch_bytes(limits), len(names) * entries.values.itemsize, limits)
         for row in range(0, stop - start, step):
             rows = range(row, min(row + step, stop - start))
@@ -49,10 +50,6 @@ class SparsePiece:
 
 def is_sparse(data: object) -> bool:
     return any(is_instance("scipy.sparse", kind, data) for kind in ("sparray", "spmatrix"))
-
-
-def _named(data: object) -> NamedArray:
-    return data if isinstance(data, NamedArray) else NamedArray(data, ())
 
 
 def entries_of(array: Any) -> Entries:
@@ -67,19 +64,18 @@ def entries_of(array: Any) -> Entries:
     if not matrix.has_canonical_format:
         (matrix := matrix.copy()).sum_duplicates()
     values = matrix.data.astype(np.float64) if matrix.dtype.itemsize > 8 else matrix.data
-    return Entries(
-        matrix.indptr.astype(np.int64), matrix.indices, values, np.arange(matrix.shape[1], dtype=np.int32)
-    )
+    all_columns = np.arange(matrix.shape[1], dtype=np.int32)
+    return Entries(matrix.indptr.astype(np.int64), matrix.indices, values, all_columns)
 
 
 def _open(data: object) -> Part:
-    named = _named(data)
+    named = as_named_array(data)
     if (array := named.array).ndim != 2:
         raise DataError(f"A sparse array must have the shape (rows, features), not {array.shape}.")
     # The columns are those of a dense array of the same width and type.
-    layout = NAMED_ARRAY.open(replace(named, array=np.empty((0, array.shape[1]), array.dtype))).layout
+    layout = open_numpy(replace(named, array=np.empty((0, array.shape[1]), array.dtype))).layout
     positions = {name: index for index, name in enumerate(layout.leaves)}
     return Part(SparsePiece(entries_of(array), positions), layout, 0, array.shape[0])
 
 
-FORMAT = ObjectFormat(lambda data: is_sparse(_named(data).array), _open)
+FORMAT = ObjectFormat(lambda data: is_sparse(as_named_array(data).array), _open)

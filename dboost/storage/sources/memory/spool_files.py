@@ -20,6 +20,7 @@ from dboost.errors import StorageError
 from dboost.storage.sources.core.batches import Batches
 from dboost.storage.sources.core.checksums import add_to_checksums
 from dboost.storage.sources.core.flat_schema import FieldPath
+from dboost.storage.sources.core.pieces import Piece
 from dboost.training.protocol.source import ReadLimits
 
 _BLOCK_BYTES = 4 * 2**20
@@ -117,12 +118,9 @@ class Blocks(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class SpooledPiece:
+class SpooledPiece(Piece):
     name: str
     blocks: Blocks
-
-    def narrow(self, start: int, stop: int) -> "SpooledPiece":
-        return self
 
     def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
         fields = list(dict.fromkeys(path[0] for path in paths))

@@ -6,7 +6,7 @@ The footer gives only the sum of a column's pages, so where that sum is large th
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import pyarrow.parquet as pq
@@ -67,7 +67,7 @@ class Planner:
         self._limits = limits
         stored_paths = reader.column_paths
         self._fields = _columns_by_field(stored_paths, paths)
-        self._columns = [column for field in self._fields for column in field]
+        self._columns = list(chain(*self._fields))
         self._nested = {column for column in self._columns if len(stored_paths[column]) > 1}
 
     def plan(self, group: int) -> ReadPlan:
@@ -96,10 +96,7 @@ class Planner:
         field_costs = [sum(costs[column].reader_bytes for column in field) for field in self._fields]
         row_bytes = sum(cost.decoded_bytes for cost in costs.values()) / metadata.num_rows
         return ReadPlan(
-            [
-                [column for field in block for column in field]
-                for block in pack(self._fields, field_costs, budget)
-            ],
+            [list(chain(*block)) for block in pack(self._fields, field_costs, budget)],
             tuple(column for column, cost in costs.items() if cost.as_dictionary),
             rows_within(batch_bytes(self._limits), row_bytes, self._limits),
         )
@@ -115,9 +112,8 @@ class Planner:
         # Nested values come with two 2-byte levels each.
         levels = 4 * chunk.num_values if is_nested else 0
         if not is_text:
-            return _Cost(
-                held, levels + chunk.num_values * _VALUE_BYTES.get(physical_type, _OTHER_VALUE_BYTES)
-            )
+            value_bytes = _VALUE_BYTES.get(physical_type, _OTHER_VALUE_BYTES)
+            return _Cost(held, levels + chunk.num_values * value_bytes)
         if not is_nested and _suits_dictionary(chunk, dictionary):
             # Arrow keeps a hash table of the dictionary, and copies the dictionary into every batch.
             return _Cost(held + 4 * (dictionary.size if dictionary else 0), 4 * chunk.num_values, True)
@@ -180,11 +176,9 @@ def _parse_header(header: bytes) -> _Page | None:
     stream = iter(header)
     integers: list[int] = []
     for tag in stream:
-        if tag & 0x0F == _THRIFT_INTEGER:
+        if (kind := tag & 0x0F) == _THRIFT_INTEGER:
             integers.append(_read_integer(stream))
-        elif (
-            tag & 0x0F == _THRIFT_STRUCT and len(integers) >= 3 and next(stream, 0) & 0x0F == _THRIFT_INTEGER
-        ):
+        elif kind == _THRIFT_STRUCT and len(integers) >= 3 and next(stream, 0) & 0x0F == _THRIFT_INTEGER:
             return _Page(integers[0], integers[1], _read_integer(stream))
         else:
             break

@@ -3,25 +3,19 @@
 from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dboost.storage.locations import Location
 from dboost.storage.sources.core.batches import Batches, trim
 from dboost.storage.sources.core.column_blocks import read_blocks
-from dboost.storage.sources.core.flat_schema import (
-    FieldPath,
-    FlatSchema,
-    describe_schema,
-    pandas_index_names,
-    spark_labels,
-)
-from dboost.storage.sources.core.flattening import probe_length
-from dboost.storage.sources.core.pieces import Entry, Part, StoredFormat
-from dboost.storage.sources.files.locations import Location
+from dboost.storage.sources.core.flat_schema import FieldPath, FlatSchema, pandas_index_names, spark_labels
+from dboost.storage.sources.core.flattener import leaves_of
+from dboost.storage.sources.core.pieces import Entry, FilePiece, Part, StoredFormat
 from dboost.storage.sources.files.stamps import Stamp, changed, file_stamp
 from dboost.storage.sources.parquet.read_plan import Planner
 from dboost.training.protocol.source import ReadLimits
@@ -32,18 +26,10 @@ _LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 16 * 1024, 1024 * 1024
 _TINY_FILE_BYTES = 256 * 1024
 
 
-@dataclass(frozen=True)
-class ParquetPiece:
-    location: Location
+@dataclass(frozen=True, eq=False)
+class ParquetPiece(FilePiece):
     rows: int
     stamp: Stamp
-
-    @property
-    def name(self) -> str:
-        return self.location.name
-
-    def narrow(self, start: int, stop: int) -> "ParquetPiece":
-        return self
 
     def fingerprint(self) -> str:
         return repr(self.stamp)
@@ -51,11 +37,14 @@ class ParquetPiece:
     def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
         with self.location.reading("Parquet"), self._open() as file:
             buffer_bytes = _LOCAL_BUFFER_BYTES if self.location.is_local else _REMOTE_BUFFER_BYTES
-            readers = _Readers(file, 0 if self._is_tiny else buffer_bytes)
-            planner = Planner(readers.get(()), file, paths, buffer_bytes, limits)
-            for group, first, last in _row_groups(readers.metadata, start, stop):
+            open_reader = partial(_open_reader, file, buffer_size=0 if self._is_tiny else buffer_bytes)
+            plain = open_reader()
+            # A reader is told which columns to give as dictionaries when it is made. The latest is reused.
+            reopen = lru_cache(maxsize=1)(partial(open_reader, metadata=plain.metadata))
+            planner = Planner(plain, file, paths, buffer_bytes, limits)
+            for group, first, last in _row_groups(plain.metadata, start, stop):
                 plan = planner.plan(group)
-                reader = readers.get(plan.dictionary_columns)
+                reader = reopen(read_dictionary=plan.dictionary_columns) if plan.dictionary_columns else plain
                 # Only `trim` may refer to a decoder, so that its buffers go as soon as its block ends.
                 decoders = (self._decode(reader, group, block, plan.batch_rows) for block in plan.blocks)
                 yield from read_blocks([trim(decoder, first, last) for decoder in decoders], limits.scratch)
@@ -86,24 +75,6 @@ class ParquetPiece:
             yield from reader.iter_batches(batch_rows, [group], column_indices=columns, use_threads=False)
 
 
-class _Readers:
-    """Readers of one open file. Which columns come as dictionaries is fixed when a reader is made."""
-
-    def __init__(self, file: Any, buffer_bytes: int) -> None:
-        self._open = partial(_open_reader, file, buffer_size=buffer_bytes)
-        self._plain = self._latest = self._open()
-        self._latest_columns: tuple[int, ...] = ()
-        self.metadata = self._plain.metadata
-
-    def get(self, dictionary_columns: tuple[int, ...]) -> pq.ParquetReader:
-        if not dictionary_columns:
-            return self._plain
-        if dictionary_columns != self._latest_columns:
-            self._latest = self._open(metadata=self.metadata, read_dictionary=dictionary_columns)
-            self._latest_columns = dictionary_columns
-        return self._latest
-
-
 def _open_reader(file: Any, **options: Any) -> pq.ParquetReader:
     # Unlike `ParquetFile`, this selects by position, so a column "a.b" is never taken for a struct's field.
     reader = pq.ParquetReader()
@@ -125,41 +96,39 @@ def _row_groups(metadata: pq.FileMetaData, start: int, stop: int) -> Iterator[tu
         offset += rows
 
 
-class _Family:
-    """The files that have one schema, and so share a layout."""
+@dataclass(eq=False)
+class _SchemaGroup:
+    """The files that have one schema, each with its number of rows."""
 
-    def __init__(self, schema: pa.Schema) -> None:
-        self.schema = schema
-        self.pieces: list[ParquetPiece] = []
-
-    def describe(self) -> FlatSchema:
-        find_length = partial(probe_length, [(piece, piece.rows) for piece in self.pieces])
-        return FlatSchema.of(describe_schema(self.schema, find_length), self.pieces[0].name)
+    schema: pa.Schema
+    pieces: list[tuple[ParquetPiece, int]] = field(default_factory=list)
 
 
 def open_files(entries: Sequence[Entry]) -> list[Part]:
     """Read the footers, and return one part for each file."""
-    families: dict[Hashable, _Family] = {}
+    groups: dict[Hashable, _SchemaGroup] = {}
     threads = _LOCAL_THREADS if all(entry.location.is_local for entry in entries) else _REMOTE_THREADS
     with ThreadPoolExecutor(threads) as pool:
-        footers = list(pool.map(partial(_read_footer, families), (entry.location for entry in entries)))
-    for piece, family in footers:
-        family.pieces.append(piece)
-    layouts = {family: family.describe() for family in families.values()}
+        footers = list(pool.map(partial(_read_footer, groups), (entry.location for entry in entries)))
+    for piece, group in footers:
+        group.pieces.append((piece, piece.rows))
+    layouts = {x: FlatSchema.of(leaves_of(x.schema, x.pieces), x.pieces[0][0].name) for x in groups.values()}
     return [
-        Part(piece, layouts[family], 0, piece.rows, entry=entry)
-        for (piece, family), entry in zip(footers, entries, strict=True)
+        Part(piece, layouts[group], 0, piece.rows, entry=entry)
+        for (piece, group), entry in zip(footers, entries, strict=True)
     ]
 
 
-def _read_footer(families: dict[Hashable, _Family], location: Location) -> tuple[ParquetPiece, _Family]:
+def _read_footer(
+    groups: dict[Hashable, _SchemaGroup], location: Location
+) -> tuple[ParquetPiece, _SchemaGroup]:
     with location.reading("Parquet"), location.open() as file:
         stamp, reader = file_stamp(location), _open_reader(file)
         schema = reader.schema_arrow
         fields = schema.remove_metadata().serialize().to_pybytes()
         key = fields, pandas_index_names(schema), tuple(spark_labels(schema).items())
         piece = ParquetPiece(location, reader.metadata.num_rows, stamp)
-        return piece, families.setdefault(key, _Family(schema))
+        return piece, groups.setdefault(key, _SchemaGroup(schema))
 
 
 # Hive's files have no extension, and a file that is skipped loses rows unseen, so every file is tried.

@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -12,21 +12,21 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from dboost.errors import DataError
-from dboost.storage.sources.core.extras import import_extra
+from dboost.storage.extras import import_extra
+from dboost.storage.locations import Location
 from dboost.storage.sources.core.flat_schema import scalar_leaf
 from dboost.storage.sources.core.pieces import Constant, Entry, Part, StoredFormat
-from dboost.storage.sources.files.locations import Location
 from dboost.storage.sources.parquet import reader as parquet
 from dboost.storage.sources.tables.schema import conform_layouts
 from dboost.training.protocol.source import natural_key
 
-LOG = "_delta_log"
+_LOG = "_delta_log"
 # These leave the meaning of the Parquet files as it is.
 _HARMLESS_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "typeWidening", "variantType"}
 _VERSION_DIGITS = 20
 
 
-def _open_table(location: Location) -> list[Part]:
+def _open_table(location: Location) -> Iterator[Part]:
     deltalake = import_extra("deltalake", "delta", f"{location.name} is a Delta table")
     with location.reading("a Delta table"), _local_log(location) as folder:
         table = deltalake.DeltaTable(folder)
@@ -40,15 +40,9 @@ def _open_table(location: Location) -> list[Part]:
     order = sorted(range(len(paths)), key=lambda index: natural_key(paths[index]))
     parts = parquet.open_files([Entry(_file(location, paths[index]), location.path) for index in order])
     layouts = conform_layouts([part.layout for part in parts], schema, location.name)
-    return [
-        replace(
-            part,
-            layout=layouts[part.layout],
-            entry=None,
-            constants={name: _constant(name, values, index) for name, values in partitions.items()},
-        )
-        for part, index in zip(parts, order, strict=True)
-    ]
+    for part, index in zip(parts, order, strict=True):
+        constants = {name: _constant(name, values, index) for name, values in partitions.items()}
+        yield replace(part, layout=layouts[part.layout], entry=None, constants=constants)
 
 
 @contextmanager
@@ -62,10 +56,10 @@ def _local_log(table: Location) -> Iterator[str]:
         yield table.path
         return
     with tempfile.TemporaryDirectory(prefix="dboost-") as folder:
-        log = table.child(LOG)
+        log = table.child(_LOG)
         names = _current_log_files(log)
-        copies = [os.path.join(folder, LOG, name) for name in names]
-        os.makedirs(os.path.join(folder, LOG, "_sidecars"))
+        copies = [os.path.join(folder, _LOG, name) for name in names]
+        os.makedirs(os.path.join(folder, _LOG, "_sidecars"))
         log.filesystem.get([log.child(name).path for name in names], copies)
         yield folder
 
@@ -112,10 +106,10 @@ def _check_features(table: Any, location: Location) -> None:
         )
 
 
-def _open_tables(entries: Sequence[Entry]) -> list[Part]:
-    return [part for entry in entries for part in _open_table(entry.location)]
-
-
 FORMAT = StoredFormat(
-    lambda location, names: LOG in (names or ()), _open_tables, advice_for_fragments="Pass the whole table."
+    lambda location, names: _LOG in (names or ()),
+    lambda entries: [part for entry in entries for part in _open_table(entry.location)],
+    advice_for_fragments="Pass the whole table.",
+    hidden_row_folders=("_change_data",),
+    log_folder=_LOG,
 )

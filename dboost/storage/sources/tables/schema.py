@@ -33,9 +33,8 @@ def _stored_leaves(layout: FlatSchema, declared: list[Leaf]) -> _LeavesByField:
     fields: _LeavesByField = {}
     for leaf in layout.leaves.values():
         wanted = by_path.get(_lower_case(leaf.path))
-        holds_no_values = pa.types.is_null(leaf.column.type) and (
-            leaf.column.left_out or not leaf.column.unreadable
-        )
+        column = leaf.column
+        holds_no_values = pa.types.is_null(column.type) and (column.left_out or not column.unreadable)
         if wanted and not holds_no_values:
             fields.setdefault(wanted.path, []).append(_as_declared(leaf, wanted))
     return fields

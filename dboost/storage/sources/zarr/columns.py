@@ -30,34 +30,26 @@ class Contents:
     """The names of the features along a dimension."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     unreadable: Mapping[str, str] = field(default_factory=dict)
-    groups: Sequence[str] = ()
 
     @property
     def rows(self) -> int:
         return prod(self.grid.values())
 
 
-def chunk_shape(array: Any) -> tuple[int, ...]:
-    """The largest unit that is decoded whole. Within a shard, that is the inner chunk."""
+def variable_of(name: str, dimensions: Sequence[str], decoded: Any, stored: Any) -> Variable:
+    """Describe an array. Its chunks are what is decoded whole, so in a Zarr shard they are the inner ones."""
     try:
-        chunks = array.chunks
+        chunks = stored.chunks
     except NotImplementedError:
-        chunks = [max(lengths) for lengths in array.read_chunk_sizes]
-    return tuple(max(1, min(chunk, length)) for chunk, length in zip(chunks, array.shape, strict=True))
+        chunks = [max(lengths) for lengths in stored.read_chunk_sizes]
+    chunks = tuple(max(1, min(chunk, length)) for chunk, length in zip(chunks, stored.shape, strict=True))
+    axes = slice(decoded.ndim)
+    return Variable(name, tuple(dimensions[axes]), decoded.shape, chunks[axes], decoded.dtype)
 
 
 def describe_plain(arrays: Mapping[str, Any], store_name: str) -> Contents:
     """Describe arrays whose first dimension runs along rows."""
-    variables = [
-        Variable(
-            name,
-            (_ROW, *map(str, range(1, array.ndim)))[: array.ndim],
-            array.shape,
-            chunk_shape(array),
-            array.dtype,
-        )
-        for name, array in arrays.items()
-    ]
+    variables = [variable_of(name, (_ROW, *map(str, range(1, x.ndim))), x, x) for name, x in arrays.items()]
     first, *others = [variable for variable in variables if variable.shape]
     for other in others:
         if other.shape[0] != first.shape[0]:
@@ -77,11 +69,7 @@ def describe_variables(contents: Contents) -> tuple[list[Leaf], dict[str, GridCo
         left_out = leaf.column.left_out or contents.left_out.get(column.variable.name)
         leaves.append(replace(with_column(leaf, name=name, left_out=left_out), path=(name,)))
         columns[name] = replace(column, name=name)
-    return leaves + [_no_column(name, "it is a nested group") for name in contents.groups], columns
-
-
-def _no_column(name: str, reason: str) -> Leaf:
-    return with_column(unreadable_leaf((name,), reason), left_out=reason)
+    return leaves, columns
 
 
 def _columns(variable: Variable, contents: Contents) -> Iterator[tuple[Leaf, GridColumn, str | None]]:
@@ -90,7 +78,7 @@ def _columns(variable: Variable, contents: Contents) -> Iterator[tuple[Leaf, Gri
     whole = GridColumn(name, variable)
     axis = variable.feature_axis(contents.grid)
     if not variable.shape:
-        yield _no_column(name, "it is a single value"), whole, None
+        yield unreadable_leaf((name,), "it is a single value", is_left_out=True), whole, None
     elif reason := _why_unreadable(variable, contents):
         yield unreadable_leaf((name,), reason), whole, None
     elif variable.dtype.names:

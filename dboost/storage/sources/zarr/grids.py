@@ -92,10 +92,8 @@ class Band:
             corner = [int(index) for index in np.unravel_index(row, shape)]
             count = min(step - corner[axis] % step, shape[axis] - corner[axis], -((row - stop) // stride))
             sides = [1] * axis + [count, *shape[axis + 1 :]]
-            yield (
-                row,
-                {name: slice(at, at + side) for name, at, side in zip(names, corner, sides, strict=True)},
-            )
+            box = {name: slice(at, at + side) for name, at, side in zip(names, corner, sides, strict=True)}
+            yield row, box
             row += count * stride
 
     def _load(self, array: Any, box: dict[str, slice]) -> NDArray[Any]:

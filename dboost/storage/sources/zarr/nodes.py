@@ -3,13 +3,12 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from threading import Lock
 from typing import Any
 from zipfile import ZipFile
 
 from dboost.errors import DataError
-from dboost.storage.sources.files.locations import Location
+from dboost.storage.locations import Location
 
 METADATA_NAMES = frozenset({"zarr.json", ".zgroup", ".zarray"})
 
@@ -17,24 +16,16 @@ logger = logging.getLogger(__name__)
 _configuration_lock = Lock()
 
 
-@dataclass(frozen=True)
-class Node:
-    """An open group or array. An array is its own only member, and has the empty name."""
-
-    opened: Any
-
-    def members(self, names: Iterable[str] | None = None) -> dict[str, Any]:
-        """Open these members, or else all of them in order of name, since a store keeps no order."""
-        if hasattr(self.opened, "shape"):
-            return {"": self.opened}
-        with _irregular_chunks_allowed():
-            if names is None:
-                return dict(sorted(self.opened.members()))
-            return {name: self.opened[name] for name in names}
+def members_of(node: Any, names: Iterable[str] | None = None) -> dict[str, Any]:
+    """Open these members of a group, or else all in order of name. An array is its own member, named ''."""
+    if hasattr(node, "shape"):
+        return {"": node}
+    with _irregular_chunks_allowed():
+        return dict(sorted(node.members())) if names is None else {name: node[name] for name in names}
 
 
 @contextmanager
-def open_node(location: Location) -> Iterator[Node]:
+def open_node(location: Location) -> Iterator[Any]:
     import zarr
 
     advice = (
@@ -42,7 +33,7 @@ def open_node(location: Location) -> Iterator[Node]:
     )
     with location.reading("Zarr", advice), ExitStack() as stack:
         store, path = _open_store(location, stack)
-        yield Node(_open_group_or_array(store, path))
+        yield _open_group_or_array(store, path)
 
 
 def log_absent_chunks(arrays: Mapping[str, Any], store_name: str) -> None:

@@ -1,40 +1,30 @@
 """Zarr stores in formats 2 and 3, as folders or zip files."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from dboost.errors import DataError
+from dboost.storage.locations import Location
 from dboost.storage.sources.core.batches import Batches, reader_bytes, side_by_side
 from dboost.storage.sources.core.column_blocks import pack, read_blocks
-from dboost.storage.sources.core.flat_schema import FieldPath, FlatSchema
-from dboost.storage.sources.core.pieces import Entry, Part, StoredFormat
-from dboost.storage.sources.files.locations import Location
+from dboost.storage.sources.core.flat_schema import FieldPath, FlatSchema, unreadable_leaf
+from dboost.storage.sources.core.pieces import Entry, FilePiece, Part, StoredFormat
 from dboost.storage.sources.files.stamps import tree_stamp
 from dboost.storage.sources.zarr import xarray_store
-from dboost.storage.sources.zarr.changes import Watch, watch_arrays
+from dboost.storage.sources.zarr.changes import Watch, unchanged, watch_arrays
 from dboost.storage.sources.zarr.columns import describe_plain, describe_variables
 from dboost.storage.sources.zarr.grids import Band, Grid, GridColumn, plan_bands
-from dboost.storage.sources.zarr.nodes import METADATA_NAMES, Node, log_absent_chunks, open_node
+from dboost.storage.sources.zarr.nodes import METADATA_NAMES, log_absent_chunks, members_of, open_node
 from dboost.training.protocol.source import ReadLimits
 
 
 @dataclass(frozen=True, eq=False)
-class ZarrPiece:
-    location: Location
+class ZarrPiece(FilePiece):
     grid: Grid
     columns: Mapping[str, GridColumn]
     by_xarray: bool
     watches: Mapping[str, Watch]
-    """For each array."""
-
-    @property
-    def name(self) -> str:
-        return self.location.name
-
-    def narrow(self, start: int, stop: int) -> "ZarrPiece":
-        return self
 
     def fingerprint(self) -> str:
         with self.location.reading("Zarr"):
@@ -42,31 +32,19 @@ class ZarrPiece:
 
     def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
         budget = reader_bytes(limits)
+        columns = [self.columns[path[0]] for path in paths]
         # A window that is being loaded exists three times: compressed, as chunks, and assembled.
-        bands = plan_bands(
-            self.grid, [self.columns[path[0]] for path in paths], limits.batch_rows, budget // 4
-        )
+        bands = plan_bands(self.grid, columns, limits.batch_rows, budget // 4)
         costs = [band.window_bytes for band in bands]
+        names = {band.variable.name for band in bands}
         # The store is opened afresh, because absent chunks are legal: one that is gone would read as zeros.
-        with self._unchanged(bands), open_node(self.location) as node:
-            arrays = self._arrays(node, bands)
+        with unchanged({self.watches[name] for name in names}), open_node(self.location) as node:
+            arrays = (
+                xarray_store.decode(node, self.name).variables if self.by_xarray else members_of(node, names)
+            )
             streams = [self._decode(band, arrays[band.variable.name], start, stop, limits) for band in bands]
             blocks = [side_by_side(block) for block in pack(streams, costs, budget - 2 * max(costs))]
             yield from read_blocks(blocks, limits.scratch)
-
-    @contextmanager
-    def _unchanged(self, bands: Sequence[Band]) -> Iterator[None]:
-        watches = {self.watches[band.variable.name] for band in bands}
-        for watch in watches:
-            watch.check()
-        yield
-        for watch in watches:
-            watch.check()
-
-    def _arrays(self, node: Node, bands: Sequence[Band]) -> dict[str, Any]:
-        variables = {band.variable.name for band in bands}
-        holder = xarray_store.decode(node, self.name).variables if self.by_xarray else node.members(variables)
-        return {name: holder[name] for name in variables}
 
     def _decode(self, band: Band, array: Any, start: int, stop: int, limits: ReadLimits) -> Batches:
         with self.location.reading("Zarr"):
@@ -80,31 +58,27 @@ def _recognises(location: Location, names: frozenset[str] | None) -> bool:
 def _open_store(entry: Entry) -> Part:
     name = entry.location.name
     with open_node(entry.location) as node:
-        members = node.members()
+        members = members_of(node)
         arrays = {key: member for key, member in members.items() if hasattr(member, "shape")}
+        groups = [key for key in members if key not in arrays]
         if not any(array.ndim for array in arrays.values()):
-            inside = (
-                f" Name one of its groups: {', '.join(members)}." if members.keys() - arrays.keys() else ""
-            )
+            inside = f" Name one of its groups: {', '.join(members)}." if groups else ""
             raise DataError(f"{name} holds no arrays with rows.{inside}")
         _refuse_pickles(arrays, name)
         log_absent_chunks(arrays, name)
         watches = watch_arrays(entry.location, arrays)
         by_xarray = xarray_store.is_written_by_xarray(arrays)
         contents = xarray_store.describe(node, arrays, name) if by_xarray else describe_plain(arrays, name)
-    contents = replace(contents, groups=[key for key in members if key not in arrays])
     leaves, columns = describe_variables(contents)
+    leaves += [unreadable_leaf((group,), "it is a nested group", is_left_out=True) for group in groups]
     piece = ZarrPiece(entry.location, contents.grid, columns, by_xarray, watches)
     return Part(piece, FlatSchema.of(leaves, name), 0, contents.rows, entry=entry)
 
 
 def _refuse_pickles(arrays: Mapping[str, Any], store_name: str) -> None:
     for name, array in arrays.items():
-        metadata = array.metadata
-        if (
-            "pickle"
-            in repr([getattr(metadata, key, None) for key in ("filters", "compressor", "codecs")]).lower()
-        ):
+        codecs = [getattr(array.metadata, key, None) for key in ("filters", "compressor", "codecs")]
+        if "pickle" in repr(codecs).lower():
             raise DataError(
                 f"The array {name!r} of {store_name} is pickled, and decoding it could run any code. "
                 "Write it as numbers or text."
@@ -130,4 +104,4 @@ def _check_widths(parts: Sequence[Part]) -> None:
                 )
 
 
-FORMAT = StoredFormat(_recognises, _open_stores)
+FORMAT = StoredFormat(_recognises, _open_stores, is_store=True)

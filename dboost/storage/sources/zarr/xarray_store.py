@@ -5,22 +5,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from dboost.errors import DataError
-from dboost.storage.sources.core.extras import import_extra
-from dboost.storage.sources.zarr.columns import Contents, chunk_shape
-from dboost.storage.sources.zarr.grids import Grid, Variable
-from dboost.storage.sources.zarr.nodes import Node
+from dboost.storage.extras import import_extra
+from dboost.storage.sources.zarr.columns import Contents, variable_of
+from dboost.storage.sources.zarr.grids import Grid
 
 
 def is_written_by_xarray(arrays: Mapping[str, Any]) -> bool:
     return "" not in arrays and all(_has_dimension_names(array) for array in arrays.values() if array.ndim)
 
 
-def decode(node: Node, store_name: str) -> Any:
+def decode(node: Any, store_name: str) -> Any:
     """Open a lazy dataset. It has no indexes, because an index loads its whole coordinate."""
     xarray = import_extra("xarray", "xarray", f"{store_name} is an xarray store")
     return xarray.open_dataset(
-        node.opened.store,
-        group=node.opened.path or None,
+        node.store,
+        group=node.path or None,
         engine="zarr",
         consolidated=False,
         cache=False,
@@ -28,7 +27,7 @@ def decode(node: Node, store_name: str) -> Any:
     )
 
 
-def describe(node: Node, arrays: Mapping[str, Any], store_name: str) -> Contents:
+def describe(node: Any, arrays: Mapping[str, Any], store_name: str) -> Contents:
     dataset = decode(node, store_name)
     features = _feature_dimensions(dataset)
     grid = _grid(dataset, features, store_name)
@@ -39,16 +38,7 @@ def describe(node: Node, arrays: Mapping[str, Any], store_name: str) -> Contents
     }
     return Contents(
         grid,
-        [
-            Variable(
-                name,
-                variable.dims,
-                variable.shape,
-                chunk_shape(arrays[name])[: variable.ndim],
-                variable.dtype,
-            )
-            for name, variable in kept.items()
-        ],
+        [variable_of(name, variable.dims, variable, arrays[name]) for name, variable in kept.items()],
         labels={name: _labels(dataset.variables[name]) for name in features if name in dataset.variables},
         left_out=dict.fromkeys(dataset.coords, "it is a coordinate"),
         unreadable={

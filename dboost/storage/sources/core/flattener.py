@@ -1,6 +1,6 @@
 """The one path from a piece's stored batches to flat, typed columns."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from dboost.storage.sources.core import lists
 from dboost.storage.sources.core.batches import batch_bytes, blank_batches, rows_within
 from dboost.storage.sources.core.buffers import from_numpy
 from dboost.storage.sources.core.column_types import convert, is_delivered_as, is_text, unwrap, value_bytes
-from dboost.storage.sources.core.flat_schema import NOT_STORED, FieldPath, FlatSchema, Leaf
+from dboost.storage.sources.core.flat_schema import NOT_STORED, FieldPath, FlatSchema, Leaf, describe_schema
 from dboost.storage.sources.core.pieces import Part, Piece
 from dboost.training.protocol.source import Column, ReadLimits
 
@@ -65,23 +65,28 @@ class Flattener:
     def _flatten(self, batch: pa.RecordBatch, part: Part, first_row: int) -> pa.RecordBatch:
         stored: dict[str, pa.Array] = {}
         for path, leaves in self._leaves_by_path.items():
-            arrays = _split(descend(batch, path), leaves, part.piece, first_row)
+            arrays = _split(_field_at(batch, path), leaves, part.piece, first_row)
             stored.update(zip((leaf.column.name for leaf in leaves), arrays, strict=True))
         arrays = [_typed(column, stored.get(column.name), part, batch.num_rows) for column in self._columns]
         return pa.RecordBatch.from_arrays(arrays, self._names)
 
 
-def descend(batch: pa.RecordBatch, path: FieldPath) -> pa.Array:
+def _field_at(batch: pa.RecordBatch, path: FieldPath) -> pa.Array:
     array = unwrap(batch.column(path[0]))
     for name in path[1:]:
         array = unwrap(pc.struct_field(array, array.type.get_field_index(name)))
     return array
 
 
-def probe_length(pieces: Iterable[tuple[Piece, int]], path: FieldPath) -> int:
-    """Read the first rows of these (piece, rows) pairs, until one shows how long the lists at `path` are."""
-    batches = (batch for piece, rows in pieces for batch in piece.read([path], 0, rows, _PROBE_LIMITS))
-    return lists.first_length(descend(batch, path) for batch in batches)
+def leaves_of(schema: pa.Schema, pieces: Sequence[tuple[Piece, int]]) -> list[Leaf]:
+    """Describe the schema that these pieces share. Each piece comes with its number of rows."""
+
+    def find_length(path: FieldPath) -> int:
+        # A schema does not say how long its lists are, so rows are read until one shows it.
+        batches = (batch for piece, rows in pieces for batch in piece.read([path], 0, rows, _PROBE_LIMITS))
+        return lists.first_length(_field_at(batch, path) for batch in batches)
+
+    return describe_schema(schema, find_length)
 
 
 def _split(array: pa.Array, leaves: Sequence[Leaf], piece: Piece, first_row: int) -> list[pa.Array]:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 
 from dboost.errors import DataError
+from dboost.storage.locations import Location
 from dboost.storage.sources.core.pieces import Entry, Part, StoredFormat
-from dboost.storage.sources.files.locations import Location
 
 _HIVE_TRANSACTION = re.compile(r"(base_\d{7,}|(delete_)?delta_\d{7,}_\d{7,}(_\d+)?)(_v\d+)?")
 _DATABRICKS_TRANSACTION = re.compile(r"-tid-(\d+)-")
@@ -20,9 +20,8 @@ def _is_iceberg(folder: Location, names: frozenset[str]) -> bool:
 
 
 def _is_paimon(folder: Location, names: frozenset[str]) -> bool:
-    return {"manifest", "schema", "snapshot"} <= names and folder.filesystem.exists(
-        folder.child("schema/schema-0").path
-    )
+    first_schema = folder.child("schema/schema-0").path
+    return {"manifest", "schema", "snapshot"} <= names and folder.filesystem.exists(first_schema)
 
 
 def _is_transactional_hive(folder: Location, names: frozenset[str]) -> bool:

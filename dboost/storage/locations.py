@@ -1,5 +1,7 @@
 """A path on some file system, and the errors of reading it, with credentials kept out of every message."""
 
+import os
+import posixpath
 import re
 import socket
 from collections.abc import Iterator, Mapping
@@ -13,7 +15,7 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from dboost.errors import DataError, DBoostError
-from dboost.storage.sources.core.extras import import_extra
+from dboost.storage.extras import import_extra
 
 # A password may hold slashes, as AWS's secret keys do. Digits and a slash after the colon are a port.
 _USER = re.compile(r"(?<=://)(?:/(?=[^/\s:@]+:[^/\s@]+@))?([^/\s]*|[^/\s:\[]+:(?!:|\d+/)[^\s@]*)@")
@@ -40,7 +42,7 @@ class Location:
         try:
             filesystem, path = fsspec.core.url_to_fs(url, **(storage_options or {}))
         except Exception as error:
-            raise DataError(f"Cannot open {redact(url)}: {_one_line(error, secrets)}") from None
+            raise DataError(f"Cannot open {redact(url)}: {cls(None, url, secrets).explain(error)}") from None
         return cls(filesystem, path, secrets)
 
     def __repr__(self) -> str:
@@ -78,6 +80,17 @@ class Location:
     def child(self, name: str) -> "Location":
         return self.at(f"{self.path.rstrip('/')}/{name}")
 
+    def children(self) -> dict[str, dict[str, Any]]:
+        """Return fsspec's details of everything in this folder, by path."""
+        # File systems remember listings, and a remembered one hides files that were added since.
+        self.filesystem.invalidate_cache(self.path)
+        listing = {info["name"].rstrip("/"): info for info in self.filesystem.ls(self.path, detail=True)}
+        listing.pop(self.path.rstrip("/"), None)
+        return listing
+
+    def child_names(self) -> list[str]:
+        return os.listdir(self.path) if self.is_local else list(map(posixpath.basename, self.children()))
+
     def open(self) -> Any:
         """Open for random access, with no read-ahead: readers ask for the ranges that they need."""
         if self.is_local:
@@ -91,8 +104,11 @@ class Location:
             return file.read()
 
     def explain(self, error: Exception) -> str:
-        """A library's error on one line, without this location's credentials."""
-        return _one_line(error, self.secrets)
+        """Return a library's error message on one line, without this location's credentials."""
+        text = redact(str(error))
+        for secret in self.secrets:
+            text = text.replace(secret, "***")
+        return " ".join(text.split()) or type(error).__name__
 
     @contextmanager
     def reading(self, kind: str, advice: str = "") -> Iterator[None]:
@@ -110,19 +126,12 @@ class Location:
         except Exception as error:
             # The library's own exception may quote credentials, so it stays out of the traceback.
             cause = None if self.secrets else error
-            reason = _one_line(error, self.secrets).rstrip(".")
+            reason = self.explain(error).rstrip(".")
             raise DataError(f"Cannot read {self.name} as {kind}: {reason}.{advice}") from cause
 
 
 def redact(text: str) -> str:
     return _QUERY.sub(r"\1", _USER.sub("", text))
-
-
-def _one_line(error: Exception, secrets: tuple[str, ...]) -> str:
-    text = redact(str(error))
-    for secret in secrets:
-        text = text.replace(secret, "***")
-    return " ".join(text.split()) or type(error).__name__
 
 
 def _find_secrets(url: str, storage_options: Mapping[str, Any]) -> tuple[str, ...]:

@@ -9,10 +9,10 @@ import shutil
 
 import psutil
 
+from dboost.storage.locations import Location
 from dboost.storage.outputs.files import MARKER
-from dboost.storage.outputs.partials import is_partial, names_in, partial_beside, remove
+from dboost.storage.outputs.partials import is_partial, partial_beside, remove
 from dboost.storage.outputs.permissions import copy_permissions, most_private_file
-from dboost.storage.sources.files.locations import Location
 
 
 def must_stay(out: Location) -> bool:
@@ -24,13 +24,13 @@ def must_stay(out: Location) -> bool:
         or out.path in _mount_points()  # `ismount` misses a folder that is mounted from the same disk.
         or os.path.samefile(out.path, os.curdir)
         or not all(os.access(path, os.W_OK) for path in (out.path, out.parent.path))
-        or any(map(is_partial, names_in(out)))  # Another run is at work inside.
+        or any(map(is_partial, out.child_names()))  # Another run is at work inside.
     )
 
 
 def replaced_names(out: Location) -> list[str]:
     """What goes when the folder is replaced. Partial outputs and the disk's own folder stay."""
-    return [name for name in names_in(out) if not is_partial(name) and name != "lost+found"]
+    return [name for name in out.child_names() if not is_partial(name) and name != "lost+found"]
 
 
 def obstacle_to_removal(out: Location) -> str | None:
@@ -53,7 +53,7 @@ def replace_folder(staging: Location, out: Location) -> None:
         os.rename(staging.path, out.path)
     else:
         if file := most_private_file(out.path):
-            for name in names_in(staging):
+            for name in staging.child_names():
                 copy_permissions(file, staging.child(name).path)
         if must_stay(out) or not _swap_folders(staging, out):
             _exchange_files(staging, out)
@@ -85,7 +85,7 @@ def _exchange_files(staging: Location, out: Location) -> None:
     """The old files are set aside until the new ones are all in place, and come back after a failure."""
     old = partial_beside(out.child("replaced"))
     moves = [(out, old, name) for name in sorted(replaced_names(out), key=MARKER.__ne__)]
-    moves += [(staging, out, name) for name in sorted(names_in(staging), key=MARKER.__eq__)]
+    moves += [(staging, out, name) for name in sorted(staging.child_names(), key=MARKER.__eq__)]
     os.mkdir(old.path, 0o700)
     done = []
     try:
@@ -106,5 +106,5 @@ def _exchange_objects(staging: Location, out: Location) -> None:
     for path in sorted(filesystem.find(out.path), key=lambda path: path != marker):
         if not is_partial(path.removeprefix(out.child("").path).partition("/")[0]):
             filesystem.rm_file(path)
-    for name in sorted(names_in(staging), key=MARKER.__eq__):
+    for name in sorted(staging.child_names(), key=MARKER.__eq__):
         filesystem.cp_file(staging.child(name).path, out.child(name).path)
