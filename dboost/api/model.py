@@ -29,10 +29,10 @@ from dboost.model.predictor import Predictor
 from dboost.params import RuntimeParams, split_keywords
 from dboost.reports.trees import TreeView
 from dboost.runtime.session import Session
+from dboost.storage.locations import Location
 from dboost.storage.models import load_model, save_model
 from dboost.storage.outputs.files import output_location, write_whole
 from dboost.storage.outputs.footprint import Footprint
-from dboost.storage.sources.files.locations import Location
 from dboost.training.scoring.evaluation import log_unseen
 from dboost.training.scoring.excerpts import excerpt
 

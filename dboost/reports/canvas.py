@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from dboost.storage.sources.core.extras import import_extra
+from dboost.storage.extras import import_extra
 
 Drawing = Callable[[Any], object]
 """Draws on a Matplotlib `Axes`."""
