@@ -1,1 +1,1 @@
-"""The only code that opens files: sources, pages, models and predictions."""
+"""The only code that opens files. Data comes in through `sources`, and results go out through `outputs`."""

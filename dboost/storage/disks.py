@@ -22,7 +22,7 @@ class DiskClock:
         self._since, self._blocks = time.monotonic(), resource.getrusage(resource.RUSAGE_SELF).ru_inblock
 
     def is_slow(self, threads: int) -> bool:
-        """Whether reads that reached the disk took much of the last few seconds."""
+        """Return whether reads that reached the disk took much of the last few seconds."""
         if (seconds := time.monotonic() - self._since) < _SECONDS_WATCHED:
             return False
         blocks = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
@@ -36,7 +36,7 @@ def size_in_words(size: int) -> str:
 
 
 def check_space(folders: Sequence[str], needed: int) -> None:
-    """Pages are spread evenly, so the fullest disk decides."""
+    """Raise unless the pages fit. They are spread evenly over the folders, so the fullest disk decides."""
     devices = [os.stat(folder).st_dev for folder in folders]
     for folder, device in zip(folders, devices, strict=True):
         own, free = needed * devices.count(device) // len(folders), shutil.disk_usage(folder).free

@@ -1,4 +1,4 @@
-"""Packages that only some data needs."""
+"""Importing the optional packages, which only some data and some reports need."""
 
 from importlib import import_module
 from typing import Any

@@ -1,4 +1,4 @@
-"""Prepared data that outlives its process: the bins as Parquet, and what the first pass found.
+"""Prepared data that outlives its process: the bins as Parquet, and the summary of the columns.
 
 Both are used only while the source, the columns' parameters and the format's version are what they were.
 """
@@ -53,7 +53,7 @@ _KEY_FIELDS = (
 
 
 class KeptBins:
-    """Reads the bins back. Each uint64 column holds eight of them."""
+    """Reads the kept bins back. Each uint64 column holds the one-byte bins of eight features."""
 
     def __init__(self, features: int) -> None:
         self._features = features
@@ -74,15 +74,19 @@ class WriteBins(Request[Files], replay=not_replayed):
         bins, names = Bins(self.features), KeptBins(len(self.features)).columns
         dtype = np.dtype([("bins", "u1", (8 * len(names),))])
 
-        def convert(share: Partition, batches: NumberedBatches, scratch: Scratch) -> Iterator[pa.RecordBatch]:
+        def convert(
+            partition: Partition, batches: NumberedBatches, scratch: Scratch
+        ) -> Iterator[pa.RecordBatch]:
             for row, batch in batches:
                 records = np.zeros(batch.num_rows, dtype)
-                bins.convert(Located(share, range(row, row + batch.num_rows), batch), records, scratch)
+                bins.convert(Located(partition, range(row, row + batch.num_rows), batch), records, scratch)
                 words = records["bins"].view(np.uint64).T
                 yield pa.RecordBatch.from_arrays(list(map(arrow_of, words)), names)
 
-        def write(share: Partition, batches: NumberedBatches, scratch: Scratch) -> Files:
-            return self.draft.write(share.first_row, convert(share, batches, scratch), use_dictionary=False)
+        def write(partition: Partition, batches: NumberedBatches, scratch: Scratch) -> Files:
+            return self.draft.write(
+                partition.first_row, convert(partition, batches, scratch), use_dictionary=False
+            )
 
         return shard.scan(shard.parts_of(TRAIN), bins.columns, write)
 
@@ -97,7 +101,7 @@ class KeptFolder:
         self._manifest = folder.child(f"_{_STEM}.json")
         self._key = _key(source.fingerprint, columns)
         self.findings: Findings | None = None
-        """None if nothing is kept, or if it is stale or damaged."""
+        """This stays None if nothing is kept, or if what is kept is stale or damaged."""
         with suppress(DataError, ModelError):
             manifest = _SEAL.read(self._manifest)
             if manifest and (manifest["key"], manifest["files"]) == (self._key, self._open().fingerprint):
@@ -126,7 +130,7 @@ class KeptFolder:
 
 
 def _key(fingerprint: str, columns: ColumnParams) -> str:
-    """A parameter that a later release adds counts only where it is not at its default."""
+    """Digest what the bins depend on. A parameter that a later release adds counts only if it is set."""
     values, defaults = asdict(columns), asdict(type(columns)())
     added = sorted(name for name in values if name not in _KEY_FIELDS and values[name] != defaults[name])
     return digest_of([_KEY_PREFIX, fingerprint, {name: values[name] for name in (*_KEY_FIELDS, *added)}])

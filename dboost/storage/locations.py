@@ -67,7 +67,7 @@ class Location:
 
     @property
     def failures(self) -> type[Exception]:
-        """What a failed request raises. The clients of object stores have exceptions of their own."""
+        """The exception that a failed request raises. The clients of object stores have exceptions of their own."""
         return OSError if self.is_local else Exception
 
     @property

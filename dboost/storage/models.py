@@ -1,4 +1,4 @@
-"""Model files."""
+"""Saving and loading model files. docs/model-format.md describes them."""
 
 import json
 from typing import Any
@@ -21,7 +21,7 @@ def load_model(location: Location) -> Ensemble:
         raise missing_path(location)
     content, document = found
     check_format(document, location.name)
-    # Version 1 had no digest. Either sign of a later file is enough, since the damage may be in the other.
+    # Version 1 had no digest. Damage may hit the version or the digest's key, so either one brings the check.
     if (document["version"] > 1 or DIGEST in document) and not digest_matches(content):
         raise ModelError(f"{location.name} is damaged, or was edited: its digest does not match.")
     return from_document(document, location.name)

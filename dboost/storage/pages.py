@@ -29,7 +29,7 @@ _ARENA_BYTES = 16 * 2**20  # Large enough for the system to back it with huge pa
 
 
 class PinnedBytes:
-    """What all the jobs of one process have pinned."""
+    """Counts the bytes of pages that all the jobs of one process keep in memory."""
 
     def __init__(self) -> None:
         self.used, self._lock = 0, threading.Lock()
@@ -74,7 +74,7 @@ def _bytes_of(array: Array) -> Array:
 
 
 def _checksum(array: Array) -> int:
-    """The sum of the 64-bit words. It runs at the speed of memory, which a CRC does not."""
+    """Sum the 64-bit words. That runs at the speed of memory, which a CRC does not."""
     content, whole = _bytes_of(array), array.nbytes // 8 * 8
     return int(content[:whole].view(np.uint64).sum()) + int.from_bytes(content[whole:].tobytes())
 
@@ -82,12 +82,12 @@ def _checksum(array: Array) -> int:
 class _SpillFile:
     def __init__(self, folder: str, clock: DiskClock, needed: int = 0) -> None:
         self.folder, self.size, self._clock, self._needed = folder, 0, clock, needed
-        with self._blaming():
+        with self._explaining_errors():
             os.makedirs(folder, mode=0o700, exist_ok=True)
             self._file: IO[bytes] = tempfile.TemporaryFile(prefix="dboost-", dir=folder, buffering=0)  # noqa: SIM115
 
     @contextmanager
-    def _blaming(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -111,7 +111,7 @@ class _SpillFile:
 
     def write(self, array: Array, offset: int) -> None:
         rest = _bytes_of(array).data
-        with self._blaming():
+        with self._explaining_errors():
             while len(rest):
                 written = os.pwrite(self._file.fileno(), rest, offset)
                 rest, offset = rest[written:], offset + written
@@ -151,7 +151,7 @@ class _Spilled:
 
 
 class SpillingStore:
-    """Spilled slots go to whichever of `folders` holds least, so several disks share the work."""
+    """Keeps arrays in memory up to `limit` bytes, then in the emptiest of `folders`, so all disks are busy."""
 
     def __init__(
         self, folders: Sequence[str], pinned: PinnedBytes, limit: int, needed: int, clock: DiskClock
@@ -185,7 +185,7 @@ class SpillingStore:
             return _Spilled(file, offset, name, shape, dtype)
 
     def _add_arena(self, needed: int) -> bool:
-        """Arenas grow with the store, so that a small job takes little of the budget."""
+        """Reserve a block to cut arrays from. Blocks start small, so a small job takes little of the budget."""
         size = max(needed, min(self._reserved, _ARENA_BYTES) // needed * needed)
         if not self._pinned.reserve(size, self._limit):
             return False

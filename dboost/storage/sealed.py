@@ -31,7 +31,7 @@ class Seal:
         write_whole(location, f'{_text(head)[:-1]},"content":{text}}}'.encode())
 
     def read(self, location: Location) -> dict[str, Any] | None:
-        """None if there is no such file."""
+        """Return the checked content, or None if there is no such file."""
         if (found := read_json(location)) is None:
             return None
         _, document = found

@@ -27,7 +27,7 @@ def save_timings(model: Location, ensemble: Ensemble, seconds: Mapping[str, floa
 
 
 def load_timings(model: Location, ensemble: Ensemble) -> dict[str, float]:
-    """Empty if they are missing, damaged or another model's."""
+    """Return each phase's seconds, or nothing if the file is missing, damaged or another model's."""
     with suppress(model.failures), suppress(AttributeError, LookupError, TypeError, ValueError):
         fields = json.loads(timings_file(model).read_bytes())
         seconds = fields.pop("seconds")

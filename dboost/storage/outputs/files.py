@@ -12,8 +12,7 @@ from dboost.storage.locations import Location
 from dboost.storage.outputs.partials import partial_beside, remove_abandoned
 from dboost.storage.outputs.permissions import copy_permissions
 
-MARKER = "_SUCCESS"
-"""The file that says that a folder is complete."""
+MARKER = "_SUCCESS"  # This file says that its folder is complete.
 
 
 def output_location(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> Location:
@@ -45,7 +44,7 @@ def check_writable(location: Location) -> None:
 
 
 def write_whole(location: Location, content: bytes, named: Location | None = None) -> None:
-    """A file that is replaced keeps its permissions."""
+    """Write a file atomically, keeping the permissions of any old one. Errors speak of `named`, if given."""
     with writing(named or location):
         if not location.is_local:  # An object store shows an object only when it is complete.
             location.filesystem.pipe_file(location.path, content)

@@ -16,19 +16,19 @@ from dboost.errors import StorageError
 from dboost.storage.locations import Location
 from dboost.storage.outputs.files import MARKER, write_whole, writing
 from dboost.storage.outputs.footprint import Footprint
-from dboost.storage.outputs.partials import partial_beside, remove, remove_abandoned, showing_life
+from dboost.storage.outputs.partials import heartbeat, partial_beside, remove, remove_abandoned
 from dboost.storage.outputs.permissions import make_folder_as_private_as
 from dboost.storage.outputs.replacement import must_stay, obstacle_to_removal, replace_folder, replaced_names
 
 _ROW_GROUP_BYTES = 4 * 2**20
 
 Files = list[tuple[int, str]]
-"""Each file's first row, and its name in the draft."""
+"""This lists each file's first row and its name in the draft."""
 
 
 @dataclass(frozen=True)
 class Draft:
-    """A hidden folder beside or inside `out`. A lost worker may leave files in it, or finish one later."""
+    """The hidden folder that workers write to. It may also get files from lost workers, which are ignored."""
 
     folder: Location
     out: Location
@@ -66,7 +66,7 @@ class Draft:
             replace_folder(final, self.out)
 
     def check_replaceable(self) -> None:
-        """An earlier run's files can go, because they can be made again."""
+        """Raise unless `out` is absent, holds only an earlier run's files, or may be overwritten."""
         out = self.out
         out.filesystem.invalidate_cache()
         if not out.filesystem.exists(out.path):
@@ -83,12 +83,13 @@ class Draft:
 
 
 def check_apart(out: Location, stem: str, footprint: Footprint) -> None:
-    """Refuse a folder of such files where it would remove, or add to, what the job reads."""
+    """Refuse an output folder that would remove, or add to, the data that the job reads."""
     footprint.check_output(out, [_file_name(stem, 0)])
 
 
 @contextmanager
 def drafting(out: Location, stem: str, overwrite: bool = False) -> Iterator[Draft]:
+    """Yield a draft for `out`, and remove whatever is left of it afterwards."""
     with writing(out):
         folder = partial_beside(out.child(stem) if must_stay(out) else out)
         (draft := Draft(folder, out, stem, overwrite)).check_replaceable()
@@ -99,7 +100,7 @@ def drafting(out: Location, stem: str, overwrite: bool = False) -> Iterator[Draf
             with writing(out):
                 make_folder_as_private_as(out.path, folder.path)
         write_whole(folder.child(MARKER), b"", named=out)
-        with showing_life(folder):
+        with heartbeat(folder):
             yield draft
     finally:
         remove(folder)

@@ -16,12 +16,12 @@ from dboost.storage.sources.opening import Stored
 
 @dataclass
 class Footprint:
-    """Holds absolute paths, and URLs without their credentials."""
+    """The places that a job reads, as absolute paths and as URLs without their credentials."""
 
     files: list[str] = field(default_factory=list)
     """No output may replace one of these, or a folder or link on the way to one."""
     stores: list[str] = field(default_factory=list)
-    """The same holds for these, and no output may lie inside one."""
+    """These are protected like `files`, and no output may lie inside one either."""
     searches: list[Search] = field(default_factory=list)
     """No output may be found by one of these, because the next job would take it for data."""
 
@@ -35,7 +35,7 @@ class Footprint:
                 (self.stores if stored_format.is_store else self.files).append(entry.location.name)
 
     def check_output(self, out: Location, contents: Sequence[str] = ()) -> None:
-        """Refuse to replace `out`. For a folder, `contents` are the names of files such as it will hold."""
+        """Refuse an output that would harm the data. For a folder, `contents` are examples of its file names."""
         self._check_nothing_is_removed(out)
         self._check_nothing_is_added(out, contents)
 
@@ -70,7 +70,7 @@ class Footprint:
 
 
 def _finds(search: Search, path: str, contents: Sequence[str]) -> bool:
-    """Whether the search would find an output at this path below its folder, or a folder that holds it."""
+    """Return whether the search would find an output at this path below its folder, or its parent."""
     pattern = re.compile(glob_translate(search.pattern))
     files = [f"{path}/{name}".lstrip("/") for name in contents] or [path]
     visible = (file for file in files if not any(map(is_hidden, file.split("/"))))
@@ -91,7 +91,7 @@ def _resolved(name: str) -> str:
 
 
 def _identities(name: str) -> set[Hashable]:
-    """The inode shows two names to be one where a folder is mounted twice, or where case does not count."""
+    """Return the name and its inode, which finds aliases from a second mount or from ignoring case."""
     identities: set[Hashable] = {name.rstrip("/")}
     with suppress(OSError):
         if os.path.isabs(name) and (status := os.lstat(name)).st_ino:
@@ -100,7 +100,7 @@ def _identities(name: str) -> set[Hashable]:
 
 
 def _way_to(name: str, visited: set[str]) -> Iterator[str]:
-    """Yield all whose removal would break this path: its folders, its links, and what those lead to."""
+    """Yield everything whose removal would break this path: its folders, its links, and what those lead to."""
     start, climb, rest = f"{name}/".rpartition("/../")
     if climb and os.path.isabs(name):  # A folder that the path only climbs out of is not on the way.
         name = os.path.join(os.path.realpath(start + climb), rest)

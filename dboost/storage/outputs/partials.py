@@ -1,7 +1,7 @@
 """Hidden files and folders that hold unfinished output, and the removal of those that killed runs have left.
 
-A name says which process made it. On that process's machine, it is abandoned once the process is gone.
-Anywhere, it is abandoned once nothing in it has changed for a day, which a live run never lets happen.
+Such a *partial* is named for the process that made it. On that machine, it counts as abandoned once the process
+is gone. Elsewhere, it does once nothing in it has changed for a day, which a live run never lets happen.
 """
 
 import hashlib
@@ -26,7 +26,7 @@ _LONGEST_STEM = 40
 
 
 def partial_beside(location: Location) -> Location:
-    """A new name beside `location`, which readers of the folder skip."""
+    """Return a new hidden name beside `location`, which readers of the folder skip."""
     stem = location.base_name[:_LONGEST_STEM]
     return location.parent.child(f".{stem}.{_machine()}-{os.getpid()}.{uuid.uuid4().hex[:12]}.partial")
 
@@ -36,7 +36,7 @@ def is_partial(name: str) -> bool:
 
 
 @contextmanager
-def showing_life(folder: Location) -> Iterator[None]:
+def heartbeat(folder: Location) -> Iterator[None]:
     """Keep changing a file in this partial folder, so that runs on other machines leave the folder alone."""
     finished = threading.Event()
 
@@ -74,7 +74,7 @@ def remove(partial: Location) -> None:
 
 
 def _machine() -> str:
-    """The same for processes that can see each other's ids. Containers may share a host name and not those."""
+    """Identify the processes that see each other's ids. A host name is not enough: containers share one."""
     marks: list[object] = [socket.gethostname()]
     with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
         marks += [file.read(), os.readlink("/proc/self/ns/pid")]

@@ -28,7 +28,7 @@ def copy_permissions(old: str, new: str) -> None:
 
 
 def most_private_file(path: str) -> str | None:
-    """The file in this folder that the fewest can read. A file stands for itself."""
+    """Return the file in this folder that the fewest users can read. Given a file, return that file."""
     if not os.path.isdir(path):
         return path
     with os.scandir(path) as entries:
@@ -37,7 +37,7 @@ def most_private_file(path: str) -> str | None:
 
 
 def make_folder_as_private_as(old: str, new: str) -> None:
-    """Make a folder that only those can enter who can read all of `old`, if there is one."""
+    """Make the folder `new`. If `old` exists, only users who can read all of it may enter `new`."""
     if not os.path.exists(old):
         os.makedirs(new)
         return

@@ -18,13 +18,12 @@ from dboost.training.protocol.partition import SCORED, NumberedBatches, Partitio
 from dboost.training.protocol.requests import Request, not_replayed
 from dboost.training.worker.shard import Shard
 
-STEM = "predictions"
-"""What the names of the files start with."""
+STEM = "predictions"  # The names of the files start with this.
 
 Written = tuple[Files, Counter[str]]
 
 
-def prediction_columns(ensemble: Ensemble) -> list[str]:
+def _prediction_columns(ensemble: Ensemble) -> list[str]:
     classes = ensemble.target.classes
     if classes is None and ensemble.outputs > 1:
         return [f"prediction_{name}" for name in ensemble.output_names]
@@ -39,7 +38,7 @@ def _prediction_arrays(ensemble: Ensemble, scores: Array, classes: pa.Array | No
 
 @dataclass(frozen=True)
 class WritePredictions(Request[Written], replay=not_replayed):
-    """Replies with the files written, and the counts of unknown categories."""
+    """Has each shard write its predictions, and reply with its files and counts of unknown categories."""
 
     predictor: Predictor
     classes: pa.Array | None
@@ -60,15 +59,17 @@ class WritePredictions(Request[Written], replay=not_replayed):
     def names(self) -> list[str]:
         ensemble = self.predictor.ensemble
         contributions = contribution_names(ensemble) if self.explainer else ()
-        return [*self.keep.names, *prediction_columns(ensemble), *contributions]
+        return [*self.keep.names, *_prediction_columns(ensemble), *contributions]
 
     def answer(self, shard: Shard) -> Written | None:
         return shard.scan(shard.parts_of(SCORED), [*self.predictor.columns, *self.keep.names], self._write)
 
-    def _write(self, share: Partition, batches: NumberedBatches, _: Scratch) -> Written:
+    def _write(self, partition: Partition, batches: NumberedBatches, _: Scratch) -> Written:
         unseen = Counter[str]()
         repetitive = [*self.keep.names, "prediction"] if self.classes is not None else self.keep.names
-        files = self.draft.write(share.first_row, self._outputs(batches, unseen), use_dictionary=repetitive)
+        files = self.draft.write(
+            partition.first_row, self._outputs(batches, unseen), use_dictionary=repetitive
+        )
         return files, unseen
 
     def _outputs(self, batches: NumberedBatches, unseen: Counter[str]) -> Iterator[pa.RecordBatch]:

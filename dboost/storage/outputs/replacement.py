@@ -1,7 +1,7 @@
 """Putting a finished folder in the place of an output.
 
-Where it can, the folder takes that place by renaming. Otherwise the output's contents are exchanged, with the
-marker going first and coming last.
+Where it can, the folder takes that place by renaming. Otherwise the output's contents are exchanged, and the
+`_SUCCESS` file is the first to go and the last to arrive.
 """
 
 import os
@@ -16,7 +16,7 @@ from dboost.storage.outputs.permissions import copy_permissions, most_private_fi
 
 
 def must_stay(out: Location) -> bool:
-    """Whether `out` is a folder that cannot be renamed: a bucket, a mount point, the working folder and so on."""
+    """Return whether `out` cannot be renamed, like a bucket, a mount point or the working folder."""
     if not out.is_local:
         return "/" not in out.path.strip("/")
     return os.path.isdir(out.path) and (
@@ -29,12 +29,12 @@ def must_stay(out: Location) -> bool:
 
 
 def replaced_names(out: Location) -> list[str]:
-    """What goes when the folder is replaced. Partial outputs and the disk's own folder stay."""
+    """List what replacing the folder removes, which is all but unfinished outputs and `lost+found`."""
     return [name for name in out.child_names() if not is_partial(name) and name != "lost+found"]
 
 
 def obstacle_to_removal(out: Location) -> str | None:
-    """Why the contents of `out` must not be removed even on request, if there is a reason."""
+    """Return why the contents of `out` must not be removed even on request, or None if they may be."""
     if not out.is_local:
         return None
     if not os.path.isdir(out.path):
@@ -64,7 +64,7 @@ def _mount_points() -> set[str]:
 
 
 def _swap_folders(staging: Location, out: Location) -> bool:
-    """Return False if `out` turns out not to be movable."""
+    """Rename `staging` to `out`, or return False if `out` turns out not to be movable."""
     copy_permissions(out.path, staging.path)
     old = partial_beside(out)
     try:

@@ -1,4 +1,4 @@
-"""From what a user passes as data to a source. Every format is registered here."""
+"""Turning what a user passes as data into a source, by whichever of `formats` recognises it."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -49,7 +49,7 @@ def open_source(data: object, storage_options: Mapping[str, Any] | None = None) 
 
 
 def find_source(data: object, storage_options: Mapping[str, Any] | None) -> Source | Stored:
-    """Like `open_source`, but paths are only listed."""
+    """Do as `open_source` does, but only list the files behind paths, and leave them unopened."""
     if isinstance(data, Beside):
         return JoinedSource.of([open_source(table, storage_options) for table in data.tables])
     if is_lazy(data):
@@ -64,7 +64,7 @@ def find_source(data: object, storage_options: Mapping[str, Any] | None) -> Sour
 
 
 def open_object(data: object) -> Part | None:
-    """All the rows of a table in memory, or None for anything else."""
+    """Return all the rows of a table in memory, or None for anything else."""
     return next((known.open(data) for known in formats.OBJECTS if known.recognises(data)), None)
 
 

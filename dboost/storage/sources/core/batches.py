@@ -10,12 +10,12 @@ Batches = Iterator[pa.RecordBatch]
 
 
 def batch_bytes(limits: ReadLimits) -> int:
-    """The size of one batch. Several exist at once: the caller's, the next, and a converted copy."""
+    """Return the bytes for one batch. Several exist at once: the caller's, the next, and a converted copy."""
     return limits.memory // 10
 
 
 def reader_bytes(limits: ReadLimits) -> int:
-    """What a format's decoders may hold. The rest is for batches, and for what allocators keep in reserve."""
+    """Return the bytes for a format's decoders. The rest is for batches and the allocators' reserves."""
     return limits.memory * 2 // 5
 
 

@@ -12,7 +12,7 @@ _ARROW_TIME_UNITS = ("s", "ms", "us", "ns")
 
 
 def arrow_type(dtype: np.dtype[Any]) -> pa.DataType | None:
-    """The type that `from_numpy` gives, or None if there is none. Objects are taken to be text."""
+    """Return the type that `from_numpy` gives, or None if there is none. Objects are taken to be text."""
     if dtype.kind in "UTO":
         return pa.string()
     if dtype.kind == "S":

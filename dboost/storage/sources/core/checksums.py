@@ -1,4 +1,4 @@
-"""A checksum of values. One of bytes would not do: what lies under a null or in padding is arbitrary."""
+"""Digests that show whether data has changed."""
 
 import hashlib
 import zlib
@@ -17,7 +17,7 @@ def digest(items: Iterable[object]) -> str:
 
 
 def add_to_checksums(checksums: dict[str, int], batch: pa.RecordBatch) -> None:
-    """Continue each column's checksum with these rows."""
+    """Continue each column's checksum with these values. Bytes would not do: those of nulls are arbitrary."""
     for name, array in zip(batch.schema.names, batch.columns, strict=True):
         for keys in _keys(unwrap(array)):
             checksums[name] = zlib.crc32(keys.data, checksums.get(name, 0))

@@ -12,7 +12,7 @@ _TYPICAL_TEXT_BYTES = 32
 
 
 def flat_type(stored: pa.DataType) -> pa.DataType | None:
-    """The column type of a stored scalar type, or None if it has none."""
+    """Return the column type of a stored scalar type, or None if it has none."""
     if isinstance(stored, pa.BaseExtensionType):
         return flat_type(stored.storage_type)
     if types.is_run_end_encoded(stored):
@@ -33,7 +33,7 @@ def flat_type(stored: pa.DataType) -> pa.DataType | None:
 
 
 def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
-    """The column type that holds the values of both, or None if they are of different kinds."""
+    """Return the column type that holds the values of both, or None if they are of different kinds."""
     if types.is_dictionary(first) or types.is_dictionary(second):
         values = common_type(value_type(first), value_type(second))
         return None if values is None else _categories_of(values)
@@ -55,14 +55,14 @@ def is_text(column_type: pa.DataType) -> bool:
 
 
 def value_bytes(column_type: pa.DataType) -> int:
-    """About how much memory one value takes."""
+    """Estimate the memory that one value takes."""
     if types.is_null(column_type):
         return 1
     return _TYPICAL_TEXT_BYTES if column_type in _TEXT_TYPES else max(1, int(column_type.bit_width) // 8)
 
 
 def is_delivered_as(stored: pa.DataType, column_type: pa.DataType) -> bool:
-    """Whether an array of the stored type may be handed on as it is."""
+    """Return whether an array of the stored type may be handed on as it is."""
     if stored == column_type:
         return True
     values = value_type(column_type)

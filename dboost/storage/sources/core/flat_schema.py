@@ -13,10 +13,10 @@ from dboost.storage.sources.core.column_types import flat_type
 from dboost.training.protocol.source import Column
 
 FieldPath = tuple[str, ...]
-"""A top-level field's name, then the names of the struct fields to descend through."""
+"""A field path is a top-level field's name, then the names of the struct fields to descend through."""
 
 NOT_STORED: FieldPath = ()
-"""The path of a column that a table declares and a piece lacks. Its values are missing."""
+"""This is the path of a column that a table declares and a piece lacks. Its values are missing."""
 
 LengthFinder = Callable[[FieldPath], int]
 """Gives the length of the first list at a path that has any elements, or 0."""
@@ -30,12 +30,11 @@ _SPARK_METADATA = b"org.apache.spark.sql.parquet.row.metadata"
 
 @dataclass(frozen=True)
 class Leaf:
-    """A flat column, and the way to it."""
+    """A flat column of a nested schema. If `path` leads to lists of `length`, it is their `element`."""
 
     column: Column
     path: FieldPath
     element: int | None = None
-    """The position in the lists at `path`, if those are lists."""
     length: int = 1
 
 
@@ -78,7 +77,7 @@ def describe_schema(schema: pa.Schema, find_length: LengthFinder) -> list[Leaf]:
 
 
 def scalar_leaf(name: str, stored: pa.DataType) -> Leaf:
-    """The leaf of a top-level field that is not nested."""
+    """Return the leaf of a top-level field that is not nested."""
     return next(_describe(stored, (name,), lambda path: 0))
 
 
@@ -96,10 +95,10 @@ def with_column(leaf: Leaf, **changes: str | None) -> Leaf:
 def labelled_names(columns: Sequence[Column], labels: Sequence[str | None]) -> list[str]:
     """Name elements by their writer's labels: ``label``, or ``parent[label]`` where that is ambiguous."""
     uses = Counter([*(column.name for column in columns), *{column.parent for column in columns}, *labels])
-    pairs = Counter((column.parent, label) for column, label in zip(columns, labels, strict=True))
+    uses_in_parent = Counter((column.parent, label) for column, label in zip(columns, labels, strict=True))
 
     def name(column: Column, label: str | None) -> str:
-        if label is None or pairs[column.parent, label] > 1:
+        if label is None or uses_in_parent[column.parent, label] > 1:
             return column.name
         return label if uses[label] == 1 else f"{column.parent}[{label}]"
 
@@ -114,7 +113,7 @@ def pandas_index_names(schema: pa.Schema) -> frozenset[str]:
 
 
 def spark_labels(schema: pa.Schema) -> dict[tuple[str, int | None], str]:
-    """The names of Spark's vector elements, by column and position."""
+    """Return the names of Spark's vector elements, by column and position."""
     text = (schema.metadata or {}).get(_SPARK_METADATA, b"")
     if b"ml_attr" not in text:
         return {}

@@ -1,4 +1,4 @@
-"""The one path from a piece's stored batches to flat, typed columns."""
+"""Turning the stored batches of any piece into flat, typed columns."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -34,8 +34,12 @@ class Flattener:
         self._ready_schema: pa.Schema | None = None
 
     def read(self, part: Part) -> Iterator[pa.RecordBatch]:
+        if self._leaves_by_path:
+            batches = part.piece.read(list(self._leaves_by_path), part.start, part.stop, self._limits)
+        else:
+            batches = blank_batches(part.rows, self._limits.batch_rows)
         row = part.start
-        for batch in self._stored_batches(part):
+        for batch in batches:
             yield batch if self._is_ready(batch.schema) else self._flatten(batch, part, row)
             row += batch.num_rows
         if row != part.stop:
@@ -47,13 +51,8 @@ class Flattener:
         list_bytes = sum(leaf.length * value_bytes(leaf.column.type) for leaf in firsts)
         return list_bytes + sum(value_bytes(column.type) for column in self._columns)
 
-    def _stored_batches(self, part: Part) -> Iterator[pa.RecordBatch]:
-        if not self._leaves_by_path:
-            return blank_batches(part.rows, self._limits.batch_rows)
-        return part.piece.read(list(self._leaves_by_path), part.start, part.stop, self._limits)
-
     def _is_ready(self, schema: pa.Schema) -> bool:
-        """Whether stored batches already are what was asked for, which spares all work per column."""
+        """Return whether stored batches are already flat and typed, so that they can be passed on as they are."""
         if self._ready_schema is not None and schema.equals(self._ready_schema):
             return True
         if schema.names != self._names:

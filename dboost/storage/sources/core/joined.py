@@ -12,7 +12,7 @@ from dboost.training.protocol.source import Column, ReadLimits, Source
 
 @dataclass(frozen=True, eq=False)
 class JoinedSource:
-    """Sources side by side. Messages speak of the first."""
+    """Sources side by side. Error messages name the first of them."""
 
     sources: tuple[Source, ...]
 
@@ -47,7 +47,7 @@ class JoinedSource:
 
     @property
     def fingerprint(self) -> None:
-        """The extra columns are in memory or spooled."""
+        """There is no fingerprint, because the extra columns are in memory or spooled."""
 
     def slice(self, start: int, stop: int) -> "JoinedSource":
         return JoinedSource(tuple(source.slice(start, stop) for source in self.sources))

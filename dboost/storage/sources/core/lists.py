@@ -26,14 +26,14 @@ class BadListError(Exception):
 
 
 def element_type(stored: pa.DataType) -> pa.DataType | None:
-    """The type of the elements, or None if this is neither a list nor a vector."""
+    """Return the type of the elements, or None if this is neither a list nor a vector."""
     if _is_vector(stored):
         return pa.float64()
     return stored.value_type if isinstance(stored, _LIST_TYPES) and not types.is_map(stored) else None
 
 
 def first_length(arrays: Iterable[pa.Array]) -> int:
-    """The length of the first list that has any elements, or 0."""
+    """Return the length of the first list that has any elements, or 0."""
     for array in arrays:
         lengths = _lengths(array.drop_null())
         if lengths.any():
@@ -50,7 +50,8 @@ def split_lists(array: pa.Array, length: int, elements: Sequence[int]) -> list[p
     if _is_vector(array.type):
         columns = matrix_columns(_expand_vectors(array, present, length), elements)
         return _spread(columns, np.arange(len(array)), present)
-    columns = _split_values(_typed_values(array), length, elements)
+    # The elements are converted first, because Arrow cannot pick them out of every stored type.
+    columns = _split_values(convert(array.flatten(), flat_type(array.type.value_type)), length, elements)
     return _spread(columns, np.cumsum(present) - 1, present)
 
 
@@ -71,11 +72,6 @@ def _lengths(array: pa.Array) -> NDArray[Any]:
         return _counts(array)
     kind, size, _, values = _vector_fields(array)
     return np.where(to_numpy(kind) == 0, to_numpy(size), _counts(values))
-
-
-def _typed_values(array: pa.Array) -> pa.Array:
-    """Convert the elements before picking them out, which Arrow cannot do for every stored type."""
-    return convert(array.flatten(), flat_type(array.type.value_type))
 
 
 def _split_values(values: pa.Array, length: int, elements: Sequence[int]) -> list[pa.Array]:

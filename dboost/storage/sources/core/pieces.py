@@ -49,20 +49,18 @@ class FilePiece(Piece):
 
 @dataclass(frozen=True)
 class Constant:
-    """A column with one value in all rows of a part."""
+    """A column with one value in all rows of a part. `value` is an array of length 1."""
 
     column: Column
     value: pa.Array
-    """Of length 1."""
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A file or folder that one format reads."""
+    """A file or folder that one format reads. `root` is the path that the user named, at or above it."""
 
     location: Location
     root: str
-    """The path that the user named, at or above the entry."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ class Part:
     stop: int
     constants: Mapping[str, Constant] = field(default_factory=dict)
     entry: Entry | None = None
-    """Set until the names of the folders above the piece have become constants."""
+    """If this is set, the `key=value` folders above the entry have yet to be added to `constants`."""
 
     @property
     def rows(self) -> int:
@@ -100,7 +98,7 @@ class StoredFormat:
 
 @dataclass(frozen=True)
 class ObjectFormat:
-    """A kind of Python object."""
+    """A kind of Python object that holds a table."""
 
     recognises: Callable[[object], bool]
     open: Callable[[Any], Part]

@@ -21,11 +21,11 @@ class PiecewiseSource:
     columns: tuple[Column, ...]
     parts: tuple[Part, ...]
     offsets: tuple[int, ...]
-    """The first row of each part, then the number of rows."""
+    """These are the first row of each part, and then the number of rows."""
 
     @classmethod
     def of(cls, name: str, parts: Sequence[Part]) -> "PiecewiseSource":
-        # Writers guess the types of a file with no rows, so it has a say only where all are like it.
+        # Writers guess the types of a file with no rows, so those count only if every file is empty.
         filled = tuple(part for part in parts if part.rows)
         return cls(name, unify_columns(filled or parts), filled, _offsets(filled))
 

@@ -1,6 +1,6 @@
 """What the cells of a CSV column spell, and the one type that all of them have.
 
-Arrow infers a type from a file's first block alone. Tallies merge, so the type here ignores the cutting.
+Arrow infers a type from a file's first block alone. Here the counts of all blocks and files are added up.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ class Spelling(Enum):
     ZONED_NANOSECONDS = auto()
     TIME = auto()
     CODE = auto()
-    """Digits with a leading zero, such as 007."""
+    """A code is digits with a leading zero, such as 007."""
     TEXT = auto()
 
 
@@ -60,25 +60,25 @@ _ALSO_HOLDS = {
     Spelling.NANOSECONDS: {Spelling.DATE, Spelling.INSTANT},
     Spelling.ZONED_NANOSECONDS: {Spelling.ZONED},
 }
-# What a person takes for a number, a date or a time, whether or not it parses.
+# These match what a person takes for a number, a date or a time, whether or not it parses.
 _NUMBER = r"[-+\x{2212}('\p{Sc}\pZ]*[\d.,'\x{2019}\pZ]*\d[.,]?(e[-+]?\d+)?[-)%\p{Sc}\pZ]*"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = rf"(\d{{1,4}}[-/. ](\d\d?|{_MONTH})[-/. ]|{_MONTH} \d\d?,? )\d{{1,4}}([ T].*)?|\d\d?:\d\d[\d:. apm]*"
 _QUANTITY = rf"(?i)^({_NUMBER}|{_DATE})$"
-# What people write in place of a number. However many there are, they do not make its column text.
+# People write these in place of a number. However many there are, they do not make its column text.
 _PLACEHOLDERS = "? - -- \u2013 \u2014 . .. * \\N None none missing Missing unknown Unknown #DIV/0! #VALUE!"
 _PROBE_ROWS = 16
 
 
 @dataclass(frozen=True)
 class CellCounts:
-    """What some cells of one column hold."""
+    """Counts the kinds of cell in some rows of one column."""
 
     spellings: frozenset[Spelling] = frozenset()
     cells: int = 0
     quantities: int = 0
     example: tuple[int, str, str] = (-1, "", "")
-    """How well a cell explains why the column has no type, the cell, and its file."""
+    """This is the cell that errors quote, as (priority, text, file). The highest priority is kept."""
     fits_plan: bool = True
     placeholders: int = 0
 
@@ -99,7 +99,7 @@ class CellCounts:
 
     @property
     def is_spoilt(self) -> bool:
-        """Whether it is text, but mostly of numbers or dates."""
+        """Whether the column parses only as text, although most of its cells look like numbers or dates."""
         return self.spelling is Spelling.TEXT and 2 * self.quantities > self.cells - self.placeholders
 
 
@@ -113,10 +113,10 @@ class CellParser:
         self._candidates = [spelling for spelling in list(Spelling)[1:-2] if not barred.get(spelling)]
 
     def parse(self, name: str, cells: pa.Array, planned: Spelling) -> tuple[pa.Array, CellCounts]:
-        """The values in the planned type, and their tally. They are null if the tally refutes the plan."""
+        """Return the values in the planned type, and their counts. If any does not fit, all are null."""
         if self._options.is_text(name):
             return self._trim(cells), CellCounts(frozenset({Spelling.TEXT}))
-        if planned is Spelling.POINT and (numbers := _parse(cells, planned)):  # The commonest case is brief.
+        if planned is Spelling.POINT and (numbers := _parse(cells, planned)):  # This is a fast path.
             count = len(cells) - cells.null_count
             return numbers, CellCounts(frozenset({planned}), count, count, (0, "", self._file))
         spelling, values = self._spell(cells) if planned is not Spelling.TEXT else (planned, cells)
@@ -160,7 +160,7 @@ class CellParser:
         )
 
     def _culprit(self, cells: pa.Array) -> str:
-        """The cell that ends the longest run of one spelling from the top."""
+        """Return the first cell that cannot have the same type as those above it."""
         parsed, failed = 0, len(cells)
         while failed - parsed > 1:
             middle = min((parsed + failed) // 2, 2 * parsed + 1)

@@ -19,7 +19,7 @@ def plan_of(tallies: Tallies) -> dict[str, Spelling]:
 
 
 def confirms(tallies: Tallies, plan: Mapping[str, Spelling]) -> bool:
-    """Whether rows that were parsed by this plan are right, in every column that can be read."""
+    """Return whether the planned types were right for every column that can be read."""
     return all(
         tally.is_spoilt or tally.spelling is plan.get(name, Spelling.EMPTY) for name, tally in tallies.items()
     )

@@ -1,4 +1,4 @@
-"""Where a CSV file's table starts and what parts its cells, as DuckDB's sniffer finds them."""
+"""Where a CSV file's table starts and what separates its cells, as DuckDB's sniffer finds them."""
 
 import os
 import re

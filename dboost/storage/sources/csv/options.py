@@ -31,16 +31,16 @@ _CHECKS = {
 
 @dataclass(frozen=True)
 class Expected:
-    """What a job needs of a table."""
+    """What a job expects of a CSV table, beyond the user's options."""
 
     text: frozenset[str] = frozenset()
-    """The columns that training read as text. They stay text, even where every cell looks like a number."""
+    """Training read these columns as text. They stay text, even where every cell looks like a number."""
     keeps_empty_rows: bool = False
 
 
 @dataclass(frozen=True)
 class CsvOptions:
-    """None leaves the choice to the file."""
+    """The user's `csv_options`. An option that is None is detected from the file."""
 
     delimiter: str | None = None
     escape: str | None = None
@@ -70,5 +70,5 @@ class CsvOptions:
 
 
 def setting(**options: Any) -> str:
-    """Options as a message shows them."""
+    """Spell these options as an error message suggests them."""
     return f"csv_options {json.dumps(options, ensure_ascii=False)}"

@@ -35,9 +35,10 @@ _ADVICE = " If the file is whole, set its delimiter, skip_rows, escape or encodi
 
 @dataclass(frozen=True)
 class CsvFile:
+    """One file, with options that the sniffer has completed."""
+
     entry: Entry
     options: CsvOptions
-    """With nothing left to sniff."""
     header: tuple[str, ...]
 
     @property
@@ -66,7 +67,7 @@ class CsvFile:
             yield batch
 
     def _with_quotes_closed(self, blocks: Batches) -> Batches:
-        """Arrow lets a quote that never closes take the rest of the file, with its last line end."""
+        """Raise if a quote never closes. Arrow would take the rest of the file for one cell."""
         last = None
         for block in blocks:
             last = block.columns[-1][-1].as_py() if block.num_rows else last
@@ -86,7 +87,7 @@ class CsvFile:
 
 
 def open_files(entries: Sequence[Entry], options: CsvOptions) -> tuple[list[CsvFile], Tallies]:
-    """The files, and what their first rows hold. Those that start alike are sniffed and sampled once."""
+    """Return the files and the counts of their first rows. Files that start alike are sniffed only once."""
     files, tallies = [], Tallies()
     dialects: dict[str, CsvOptions] = {}
     for entry in entries:
@@ -116,7 +117,7 @@ def _opened(location: Location) -> Iterator[Any]:
 
 
 def _sample(location: Location, encoding: str) -> str:
-    """The first whole rows."""
+    """Return the file's first rows as text, ending with a whole row."""
     with _opened(location) as stream:
         data = stream.read(_SAMPLE_BYTES)
         try:
@@ -164,7 +165,7 @@ def _parsing(options: CsvOptions) -> csv.ParseOptions:
 
 
 def _reader(stream: Any, encoding: str, options: CsvOptions, names: list[str]) -> csv.CSVStreamingReader:
-    """Yields every cell as text. The header is a row like any other to Arrow, which is told the names."""
+    """Open a reader that gives every cell as text. Arrow is told the names, and skips the header row."""
     reading = csv.ReadOptions(
         use_threads=False,
         block_size=_BLOCK_BYTES,
@@ -182,7 +183,7 @@ def _reader(stream: Any, encoding: str, options: CsvOptions, names: list[str]) -
 
 
 def _in_threads(work: Any, blocks: Batches) -> Iterator[Any]:
-    """Like `map`, while the next block is being read. `Executor.map` would read them all first."""
+    """Map over blocks in threads while the next one is read. `Executor.map` would read them all first."""
     pending: deque[Future[Any]] = deque()
     with ThreadPoolExecutor(_TYPING_THREADS) as threads:
         for block in blocks:

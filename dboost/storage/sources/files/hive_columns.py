@@ -1,4 +1,4 @@
-"""Hive partitions: columns that exist only in folder names such as ``year=2024``."""
+"""Hive's columns, which exist only in folder names such as ``year=2024``."""
 
 import re
 from collections.abc import Sequence
@@ -29,18 +29,18 @@ _SPELLINGS = (
 def add_partition_columns(parts: Sequence[Part]) -> list[Part]:
     """Give each part the values in its folder names, typed by the values of all parts."""
     entries = [part.entry for part in parts if part.entry]
-    folders = {entry.location.path: _partitions(entry) for entry in entries}
-    below_root = {key for entry in entries for key in _pairs(_folders_below_root(entry))}
+    folders = {entry.location.path: _folder_values(entry) for entry in entries}
+    below_root = {key for entry in entries for key in _parse_names(_folders_below_root(entry))}
     constants = {
-        key: _constants(key, [pairs.get(key) for pairs in folders.values()], key in below_root)
-        for key in dict.fromkeys(key for pairs in folders.values() for key in pairs)
+        key: _constants(key, [values.get(key) for values in folders.values()], key in below_root)
+        for key in dict.fromkeys(key for values in folders.values() for key in values)
     }
 
     def completed(part: Part) -> Part:
         if part.entry is None:
             return part
-        pairs = folders[part.entry.location.path].items()
-        added = {key: constants[key][text] for key, text in pairs if key not in part.layout.leaves}
+        values = folders[part.entry.location.path].items()
+        added = {key: constants[key][text] for key, text in values if key not in part.layout.leaves}
         return replace(part, constants=added, entry=None)
 
     return [completed(part) for part in parts]
@@ -50,15 +50,15 @@ def _folders_below_root(entry: Entry) -> list[str]:
     return entry.location.path[len(entry.root) :].split("/")[:-1]
 
 
-def _partitions(entry: Entry) -> dict[str, str | None]:
-    """Read the folders below the named path, and those of the partition that the path itself lies in."""
+def _folder_values(entry: Entry) -> dict[str, str | None]:
+    """Read the folders below the named path, and the `key=value` folders that the path itself lies in."""
     below = _folders_below_root(entry)
     above = entry.root.split("/") if below else entry.location.name.split("/")[:-1]
     enclosing = list(takewhile(lambda name: "=" in name, reversed(above)))
-    return _pairs(enclosing[::-1] + below)
+    return _parse_names(enclosing[::-1] + below)
 
 
-def _pairs(folders: Sequence[str]) -> dict[str, str | None]:
+def _parse_names(folders: Sequence[str]) -> dict[str, str | None]:
     split = (name.partition("=") for name in folders)
     return {
         unquote(key): None if text == _MISSING else unquote(text) for key, sign, text in split if key and sign

@@ -31,7 +31,7 @@ class Search:
 
     @classmethod
     def of(cls, name: str) -> "Search":
-        """From the name of a folder or a glob."""
+        """Split the name of a folder or a glob at its first wildcard."""
         folder = _before_wildcards(name)
         return cls(folder or "/", name[len(folder) :].strip("/") or "*")
 
@@ -89,8 +89,8 @@ def _before_wildcards(path: str) -> str:
 
 
 def _refuse_fragments(locations: Sequence[Location], formats: Sequence[StoredFormat]) -> None:
-    """Refuse files and folders that lie at any depth in a table that keeps dead files."""
-    above: dict[Location, Location] = {}  # For each folder, one of the locations in it.
+    """Refuse files and folders that lie at any depth in a table that keeps the files of deleted rows."""
+    above: dict[Location, Location] = {}  # This maps each folder to one of the locations in it.
     row_folders = {name for known in formats for name in known.hidden_row_folders}
     for location in locations:
         for folder in _enclosing_folders(location, above, row_folders):
@@ -120,7 +120,7 @@ def _enclosing_folders(
 
 
 def _advice_for_fragments(formats: Sequence[StoredFormat], folder: Location) -> str | None:
-    """None unless the folder is a table that keeps dead files."""
+    """Return the advice of the folder's table format, or None if parts of the folder are safe to read."""
     # The user may have no right to list the folders above their data.
     with suppress(folder.failures, ValueError):
         names = frozenset(folder.child_names())

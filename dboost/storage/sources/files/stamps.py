@@ -26,7 +26,7 @@ def file_stamp(file: Location) -> Stamp:
 
 
 def tree_stamp(root: Location) -> str:
-    """A digest of every file at or below `root`."""
+    """Return a digest of the size and version of every file at or below `root`."""
     root.filesystem.invalidate_cache()
     files = root.filesystem.find(root.path, detail=True)
     return digest((path.removeprefix(root.path), _stamp(files[path])) for path in sorted(files))

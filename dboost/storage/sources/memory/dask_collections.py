@@ -20,7 +20,7 @@ def is_collection(data: object) -> bool:
 
 
 def unnamed(data: object) -> Any:
-    """The values that a `NamedArray` or `NamedColumn` wraps. Other data is returned as it is."""
+    """Return the values that a `NamedArray` or `NamedColumn` wraps. Other data is returned as it is."""
     return data.array if isinstance(data, NamedArray | NamedColumn) else data
 
 
@@ -29,5 +29,5 @@ def is_lazy(data: object) -> bool:
 
 
 def with_whole_rows(array: Any) -> Any:
-    """The same Dask array, with chunks that split no row."""
+    """Return the same Dask array, with chunks that split no row."""
     return array.rechunk({1: -1}) if array.ndim == 2 and array.numblocks[1] > 1 else array

@@ -86,7 +86,7 @@ def _open_arrow(data: pa.Table | pa.RecordBatch) -> Part:
 
 
 def _open_polars(frame: Any) -> Part:
-    # At the newest level, text is shared as it is held and not copied.
+    # At the newest level, Polars hands over its text without copying it.
     newest = sys.modules["polars"].CompatLevel.newest()
     return _open_table(frame.to_arrow(compat_level=newest), "the DataFrame")
 
@@ -117,7 +117,7 @@ class NamedArray:
 
 @dataclass(frozen=True, eq=False)
 class NamedColumn:
-    """One value a row, as a table of one column."""
+    """A 1-D array that is read as a table with one column of this name."""
 
     array: Any
     name: str
@@ -207,7 +207,7 @@ def _why_refused(values: Any) -> str:
 
 
 def is_instance(module: str, class_name: str, data: object) -> bool:
-    """Test without importing: no object of a package that is not loaded can exist."""
+    """Do `isinstance` without importing the module. If it is not loaded, it can have no objects."""
     return isinstance(data, getattr(sys.modules.get(module), class_name, ()))
 
 

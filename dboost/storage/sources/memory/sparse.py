@@ -38,7 +38,7 @@ class SparsePiece(Piece):
         return self.narrow(start, stop).matrix.choosing([self.positions[name] for name in names])
 
     def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
-        """Only one batch at a time is made dense."""
+        """Yield dense batches, making only one at a time."""
         names = list(dict.fromkeys(path[0] for path in paths))
         entries = self._select(names, start, stop)
         step = rows_within(batch_bytes(limits), len(names) * entries.values.itemsize, limits)
@@ -53,7 +53,7 @@ def is_sparse(data: object) -> bool:
 
 
 def entries_of(array: Any) -> Entries:
-    """With all columns chosen. The array is copied only if its entries are not in order."""
+    """Return the non-zeros of all columns. The array is copied only if its entries are not in order."""
     matrix = array.tocsr()
     try:
         matrix.check_format()  # Kernels trust the positions.

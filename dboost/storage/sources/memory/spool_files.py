@@ -27,7 +27,7 @@ _BLOCK_BYTES = 4 * 2**20
 
 
 class _Volume:
-    """It lasts as long as a file in it. One for each file would run out of handles."""
+    """A temporary file that lasts while any spool file in it does. Sharing it saves file handles."""
 
     def __init__(self, folder: str, key: str) -> None:
         os.makedirs(folder, mode=0o700, exist_ok=True)
@@ -51,7 +51,7 @@ class SpoolFile:
     volume: _Volume | None
     end: int
     offsets: tuple[int, ...]
-    """The first row of each block, then the number of rows."""
+    """These are the first row of each block, and then the number of rows."""
     checksum: int
 
     @property
@@ -59,7 +59,7 @@ class SpoolFile:
         return self.offsets[-1]
 
     def block(self, fields: Sequence[str], start: int, stop: int) -> pa.RecordBatch:
-        """The rows from `start` up to `stop`, or to the end of their block if that comes first."""
+        """Return the rows from `start` up to `stop`, or to the end of their block if that comes first."""
         index = bisect_right(self.offsets, start) - 1
         if (volume := self.volume) is None:
             raise StorageError("These rows are gone, because their job has ended or is another process's.")
@@ -79,7 +79,7 @@ class SpoolFile:
 
 
 def write_spool(batches: Iterable[pa.RecordBatch], folder: str, owner: str) -> SpoolFile:
-    """The batches share one schema and any dictionaries. One owner's files free their space together."""
+    """Write batches that share a schema and any dictionaries. An owner's files free their space together."""
     try:
         key = f"{owner} {threading.get_ident()} {folder}"
         volume = _VOLUMES[key] = _VOLUMES.get(key) or _Volume(folder, key)
@@ -112,7 +112,7 @@ def _blocks(batch: pa.RecordBatch) -> Batches:
 
 
 class Blocks(Protocol):
-    """A spool file, here or elsewhere."""
+    """A spool file, in this process or on another worker."""
 
     def block(self, fields: Sequence[str], start: int, stop: int) -> pa.RecordBatch: ...
 

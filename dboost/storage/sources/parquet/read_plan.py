@@ -30,16 +30,17 @@ _OTHER_VALUE_BYTES = 16
 @dataclass(frozen=True)
 class ReadPlan:
     blocks: list[list[int]]
-    """The Parquet columns that are decoded together."""
+    """Each block lists Parquet columns that are decoded together."""
     dictionary_columns: tuple[int, ...]
     batch_rows: int
 
 
 @dataclass(frozen=True)
 class _Cost:
+    """The memory that a column's reader holds, and the size of its whole chunk once decoded."""
+
     reader_bytes: int
     decoded_bytes: float
-    """Of the whole column chunk."""
     as_dictionary: bool = False
 
 
@@ -75,7 +76,7 @@ class Planner:
         return self._plan_small(metadata) or self._plan_by_cost(metadata)
 
     def _plan_small(self, metadata: pq.RowGroupMetaData) -> ReadPlan | None:
-        """Costing each column of a small, flat row group takes a third as long as decoding it."""
+        """Plan a small, flat row group as one block. Costing its columns would add a third to its time."""
         held = 3 * metadata.total_byte_size + _READER_OVERHEAD_BYTES * len(self._columns)
         if self._nested or metadata.total_byte_size > _SMALL_GROUP_BYTES or held > reader_bytes(self._limits):
             return None
@@ -134,7 +135,7 @@ class Planner:
 
 
 def _columns_by_field(stored_paths: Sequence[Sequence[str]], paths: Sequence[FieldPath]) -> list[list[int]]:
-    """The Parquet columns under these paths, grouped by top-level field, in the order asked for."""
+    """Return the Parquet columns under these paths, grouped by top-level field, in the order asked for."""
     wanted = set(paths)
     fields: dict[str, list[int]] = {path[0]: [] for path in paths}
     for column, stored in enumerate(stored_paths):
@@ -148,7 +149,7 @@ def _columns_by_field(stored_paths: Sequence[Sequence[str]], paths: Sequence[Fie
 
 
 def _whole_chunk_bytes(chunk: pq.ColumnChunkMetaData) -> int:
-    """What a reader holds at worst: a chunk that is all dictionary, as stored, decompressed and decoded."""
+    """Bound a reader's memory: a chunk that is all dictionary is held as stored, decompressed and decoded."""
     return int(_READER_OVERHEAD_BYTES + chunk.total_compressed_size + 2 * chunk.total_uncompressed_size)
 
 
@@ -160,8 +161,8 @@ def _paged_bytes(chunk: pq.ColumnChunkMetaData, dictionary: _Page | None, page: 
 
 
 def _suits_dictionary(chunk: pq.ColumnChunkMetaData, dictionary: _Page | None) -> bool:
-    """Whether little text lies outside the dictionary. Arrow adds all that does to it, without bound."""
-    # Arrow cannot decode these into a dictionary at all.
+    """Return whether nearly all the text is in the dictionary. Arrow adds the rest to it, without bound."""
+    # Arrow cannot decode the delta encodings into a dictionary at all.
     if any(encoding.startswith("DELTA") for encoding in chunk.encodings):
         return False
     if chunk.total_uncompressed_size <= _SMALL_CHUNK_BYTES:

@@ -55,7 +55,7 @@ class ParquetPiece(FilePiece):
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
-        """Yield the file as it was when its footer was read. A tiny one is fetched in one call."""
+        """Open the file, and raise if it has changed since its footer was read. A tiny one is fetched whole."""
         if self._is_tiny:
             content = self.location.read_bytes()
             self._check_unchanged()
@@ -97,7 +97,7 @@ def _row_groups(metadata: pq.FileMetaData, start: int, stop: int) -> Iterator[tu
 
 
 @dataclass(eq=False)
-class _SchemaGroup:
+class _FileSet:
     """The files that have one schema, each with its number of rows."""
 
     schema: pa.Schema
@@ -106,29 +106,27 @@ class _SchemaGroup:
 
 def open_files(entries: Sequence[Entry]) -> list[Part]:
     """Read the footers, and return one part for each file."""
-    groups: dict[Hashable, _SchemaGroup] = {}
+    sets: dict[Hashable, _FileSet] = {}
     threads = _LOCAL_THREADS if all(entry.location.is_local for entry in entries) else _REMOTE_THREADS
     with ThreadPoolExecutor(threads) as pool:
-        footers = list(pool.map(partial(_read_footer, groups), (entry.location for entry in entries)))
-    for piece, group in footers:
-        group.pieces.append((piece, piece.rows))
-    layouts = {x: FlatSchema.of(leaves_of(x.schema, x.pieces), x.pieces[0][0].name) for x in groups.values()}
+        footers = list(pool.map(partial(_read_footer, sets), (entry.location for entry in entries)))
+    for piece, file_set in footers:
+        file_set.pieces.append((piece, piece.rows))
+    layouts = {x: FlatSchema.of(leaves_of(x.schema, x.pieces), x.pieces[0][0].name) for x in sets.values()}
     return [
-        Part(piece, layouts[group], 0, piece.rows, entry=entry)
-        for (piece, group), entry in zip(footers, entries, strict=True)
+        Part(piece, layouts[file_set], 0, piece.rows, entry=entry)
+        for (piece, file_set), entry in zip(footers, entries, strict=True)
     ]
 
 
-def _read_footer(
-    groups: dict[Hashable, _SchemaGroup], location: Location
-) -> tuple[ParquetPiece, _SchemaGroup]:
+def _read_footer(sets: dict[Hashable, _FileSet], location: Location) -> tuple[ParquetPiece, _FileSet]:
     with location.reading("Parquet"), location.open() as file:
         stamp, reader = file_stamp(location), _open_reader(file)
         schema = reader.schema_arrow
         fields = schema.remove_metadata().serialize().to_pybytes()
         key = fields, pandas_index_names(schema), tuple(spark_labels(schema).items())
         piece = ParquetPiece(location, reader.metadata.num_rows, stamp)
-        return piece, groups.setdefault(key, _SchemaGroup(schema))
+        return piece, sets.setdefault(key, _FileSet(schema))
 
 
 # Hive's files have no extension, and a file that is skipped loses rows unseen, so every file is tried.

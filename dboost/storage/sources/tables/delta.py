@@ -21,7 +21,7 @@ from dboost.storage.sources.tables.schema import conform_layouts
 from dboost.training.protocol.source import natural_key
 
 _LOG = "_delta_log"
-# These leave the meaning of the Parquet files as it is.
+# A table with these reader features can still be read as plain Parquet files.
 _HARMLESS_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "typeWidening", "variantType"}
 _VERSION_DIGITS = 20
 
@@ -65,7 +65,7 @@ def _local_log(table: Location) -> Iterator[str]:
 
 
 def _current_log_files(log: Location) -> list[str]:
-    """The names of the latest checkpoint's files and of the commits after it."""
+    """Return the names of the latest checkpoint's files and of the commits after it."""
     log.filesystem.invalidate_cache()
     names = [path.removeprefix(log.path + "/") for path in log.filesystem.find(log.path)]
     first = ""
@@ -95,7 +95,7 @@ def _check_features(table: Any, location: Location) -> None:
     if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
         features.add("columnMapping")
     if "deletionVectors" in features:
-        # A vector that cannot be read counts too. They lie outside the log, so a copy of the log lacks them.
+        # If the vectors cannot be read, assume that there are some. A copy of the log does not hold them.
         with suppress(Exception):
             if not any(batch.num_rows for batch in table.deletion_vectors()):
                 features.remove("deletionVectors")

@@ -25,7 +25,7 @@ def _is_paimon(folder: Location, names: frozenset[str]) -> bool:
 
 
 def _is_transactional_hive(folder: Location, names: frozenset[str]) -> bool:
-    """A lone base or delta supersedes nothing."""
+    """Look for two or more base or delta folders, because a lone one makes no other out of date."""
     return sum(1 for name in names if name[:1] in "bd" and _HIVE_TRANSACTION.fullmatch(name)) > 1
 
 

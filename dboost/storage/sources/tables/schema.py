@@ -13,7 +13,7 @@ _LeavesByField = dict[FieldPath, list[Leaf]]
 def conform_layouts(
     layouts: Iterable[FlatSchema], schema: pa.Schema, table_name: str
 ) -> dict[FlatSchema, FlatSchema]:
-    """For each file's layout, one with the schema's columns, in the schema's order and types."""
+    """Map each file's layout to one that has the schema's columns, in the schema's order and types."""
     # A schema does not say how long its lists are. With a length of 1, each field has one leaf.
     declared = describe_schema(schema, lambda path: 1)
     stored = {layout: _stored_leaves(layout, declared) for layout in dict.fromkeys(layouts)}
@@ -28,7 +28,7 @@ def conform_layouts(
 
 
 def _stored_leaves(layout: FlatSchema, declared: list[Leaf]) -> _LeavesByField:
-    """The leaves that hold values of a declared field. Names match in any case, as in Spark."""
+    """Return the leaves that hold values of a declared field. Names match in any case, as in Spark."""
     by_path = {_lower_case(leaf.path): leaf for leaf in declared}
     fields: _LeavesByField = {}
     for leaf in layout.leaves.values():

@@ -13,7 +13,7 @@ _MOST_WATCHED_CHUNKS = 1000  # An object store lists this many in one request.
 
 @dataclass(frozen=True)
 class Watch:
-    """A file or folder of a store, and how it was."""
+    """A file or folder of a store, with the stamp that it had when the store was opened."""
 
     store: Location
     location: Location

@@ -22,12 +22,12 @@ _ROW = "row"
 
 @dataclass(frozen=True)
 class Contents:
-    """What a store holds."""
+    """The arrays of a store, and the grid of rows that they share."""
 
     grid: Grid
     variables: Sequence[Variable]
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The names of the features along a dimension."""
+    """This maps a dimension to the names of the features along it."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     unreadable: Mapping[str, str] = field(default_factory=dict)
 

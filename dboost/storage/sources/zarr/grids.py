@@ -13,7 +13,7 @@ from dboost.storage.sources.core.batches import Batches
 from dboost.storage.sources.core.buffers import from_numpy, matrix_columns
 
 Grid = Mapping[str, int]
-"""The length of each dimension that rows run along, the slowest first."""
+"""A grid gives the length of each dimension that rows run along, the outermost first."""
 
 _TEXT_OBJECT_BYTES = 96
 
@@ -41,13 +41,12 @@ class Variable:
 
 @dataclass(frozen=True)
 class GridColumn:
-    """Where a column's values are."""
+    """Says where a column's values are: in which array, at which feature, and in which structured field."""
 
     name: str
     variable: Variable
     feature: int = 0
     field: str | None = None
-    """Of a structured array."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ class Band:
             del matrix, rows
 
     def _windows(self, start: int, stop: int) -> Iterator[tuple[int, dict[str, slice]]]:
-        """Yield boxes that each are a run of rows, with the first of them. They end where chunks do."""
+        """Yield each window's first row and its slices of the grid. Windows end where chunks do."""
         names, shape = list(self.grid), list(self.grid.values())
         axis = next(axis for axis in range(len(shape)) if prod(shape[axis + 1 :]) <= self.window_rows)
         stride = prod(shape[axis + 1 :])
@@ -148,7 +147,7 @@ def _bands(grid: Grid, columns: Sequence[GridColumn], batch_rows: int, budget: i
 
 def _window_rows(grid: Grid, variable: Variable, batch_rows: int, affordable_rows: int) -> int:
     """Take whole layers of chunks where they fit, so that each is decoded once, and at least one chunk."""
-    slowest, *others = grid
-    layer_rows = variable.chunk_length(slowest) * prod(grid[name] for name in others)
+    outermost, *others = grid
+    layer_rows = variable.chunk_length(outermost) * prod(grid[name] for name in others)
     wanted = layer_rows * max(1, batch_rows // layer_rows)
     return min(wanted, max(affordable_rows, prod(map(variable.chunk_length, grid))))

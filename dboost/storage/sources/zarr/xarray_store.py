@@ -59,13 +59,13 @@ def _labels(coordinate: Any) -> list[str]:
 
 
 def _kind(dataset: Any, dimension: str) -> str:
-    """The NumPy kind of a dimension's coordinate, with "U" for all text and "" for no coordinate."""
+    """Return the NumPy kind of a dimension's coordinate, with "U" for all text and "" for no coordinate."""
     kind = dataset.variables[dimension].dtype.kind if dimension in dataset.variables else ""
     return "U" if kind in ("O", "S", "T") else str(kind)
 
 
 def _feature_dimensions(dataset: Any) -> set[str]:
-    """The dimensions that run along columns. All others run along rows."""
+    """Return the dimensions that run along columns. All others run along rows."""
     shapes = [variable.dims for variable in dataset.data_vars.values() if variable.dims]
     if any(len(dimensions) > 2 for dimensions in shapes):
         return set()
@@ -85,7 +85,7 @@ def _features_of_lone_matrix(dataset: Any, first: str, second: str) -> set[str]:
 
 
 def _grid(dataset: Any, features: set[str], store_name: str) -> Grid:
-    """The row dimensions of the variable that has the most. The others are repeated to match it."""
+    """Return the row dimensions of the variable that has the most. Other variables are repeated to match it."""
     grids = {
         name: {dimension: size for dimension, size in variable.sizes.items() if dimension not in features}
         for name, variable in sorted(dataset.data_vars.items())
