@@ -8,12 +8,11 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from dboost.errors import DBoostError, StorageError
+from dboost.storage.locations import Location
 from dboost.storage.outputs.partials import partial_beside, remove_abandoned
 from dboost.storage.outputs.permissions import copy_permissions
-from dboost.storage.sources.files.locations import Location
 
-MARKER = "_SUCCESS"
-"""The file that says that a folder is complete."""
+MARKER = "_SUCCESS"  # This file says that its folder is complete.
 
 
 def output_location(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> Location:
@@ -45,7 +44,7 @@ def check_writable(location: Location) -> None:
 
 
 def write_whole(location: Location, content: bytes, named: Location | None = None) -> None:
-    """A file that is replaced keeps its permissions."""
+    """Write a file atomically, keeping the permissions of any old one. Errors speak of `named`, if given."""
     with writing(named or location):
         if not location.is_local:  # An object store shows an object only when it is complete.
             location.filesystem.pipe_file(location.path, content)
@@ -54,8 +53,9 @@ def write_whole(location: Location, content: bytes, named: Location | None = Non
         os.makedirs(location.parent.path, exist_ok=True)
         remove_abandoned(location.parent)
         partial, is_replacing = partial_beside(location).path, os.path.exists(location.path)
+        mode = 0o600 if is_replacing else 0o666
         try:
-            with open(partial, "xb", opener=_open_privately if is_replacing else None) as file:
+            with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
                 if is_replacing:
                     copy_permissions(location.path, partial)
                 file.write(content)
@@ -65,10 +65,6 @@ def write_whole(location: Location, content: bytes, named: Location | None = Non
         finally:
             with suppress(FileNotFoundError):
                 os.remove(partial)
-
-
-def _open_privately(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def _replace_file(partial: str, path: str) -> None:

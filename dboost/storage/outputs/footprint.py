@@ -9,37 +9,33 @@ from dataclasses import dataclass, field
 from fsspec.utils import glob_translate
 
 from dboost.errors import StorageError
+from dboost.storage.locations import Location
 from dboost.storage.sources.files.listing import Search, is_hidden
-from dboost.storage.sources.files.locations import Location
 from dboost.storage.sources.opening import Stored
-from dboost.storage.sources.tables import delta
-from dboost.storage.sources.zarr import reader as zarr_store
 
 
 @dataclass
 class Footprint:
-    """Holds absolute paths, and URLs without their credentials."""
+    """The places that a job reads, as absolute paths and as URLs without their credentials."""
 
     files: list[str] = field(default_factory=list)
     """No output may replace one of these, or a folder or link on the way to one."""
     stores: list[str] = field(default_factory=list)
-    """The same holds for these, and no output may lie inside one."""
+    """These are protected like `files`, and no output may lie inside one either."""
     searches: list[Search] = field(default_factory=list)
     """No output may be found by one of these, because the next job would take it for data."""
 
     def add_stored(self, stored: Stored) -> None:
         self.searches += stored.searches
         for stored_format, entry in stored.found:
-            if stored_format is delta.FORMAT:
-                self.stores.append(entry.location.child(delta.LOG).name)
+            if stored_format.log_folder:
+                self.stores.append(entry.location.child(stored_format.log_folder).name)
                 self.searches.append(Search(entry.location.name))
             else:
-                (self.stores if stored_format is zarr_store.FORMAT else self.files).append(
-                    entry.location.name
-                )
+                (self.stores if stored_format.is_store else self.files).append(entry.location.name)
 
     def check_output(self, out: Location, contents: Sequence[str] = ()) -> None:
-        """Refuse to replace `out`. For a folder, `contents` are the names of files such as it will hold."""
+        """Refuse an output that would harm the data. For a folder, `contents` are examples of its file names."""
         self._check_nothing_is_removed(out)
         self._check_nothing_is_added(out, contents)
 
@@ -74,7 +70,7 @@ class Footprint:
 
 
 def _finds(search: Search, path: str, contents: Sequence[str]) -> bool:
-    """Whether the search would find an output at this path below its folder, or a folder that holds it."""
+    """Return whether the search would find an output at this path below its folder, or its parent."""
     pattern = re.compile(glob_translate(search.pattern))
     files = [f"{path}/{name}".lstrip("/") for name in contents] or [path]
     visible = (file for file in files if not any(map(is_hidden, file.split("/"))))
@@ -95,7 +91,7 @@ def _resolved(name: str) -> str:
 
 
 def _identities(name: str) -> set[Hashable]:
-    """The inode shows two names to be one where a folder is mounted twice, or where case does not count."""
+    """Return the name and its inode, which finds aliases from a second mount or from ignoring case."""
     identities: set[Hashable] = {name.rstrip("/")}
     with suppress(OSError):
         if os.path.isabs(name) and (status := os.lstat(name)).st_ino:
@@ -104,7 +100,7 @@ def _identities(name: str) -> set[Hashable]:
 
 
 def _way_to(name: str, visited: set[str]) -> Iterator[str]:
-    """Yield all whose removal would break this path: its folders, its links, and what those lead to."""
+    """Yield everything whose removal would break this path: its folders, its links, and what those lead to."""
     start, climb, rest = f"{name}/".rpartition("/../")
     if climb and os.path.isabs(name):  # A folder that the path only climbs out of is not on the way.
         name = os.path.join(os.path.realpath(start + climb), rest)

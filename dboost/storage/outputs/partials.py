@@ -1,7 +1,7 @@
 """Hidden files and folders that hold unfinished output, and the removal of those that killed runs have left.
 
-A name says which process made it. On that process's machine, it is abandoned once the process is gone.
-Anywhere, it is abandoned once nothing in it has changed for a day, which a live run never lets happen.
+Such a *partial* is named for the process that made it. On that machine, it counts as abandoned once the process
+is gone. Elsewhere, it does once nothing in it has changed for a day, which a live run never lets happen.
 """
 
 import hashlib
@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from dboost.storage.sources.files.locations import Location
+from dboost.storage.locations import Location
 
 # The first release did not name the process.
 _NAME = re.compile(r"\..+?(\.(?P<machine>[0-9a-f]{16})-(?P<pid>\d{1,9}))?\.[0-9a-f]{12}\.partial")
@@ -26,7 +26,7 @@ _LONGEST_STEM = 40
 
 
 def partial_beside(location: Location) -> Location:
-    """A new name beside `location`, which readers of the folder skip."""
+    """Return a new hidden name beside `location`, which readers of the folder skip."""
     stem = location.base_name[:_LONGEST_STEM]
     return location.parent.child(f".{stem}.{_machine()}-{os.getpid()}.{uuid.uuid4().hex[:12]}.partial")
 
@@ -35,16 +35,8 @@ def is_partial(name: str) -> bool:
     return name.endswith(".partial") and bool(_NAME.fullmatch(name))
 
 
-def names_in(folder: Location) -> list[str]:
-    if folder.is_local:
-        return os.listdir(folder.path)
-    folder.filesystem.invalidate_cache(folder.path)
-    paths = {path.rstrip("/") for path in folder.filesystem.ls(folder.path, detail=False)}
-    return [path.rpartition("/")[2] for path in paths - {folder.path.rstrip("/")}]
-
-
 @contextmanager
-def showing_life(folder: Location) -> Iterator[None]:
+def heartbeat(folder: Location) -> Iterator[None]:
     """Keep changing a file in this partial folder, so that runs on other machines leave the folder alone."""
     finished = threading.Event()
 
@@ -64,7 +56,7 @@ def showing_life(folder: Location) -> Iterator[None]:
 def remove_abandoned(folder: Location) -> None:
     """Remove what killed runs have left in this folder. What cannot be listed or removed stays."""
     with suppress(folder.failures):
-        for name in filter(is_partial, names_in(folder)):
+        for name in filter(is_partial, folder.child_names()):
             with suppress(folder.failures):
                 if _has_lost_its_process(name) or _idle_seconds(folder.child(name)) > _ABANDONED_SECONDS:
                     remove(folder.child(name))
@@ -82,7 +74,7 @@ def remove(partial: Location) -> None:
 
 
 def _machine() -> str:
-    """The same for processes that can see each other's ids. Containers may share a host name and not those."""
+    """Identify the processes that see each other's ids. A host name is not enough: containers share one."""
     marks: list[object] = [socket.gethostname()]
     with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
         marks += [file.read(), os.readlink("/proc/self/ns/pid")]

@@ -12,7 +12,7 @@ _TYPICAL_TEXT_BYTES = 32
 
 
 def flat_type(stored: pa.DataType) -> pa.DataType | None:
-    """The column type of a stored scalar type, or None if it has none."""
+    """Return the column type of a stored scalar type, or None if it has none."""
     if isinstance(stored, pa.BaseExtensionType):
         return flat_type(stored.storage_type)
     if types.is_run_end_encoded(stored):
@@ -33,7 +33,7 @@ def flat_type(stored: pa.DataType) -> pa.DataType | None:
 
 
 def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
-    """The column type that holds the values of both, or None if they are of different kinds."""
+    """Return the column type that holds the values of both, or None if they are of different kinds."""
     if types.is_dictionary(first) or types.is_dictionary(second):
         values = common_type(value_type(first), value_type(second))
         return None if values is None else _categories_of(values)
@@ -55,20 +55,18 @@ def is_text(column_type: pa.DataType) -> bool:
 
 
 def value_bytes(column_type: pa.DataType) -> int:
-    """About how much memory one value takes."""
+    """Estimate the memory that one value takes."""
     if types.is_null(column_type):
         return 1
     return _TYPICAL_TEXT_BYTES if column_type in _TEXT_TYPES else max(1, int(column_type.bit_width) // 8)
 
 
 def is_delivered_as(stored: pa.DataType, column_type: pa.DataType) -> bool:
-    """Whether an array of the stored type may be handed on as it is."""
+    """Return whether an array of the stored type may be handed on as it is."""
     if stored == column_type:
         return True
-    return is_text(column_type) and stored in (
-        value_type(column_type),
-        _categories_of(value_type(column_type)),
-    )
+    values = value_type(column_type)
+    return values in _TEXT_TYPES and stored in (values, _categories_of(values))
 
 
 def convert(array: pa.Array, column_type: pa.DataType) -> pa.Array:
@@ -111,8 +109,6 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
 
 def _decimals_as_floats(array: pa.Array) -> pa.Array:
     """Divide the digits by a power of ten. That gives the nearest float, and Arrow's cast may not."""
-    decimal = {32: pa.decimal32, 64: pa.decimal64, 128: pa.decimal128, 256: pa.decimal256}[
-        array.type.bit_width
-    ]
+    decimal = getattr(pa, f"decimal{array.type.bit_width}")
     digits = array.view(decimal(array.type.precision, 0)).cast(pa.float64())
     return pc.divide(digits, from_numpy(np.array([10.0**array.type.scale]))[0])

@@ -1,4 +1,4 @@
-"""Where a CSV file's table starts and what parts its cells, as DuckDB's sniffer finds them."""
+"""Where a CSV file's table starts and what separates its cells, as DuckDB's sniffer finds them."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 from dboost.errors import DataError
-from dboost.storage.sources.core.extras import import_extra
+from dboost.storage.extras import import_extra
 from dboost.storage.sources.csv.options import CsvOptions, setting
 
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}

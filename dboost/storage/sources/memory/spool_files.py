@@ -20,13 +20,14 @@ from dboost.errors import StorageError
 from dboost.storage.sources.core.batches import Batches
 from dboost.storage.sources.core.checksums import add_to_checksums
 from dboost.storage.sources.core.flat_schema import FieldPath
+from dboost.storage.sources.core.pieces import Piece
 from dboost.training.protocol.source import ReadLimits
 
 _BLOCK_BYTES = 4 * 2**20
 
 
 class _Volume:
-    """It lasts as long as a file in it. One for each file would run out of handles."""
+    """A temporary file that lasts while any spool file in it does. Sharing it saves file handles."""
 
     def __init__(self, folder: str, key: str) -> None:
         os.makedirs(folder, mode=0o700, exist_ok=True)
@@ -50,7 +51,7 @@ class SpoolFile:
     volume: _Volume | None
     end: int
     offsets: tuple[int, ...]
-    """The first row of each block, then the number of rows."""
+    """These are the first row of each block, and then the number of rows."""
     checksum: int
 
     @property
@@ -58,7 +59,7 @@ class SpoolFile:
         return self.offsets[-1]
 
     def block(self, fields: Sequence[str], start: int, stop: int) -> pa.RecordBatch:
-        """The rows from `start` up to `stop`, or to the end of their block if that comes first."""
+        """Return the rows from `start` up to `stop`, or to the end of their block if that comes first."""
         index = bisect_right(self.offsets, start) - 1
         if (volume := self.volume) is None:
             raise StorageError("These rows are gone, because their job has ended or is another process's.")
@@ -78,7 +79,7 @@ class SpoolFile:
 
 
 def write_spool(batches: Iterable[pa.RecordBatch], folder: str, owner: str) -> SpoolFile:
-    """The batches share one schema and any dictionaries. One owner's files free their space together."""
+    """Write batches that share a schema and any dictionaries. An owner's files free their space together."""
     try:
         key = f"{owner} {threading.get_ident()} {folder}"
         volume = _VOLUMES[key] = _VOLUMES.get(key) or _Volume(folder, key)
@@ -111,18 +112,15 @@ def _blocks(batch: pa.RecordBatch) -> Batches:
 
 
 class Blocks(Protocol):
-    """A spool file, here or elsewhere."""
+    """A spool file, in this process or on another worker."""
 
     def block(self, fields: Sequence[str], start: int, stop: int) -> pa.RecordBatch: ...
 
 
 @dataclass(frozen=True, eq=False)
-class SpooledPiece:
+class SpooledPiece(Piece):
     name: str
     blocks: Blocks
-
-    def narrow(self, start: int, stop: int) -> "SpooledPiece":
-        return self
 
     def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
         fields = list(dict.fromkeys(path[0] for path in paths))

@@ -6,7 +6,7 @@ The footer gives only the sum of a column's pages, so where that sum is large th
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import pyarrow.parquet as pq
@@ -30,16 +30,17 @@ _OTHER_VALUE_BYTES = 16
 @dataclass(frozen=True)
 class ReadPlan:
     blocks: list[list[int]]
-    """The Parquet columns that are decoded together."""
+    """Each block lists Parquet columns that are decoded together."""
     dictionary_columns: tuple[int, ...]
     batch_rows: int
 
 
 @dataclass(frozen=True)
 class _Cost:
+    """The memory that a column's reader holds, and the size of its whole chunk once decoded."""
+
     reader_bytes: int
     decoded_bytes: float
-    """Of the whole column chunk."""
     as_dictionary: bool = False
 
 
@@ -67,7 +68,7 @@ class Planner:
         self._limits = limits
         stored_paths = reader.column_paths
         self._fields = _columns_by_field(stored_paths, paths)
-        self._columns = [column for field in self._fields for column in field]
+        self._columns = list(chain(*self._fields))
         self._nested = {column for column in self._columns if len(stored_paths[column]) > 1}
 
     def plan(self, group: int) -> ReadPlan:
@@ -75,7 +76,7 @@ class Planner:
         return self._plan_small(metadata) or self._plan_by_cost(metadata)
 
     def _plan_small(self, metadata: pq.RowGroupMetaData) -> ReadPlan | None:
-        """Costing each column of a small, flat row group takes a third as long as decoding it."""
+        """Plan a small, flat row group as one block. Costing its columns would add a third to its time."""
         held = 3 * metadata.total_byte_size + _READER_OVERHEAD_BYTES * len(self._columns)
         if self._nested or metadata.total_byte_size > _SMALL_GROUP_BYTES or held > reader_bytes(self._limits):
             return None
@@ -96,10 +97,7 @@ class Planner:
         field_costs = [sum(costs[column].reader_bytes for column in field) for field in self._fields]
         row_bytes = sum(cost.decoded_bytes for cost in costs.values()) / metadata.num_rows
         return ReadPlan(
-            [
-                [column for field in block for column in field]
-                for block in pack(self._fields, field_costs, budget)
-            ],
+            [list(chain(*block)) for block in pack(self._fields, field_costs, budget)],
             tuple(column for column, cost in costs.items() if cost.as_dictionary),
             rows_within(batch_bytes(self._limits), row_bytes, self._limits),
         )
@@ -115,9 +113,8 @@ class Planner:
         # Nested values come with two 2-byte levels each.
         levels = 4 * chunk.num_values if is_nested else 0
         if not is_text:
-            return _Cost(
-                held, levels + chunk.num_values * _VALUE_BYTES.get(physical_type, _OTHER_VALUE_BYTES)
-            )
+            value_bytes = _VALUE_BYTES.get(physical_type, _OTHER_VALUE_BYTES)
+            return _Cost(held, levels + chunk.num_values * value_bytes)
         if not is_nested and _suits_dictionary(chunk, dictionary):
             # Arrow keeps a hash table of the dictionary, and copies the dictionary into every batch.
             return _Cost(held + 4 * (dictionary.size if dictionary else 0), 4 * chunk.num_values, True)
@@ -138,7 +135,7 @@ class Planner:
 
 
 def _columns_by_field(stored_paths: Sequence[Sequence[str]], paths: Sequence[FieldPath]) -> list[list[int]]:
-    """The Parquet columns under these paths, grouped by top-level field, in the order asked for."""
+    """Return the Parquet columns under these paths, grouped by top-level field, in the order asked for."""
     wanted = set(paths)
     fields: dict[str, list[int]] = {path[0]: [] for path in paths}
     for column, stored in enumerate(stored_paths):
@@ -152,7 +149,7 @@ def _columns_by_field(stored_paths: Sequence[Sequence[str]], paths: Sequence[Fie
 
 
 def _whole_chunk_bytes(chunk: pq.ColumnChunkMetaData) -> int:
-    """What a reader holds at worst: a chunk that is all dictionary, as stored, decompressed and decoded."""
+    """Bound a reader's memory: a chunk that is all dictionary is held as stored, decompressed and decoded."""
     return int(_READER_OVERHEAD_BYTES + chunk.total_compressed_size + 2 * chunk.total_uncompressed_size)
 
 
@@ -164,8 +161,8 @@ def _paged_bytes(chunk: pq.ColumnChunkMetaData, dictionary: _Page | None, page: 
 
 
 def _suits_dictionary(chunk: pq.ColumnChunkMetaData, dictionary: _Page | None) -> bool:
-    """Whether little text lies outside the dictionary. Arrow adds all that does to it, without bound."""
-    # Arrow cannot decode these into a dictionary at all.
+    """Return whether nearly all the text is in the dictionary. Arrow adds the rest to it, without bound."""
+    # Arrow cannot decode the delta encodings into a dictionary at all.
     if any(encoding.startswith("DELTA") for encoding in chunk.encodings):
         return False
     if chunk.total_uncompressed_size <= _SMALL_CHUNK_BYTES:
@@ -180,11 +177,9 @@ def _parse_header(header: bytes) -> _Page | None:
     stream = iter(header)
     integers: list[int] = []
     for tag in stream:
-        if tag & 0x0F == _THRIFT_INTEGER:
+        if (kind := tag & 0x0F) == _THRIFT_INTEGER:
             integers.append(_read_integer(stream))
-        elif (
-            tag & 0x0F == _THRIFT_STRUCT and len(integers) >= 3 and next(stream, 0) & 0x0F == _THRIFT_INTEGER
-        ):
+        elif kind == _THRIFT_STRUCT and len(integers) >= 3 and next(stream, 0) & 0x0F == _THRIFT_INTEGER:
             return _Page(integers[0], integers[1], _read_integer(stream))
         else:
             break

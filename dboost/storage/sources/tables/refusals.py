@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 
 from dboost.errors import DataError
+from dboost.storage.locations import Location
 from dboost.storage.sources.core.pieces import Entry, Part, StoredFormat
-from dboost.storage.sources.files.locations import Location
 
 _HIVE_TRANSACTION = re.compile(r"(base_\d{7,}|(delete_)?delta_\d{7,}_\d{7,}(_\d+)?)(_v\d+)?")
 _DATABRICKS_TRANSACTION = re.compile(r"-tid-(\d+)-")
@@ -20,13 +20,12 @@ def _is_iceberg(folder: Location, names: frozenset[str]) -> bool:
 
 
 def _is_paimon(folder: Location, names: frozenset[str]) -> bool:
-    return {"manifest", "schema", "snapshot"} <= names and folder.filesystem.exists(
-        folder.child("schema/schema-0").path
-    )
+    first_schema = folder.child("schema/schema-0").path
+    return {"manifest", "schema", "snapshot"} <= names and folder.filesystem.exists(first_schema)
 
 
 def _is_transactional_hive(folder: Location, names: frozenset[str]) -> bool:
-    """A lone base or delta supersedes nothing."""
+    """Look for two or more base or delta folders, because a lone one makes no other out of date."""
     return sum(1 for name in names if name[:1] in "bd" and _HIVE_TRANSACTION.fullmatch(name)) > 1
 
 
