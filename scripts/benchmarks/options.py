@@ -2,12 +2,11 @@
 
 import json
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import Any
 
 import click
-
-from benchmarks.contestants import CONTESTANTS
 
 COUNT = click.IntRange(min=1)
 ROWS = click.IntRange(min=100)
@@ -21,8 +20,15 @@ def choose_names(text: str | None, known: Collection[str]) -> list[str]:
     return list(dict.fromkeys(choice.convert(name.strip(), None, None) for name in text.split(",")))
 
 
-def parse_contestants(context: click.Context, option: click.Parameter, text: str | None) -> list[str]:
-    return choose_names(text, CONTESTANTS)
+def only_option(known: Collection[str]) -> Callable[..., Any]:
+    """Return the option `--only`, which passes the chosen `names` to its command."""
+    return click.option(
+        "--only",
+        "names",
+        metavar="NAME,...",
+        callback=lambda context, option, text: choose_names(text, known),
+        help=f"Some of: {', '.join(known)}.",
+    )
 
 
 def parse_keywords(

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
 
+import click
 import psutil
 from dask.system import CPU_COUNT
 
@@ -33,14 +34,15 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(_format_line(line, widths) for line in lines)
 
 
-def describe_machine(*, cluster: bool = True) -> str:
+def print_heading(title: str, *, cluster: bool = True) -> None:
+    """Print what is measured, and the hardware and versions that it is measured on."""
     memory = psutil.virtual_memory().total / 2**30
     installed = {distribution.name: distribution.version for distribution in metadata.distributions()}
     versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
     workers = f"Cluster: {WORKERS} workers x {THREADS_PER_WORKER} thread(s)\n" if cluster else ""
-    return (
-        f"Hardware: {_processor()}, {CPU_COUNT} cores, {memory:.0f} GiB, {platform.system()}\n"
-        f"{workers}Versions: Python {platform.python_version()}, {versions}"
+    click.echo(
+        f"{title}\nHardware: {_processor()}, {CPU_COUNT} cores, {memory:.0f} GiB, {platform.system()}\n"
+        f"{workers}Versions: Python {platform.python_version()}, {versions}\n"
     )
 
 

@@ -13,6 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import dboost
+from benchmarks.data.files import write_parts
+from benchmarks.data.synthetic import TARGET, draw_table, name_columns
+from benchmarks.data.workloads import Workload
 
 RECIPES = Path(__file__).resolve().parents[2] / "cluster"
 FILE_ROWS, TEST_ROWS = 100_000, 5_000
@@ -69,15 +72,17 @@ def prepare(recipe: str, files: int, features: int) -> None:
     shutil.copy(RECIPES / recipe / "job.toml", "job.toml")
     random = np.random.default_rng(0)
     for folder, sizes in {"train": [FILE_ROWS] * files, "test": [TEST_ROWS]}.items():
-        Path(folder).mkdir()
-        for number, rows in enumerate(sizes):
-            x = random.integers(-8, 8, (features, rows), dtype=np.int8)
-            y = x[0] * x[1] / 8 + x[2] + random.normal(0, 3, rows) > 0
-            table = pa.table({f"x{i}": column for i, column in enumerate(x)} | {"y": y})
-            pq.write_table(table, f"{folder}/{number:03}.parquet", row_group_size=25_000)
+        write_parts((_draw_bytes(random, rows, features) for rows in sizes), Path(folder), 25_000)
     job = tomllib.loads(Path("job.toml").read_text())["train"]
     dboost.train(job["data"], target=job["target"], n_estimators=job["n_estimators"]).save("local.json")
     say(f"Trained {job['n_estimators']} rounds on {files * FILE_ROWS:,} x {features} without a cluster")
+
+
+def _draw_bytes(random: np.random.Generator, rows: int, features: int) -> pa.Table:
+    """Draw the benchmarks' table with features of one byte, so that its files stay small. The label is `y`."""
+    table = draw_table(random, rows, Workload(rows, features))
+    columns = ((2 * column.to_numpy()).astype(np.int8) for column in table.drop_columns(TARGET).columns)
+    return pa.table(name_columns(columns) | {"y": table[TARGET]})
 
 
 def check_outputs() -> None:

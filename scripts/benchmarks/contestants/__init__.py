@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from distributed import Client
 
-from benchmarks.workloads import Workload
+from benchmarks.data.workloads import Workload
 
 
 @dataclass(frozen=True)

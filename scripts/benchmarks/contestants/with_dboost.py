@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 import dboost
-from benchmarks import workloads
 from benchmarks.contestants import Job, Predict
-from benchmarks.sparse import read_sparse
-from benchmarks.synthetic import TARGET
+from benchmarks.data import workloads
+from benchmarks.data.sparse import read_sparse
+from benchmarks.data.synthetic import TARGET
 from dboost.storage.sources import Beside
 
 

@@ -6,9 +6,15 @@ import xgboost
 import xgboost.dask
 from xgboost.collective import Config
 
-from benchmarks import workloads
 from benchmarks.contestants import Job, Predict
-from benchmarks.loading import categorical_features, list_files, read_dask_arrays, read_folder, to_matrix
+from benchmarks.contestants.loading import (
+    categorical_features,
+    list_files,
+    read_dask_arrays,
+    read_folder,
+    to_matrix,
+)
+from benchmarks.data import workloads
 from benchmarks.local_cluster import HOST, THREADS
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import xgboost
 
-from benchmarks import workloads
 from benchmarks.contestants import Job, Predict
+from benchmarks.contestants.loading import list_files, read_arrays
 from benchmarks.contestants.with_xgboost import predictor, train_on
-from benchmarks.loading import list_files, read_arrays
+from benchmarks.data import workloads
 from benchmarks.local_cluster import THREADS
 
 

@@ -1,0 +1,76 @@
+"""The tables that a folder's MANIFEST.json lists, each cut into the same three parts for every library."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+TRAIN_BELOW, VALID_BELOW = 0.6, 0.8
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    task: str
+    target: str
+    weight: str | None
+    group: str | None
+    categorical: list[str]
+
+    @property
+    def has_classes(self) -> bool:
+        return self.task in ("binary", "multiclass")
+
+
+@dataclass(frozen=True)
+class Part:
+    """Classes and queries are numbered from 0, and a query's rows are adjacent."""
+
+    features: pd.DataFrame
+    labels: np.ndarray
+    weights: np.ndarray | None
+    queries: np.ndarray | None
+
+
+class Parts(NamedTuple):
+    train: Part
+    valid: Part
+    test: Part
+
+
+def read_manifest(manifest: Path) -> dict[str, Table]:
+    """Return the tables by the stems of their files."""
+    return {
+        Path(entry["file"]).stem: Table(
+            path=manifest.parent / entry["file"],
+            task=entry["task"],
+            target=entry["target"],
+            weight=entry.get("weight"),
+            group=entry.get("group"),
+            categorical=entry.get("categorical_int", []),
+        )
+        for entry in json.loads(manifest.read_text())
+    }
+
+
+def read_parts(table: Table) -> Parts:
+    frame = pd.read_parquet(table.path)
+    if table.has_classes:
+        frame[table.target] = pd.factorize(frame[table.target], sort=True)[0]
+    units = np.arange(len(frame))
+    if table.group:
+        frame[table.group] = pd.factorize(frame[table.group])[0]
+        frame = frame.sort_values(table.group, kind="stable")
+        units = frame[table.group].to_numpy()
+    draws = np.random.default_rng(0).random(units.max() + 1)[units]
+    part_ids = np.digitize(draws, [TRAIN_BELOW, VALID_BELOW])
+    return Parts(*(_part(table, frame[part_ids == index]) for index in range(len(Parts._fields))))
+
+
+def _part(table: Table, frame: pd.DataFrame) -> Part:
+    roles = [table.target, table.weight, table.group]
+    features = frame.drop(columns=list(filter(None, roles))).reset_index(drop=True)
+    return Part(features, *(frame[name].to_numpy() if name else None for name in roles))

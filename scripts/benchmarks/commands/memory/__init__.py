@@ -1,0 +1,1 @@
+"""The peak memory of each process as the data outgrows the workers."""

@@ -1,0 +1,1 @@
+"""The speed of reading each kind of source, beside that source's own library."""

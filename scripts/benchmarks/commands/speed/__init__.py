@@ -1,0 +1,1 @@
+"""The time from data on disk to a model, beside XGBoost and LightGBM."""

@@ -1,0 +1,1 @@
+"""The tables that the benchmarks and the drills train on."""

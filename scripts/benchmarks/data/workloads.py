@@ -1,0 +1,42 @@
+"""The shapes of data and trees that are measured, and the settings that all contestants share."""
+
+from dataclasses import dataclass
+
+LEARNING_RATE = 0.1
+VALUE_BINS = 255  # Missing values take one more.
+REG_LAMBDA = 1.0
+MIN_CHILD_WEIGHT = 1.0
+MIN_SAMPLES_LEAF = 1  # XGBoost has no such limit, so nobody gets one.
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A table and the trees to grow on it. Exactly one of `max_depth` and `max_leaves` is set."""
+
+    rows: int
+    features: int = 28
+    classes: int = 2
+    max_depth: int | None = 6
+    max_leaves: int | None = None
+    rounds: int = 100
+    density: float | None = None
+    """The share of entries that are not zero, if the table is a sparse matrix."""
+
+    @property
+    def is_binary(self) -> bool:
+        return self.classes == 2
+
+    def __str__(self) -> str:
+        trees = f"{self.max_leaves} leaves" if self.max_leaves else f"depth {self.max_depth}"
+        return f"{self.rows:,} x {self.features}, {self.classes} classes, {trees}, {self.rounds} rounds"
+
+
+WORKLOADS = {
+    "tall": Workload(rows=4_000_000),
+    "wide": Workload(rows=400_000, features=400),
+    "classes": Workload(rows=1_000_000, classes=5),
+    "small": Workload(rows=50_000),
+    "mixed": Workload(rows=3_000_000),  # A real table gives the features and the classes.
+    "sparse": Workload(rows=1_000_000, features=10_000, density=0.005),
+    "deep": Workload(rows=4_000_000, max_depth=None, max_leaves=255),
+}
