@@ -2,20 +2,28 @@
 
 from dataclasses import fields
 
-from dboost.params import GROUPS, CvParams
+from dboost import params
 
 INTRODUCTION = """# Parameters
 
 These are keywords of `train` and `cv`, and flags of the command line: `max_depth` is `--max-depth`. There, a
 mapping or nested list is JSON, a list is a repeated flag, and `none` is `None`. `scripts/document_parameters.py`
 writes this page."""
+HEADINGS = {
+    params.ColumnParams: "Columns",
+    params.TreeParams: "Objective and trees",
+    params.ResumeParams: "Continuing a model or a job",
+    params.MonitorParams: "Metrics and early stopping",
+    params.RuntimeParams: "Memory, workers and storage",
+    params.CvParams: "Cross-validation",
+}
 
 
 def main() -> None:
     print(INTRODUCTION)
-    for group in (*GROUPS, CvParams):
+    for group in (*params.GROUPS, params.CvParams):
         print(
-            f"\n## {group.__name__}\n\n{group.__doc__}\n\n| Name | Default | Takes | Meaning |\n|---|---|---|---|"
+            f"\n## {HEADINGS[group]}\n\n{group.__doc__}\n\n| Name | Default | Takes | Meaning |\n|---|---|---|---|"
         )
         for spec in fields(group):
             default = "" if spec.default in (None, ()) else f"`{spec.default!r}`"

@@ -14,6 +14,8 @@ THREADS_PER_WORKER = max(1, CPU_COUNT // WORKERS)
 THREADS = WORKERS * THREADS_PER_WORKER
 MEMORY_LIMIT = "512MiB"
 START_SECONDS = 60
+# SubprocessCluster sends the scheduler's log to a pipe that nobody reads, and a full pipe would stall it.
+QUIET = "import logging; logging.disable(logging.WARNING)"
 
 
 def start_cluster(kind: Callable[..., SpecCluster] = LocalCluster, **options: Any) -> SpecCluster:
@@ -35,6 +37,6 @@ def limited_client(scratch: Path, memory_limit: str = MEMORY_LIMIT) -> AbstractC
     """Return a `local_client` for measuring memory: the scheduler has its own process, as on real hosts."""
     return local_client(
         kind=SubprocessCluster,
-        scheduler_kwargs={"scheduler_file": str(scratch / "scheduler.json")},
+        scheduler_kwargs={"scheduler_file": str(scratch / "scheduler.json"), "preload": QUIET},
         worker_kwargs={"memory_limit": memory_limit, "local_directory": str(scratch)},
     )

@@ -14,23 +14,13 @@ from dboost.storage.sources import Beside
 
 def train(folder: Path, workload: workloads.Workload, **keywords: object) -> dboost.Model:
     best_first = {"max_leaves": workload.max_leaves} if workload.max_leaves else {}
-    keywords = {"subsample": 1.0} | keywords
     return dboost.train(
         Beside(sparse[0], {TARGET: sparse[1]}) if (sparse := read_sparse(folder)) else str(folder),
         target=TARGET,
         objective="binary" if workload.is_binary else "multiclass",
         n_estimators=workload.rounds,
-        learning_rate=workloads.LEARNING_RATE,
         max_depth=workload.max_depth,
-        max_bins=workloads.VALUE_BINS + 1,
-        reg_lambda=workloads.REG_LAMBDA,
-        min_child_weight=workloads.MIN_CHILD_WEIGHT,
-        min_samples_leaf=workloads.MIN_SAMPLES_LEAF,
-        colsample_bytree=1.0,
-        colsample_bynode=1.0,
-        progress=False,
-        **best_first,
-        **keywords,
+        **workloads.DBOOST_SETTINGS | best_first | keywords,
     )
 
 

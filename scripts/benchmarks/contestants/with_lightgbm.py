@@ -41,13 +41,12 @@ def _categories(job: Job) -> list[int] | str:
 def _parameters(workload: workloads.Workload) -> dict[str, object]:
     multiclass = {"objective": "multiclass", "num_class": workload.classes}
     return ({"objective": "binary"} if workload.is_binary else multiclass) | {
-        "learning_rate": workloads.LEARNING_RATE,
+        **workloads.PENALTIES,
+        "learning_rate": workloads.TREES["learning_rate"],
         "max_depth": workload.max_depth or -1,
         "num_leaves": workload.max_leaves or 2**workload.max_depth,
         "max_bin": workloads.VALUE_BINS,
-        "reg_lambda": workloads.REG_LAMBDA,
-        "min_child_weight": workloads.MIN_CHILD_WEIGHT,
-        "min_child_samples": workloads.MIN_SAMPLES_LEAF,
+        "min_child_samples": workloads.TREES["min_samples_leaf"],
         "verbosity": -1,
     }
 

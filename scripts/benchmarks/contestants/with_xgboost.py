@@ -54,13 +54,12 @@ def _parameters(workload: workloads.Workload) -> dict[str, object]:
     multiclass = {"objective": "multi:softprob", "num_class": workload.classes}
     return ({"objective": "binary:logistic"} if workload.is_binary else multiclass) | {
         "tree_method": "hist",
-        "learning_rate": workloads.LEARNING_RATE,
+        **workloads.PENALTIES,
+        "learning_rate": workloads.TREES["learning_rate"],
         "grow_policy": "lossguide" if workload.max_leaves else "depthwise",
         "max_depth": workload.max_depth or 0,
         "max_leaves": workload.max_leaves or 0,
         "max_bin": workloads.VALUE_BINS,
-        "reg_lambda": workloads.REG_LAMBDA,
-        "min_child_weight": workloads.MIN_CHILD_WEIGHT,
     }
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from benchmarks.data.files import count_files, ensure_folder, write_parts
@@ -67,6 +68,12 @@ def draw_table(
     """Draw `rows` of the workload's rows, with their labels."""
     columns = draw_normal(generator, workload.features, rows)
     return pa.table(name_columns(columns) | recipe.draw(generator, columns, workload))
+
+
+def draw_frame(generator: np.random.Generator, rows: int, features: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """Draw features, and the score of each row that labels can be drawn around."""
+    columns = draw_normal(generator, features, rows)
+    return pa.table(name_columns(columns)).to_pandas(), signal(columns)
 
 
 def draw_normal(generator: np.random.Generator, *shape: int) -> np.ndarray:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-LEARNING_RATE = 0.1
 VALUE_BINS = 255  # Missing values take one more.
-REG_LAMBDA = 1.0
-MIN_CHILD_WEIGHT = 1.0
-MIN_SAMPLES_LEAF = 1  # XGBoost has no such limit, so nobody gets one.
+# XGBoost has no least number of rows in a leaf, so no library gets one.
+TREES = {"learning_rate": 0.1, "subsample": 1.0, "min_samples_leaf": 1, "random_state": 0}
+PENALTIES = {"reg_lambda": 1.0, "min_child_weight": 1.0}
+DBOOST_SETTINGS = TREES | PENALTIES | {"max_bins": VALUE_BINS + 1, "colsample_bynode": 1.0, "progress": False}
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import pandas as pd
 from benchmarks import options
 from benchmarks.commands.objectives.cases import CASES, Case
 from benchmarks.commands.objectives.learners import DEPTH, DBoost, Learner
-from benchmarks.data.synthetic import SEEDS, draw_normal, name_columns, signal
+from benchmarks.data.synthetic import SEEDS, draw_frame
 from benchmarks.report import format_table, print_heading
 from benchmarks.timing import timed
 
@@ -46,8 +46,8 @@ def _compare(name: str, rows: int, rounds: int, keywords: dict[str, object]) -> 
 
 def _draw(case: Case, rows: int, split: str) -> Sample:
     generator = np.random.default_rng(SEEDS[split])
-    columns = draw_normal(generator, FEATURES, rows)
-    return pd.DataFrame(name_columns(columns)), case.draw_labels(generator, signal(columns))
+    features, scores = draw_frame(generator, rows, FEATURES)
+    return features, case.draw_labels(generator, scores)
 
 
 def _measure(learner: Learner, case: Case, train: Sample, test: Sample, rounds: int) -> tuple[float, float]:

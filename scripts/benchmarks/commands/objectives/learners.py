@@ -13,14 +13,9 @@ from benchmarks.data.labels import query_ids
 from benchmarks.data.synthetic import QUERY, TARGET
 
 DEPTH = 6
-TREES = {
-    "max_depth": DEPTH,
-    "learning_rate": workloads.LEARNING_RATE,
-    "min_samples_leaf": workloads.MIN_SAMPLES_LEAF,
-    "subsample": 1.0,
-    "random_state": 0,
-}
-PENALTIES = {"reg_lambda": workloads.REG_LAMBDA, "min_child_weight": workloads.MIN_CHILD_WEIGHT}
+TREES = workloads.TREES | {"max_depth": DEPTH}
+OURS = workloads.DBOOST_SETTINGS | TREES
+THEIRS = TREES | workloads.PENALTIES | {"num_leaves": 2**DEPTH, "verbose": -1}
 
 Predict = Callable[[pd.DataFrame], np.ndarray]
 
@@ -36,8 +31,7 @@ class DBoost:
     name = "dboost"
 
     def __init__(self, objective: str, **keywords: object) -> None:
-        self._settings = TREES | PENALTIES | {"colsample_bytree": 1.0, "colsample_bynode": 1.0}
-        self._settings |= {"objective": objective, "n_threads": 1, "progress": False} | keywords
+        self._settings = OURS | {"objective": objective, "n_threads": 1} | keywords
 
     def fit(self, features: pd.DataFrame, labels: np.ndarray, rounds: int) -> Predict:
         frame, group = features.assign(**{TARGET: labels}), None
@@ -51,8 +45,7 @@ class LightGBM:
     name = "lightgbm"
 
     def __init__(self, objective: str, **keywords: object) -> None:
-        self._settings = TREES | PENALTIES | {"num_leaves": 2**DEPTH, "num_threads": 1, "verbose": -1}
-        self._settings |= {"objective": objective} | keywords
+        self._settings = THEIRS | {"objective": objective, "num_threads": 1} | keywords
 
     def on_threads(self, threads: int) -> "LightGBM":
         return LightGBM(**self._settings | {"num_threads": threads})

@@ -15,15 +15,17 @@ import zarr
 from scipy import sparse
 
 import dboost
+from benchmarks.commands.objectives import learners
 from benchmarks.commands.objectives.cases import CASES
-from benchmarks.commands.objectives.learners import DEPTH, PENALTIES, TREES, DBoost, LightGBM
+from benchmarks.commands.objectives.learners import DEPTH, TREES, DBoost, LightGBM
 from benchmarks.data import labels
-from benchmarks.data.synthetic import SEEDS, TARGET, draw_normal, name_columns, signal
+from benchmarks.data.synthetic import SEEDS, TARGET, draw_frame
+from benchmarks.data.workloads import PENALTIES
 from benchmarks.local_cluster import THREADS
 
 FEATURES = 28
 OURS = TREES | PENALTIES | {"colsample_bynode": 1.0}
-THEIRS = TREES | PENALTIES | {"num_leaves": 2**DEPTH, "num_threads": THREADS, "verbose": -1}
+THEIRS = learners.THEIRS | {"num_threads": THREADS}
 BINARY = THEIRS | {"objective": "binary"}
 PEER_SCRIPT = """
 import sys, lightgbm, pandas
@@ -42,8 +44,7 @@ class Case:
 class Cases:
     def __init__(self, rows: int, rounds: int, folder: Path) -> None:
         self.rounds, self.folder, self.random = rounds, folder, np.random.default_rng(SEEDS["test"])
-        columns = draw_normal(self.random, FEATURES, rows)
-        self.scores, self.X = signal(columns), pd.DataFrame(name_columns(columns))
+        self.X, self.scores = draw_frame(self.random, rows, FEATURES)
         self.y = labels.two_classes(self.random, self.scores)
         self.frame, self.parquet = self.X.assign(**{TARGET: self.y}), str(folder / "table.parquet")
         self.frame.to_parquet(self.parquet)
