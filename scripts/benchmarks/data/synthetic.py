@@ -5,13 +5,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from benchmarks.data.files import count_files, ensure_folder, write_parts
 from benchmarks.data.workloads import Workload
+
+if TYPE_CHECKING:  # Importing pandas would add 30 MiB to the client that `memory` measures.
+    import pandas as pd
 
 TARGET = "label"
 QUERY = "query"
@@ -70,7 +73,7 @@ def draw_table(
     return pa.table(name_columns(columns) | recipe.draw(generator, columns, workload))
 
 
-def draw_frame(generator: np.random.Generator, rows: int, features: int) -> tuple[pd.DataFrame, np.ndarray]:
+def draw_frame(generator: np.random.Generator, rows: int, features: int) -> tuple["pd.DataFrame", np.ndarray]:
     """Draw features, and the score of each row that labels can be drawn around."""
     columns = draw_normal(generator, features, rows)
     return pa.table(name_columns(columns)).to_pandas(), signal(columns)
