@@ -49,7 +49,12 @@ def parameter(default: Any, kind: Kind, help: str, secret: bool = False) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Group:
-    """Parameters that check themselves."""
+    """A group of parameters, whose values are converted and checked when it is made."""
+
+    @classmethod
+    def own_keywords(cls, keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """Return those of the keywords that belong to this group."""
+        return {spec.name: keywords[spec.name] for spec in fields(cls) if spec.name in keywords}
 
     def __post_init__(self) -> None:
         for spec in fields(self):
@@ -91,7 +96,7 @@ class ColumnParams(Group):
 
 @dataclass(frozen=True, kw_only=True)
 class TreeParams(Group):
-    """What decides the trees."""
+    """The parameters that decide the trees."""
 
     objective: Any = parameter(
         "auto",
@@ -178,7 +183,7 @@ class TreeParams(Group):
 
 @dataclass(frozen=True, kw_only=True)
 class ResumeParams(Group):
-    """What a fit starts from."""
+    """The parameters that say which model or checkpoint a fit starts from."""
 
     init_model: Any = parameter(
         None,
@@ -317,7 +322,4 @@ def split_keywords(
     for name in keywords:
         if name not in known:
             raise ParameterError(f"Unknown parameter {name!r}.{hint_for(name, [*known, *also])}")
-    return tuple(
-        group(**{spec.name: keywords[spec.name] for spec in fields(group) if spec.name in keywords})
-        for group in groups
-    )
+    return tuple(group(**group.own_keywords(keywords)) for group in groups)

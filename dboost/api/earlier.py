@@ -1,13 +1,14 @@
 """The earlier fits that a call builds on: its `init_model`, and what its checkpoint holds."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 from dboost.api.model import as_model
 from dboost.errors import ParameterError
+from dboost.learning.objectives import more_labels_of, objective_of
 from dboost.model.ensemble import Ensemble
-from dboost.params import ColumnParams, ResumeParams
+from dboost.params import ColumnParams, ResumeParams, TreeParams
 from dboost.storage.checkpoints import CheckpointFolder
 from dboost.storage.outputs.files import output_location
 from dboost.training.driver.checkpoints import Checkpoint
@@ -16,16 +17,16 @@ from dboost.training.driver.inheritance import inherited_columns, inherited_lear
 
 
 @dataclass(frozen=True)
-class Earlier:
-    """What the call gives comes first, then what the checkpoint recorded, and then what `initial` did."""
+class EarlierFits:
+    """The fits that a call builds on. Its own keywords override the checkpoint's, which override `initial`'s."""
 
     initial: Ensemble | None = None
     checkpoints: CheckpointFolder | None = None
     saved: Checkpoint | None = None
 
     @classmethod
-    def load(cls, continuing: ResumeParams, storage_options: Any, subfolder: str | None) -> "Earlier":
-        """`subfolder` is where the call's first fit saves, if it has several."""
+    def load(cls, continuing: ResumeParams, storage_options: Any, subfolder: str | None) -> "EarlierFits":
+        """Load the init_model and the checkpoint. A call with several fits saves the first in `subfolder`."""
         model = continuing.init_model
         initial = None if model is None else as_model(model, storage_options).ensemble
         if continuing.checkpoint is None:
@@ -40,22 +41,27 @@ class Earlier:
         keywords = {} if self.initial is None else inherited_columns(saved or self.initial)
         if saved:
             keywords["max_bins"] = inherited_columns(saved)["max_bins"]
-        return ColumnParams(
-            **keywords | {spec.name: given[spec.name] for spec in fields(ColumnParams) if spec.name in given}
-        )
+        return ColumnParams(**keywords | ColumnParams.own_keywords(given))
+
+    def more_labels(self, params: TreeParams) -> tuple[str, ...]:
+        """The objective's further label columns. A call that names no objective takes over the earlier one's."""
+        model = self.saved.ensemble if self.saved else self.initial
+        if model and params.objective == "auto":
+            return objective_of(model).more_labels
+        return more_labels_of(params)
 
     def inherited(self, features: Collection[str]) -> dict[str, Any]:
-        """The keywords for learning that `initial` passes on."""
+        """Return the tree parameters that `initial` passes on."""
         return inherited_learning(self.initial, features) if self.initial else {}
 
     def recorded(self) -> dict[str, Any]:
-        """The keywords for learning in the checkpoint, less scaled penalties, which differ by fold."""
+        """Return the checkpoint's tree parameters, except for scaled penalties, which differ from fold to fold."""
         if self.saved is None:
             return {}
         scaled = set(PENALTIES).intersection(self.saved.ensemble.setup.get("derived", ()))
         return {name: x for name, x in learning_keywords(self.saved.identity).items() if name not in scaled}
 
     def derived(self, chosen: Collection[str]) -> tuple[str, ...]:
-        """The parameters whose defaults depend on something, less those that were chosen now or at first."""
+        """Return the parameters with a derived default that neither this call nor the checkpoint's call has set."""
         at_first = self.saved.ensemble.setup.get("derived", DEPENDENT) if self.saved else DEPENDENT
         return tuple(name for name in DEPENDENT if name in at_first and name not in chosen)

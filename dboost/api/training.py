@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dboost.api.earlier import Earlier
+from dboost.api.earlier import EarlierFits
 from dboost.api.model import Model, Path
 from dboost.api.progress import Display
 from dboost.api.signals import catching_sigterm
@@ -21,7 +21,7 @@ from dboost.params import GROUPS, ColumnParams, CvParams, RuntimeParams, TreePar
 from dboost.runtime.session import Session
 from dboost.storage.kept import KeptFolder
 from dboost.storage.outputs.files import output_location
-from dboost.training.cross_validation.folds import check_groups, make_folds, positions_for
+from dboost.training.cross_validation.folds import check_groups, choose_row_order, make_folds
 from dboost.training.dataset.schema import Roles, assign_roles
 from dboost.training.driver.defaults import defaults_for_shape, with_defaults
 from dboost.training.driver.fit import Fit, Job
@@ -36,6 +36,108 @@ from dboost.training.protocol.partition import TRAIN
 from dboost.training.protocol.source import Source
 
 VALID = "valid"
+
+
+def train(
+    data: Any, target: str | None = None, *, valid: Any = None, client: Any = None, **parameters: Any
+) -> Model:
+    """Fit gradient-boosted trees.
+
+    Parameters
+    ----------
+    data
+        A path, folder, glob, URL or list of them; a pandas, Polars, Arrow or Dask table; or what `prepare` gave.
+    target
+        The column to predict.
+    valid
+        Data to score after each round, a mapping from names to such data, or the share of `data` to hold out.
+        With `time`, that share is the latest rows.
+    client
+        A `distributed.Client` or a scheduler's address. By default Dask's current client, or with none,
+        threads in this process.
+    **parameters
+        See docs/parameters.md.
+
+    A KeyboardInterrupt during the fit has the rounds trained so far as its attribute `model`.
+    """
+    with _fitting(data, target, valid, client, parameters) as (preparation, job, earlier, display):
+        fit = Fit(preparation, job, display)
+        try:
+            return Model(fit.run(fit.holdout(earlier.saved), job.checkpoints, earlier.saved), display.seconds)
+        except KeyboardInterrupt as interruption:
+            ensemble = fit.latest()
+            vars(interruption)["model"] = ensemble and Model(ensemble)
+            raise
+
+
+@contextmanager
+def _fitting(
+    data: Any,
+    target: str | None,
+    valid: Any,
+    client: Any,
+    parameters: Mapping[str, Any],
+    subfolder: str | None = None,
+) -> Iterator[tuple[Preparation, Job, EarlierFits, Display]]:
+    parameters = parameters if target is None else {"target": target, **parameters}
+    signals = catching_sigterm() if parameters.get("checkpoint") is not None else nullcontext()
+    if isinstance(data, Prepared):
+        with signals, data.fitting(valid, parameters, subfolder) as fitting:
+            yield fitting
+        return
+    _, params, continuing, _, runtime = split_keywords(parameters, *GROUPS, also=("valid", "client"))
+    with signals, Session(client, runtime) as session:
+        with (display := Display(runtime.progress)).timing("Opening"):
+            earlier = EarlierFits.load(continuing, runtime.storage_options, subfolder)
+            source, columns = session.open(data), earlier.columns(parameters)
+            check_inherited_columns(columns, parameters, source)
+            roles = assign_roles(source, columns, earlier.more_labels(params))
+            job = _plan(session, source, roles, valid, parameters, earlier)
+            runner = session.runner
+        yield Preparation(runner, source, columns, roles, display), job, earlier, display
+
+
+def _plan(
+    session: Session,
+    source: Source,
+    roles: Roles,
+    valid: Any,
+    parameters: Mapping[str, Any],
+    earlier: EarlierFits,
+) -> Job:
+    """Settle the parameters and open the validation data. Refuse what can be refused before any row is read."""
+    inherited = earlier.inherited(roles.inputs)
+    keywords = with_defaults(parameters, inherited | earlier.recorded())
+    keywords = defaults_for_shape(source.rows, len(roles.inputs)) | keywords
+    _, params, continuing, monitor, _ = split_keywords(keywords, *GROUPS)
+    if earlier.initial and not earlier.saved:
+        check_objective_is_given(earlier.initial, params)
+    job = Job(
+        params,
+        monitor,
+        earlier.initial,
+        *_validation(session, valid, params.random_state),
+        earlier.checkpoints,
+        continuing.checkpoint_every,
+        earlier.derived([*parameters, *inherited]),
+    )
+    if earlier.checkpoints:
+        earlier.checkpoints.check(session.footprint)
+    job.check(roles)
+    return job
+
+
+def _validation(session: Session, valid: Any, seed: int) -> tuple[dict[str, Source], Holdout | None]:
+    if isinstance(valid, Real):
+        if not 0 < float(valid) < 1:
+            raise ParameterError(f"valid must be data, or a share above 0 and below 1, not {valid!r}.")
+        return {}, Holdout.of_share(VALID, float(valid), seed)
+    tables = valid if isinstance(valid, Mapping) else {} if valid is None else {VALID: valid}
+    if TRAIN in tables:
+        raise ParameterError(
+            f"A validation set cannot be named {TRAIN!r}, which the history uses for the training loss."
+        )
+    return {str(name): session.open(table) for name, table in tables.items()}, None
 
 
 class Prepared:
@@ -67,8 +169,8 @@ class Prepared:
     @contextmanager
     def fitting(
         self, valid: Any, parameters: Mapping[str, Any], subfolder: str | None
-    ) -> Iterator[tuple[Preparation, Job, Earlier, Display]]:
-        """Fits on the same pages take turns."""
+    ) -> Iterator[tuple[Preparation, Job, EarlierFits, Display]]:
+        """Plan a fit on this data, and hold the data for it. Fits on the same pages take turns."""
         if not self.close.alive:
             raise ParameterError("The prepared data has been closed.")
         columns, _, continuing, _, runtime = split_keywords(parameters, *GROUPS, also=("valid",))
@@ -77,7 +179,8 @@ class Prepared:
             if name in parameters and value != settled[name]:
                 raise ParameterError(f"{name} was settled by prepare. Prepare the data again to change it.")
         chosen = {} if "quantile" in parameters else {"objective": self._objective}
-        data, earlier = self._data, Earlier.load(continuing, self._session.runtime.storage_options, subfolder)
+        data = self._data
+        earlier = EarlierFits.load(continuing, self._session.runtime.storage_options, subfolder)
         if earlier.initial and not earlier.saved:
             check_prepared_columns(earlier.initial, data.columns, data.roles, {*self._given, *parameters})
         job = _plan(self._session, data.source, data.roles, valid, {**chosen, **parameters}, earlier)
@@ -115,53 +218,21 @@ def prepare(
         source = session.open(data)
         more_labels = more_labels_of(TreeParams(objective=objective))
         roles = assign_roles(source, columns, more_labels)
-        job = _plan(session, source, roles, None, {"objective": objective}, Earlier())
+        job = _plan(session, source, roles, None, {"objective": objective}, EarlierFits())
         options = runtime.storage_options
-        binned = replace(columns, exclude=(*columns.exclude, *more_labels))
+        # Kept bins are reused only with the same label columns, since the kept checksums cover those too.
+        binned = replace(columns, exclude=(*columns.exclude, *(f"label {name}" for name in more_labels)))
         kept = None if keep is None else KeptFolder(output_location(keep, options), source, binned, options)
         if kept:
             kept.check_apart(session.footprint)
-        preparation = Preparation(
-            session.runner, source, columns, roles, display, kept.findings if kept else None
-        )
+        findings = kept.findings if kept else None
+        preparation = Preparation(session.runner, source, columns, roles, display, findings)
         fit = Fit(preparation, job, display)
         if kept:
             kept.attach(preparation)
         fit.write_pages()
         on_error.pop_all()
     return Prepared(session, preparation, objective, ["target", *parameters])
-
-
-def train(
-    data: Any, target: str | None = None, *, valid: Any = None, client: Any = None, **parameters: Any
-) -> Model:
-    """Fit gradient-boosted trees.
-
-    Parameters
-    ----------
-    data
-        A path, folder, glob, URL or list of them; a pandas, Polars, Arrow or Dask table; or what `prepare` gave.
-    target
-        The column to predict.
-    valid
-        Data to score after each round, a mapping from names to such data, or the share of `data` to hold out.
-        With `time`, that share is the latest rows.
-    client
-        A `distributed.Client` or a scheduler's address. By default Dask's current client, or with none,
-        threads in this process.
-    **parameters
-        See docs/parameters.md.
-
-    A KeyboardInterrupt during the fit has the rounds trained so far as its attribute `model`.
-    """
-    with _fitting(data, target, valid, client, parameters) as (preparation, job, earlier, display):
-        fit = Fit(preparation, job, display)
-        try:
-            return Model(fit.run(fit.holdout(earlier.saved), job.checkpoints, earlier.saved), display.seconds)
-        except KeyboardInterrupt as interruption:
-            ensemble = fit.latest()
-            vars(interruption)["model"] = ensemble and Model(ensemble)
-            raise
 
 
 @dataclass(frozen=True)
@@ -215,83 +286,12 @@ def cv(
     with _fitting(data, target, 0.5, client, parameters, "fold-1") as (preparation, job, earlier, display):
         fit = Fit(preparation, job, display)
         fit.write_pages()
-        positions = positions_for(
-            folding.strategy, preparation.columns.time, fit.target, job.params.random_state
-        )
-        holdouts = make_folds(preparation.runner, positions, folding.folds, preparation.source.rows, VALID)
+        time, seed = preparation.columns.time, job.params.random_state
+        order = choose_row_order(folding.strategy, time, fit.target, seed)
+        holdouts = make_folds(preparation.runner, order, folding.folds, preparation.source.rows, VALID)
         models = []
         for number, holdout in enumerate(holdouts, 1):
             checkpoints = job.checkpoints and job.checkpoints.within(f"fold-{number}")
             saved = checkpoints.load() if checkpoints and number > 1 else earlier.saved
             models.append(Model(fit.run(holdout, checkpoints, saved, f"Fold {number}")))
     return CrossValidation(tuple(models))
-
-
-@contextmanager
-def _fitting(
-    data: Any,
-    target: str | None,
-    valid: Any,
-    client: Any,
-    parameters: Mapping[str, Any],
-    subfolder: str | None = None,
-) -> Iterator[tuple[Preparation, Job, Earlier, Display]]:
-    parameters = parameters if target is None else {"target": target, **parameters}
-    signals = catching_sigterm() if parameters.get("checkpoint") is not None else nullcontext()
-    if isinstance(data, Prepared):
-        with signals, data.fitting(valid, parameters, subfolder) as fitting:
-            yield fitting
-        return
-    _, params, continuing, _, runtime = split_keywords(parameters, *GROUPS, also=("valid", "client"))
-    with signals, Session(client, runtime) as session:
-        with (display := Display(runtime.progress)).timing("Opening"):
-            earlier = Earlier.load(continuing, runtime.storage_options, subfolder)
-            source, columns = session.open(data), earlier.columns(parameters)
-            check_inherited_columns(columns, parameters, source)
-            roles = assign_roles(source, columns, more_labels_of(params))
-            job = _plan(session, source, roles, valid, parameters, earlier)
-            runner = session.runner
-        yield Preparation(runner, source, columns, roles, display), job, earlier, display
-
-
-def _plan(
-    session: Session,
-    source: Source,
-    roles: Roles,
-    valid: Any,
-    parameters: Mapping[str, Any],
-    earlier: Earlier,
-) -> Job:
-    """Refuses what can be refused before any row is read."""
-    inherited = earlier.inherited(roles.inputs)
-    keywords = with_defaults(parameters, inherited | earlier.recorded())
-    keywords = defaults_for_shape(source.rows, len(roles.inputs)) | keywords
-    _, params, continuing, monitor, _ = split_keywords(keywords, *GROUPS)
-    if earlier.initial and not earlier.saved:
-        check_objective_is_given(earlier.initial, params)
-    job = Job(
-        params,
-        monitor,
-        earlier.initial,
-        *_validation(session, valid, params.random_state),
-        earlier.checkpoints,
-        continuing.checkpoint_every,
-        earlier.derived([*parameters, *inherited]),
-    )
-    if earlier.checkpoints:
-        earlier.checkpoints.check(session.footprint)
-    job.check(roles)
-    return job
-
-
-def _validation(session: Session, valid: Any, seed: int) -> tuple[dict[str, Source], Holdout | None]:
-    if isinstance(valid, Real):
-        if not 0 < float(valid) < 1:
-            raise ParameterError(f"valid must be data, or a share above 0 and below 1, not {valid!r}.")
-        return {}, Holdout.of_share(VALID, float(valid), seed)
-    tables = valid if isinstance(valid, Mapping) else {} if valid is None else {VALID: valid}
-    if TRAIN in tables:
-        raise ParameterError(
-            f"A validation set cannot be named {TRAIN!r}, which the history uses for the training loss."
-        )
-    return {str(name): session.open(table) for name, table in tables.items()}, None

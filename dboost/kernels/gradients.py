@@ -1,4 +1,4 @@
-"""Storing each row's gradient and hessian as the float32 pair that histograms are filled from."""
+"""Storing each row's gradient and hessian as the two float32 values that histograms are filled from."""
 
 import numpy as np
 
@@ -20,10 +20,8 @@ def store_gradients(
         flat, flat_bits = grad_hess[output].reshape(-1), bits[output].reshape(-1)
         for row in range(len(weights)):
             weight = weights[row]
-            gradient, hessian = (
-                gradients[output, row] * (weight / gradient_unit),
-                hessians[output, row] * weight,
-            )
+            gradient = gradients[output, row] * (weight / gradient_unit)
+            hessian = hessians[output, row] * weight
             flat[2 * row] = gradient if weight != 0.0 else 0.0
             flat[2 * row + 1] = 0.0 if weight == 0.0 or hessian < 0.0 else hessian
         for row in range(len(weights)):

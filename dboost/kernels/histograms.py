@@ -12,14 +12,14 @@ from dboost.kernels.jit import Array, inline, kernel
 from dboost.kernels.strips import FEATURE_STRIDE, STRIP, add_strip
 
 MOST_PAGE_ROWS = 2**16
-_BLOCK_ROWS = 4096  # Whose bins stay in the second-level cache from one strip to the next.
+_BLOCK_ROWS = 4096  # The bins of this many rows stay in the second-level cache from one strip to the next.
 
 
 class Cells(NamedTuple):
     """One thread's histograms, each in a *slot*."""
 
     packed: Array
-    """Shape (slots, tiles * width, FEATURE_STRIDE), with one more axis for pairs."""
+    """Shape (slots, tiles * width, FEATURE_STRIDE), with one more axis if a cell has two words."""
     rows: Array
     """How many rows each slot's packed cells hold."""
     flushed: Array

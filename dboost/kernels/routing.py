@@ -47,7 +47,7 @@ def add_values(scores: Array, node_ids: Array, values: Array) -> None:
 
 @kernel
 def start_at_roots(node_ids: Array, weights: Array) -> None:
-    """Rows of weight zero are left out."""
+    """Put every row in its tree's root, and mark the rows of weight zero to be left out of histograms."""
     for output in range(len(node_ids)):
         for row in range(len(weights)):
             node_ids[output, row] = 2 * output + (weights[row] == 0.0)

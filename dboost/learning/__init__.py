@@ -1,1 +1,1 @@
-"""Arrays in, arrays out: sketches, bins, objectives, metrics and sampling."""
+"""The arithmetic of boosting on plain arrays: sketches, bins, objectives, metrics and sampling."""

@@ -28,7 +28,7 @@ def choose_thresholds(sample: Array, weights: Array | None, distinct: Array, bin
 
 
 def _equal_cuts(masses: Array, bins: int) -> Array:
-    """A value that outweighs a bin counts as one bin, which leaves the other bins to the other values."""
+    """Return the last value of each bin but the last. A value that outweighs a bin's share takes only one bin."""
     ascending = np.sort(masses)
     heaviest, lighter = ascending[: -bins - 1 : -1], np.cumsum(ascending)[: -bins - 1 : -1]
     shares = lighter / np.arange(bins, 0, -1)
@@ -39,7 +39,7 @@ def _equal_cuts(masses: Array, bins: int) -> Array:
 
 
 def _between(lower: Array, upper: Array) -> Array:
-    """Finite numbers from `lower` up to but not including `upper`. `LARGEST` is kept for "every value"."""
+    """Return finite thresholds of at least `lower` and below `upper`. `LARGEST` is reserved for "every value"."""
     with np.errstate(invalid="ignore"):
         middle = np.nan_to_num(lower / 2 + upper / 2 + 0.0)
     middle = np.where((middle < upper) | np.isinf(upper), middle, lower + 0.0)

@@ -11,12 +11,12 @@ from dboost.model.ensemble import Target
 
 
 def labels_of(target: Target) -> Sequence[Any]:
-    """The classes in their order. A target of values has none."""
+    """Return the target's classes in their order, or nothing for a regression target."""
     return (target.classes and target.classes.values) or ()
 
 
 def class_code(label: Any, labels: Sequence[Any], parameter: str) -> int:
-    """The position of a class. A flag, or a key in JSON, has only text to name it by."""
+    """Return the position of a class. Flags and JSON keys are text, so a class's spelling also names it."""
     spellings = [label]
     if isinstance(label, str):
         with suppress(ValueError):
@@ -33,7 +33,7 @@ def class_code(label: Any, labels: Sequence[Any], parameter: str) -> int:
 
 @dataclass(frozen=True)
 class PositiveClass:
-    """The class that is looked for. If the user has named none, it is the second of two."""
+    """The class that the user wants to detect. If the user has named none, it is the second of two."""
 
     labels: Sequence[Any] = ()
     code: int | None = None
@@ -56,7 +56,7 @@ class PositiveClass:
         return self.code is None and len(self.labels) == 2 and isinstance(self.labels[0], str)
 
     def check_default(self, first_weight: float, second_weight: float, needed_by: str) -> None:
-        """Users mostly look for the rarer class, so a majority that merely comes last is likely the wrong one."""
+        """Refuse a positive class that is the majority and merely comes last. Users mostly want the other."""
         if self.goes_by_spelling and second_weight > first_weight:
             first, second = self.labels
             raise ParameterError(

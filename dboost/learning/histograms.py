@@ -1,6 +1,6 @@
 """Histograms on their way from the shards to the reducer."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ _MOST_EXCEPTIONS = 1 / 16
 
 @dataclass(frozen=True)
 class PartialHistogram:
-    """Some of an order's histograms, over some of the rows."""
+    """Holds some of the histograms that a request asked for, summed over some of the rows."""
 
     positions: Array
     """Where each histogram lies on the first axis of `words`, or -1."""
@@ -24,11 +24,11 @@ class PartialHistogram:
 
     @classmethod
     def of(cls, present: Array, words: Array) -> "PartialHistogram":
-        """`words` has the histograms that `present` marks, in order."""
+        """Make one from `words`, which has the histograms that `present` marks, in order."""
         return cls(np.where(present, np.cumsum(present) - 1, -1), words)
 
     def shrunk(self) -> "PartialHistogram":
-        """In the narrowest cells that nearly all fit."""
+        """Return the same histograms in the narrowest cells that nearly all their sums fit."""
         if self.words.shape[2] < 3:
             return self
         positions, size = self.positions[present := self.positions >= 0], self.words.shape[1]
@@ -36,19 +36,17 @@ class PartialHistogram:
         for lanes in 1, 2:
             words = np.empty((len(positions), size, lanes), np.int64)
             if (count := to_words(self.words, positions, words, exceptions)) >= 0:
-                return PartialHistogram(
-                    PartialHistogram.of(present, words).positions, words, exceptions[:count]
-                )
-        return (
-            self if len(positions) == len(self.words) else PartialHistogram.of(present, self.words[positions])
-        )
+                return replace(PartialHistogram.of(present, words), exceptions=exceptions[:count])
+        if len(positions) == len(self.words):
+            return self
+        return PartialHistogram.of(present, self.words[positions])
 
 
 @dataclass(frozen=True)
 class Histograms:
-    """Wide cells of shape (nodes, all bins, 3), as a sum that is put off until its place is known.
+    """Histograms of shape (nodes, all bins, 3), as partial ones that are added when written out.
 
-    Each histogram is in at least one of the summands. Pickling leaves it in exactly one, and a narrow one.
+    Each histogram is in at least one of the partial histograms. Pickling leaves it in exactly one, and a narrow one.
     """
 
     shape: tuple[int, ...]

@@ -59,9 +59,8 @@ class ExactSum:
         weights = np.ones(len(values)) if weights is None else np.ascontiguousarray(weights, np.float64)
         units, finite = 0, True
         for start in range(0, len(values), MOST_TERMS):
-            low, sums = sum_by_exponent(
-                values[start : start + MOST_TERMS], weights[start : start + MOST_TERMS]
-            )
+            some = slice(start, start + MOST_TERMS)
+            low, sums = sum_by_exponent(values[some], weights[some])
             units += sum(total << shift for shift, total in enumerate(sums.tolist())) << low
             finite &= len(sums) == 0 or low + len(sums) < 2048
         return cls(units, finite)

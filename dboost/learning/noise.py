@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Noise:
-    """What a typical training row brings, in the units of stored gradients."""
+    """The hessian and the gradient's variance of a typical training row, in the units of stored gradients."""
 
     hessian: float
     dispersion: float
-    """Squared gradient per unit of hessian: the gain that one free parameter makes by chance."""
+    """The squared gradient per unit of hessian. This is the gain that one free parameter makes by chance."""

@@ -13,7 +13,7 @@ MANY_ROWS = 2**18
 
 
 def integer_bits(rows: int) -> int:
-    """How wide integers can be if the sum of `rows` of them is to fit an int64."""
+    """Return how many bits integers may have if the sum of `rows` of them is to fit an int64."""
     return min(48, 62 - rows.bit_length())
 
 
@@ -47,9 +47,8 @@ class Quantiser:
     def scales(self, largest_gradient: float, largest_hessian: float, rows: int) -> Scales:
         bits = integer_bits(rows)
         hessian_bits = bits if self.fills_hessians_apart else min(bits, HESSIAN_BITS)
-        return Scales(
-            2.0 ** (bits - _exponent(largest_gradient)), 2.0 ** (hessian_bits - _exponent(largest_hessian))
-        )
+        gradient = 2.0 ** (bits - _exponent(largest_gradient))
+        return Scales(gradient, 2.0 ** (hessian_bits - _exponent(largest_hessian)))
 
     def round(self, grad_hess: Array, first_row: int, number: int) -> None:
         """Prepare the stored gradients of round `number` for being truncated."""

@@ -9,7 +9,7 @@ from dboost.kernels.jit import Array
 
 
 def stream(*about: int | str) -> np.uint64:
-    """The start of a sequence of draws that no other purpose, seed or round shares."""
+    """Return the seed of a sequence of random numbers that differs for each purpose, seed and round."""
     digest = hashlib.blake2b("/".join(map(str, about)).encode(), digest_size=8).digest()
     return np.uint64(int.from_bytes(digest, "little"))
 

@@ -30,12 +30,8 @@ class Rows:
 
     def take(self, positions: Array) -> "Rows":
         groups = None if self.groups is None else self.groups[positions]
-        return Rows(
-            self.targets.take(positions, axis=1),
-            self.scores.take(positions, axis=1),
-            self.weights[positions],
-            groups,
-        )
+        targets, scores = self.targets.take(positions, axis=1), self.scores.take(positions, axis=1)
+        return Rows(targets, scores, self.weights[positions], groups)
 
 
 class Derivatives(NamedTuple):

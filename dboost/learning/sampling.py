@@ -9,9 +9,8 @@ from dboost.kernels.jit import Array
 from dboost.learning.randomness import stream
 
 _SIZE_SHIFT = 19  # This leaves a float32's exponent and four bits of its mantissa.
-_LEAST_CHANCE = (
-    0.25  # Times the share. Without a floor, a row of tiny gradient would weigh too much when drawn.
-)
+# This is multiplied by the share. Without a floor, a row of tiny gradient would weigh too much when drawn.
+_LEAST_CHANCE = 0.25
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class RowSampler:
         return self.method == "gradient"
 
     def stream(self, number: int) -> np.uint64:
-        """The start of the random numbers of this round."""
+        """Return the seed of this round's random numbers."""
         return stream("rows", self.seed, number)
 
     def times_drawn(self, draws: Array) -> Array:

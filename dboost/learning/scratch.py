@@ -22,7 +22,7 @@ class Scratch:
         return np.ndarray(shape, dtype, self._buffers[name])
 
     def ones(self, rows: int) -> Array:
-        """Nobody may change them."""
+        """Return an array of ones, which the caller must not change."""
         ones = self.array("ones", (rows,))
         if ones[-1] == 0:
             ones.fill(1.0)

@@ -19,7 +19,7 @@ _LEAST_CELLS, _MOST_CELLS = 2**13, 2**16
 
 @dataclass(frozen=True)
 class Buckets:
-    """As `dboost.kernels.selection.tally_buckets` fills them."""
+    """Each bucket's weight and extreme values, as `dboost.kernels.selection.tally_buckets` fills them."""
 
     cells: Array
 
@@ -37,7 +37,7 @@ class Buckets:
 
 
 def select_quantiles(count: Callable[[Array, int], Buckets], levels: Array, rows: int) -> Array:
-    """``count(ranges, buckets)`` makes one pass over the `rows`. A group with no weight gets 0."""
+    """Return each group's quantile, or 0 if it has no weight. ``count(ranges, buckets)`` makes one pass."""
     groups = np.arange(len(levels))
     bits = max(4, (min(max(rows // 8, _LEAST_CELLS), _MOST_CELLS) // len(levels)).bit_length() - 1)
     ranges = np.tile(np.array([0, _ALL_ONES, 64 - bits], np.uint64), (len(levels), 1))

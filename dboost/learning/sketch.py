@@ -20,7 +20,7 @@ class Distinct:
 
     keys: Array
     values: Array
-    """Float64 for a column that is binned by value. Else objects, which are None unless `complete`."""
+    """The values: float64 for a number column, and else objects, which are None unless the set is `complete`."""
 
     @classmethod
     def among(cls, keys: list[Array], values: list[Array]) -> "Distinct":
@@ -41,7 +41,7 @@ class Distinct:
 
     @property
     def count(self) -> int:
-        """Exact if `complete`, else within about 3%."""
+        """The number of distinct values. It is exact if the set is `complete`, and else within about 3%."""
         return len(self.keys) if self.complete else round((DISTINCT_KEPT - 1) * 2**64 / int(self.keys[-1]))
 
     def vocabulary(self) -> Vocabulary:

@@ -18,7 +18,8 @@ from dboost.training.dataset.page_reader import read_again
 from dboost.training.leaf_refit import refit_leaves
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.requests import Request, Shards, not_replayed, replayed_with_fit
-from dboost.training.worker.requests import BeginFit
+from dboost.training.worker.fit import ShardFit
+from dboost.training.worker.requests import BeginFit, StatesRequest
 from dboost.training.worker.row_state import PageState, TrainingState, overwrite
 from dboost.training.worker.shard import Shard
 
@@ -27,27 +28,22 @@ class StartingSums(NamedTuple):
     start: Any
     """The objective's `start_partial` of the training rows."""
     classes: dict[int, ExactSum] | None
-    """Each class's weight, if the classes are to be balanced."""
+    """The total weight of each class, if the classes are to be balanced."""
     weight: ExactSum
-    """What the training loss is a mean over."""
+    """The total weight that the training loss is divided by."""
     held_out_rows: int
 
 
 @dataclass(frozen=True)
-class SumForBaseScore(Request[StartingSums], replay=not_replayed):
-    def answer(self, shard: Shard) -> StartingSums | None:
-        params, objective = shard.fit.spec.params, shard.fit.spec.objective
-
-        def work(state: TrainingState, scratch: Scratch) -> StartingSums:
-            rows = state.training_rows(scratch)
-            return StartingSums(
-                objective.start_partial(rows),
-                class_totals(rows) if params.class_weight == "balanced" else None,
-                ExactSum.of(objective.loss_weights(rows)),
-                int(np.count_nonzero(state.is_held_out.load(scratch))) if state.is_held_out else 0,
-            )
-
-        return shard.fit.over_training(work)
+class SumForBaseScore(StatesRequest[StartingSums], replay=not_replayed):
+    def on_state(self, fit: ShardFit, state: TrainingState, scratch: Scratch) -> StartingSums:
+        rows, objective = state.training_rows(scratch), fit.spec.objective
+        return StartingSums(
+            objective.start_partial(rows),
+            class_totals(rows) if fit.spec.params.class_weight == "balanced" else None,
+            ExactSum.of(objective.loss_weights(rows)),
+            int(np.count_nonzero(state.is_held_out.load(scratch))) if state.is_held_out else 0,
+        )
 
 
 @dataclass(frozen=True)
@@ -77,7 +73,7 @@ class TakeScores(Request[None], replay=replayed_with_fit):
 
 
 def begin_fit(shards: Shards, spec: FitSpec) -> tuple[FitSpec, StartingSums]:
-    """Returns the spec with balanced class weights settled, and the sums under those weights."""
+    """Begin a fit on every shard. Returns the spec with its final class weights, and the sums under those."""
     shards.ask(BeginFit(spec))
     sums = shards.ask(SumForBaseScore())
     if sums.weight == ExactSum() or (spec.holdout and sums.held_out_rows == 0):
@@ -92,7 +88,7 @@ def begin_fit(shards: Shards, spec: FitSpec) -> tuple[FitSpec, StartingSums]:
 
 
 def _balance(spec: FitSpec, totals: Mapping[int, ExactSum]) -> tuple[float, ...]:
-    """Give every class that has training rows the same total, apart from any weight that it already had."""
+    """Return class weights that give all classes the same total, multiplied by any weights that were given."""
     given = spec.class_weights or (1.0,) * (class_count(spec.objective.link, spec.objective.outputs) or 0)
     own = {code: float(total) / given[code] for code, total in sorted(totals.items()) if total != ExactSum()}
     mean = sum(own.values()) / len(own)
@@ -101,12 +97,11 @@ def _balance(spec: FitSpec, totals: Mapping[int, ExactSum]) -> tuple[float, ...]
 
 def add_base_score(shards: Shards, spec: FitSpec, sums: StartingSums) -> Array:
     """Find the best constant for each output, and add it to the scores."""
-    if spec.objective.leaf_quantiles is None:
-        base_score = np.asarray(spec.objective.base_score(sums.start), np.float64).reshape(
-            spec.objective.outputs
-        )
+    objective = spec.objective
+    if objective.leaf_quantiles is None:
+        base_score = np.asarray(objective.base_score(sums.start), np.float64).reshape(objective.outputs)
     else:
-        roots = np.arange(spec.objective.outputs)
+        roots = np.arange(objective.outputs)
         base_score = refit_leaves(shards, spec, roots, roots, roots)
     shards.ask(AddBaseScore(base_score))
     return base_score

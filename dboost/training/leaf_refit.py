@@ -7,8 +7,11 @@ import numpy as np
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.fit_spec import FitSpec
-from dboost.training.protocol.requests import Request, Shards, not_replayed
+from dboost.training.protocol.partition import TRAIN
+from dboost.training.protocol.requests import Shards, not_replayed
 from dboost.training.quantiles import BucketCounter, quantiles_of
+from dboost.training.worker.fit import ShardFit
+from dboost.training.worker.requests import StatesRequest
 from dboost.training.worker.row_state import TrainingState
 from dboost.training.worker.shard import Shard
 
@@ -25,31 +28,25 @@ class Residuals:
             node_ids, residuals, weights = _residuals(state, scratch)
             counter.add(node_ids, self.leaf_of_node_id, residuals, weights, self.weight_scale, scratch)
 
-        shard.fit.over_training(work)
+        shard.fit.over_pages(work, TRAIN)
 
 
 @dataclass(frozen=True)
-class SumClipped(Request[Array], replay=not_replayed):
-    """Replies with each leaf's weighted residuals about `centres` in units of `clip`, and then its weights."""
+class SumClipped(StatesRequest[Array], replay=not_replayed):
+    """Replies with two sums for each leaf: of weighted residuals from `centres` over `clip`, and of weights."""
 
     residuals: Residuals
     centres: Array
     clip: float
 
-    def answer(self, shard: Shard) -> Array | None:
-        def work(state: TrainingState, scratch: Scratch) -> Array:
-            node_ids, residuals, weights = _residuals(state, scratch)
-            leaves, scaled = (
-                self.residuals.leaf_of_node_id[node_ids[0]],
-                weights * self.residuals.weight_scale,
-            )
-            clipped = np.clip((residuals[0] - self.centres[leaves]) / self.clip, -1, 1)
-            sums = np.zeros((2, len(self.centres)), np.int64)
-            np.add.at(sums[0], leaves, (clipped * scaled).astype(np.int64))
-            np.add.at(sums[1], leaves, scaled.astype(np.int64))
-            return sums
-
-        return shard.fit.over_training(work)
+    def on_state(self, fit: ShardFit, state: TrainingState, scratch: Scratch) -> Array:
+        node_ids, residuals, weights = _residuals(state, scratch)
+        leaves, scaled = self.residuals.leaf_of_node_id[node_ids[0]], weights * self.residuals.weight_scale
+        clipped = np.clip((residuals[0] - self.centres[leaves]) / self.clip, -1, 1)
+        sums = np.zeros((2, len(self.centres)), np.int64)
+        np.add.at(sums[0], leaves, (clipped * scaled).astype(np.int64))
+        np.add.at(sums[1], leaves, scaled.astype(np.int64))
+        return sums
 
 
 def _residuals(state: TrainingState, scratch: Scratch) -> tuple[Array, Array, Array]:
@@ -58,17 +55,17 @@ def _residuals(state: TrainingState, scratch: Scratch) -> tuple[Array, Array, Ar
     return state.node_ids.load(scratch), residuals, rows.weights
 
 
-def refit_leaves(shards: Shards, spec: FitSpec, leaves: Array, outputs: Array, owners: Array) -> Array:
+def refit_leaves(shards: Shards, spec: FitSpec, leaves: Array, outputs: Array, leaf_of_node: Array) -> Array:
     """The value of each of the ascending `leaves`, whose trees are of these `outputs`.
 
-    The rows must have reached their nodes, and `owners` gives each node's leaf.
+    The rows must have reached their nodes, and `leaf_of_node` gives each node's leaf.
     """
     objective = spec.objective
     assert objective.leaf_quantiles is not None
-    leaf_of_node = np.minimum(np.searchsorted(leaves, owners), len(leaves) - 1)
+    positions = np.minimum(np.searchsorted(leaves, leaf_of_node), len(leaves) - 1)
     # A sampled row's weight is divided by its chance, and the sum of those must still fit an int64.
     shrink = spec.params.subsample / 16 if spec.params.resample_every else 1.0
-    residuals = Residuals(np.repeat(leaf_of_node, 2), spec.weight_scale * shrink)
+    residuals = Residuals(np.repeat(positions, 2), spec.weight_scale * shrink)
     values = quantiles_of(shards, residuals, np.take(objective.leaf_quantiles, outputs), spec.rows)
     if objective.leaf_clip is not None:
         # Residuals far below the clip would round to nothing.

@@ -18,79 +18,67 @@ from dboost.learning.rows import Rows
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.page import Page
-from dboost.training.protocol.requests import Request, Shards, not_replayed
-from dboost.training.worker.shard import Shard
+from dboost.training.protocol.requests import Shards, not_replayed
+from dboost.training.worker.requests import PagesRequest
 
 _ORDINARY = 4.0  # A scale within this factor of 1 counts as 1.
 
 
 class WeightSums(NamedTuple):
     rows: int
-    """How many have a weight above zero."""
+    """The number of rows whose weight is above zero."""
     own: ExactSum
     with_classes: ExactSum
     start: Any
-    """The objective's `start_partial`."""
+    """The objective's `start_partial` of these rows, if the base score is needed."""
 
 
 @dataclass(frozen=True)
-class _OverTrainingRows(Request[Any], replay=not_replayed):
-    """A request for sums over the rows that a fit will learn from. It needs only their pages."""
+class SumClasses(PagesRequest[dict[int, ExactSum]], replay=not_replayed):
+    """Replies with each class's weight, before class weights."""
 
     spec: FitSpec
 
-    def answer(self, shard: Shard) -> Any:
-        return shard.over_training_pages(self._sum)
-
-    def _sum(self, page: Page, scratch: Scratch) -> Any:
-        raise NotImplementedError
-
-    def _rows(self, page: Page, scratch: Scratch) -> Rows:
-        """With their own weights, and their offsets for scores."""
-        spec, weights = self.spec, page.weights(scratch)
-        if spec.holdout:
-            weights = weights * spec.holdout.masks(page, scratch)[0]
-        scores = scratch.array("starting scores", (spec.objective.outputs, page.rows))
-        offsets = page.load("offset", scratch)
-        scores[:] = 0.0 if offsets is None else offsets
-        return replace(page.with_scores(scores, scratch), weights=weights)
-
-    def _with_class_weights(self, rows: Rows) -> Rows:
-        return replace(rows, weights=self.spec.with_class_weights(rows.weights, rows.labels))
-
-
-class SumClasses(_OverTrainingRows, replay=not_replayed):
-    """Replies with each class's weight, before class weights."""
-
-    def _sum(self, page: Page, scratch: Scratch) -> dict[int, ExactSum]:
-        return class_totals(self._rows(page, scratch))
-
-
-class SumWeights(_OverTrainingRows, replay=not_replayed):
-    def _sum(self, page: Page, scratch: Scratch) -> WeightSums:
-        weighted = self._with_class_weights(rows := self._rows(page, scratch))
-        own = ExactSum.of(rows.weights)
-        return WeightSums(
-            int(np.count_nonzero(rows.weights)),
-            own,
-            ExactSum.of(weighted.weights) if self.spec.class_weights else own,
-            self.spec.objective.start_partial(weighted) if _has_own_scale(self.spec) else None,
-        )
+    def on_page(self, page: Page, scratch: Scratch) -> dict[int, ExactSum]:
+        return class_totals(_starting_rows(self.spec, page, scratch))
 
 
 @dataclass(frozen=True)
-class SumDerivatives(_OverTrainingRows, replay=not_replayed):
+class SumWeights(PagesRequest[WeightSums], replay=not_replayed):
+    spec: FitSpec
+
+    def on_page(self, page: Page, scratch: Scratch) -> WeightSums:
+        weighted = self.spec.with_class_weights(rows := _starting_rows(self.spec, page, scratch))
+        own = ExactSum.of(rows.weights)
+        with_classes = ExactSum.of(weighted.weights) if self.spec.class_weights else own
+        start = self.spec.objective.start_partial(weighted) if _has_own_scale(self.spec) else None
+        return WeightSums(int(np.count_nonzero(rows.weights)), own, with_classes, start)
+
+
+@dataclass(frozen=True)
+class SumDerivatives(PagesRequest[tuple[ExactSum, ExactSum]], replay=not_replayed):
     """Replies with the weighted sums of the hessians and of the squared gradients."""
 
+    spec: FitSpec
     base_score: Array | None
-    """None takes them where each score equals its label."""
+    """With None, the derivatives are taken where each score equals its label."""
 
-    def _sum(self, page: Page, scratch: Scratch) -> tuple[ExactSum, ExactSum]:
-        rows = self._with_class_weights(self._rows(page, scratch))
+    def on_page(self, page: Page, scratch: Scratch) -> tuple[ExactSum, ExactSum]:
+        rows = self.spec.with_class_weights(_starting_rows(self.spec, page, scratch))
         rows.scores[:] = rows.labels if self.base_score is None else rows.scores + self.base_score[:, None]
         with np.errstate(all="ignore"):  # A sum that is not finite is not used.
             _, gradients, hessians = self.spec.objective.derivatives(rows, scratch)
             return _weighted_sum(hessians, rows.weights), _weighted_sum(np.square(gradients), rows.weights)
+
+
+def _starting_rows(spec: FitSpec, page: Page, scratch: Scratch) -> Rows:
+    """A page's rows with their offsets for scores. Rows that are not learnt from have weight zero."""
+    scores = scratch.array("starting scores", (spec.objective.outputs, page.rows))
+    scores[:] = page.offsets(scratch)
+    rows = page.with_scores(scores, scratch)
+    if spec.holdout:
+        return replace(rows, weights=rows.weights * spec.holdout.masks(page, scratch)[0])
+    return rows
 
 
 def _weighted_sum(by_output: Array, weights: Array) -> ExactSum:
@@ -98,11 +86,9 @@ def _weighted_sum(by_output: Array, weights: Array) -> ExactSum:
 
 
 def _has_own_scale(spec: FitSpec) -> bool:
-    """The hessians of the other built-in objectives do not depend on the unit of the labels."""
-    objective = spec.objective
-    return objective.name in ("poisson", "tweedie") or (
-        objective.name not in OBJECTIVES and objective.leaf_quantiles is None
-    )
+    """Whether the objective's hessians may depend on the unit of the labels."""
+    name, is_refitted = spec.objective.name, spec.objective.leaf_quantiles is not None
+    return name in ("poisson", "tweedie") or (name not in OBJECTIVES and not is_refitted)
 
 
 def needs_measuring(spec: FitSpec) -> bool:
@@ -110,8 +96,8 @@ def needs_measuring(spec: FitSpec) -> bool:
 
 
 def measure_scale(shards: Shards, spec: FitSpec) -> float:
-    """The training data must have its pages."""
-    sums: WeightSums = shards.ask(SumWeights(spec))
+    """Measure what the default penalties are multiplied by. The training data must already have its pages."""
+    sums = shards.ask(SumWeights(spec))
     if sums.with_classes == ExactSum():  # The fit will say that it has no rows.
         return 1.0
     weight = min(1.0, float(sums.own) / sums.rows) * (sums.with_classes / sums.own)

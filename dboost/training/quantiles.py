@@ -14,7 +14,7 @@ from dboost.training.worker.shard import Shard
 
 
 class BucketCounter:
-    """Each thread counts into buckets of its own."""
+    """Counts weighted values into buckets. Each thread has buckets of its own, which `total` merges."""
 
     def __init__(self, ranges: Array, size: int) -> None:
         self._ranges, self._size = ranges, size
@@ -32,7 +32,7 @@ class BucketCounter:
 
 
 class GroupedValues(Protocol):
-    """Values that a shard can compute, in groups that each have a quantile."""
+    """Values that a shard can compute. They fall into groups, and a quantile is wanted of each group."""
 
     def count(self, shard: Shard, counter: BucketCounter) -> None: ...
 

@@ -6,31 +6,30 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
-from dboost.model.encodings import Encoding, Numbers
+from dboost.model.encodings import Numbers
 from dboost.training.dataset.converters import Bins
 from dboost.training.dataset.page_reader import read_again
 from dboost.training.dataset.sketch import Sketch
 from dboost.training.dataset.summaries import SAMPLE_STREAM
-from dboost.training.protocol.bin_layout import BinLayout, BinnedFeature
+from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.requests import Request, Shards, not_replayed, replayed_with_fit
 from dboost.training.worker.backends.base import PageBackend
+from dboost.training.worker.fit import ShardFit
+from dboost.training.worker.requests import StatesRequest
 from dboost.training.worker.row_state import PageState, TrainingState
 from dboost.training.worker.shard import Shard
 
 
 @dataclass(frozen=True)
-class SampleHessians(Request[list[tuple[Array, Array]]], replay=not_replayed):
+class SampleHessians(StatesRequest[list[tuple[Array, Array]]], replay=not_replayed):
     """Replies with the numbers of the rows that the quantiles come from, and each one's sum of hessians."""
 
     share: float
 
-    def answer(self, shard: Shard) -> list[tuple[Array, Array]] | None:
-        def work(state: TrainingState, scratch: Scratch) -> list[tuple[Array, Array]]:
-            sampled = np.flatnonzero(state.page.draws(SAMPLE_STREAM, scratch) < self.share)
-            hessians = np.cumsum(state.grad_hess.load(scratch)[:, sampled, 1], axis=0, dtype=np.float64)[-1]
-            return [(state.page.row_numbers(scratch)[sampled], hessians)]
-
-        return shard.fit.over_training(work)
+    def on_state(self, fit: ShardFit, state: TrainingState, scratch: Scratch) -> list[tuple[Array, Array]]:
+        sampled = np.flatnonzero(state.page.draws(SAMPLE_STREAM, scratch) < self.share)
+        hessians = np.cumsum(state.grad_hess.load(scratch)[:, sampled, 1], axis=0, dtype=np.float64)[-1]
+        return [(state.page.row_numbers(scratch)[sampled], hessians)]
 
 
 @dataclass(frozen=True)
@@ -64,16 +63,13 @@ class BinAgain(Request[None], replay=replayed_with_fit):
 
 
 def rebin(shards: Shards, sketch: Sketch, layout: BinLayout) -> BinLayout:
-    """Returns the new layout. The shards must have stored the hessians of all their rows."""
+    """Choose the bins again and return the new layout. The shards must have stored the hessians of all rows."""
     rows, hessians = map(np.concatenate, zip(*shards.ask(SampleHessians(sketch.sample_share)), strict=True))
     order = np.argsort(rows)
-    found = sketch.choose_bins(
-        shards, lambda wanted: hessians[order[np.searchsorted(rows, wanted, sorter=order)]]
-    )
-    new: dict[Encoding, BinnedFeature] = {
-        x.encoding: x for x in found.features if isinstance(x.encoding, Numbers)
-    }
-    shards.ask(
-        BinAgain(layout := BinLayout([new.get(feature.encoding, feature) for feature in layout.features]))
-    )
+    rows, hessians = rows[order], hessians[order]
+    found = sketch.choose_bins(shards, lambda wanted: hessians[np.searchsorted(rows, wanted)])
+    numbers = [feature for feature in found.features if isinstance(feature.encoding, Numbers)]
+    new = {feature.encoding: feature for feature in numbers}
+    layout = BinLayout([new.get(feature.encoding, feature) for feature in layout.features])
+    shards.ask(BinAgain(layout))
     return layout

@@ -13,10 +13,10 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.learning.rows import Rows
-from dboost.learning.sampling import RowSampler, count_sizes
+from dboost.learning.sampling import RowSampler
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.fit_spec import FitSpec
-from dboost.training.protocol.messages import GradientSummary, RoundStart
+from dboost.training.protocol.messages import GradientSummary, RoundStart, RoundUpdate
 from dboost.training.protocol.page import Page
 from dboost.training.protocol.partition import TRAIN
 from dboost.training.protocol.requests import Journal, Request, Shards, replayed_with_fit
@@ -50,21 +50,16 @@ def _forgets_sample(journal: Journal, request: "DropSample") -> None:
 
 @dataclass(frozen=True)
 class DropSample(Request[Array], replay=_forgets_sample):
-    """Brings all the training rows back, and up to date. For sampling by gradient, replies with their sizes."""
+    """Brings all the training rows back and updates their scores. It may reply with counts of gradient sizes."""
 
     def answer(self, shard: Shard) -> Array | None:
-        fit, spec = shard.fit, shard.fit.spec
-        if set_aside := fit.set_aside:
-            for name in _copied_datasets(spec):
+        fit, pending = shard.fit, list[RoundUpdate]()
+        if fit.set_aside:
+            for name in _copied_datasets(fit.spec):
                 fit.backends.pop(name).store.close()
-            fit.backends[TRAIN], fit.set_aside = set_aside.backend, None
-            set_aside.backend.add_rounds(set_aside.pending)
-
-        def work(state: TrainingState, scratch: Scratch) -> Array:
-            rows = state.training_rows(scratch)
-            return count_sizes(spec.grad_hess(rows, scratch), rows.weights)
-
-        return fit.over_training(work) if spec.sampler.needs_gradients else None
+            fit.backends[TRAIN], pending = fit.set_aside.backend, fit.set_aside.pending
+            fit.set_aside = None
+        return fit.backends[TRAIN].add_rounds(pending, counts_sizes=fit.spec.sampler.needs_gradients)
 
 
 @dataclass(frozen=True)
@@ -98,9 +93,8 @@ class CopySample(Request[None], replay=replayed_with_fit):
             for copy in copies:
                 copy.flush(scratch)
 
-        fit.resources.map_reduce(
-            work, cast(list[TrainingState], full.states), finish, ahead=PageState.prefetch_for_scoring
-        )
+        states = cast(list[TrainingState], full.states)
+        fit.resources.map_reduce(work, states, finish, ahead=PageState.prefetch_for_scoring)
 
 
 def _copied_datasets(spec: FitSpec) -> list[str]:
@@ -108,23 +102,23 @@ def _copied_datasets(spec: FitSpec) -> list[str]:
 
 
 class _PageWriter:
-    """Each thread gathers rows until they fill a page, which then joins the backend."""
+    """Gathers sampled rows on each thread until they fill a page, and then adds that page to the backend."""
 
     def __init__(self, backend: PageBackend, page_rows: int) -> None:
         self._backend, self._page_rows = backend, page_rows
         self._blocks = defaultdict[Scratch, list[_Block]](list)
 
     def add(self, page: Page, bins: Array, rows: Rows, weights: Array, scratch: Scratch) -> None:
-        if not len(kept := np.flatnonzero(weights)):
+        if not len(drawn := np.flatnonzero(weights)):
             return
         block = {
-            "bins": self._backend.take_rows(bins, kept),
-            "scores": rows.scores.take(kept, axis=1),
-            "labels": rows.targets.take(kept, axis=1),
-            "weight": weights[kept],
-            "rows": page.span.start + kept,
+            "bins": self._backend.take_rows(bins, drawn),
+            "scores": rows.scores.take(drawn, axis=1),
+            "labels": rows.targets.take(drawn, axis=1),
+            "weight": weights[drawn],
+            "rows": page.span.start + drawn,
         }
-        if sum(len(x["rows"]) for x in self._blocks[scratch]) + len(kept) > self._page_rows:
+        if sum(len(x["rows"]) for x in self._blocks[scratch]) + len(drawn) > self._page_rows:
             self.flush(scratch)
         self._blocks[scratch].append(block)
 
@@ -135,11 +129,9 @@ class _PageWriter:
             name: np.concatenate([x[name] for x in blocks], axis=-1) for name in blocks[0] if name != "bins"
         }
         arrays["bins"], scores = self._backend.join_rows([x["bins"] for x in blocks]), arrays.pop("scores")
-        stored = {
-            name: self._backend.store.allocate(f"sampled {name}", x.shape, x.dtype)
-            for name, x in arrays.items()
-        }
+        stored = {}
         for name, array in arrays.items():
+            stored[name] = self._backend.store.allocate(f"sampled {name}", array.shape, array.dtype)
             stored[name].save(array)
         self._backend.add_page(Page(range(0), scores.shape[1], stored), is_sample=True).scores.save(scores)
 

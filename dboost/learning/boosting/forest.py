@@ -10,7 +10,7 @@ from dboost.model.predictor import average
 
 
 class RandomForest(GradientBoosting):
-    """The trees are independent, and count by their mean."""
+    """A random forest grows its trees independently of one another, and predicts their mean."""
 
     name = "forest"
     defaults: ClassVar[Mapping[str, Any]] = {"sampling": "bootstrap", "subsample": 1.0}

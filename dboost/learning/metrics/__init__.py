@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dboost.errors import ParameterError, suggestion
-from dboost.learning.metrics.base import Metric, Setting
+from dboost.learning.metrics.base import Metric, MetricContext
 from dboost.learning.metrics.curves import AveragePrecision, RocArea
 from dboost.learning.metrics.means import (
     AbsoluteError,
@@ -18,7 +18,7 @@ from dboost.learning.metrics.means import (
 from dboost.learning.metrics.ranking import RankingMetric
 from dboost.learning.objectives.base import Objective
 
-Maker = Callable[[str, Setting], Metric]
+Maker = Callable[[str, MetricContext], Metric]
 
 _FOR_VALUES: dict[str, Maker] = {"rmse": RootSquaredError, "mae": AbsoluteError, "r2": ExplainedVariance}
 _FOR_CLASSES: dict[str, Maker] = {
@@ -44,9 +44,9 @@ def _checked(metric: Metric) -> Metric:
     return metric
 
 
-def make_metrics(wanted: Sequence[Any], setting: Setting) -> tuple[Metric, ...]:
+def make_metrics(wanted: Sequence[Any], context: MetricContext) -> tuple[Metric, ...]:
     """Turn names into metrics, and pass the user's objects through. Nothing wanted means the defaults."""
-    objective, makers = setting.objective, _makers(setting.objective)
+    objective, makers = context.objective, _makers(context.objective)
 
     def make(name: str) -> Metric:
         if name.endswith("@K") or (generic := re.sub(r"@[1-9][0-9]{0,8}$", "@K", name)) not in makers:
@@ -54,9 +54,6 @@ def make_metrics(wanted: Sequence[Any], setting: Setting) -> tuple[Metric, ...]:
                 f"The {objective.name} objective has no metric {name!r}; it has {', '.join(makers)}."
                 + suggestion(name, makers)
             )
-        return makers[generic](name, setting)
+        return makers[generic](name, context)
 
-    return tuple(
-        make(metric) if isinstance(metric, str) else _checked(metric)
-        for metric in wanted or objective.metrics
-    )
+    return tuple(make(x) if isinstance(x, str) else _checked(x) for x in wanted or objective.metrics)

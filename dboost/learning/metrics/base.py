@@ -24,20 +24,20 @@ class Metric(Protocol):
 
 
 @dataclass(frozen=True)
-class Setting:
+class MetricContext:
     """What a built-in metric knows of the model, and of the whole table that it scores."""
 
     objective: Objective
     typical_label: float
     weight_scale: float
-    """Turns weights into integers whose sum fits an int64."""
+    """The factor that turns weights into integers whose sum fits an int64."""
     positive: PositiveClass
 
 
 @dataclass(frozen=True)
 class BuiltInMetric:
     name: str
-    setting: Setting
+    context: MetricContext
 
 
 def finish_metrics(metrics: Sequence[Metric], totals: Sequence[Any]) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Areas under the ROC and precision-recall curves, from merged integer tallies of the scores."""
+"""Areas under the ROC and precision-recall curves, from merged integer histograms of the scores."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _MOST_KEYS = 2**16
 
 
 @dataclass(frozen=True)
-class Tally:
+class ScoreHistogram:
     """The weight of negative and of positive rows at each score, ascending.
 
     Scores lose as few low bits as leave at most `_MOST_KEYS` of them. More rows never need fewer bits lost,
@@ -28,8 +28,8 @@ class Tally:
     shift: int
 
     @classmethod
-    def of(cls, scores: Array, positive: Array, weights: Array) -> "Tally":
-        """From at most 2 ** 16 rows, whose weights are integers."""
+    def of(cls, scores: Array, positive: Array, weights: Array) -> "ScoreHistogram":
+        """Sum the integer weights of at most 2 ** 16 rows by score."""
         tagged = np.sort(tag_scores(np.ascontiguousarray(scores)))
         order = tagged.astype(np.uint16)
         split = np.empty((len(order), 2), np.int64)
@@ -37,7 +37,7 @@ class Tally:
         split[:, 0] = weights.take(order) - split[:, 1]
         return cls(*merge_tallies(tagged, split, len(order), _ROW_BITS), _ROW_BITS)
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: "ScoreHistogram") -> "ScoreHistogram":
         shift = max(self.shift, other.shift)
         both = np.concatenate([self.keys, other.keys]), np.concatenate([self.weights, other.weights])
         # Each run is still ascending at the coarser shift, but the two compare only once both are cut.
@@ -47,35 +47,35 @@ class Tally:
             differences = np.partition(keys[1:] ^ keys[:-1], -_MOST_KEYS)
             shift = int(differences[-_MOST_KEYS]).bit_length()
             keys, weights = merge_tallies(keys, weights, len(keys), shift)
-        return Tally(keys, weights, shift)
+        return ScoreHistogram(keys, weights, shift)
 
 
 class CurveMetric(BuiltInMetric):
-    """For many classes, the mean over those present of each class against the rest."""
+    """An area under a curve. With many classes, it is the mean over those present of each against the rest."""
 
     higher_is_better = True
 
     def area(self, negatives: Array, positives: Array) -> float:
         raise NotImplementedError
 
-    def partial(self, rows: Rows) -> dict[int, Tally]:
-        return self._tallies(rows, None)
+    def partial(self, rows: Rows) -> dict[int, ScoreHistogram]:
+        return self._histograms(rows, None)
 
-    def _tallies(self, rows: Rows, only: int | None) -> dict[int, Tally]:
-        """Of one class. By default of the second if there is one score a row, and else of each."""
-        weights = np.rint(rows.weights * self.setting.weight_scale).astype(np.int64)
+    def _histograms(self, rows: Rows, only: int | None) -> dict[int, ScoreHistogram]:
+        """Sum the weights by score for one class. By default that is the second of two, or each of many."""
+        weights = np.rint(rows.weights * self.context.weight_scale).astype(np.int64)
         if len(rows.scores) == 1:
             code, scores = (0, -rows.scores[0]) if only == 0 else (1, rows.scores[0])
-            return {code: Tally.of(scores, rows.labels == code, weights)}
-        probabilities = INVERSE_LINKS[self.setting.objective.link](rows.scores)
+            return {code: ScoreHistogram.of(scores, rows.labels == code, weights)}
+        probabilities = INVERSE_LINKS[self.context.objective.link](rows.scores)
         # Odds keep probabilities near 1 apart when low bits are lost.
         odds = probabilities / np.maximum(1 - probabilities, 1e-300)
         codes = range(len(odds)) if only is None else [only]
-        return {code: Tally.of(odds[code], rows.labels == code, weights) for code in codes}
+        return {code: ScoreHistogram.of(odds[code], rows.labels == code, weights) for code in codes}
 
-    def finish(self, total: dict[int, Tally]) -> float:
-        tallies = [tally.weights.T for tally in total.values() if tally.weights.any(axis=0).all()]
-        return math.fsum(self.area(*weights) for weights in tallies) / len(tallies) if tallies else math.nan
+    def finish(self, total: dict[int, ScoreHistogram]) -> float:
+        sums = [x.weights.T for x in total.values() if x.weights.any(axis=0).all()]
+        return math.fsum(self.area(*weights) for weights in sums) / len(sums) if sums else math.nan
 
 
 def _weighted_mean(values: Array, weights: Array) -> float:
@@ -88,13 +88,13 @@ class RocArea(CurveMetric):
 
 
 class AveragePrecision(CurveMetric):
-    def partial(self, rows: Rows) -> dict[int, Tally]:
-        return self._tallies(rows, self.setting.positive.code)
+    def partial(self, rows: Rows) -> dict[int, ScoreHistogram]:
+        return self._histograms(rows, self.context.positive.code)
 
-    def finish(self, total: dict[int, Tally]) -> float:
+    def finish(self, total: dict[int, ScoreHistogram]) -> float:
         if list(total) == [1]:
             first, second = total[1].weights.sum(axis=0)
-            self.setting.positive.check_default(first, second, self.name)
+            self.context.positive.check_default(first, second, self.name)
         return super().finish(total)
 
     def area(self, negatives: Array, positives: Array) -> float:

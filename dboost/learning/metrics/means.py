@@ -27,15 +27,15 @@ class MeanMetric(BuiltInMetric):
         return total[0] / total[1]
 
     def response(self, rows: Rows) -> Array:
-        return INVERSE_LINKS[self.setting.objective.link](rows.scores)
+        return INVERSE_LINKS[self.context.objective.link](rows.scores)
 
 
 class OwnLoss(MeanMetric):
     def each(self, rows: Rows) -> Array:
-        return self.setting.objective.losses(rows)
+        return self.context.objective.losses(rows)
 
     def finish(self, total: Mean) -> float:
-        return self.setting.objective.report(super().finish(total))
+        return self.context.objective.report(super().finish(total))
 
 
 class LogLoss(MeanMetric):
@@ -71,9 +71,9 @@ class ExplainedVariance(BuiltInMetric):
     higher_is_better = True
 
     def partial(self, rows: Rows) -> tuple[ExactSum, ...]:
-        centred = rows.labels - self.setting.typical_label
+        centred = rows.labels - self.context.typical_label
         moments = ExactSum.of(centred, rows.weights), ExactSum.of(np.square(centred), rows.weights)
-        return *RootSquaredError(self.name, self.setting).partial(rows), *moments
+        return *RootSquaredError(self.name, self.context).partial(rows), *moments
 
     def finish(self, total: tuple[ExactSum, ...]) -> float:
         errors, weight, first, second = total

@@ -7,7 +7,7 @@ from dboost.learning.rows import Rows
 
 
 class RankingMetric(MeanMetric):
-    """Named "ndcg" or "map", or "ndcg@K" or "map@K" for the first K rows."""
+    """A ranking metric is named "ndcg" or "map", or "ndcg@K" or "map@K" to count only each query's first K rows."""
 
     higher_is_better = True
 

@@ -1,7 +1,6 @@
 """The losses that trees can minimise, by name. A new one is a file here and a name in `params.py`."""
 
 import copy
-from dataclasses import fields
 
 from dboost.errors import ModelError, ParameterError
 from dboost.learning.objectives.base import Objective
@@ -15,7 +14,7 @@ OBJECTIVES: dict[str, type[Objective]] = classes_by_name(__name__, OBJECTIVE_NAM
 
 
 def make_objective(params: TreeParams, classes: int) -> Objective:
-    """From a name, or from the user's own object."""
+    """Make the objective that the parameters name, or check the user's own object."""
     chosen = params.objective
     if isinstance(chosen, str):
         return OBJECTIVES[chosen].create(params, classes)
@@ -31,6 +30,7 @@ def make_objective(params: TreeParams, classes: int) -> Objective:
 
 
 def more_labels_of(params: TreeParams) -> tuple[str, ...]:
+    """The label columns that the objective reads beside the target."""
     return () if params.objective == "auto" else tuple(make_objective(params, 2).more_labels)
 
 
@@ -38,11 +38,8 @@ class _Absent(Objective):
     """Stands for a user's objective, whose code a model does not hold."""
 
     def __init__(self, ensemble: Ensemble) -> None:
-        self.name, self.link, self.outputs = (
-            str(ensemble.parameters.get("objective")),
-            ensemble.link,
-            ensemble.outputs,
-        )
+        self.name = str(ensemble.parameters.get("objective"))
+        self.link, self.outputs = ensemble.link, ensemble.outputs
 
     def differentiate(self, rows: Rows, out: Derivatives) -> None:
         raise ModelError(
@@ -54,8 +51,7 @@ def objective_of(ensemble: Ensemble) -> Objective:
     """The objective that a model was trained with."""
     if str(ensemble.parameters.get("objective")) not in OBJECTIVES:
         return _Absent(ensemble)
-    known = {spec.name for spec in fields(TreeParams)}
-    params = TreeParams(**{name: value for name, value in ensemble.parameters.items() if name in known})
+    params = TreeParams(**TreeParams.own_keywords(ensemble.parameters))
     objective = make_objective(params, len(ensemble.target.classes or ()))
     if (objective.link, objective.outputs) != (ensemble.link, ensemble.outputs):
         raise ModelError("The model is damaged: its objective does not fit its trees.")

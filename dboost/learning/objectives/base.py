@@ -33,7 +33,7 @@ class Objective(ABC):
     leaf_quantiles: tuple[float, ...] | None = None
     """If set, each output's leaves take this quantile of their residuals, not the Newton step."""
     leaf_clip: float | None = None
-    """If set, they then move by the mean of what is left of the residuals, clipped to this."""
+    """If set, each leaf then moves by the mean of its remaining residuals, which are clipped to this size."""
 
     @classmethod
     def create(cls, params: TreeParams, classes: int) -> "Objective":
@@ -72,7 +72,7 @@ class Objective(ABC):
         return rows.weights
 
     def report(self, mean_loss: float) -> float:
-        """The mean loss as users know it."""
+        """Turn the mean loss into the figure that is reported, such as its root for squared error."""
         return mean_loss
 
     def full_steps(self, steps: Array, outputs: Array, base: Array) -> Array:

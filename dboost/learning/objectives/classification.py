@@ -14,7 +14,7 @@ from dboost.learning.quantisation import MANY_ROWS
 from dboost.learning.rows import Derivatives, Rows
 from dboost.params import TreeParams
 
-_LEAST_SHARE = 1e-3  # Of a class in a forest's leaf.
+_LEAST_SHARE = 1e-3  # The least probability of a class in a forest's leaf.
 _LEAST_PRIOR = 1e-12  # For a class that has no training rows.
 
 
@@ -70,7 +70,7 @@ class Exponential(Classifier):
         return np.diff(self.log_priors(total, 2)) / 2
 
     def full_steps(self, steps: Array, outputs: Array, base: Array) -> Array:
-        """The Newton step is the hyperbolic tangent of the best one."""
+        """Under this loss, the Newton step is the hyperbolic tangent of the best step."""
         steps = np.clip(steps, -1, 1)
         above, below = (1 + steps) * exp_each(base), (1 - steps) * exp_each(-base)
         return _log_odds(above / (above + below)) / 2 - base

@@ -31,9 +31,8 @@ class Tweedie(Objective):
 
     def start_partial(self, rows: Rows) -> tuple[ExactSum, ExactSum]:
         pull = rows.labels * exp_each((1 - self.power) * rows.scores[0])
-        return ExactSum.of(pull, rows.weights), ExactSum.of(
-            exp_each((2 - self.power) * rows.scores[0]), rows.weights
-        )
+        push = exp_each((2 - self.power) * rows.scores[0])
+        return ExactSum.of(pull, rows.weights), ExactSum.of(push, rows.weights)
 
     def base_score(self, total: tuple[ExactSum, ExactSum]) -> Array:
         if total[0] == ExactSum():

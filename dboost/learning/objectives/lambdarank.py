@@ -13,7 +13,7 @@ _REPORTED_TOP, _NORMALISING_TOP = 10, 30
 
 
 class LambdaRank(Objective):
-    """Its "loss" is the measure itself, which each query's first row carries."""
+    """LambdaRank reports the ranking measure as its loss, which it stores in each query's first row."""
 
     name = "lambdarank"
     lowest_label = 0.0

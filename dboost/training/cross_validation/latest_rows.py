@@ -11,11 +11,12 @@ from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
 from dboost.params import ColumnParams
 from dboost.training.cross_validation.folds import RowPositions
-from dboost.training.protocol.holdout import Holdout, Positions
+from dboost.training.protocol.holdout import Holdout, RowOrder
 from dboost.training.protocol.page import Page
 from dboost.training.protocol.partition import ALL_QUERIES, cut
 from dboost.training.protocol.requests import Request, Shards, not_replayed
 from dboost.training.quantiles import quantiles_of
+from dboost.training.worker.requests import PagesRequest
 from dboost.training.worker.shard import Shard
 
 logger = logging.getLogger("dboost")
@@ -24,32 +25,26 @@ _GROUPS_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True)
-class CountHeld(Request[Array], replay=not_replayed):
+class CountHeld(PagesRequest[Array], replay=not_replayed):
     """Replies with how many rows each holdout would score."""
 
     holdouts: tuple[Holdout, ...]
 
-    def answer(self, shard: Shard) -> Array | None:
-        def work(page: Page, scratch: Scratch) -> Array:
-            return np.array([np.count_nonzero(x.masks(page, scratch)[1]) for x in self.holdouts])
-
-        return shard.over_training_pages(work)
+    def on_page(self, page: Page, scratch: Scratch) -> Array:
+        return np.array([np.count_nonzero(x.masks(page, scratch)[1]) for x in self.holdouts])
 
 
 @dataclass(frozen=True)
-class ListHeldGroups(Request[list[Array]], replay=not_replayed):
+class ListHeldGroups(PagesRequest[list[Array]], replay=not_replayed):
     """Replies with the groups that have a held-out row, and a key in this range."""
 
     holdout: Holdout
     keys: range
 
-    def answer(self, shard: Shard) -> list[Array] | None:
-        def work(page: Page, scratch: Scratch) -> list[Array]:
-            held = self.holdout.masks(page, scratch)[1]
-            groups = page.arrays["group"].load(scratch)[held]
-            return [np.unique(groups[(groups >= self.keys.start) & (groups < self.keys.stop)])]
-
-        return shard.over_training_pages(work)
+    def on_page(self, page: Page, scratch: Scratch) -> list[Array]:
+        held = self.holdout.masks(page, scratch)[1]
+        groups = page.arrays["group"].load(scratch)[held]
+        return [np.unique(groups[(groups >= self.keys.start) & (groups < self.keys.stop)])]
 
 
 @dataclass(frozen=True)
@@ -75,25 +70,21 @@ class FindLearntGroups(Request[Array], replay=not_replayed):
 def hold_out_latest(
     shards: Shards, columns: ColumnParams, rows: int, name: str, share: float, by_query: bool
 ) -> Holdout:
-    """Rows of equal time stay together, so the cut is the one between two times that comes nearest to `share`."""
-    positions = Positions(0, by_time=True)
-    (time,) = quantiles_of(shards, RowPositions(positions), np.array([1 - share]), rows).tolist()
-    holdouts = tuple(
-        Holdout(name, positions, (after,), (math.inf,), share)
-        for after in (time, math.nextafter(time, -math.inf))
-    )
+    """Hold out the latest rows. Rows of equal time stay together, so their share is only as near as can be."""
+    order = RowOrder(0, by_time=True)
+    (time,) = quantiles_of(shards, RowPositions(order), np.array([1 - share]), rows).tolist()
+    cuts = time, math.nextafter(time, -math.inf)
+    holdouts = tuple(Holdout(name, order, (after,), (math.inf,), share) for after in cuts)
     counts = shards.ask(CountHeld(holdouts)).tolist()
     if not (usable := [(count, x) for count, x in zip(counts, holdouts, strict=True) if 0 < count < rows]):
         raise DataError(
             f"Every {'query begins at' if by_query else 'row has'} the same time in column "
             f"{columns.time!r}, so there are no later rows to validate on."
         )
-    count, holdout = min(usable, key=lambda pair: abs(pair[0] - share * rows))
-    return (
-        holdout
-        if by_query or columns.group is None
-        else _with_whole_groups(shards, columns.group, holdout, count)
-    )
+    count, holdout = min(usable, key=lambda choice: abs(choice[0] - share * rows))
+    if by_query or columns.group is None:
+        return holdout
+    return _with_whole_groups(shards, columns.group, holdout, count)
 
 
 def _with_whole_groups(shards: Shards, group: str, holdout: Holdout, held_rows: int) -> Holdout:

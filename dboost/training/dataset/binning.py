@@ -34,9 +34,8 @@ class WritePages(Request[None], replay=_keeps_pages):
     outputs: int
 
     def answer(self, shard: Shard) -> None:
-        row_bytes = (
-            np.dtype(self.converter.fields).itemsize + self.bytes_beside_cells + STATE_BYTES * self.outputs
-        )
+        page_bytes = np.dtype(self.converter.fields).itemsize + self.bytes_beside_cells
+        row_bytes = page_bytes + STATE_BYTES * self.outputs
         shard.resources.expect(row_bytes * sum(x.expected_rows for x in shard.partitions_of(self.dataset)))
         page_set = shard.page_sets[self.dataset] = PageSet([], shard.resources.new_store(), self.backend_type)
         reader = PageReader(shard, self.dataset, self.converter, self.group)
@@ -46,10 +45,8 @@ class WritePages(Request[None], replay=_keeps_pages):
     def _write(self, shard: Shard, span: range, records: Array, scratch: Scratch) -> list[Page]:
         allocate = shard.page_sets[self.dataset].store.allocate
         source = None if self.backend_type.is_dense else shard.source_of(self.dataset, span)
-        bins = self.backend_type.write_bins(
-            self.layout, records["bins"], source, partial(allocate, "bins"), scratch
-        )
-        arrays = {"bins": bins}
+        cells, allocate_bins = records["bins"], partial(allocate, "bins")
+        arrays = {"bins": self.backend_type.write_bins(self.layout, cells, source, allocate_bins, scratch)}
         for name in (name for name in records.dtype.names or () if name not in ("bins", "query")):
             values = records[name].T
             arrays[name] = allocate(name.partition(":")[0], values.shape, values.dtype)

@@ -32,7 +32,7 @@ class Located:
     batch: pa.RecordBatch
 
     def labels(self, target: Target) -> Array:
-        """Float64: numbers, or positions in the target's classes."""
+        """Return the labels as float64. A class is given as its position among the target's classes."""
         if target.classes is None:
             if family_of(self.batch[target.column].type) is not Family.NUMBER:
                 self.refuse(target.column, np.zeros(1, bool), "a label must be a number")
@@ -43,12 +43,12 @@ class Located:
         return codes.astype(np.float64)
 
     def weights(self, name: str | None) -> Array:
-        return (
-            np.ones(self.batch.num_rows) if name is None else self.finite(name, 0, LARGEST_WEIGHT, "a weight")
-        )
+        if name is None:
+            return np.ones(self.batch.num_rows)
+        return self.finite(name, 0, LARGEST_WEIGHT, "a weight")
 
     def groups(self, name: str) -> Array:
-        """Int64 keys in `ALL_QUERIES`."""
+        """Return each row's group as an int64 hash that lies in `ALL_QUERIES`."""
         return (self.present(name, "a group") >> np.uint64(2)).view(np.int64)
 
     def present(self, name: str, what: str) -> Array:
@@ -76,12 +76,12 @@ class Converter(Protocol):
 
     @property
     def fields(self) -> Fields:
-        """As NumPy describes a structured type."""
+        """The fields that `convert` fills, as NumPy describes a structured type."""
 
     def convert(self, rows: Located, out: Array, scratch: Scratch) -> None: ...
 
 
-class Together:
+class CombinedConverter:
     def __init__(self, *converters: Converter) -> None:
         self._converters = converters
         self.columns = [column for converter in converters for column in converter.columns]
@@ -136,7 +136,7 @@ class Bins:
 
 
 class Keys:
-    """The keys of categories that are too many for bins."""
+    """Fills a field with the hashed keys of each column that has too many categories for bins."""
 
     def __init__(self, columns: Sequence[str]) -> None:
         self.columns = columns
@@ -148,7 +148,7 @@ class Keys:
 
 
 class ModelScores:
-    """A fitted model's scores. `unseen` counts the categories that it does not know."""
+    """Fills the field "scores" with a fitted model's scores. `unseen` counts categories that it does not know."""
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor, self.columns = predictor, predictor.columns
@@ -156,8 +156,6 @@ class ModelScores:
         self.unseen = Counter[str]()
 
     def convert(self, rows: Located, out: Array, scratch: Scratch) -> None:
-        predictor = self._predictor
-        for start, part, matrix in predictor.encode_slices(
-            rows.batch, self.unseen, predictor.ensemble.outputs
-        ):
+        predictor, outputs = self._predictor, self._predictor.ensemble.outputs
+        for start, part, matrix in predictor.encode_slices(rows.batch, self.unseen, outputs):
             out["scores"][start : start + len(part)] = predictor.scores(matrix).T

@@ -9,7 +9,7 @@ from dboost.errors import DataError
 from dboost.kernels.jit import Array
 from dboost.learning.classes import PositiveClass
 from dboost.learning.merging import Largest, merge
-from dboost.learning.metrics.base import Setting
+from dboost.learning.metrics.base import MetricContext
 from dboost.learning.objectives.base import Objective
 from dboost.learning.quantisation import integer_bits, power_of_two_near
 from dboost.learning.sketch import Distinct, DistinctFinder
@@ -22,7 +22,7 @@ MOST_CLASSES = 1000
 
 
 class Extent(NamedTuple):
-    """The extremes of a number column, each with the negated first row that has it."""
+    """The least and the greatest label. Each comes with its first row, negated, so merging keeps the earliest."""
 
     negated_lowest: Largest
     highest_at: Largest
@@ -30,10 +30,8 @@ class Extent(NamedTuple):
     @classmethod
     def of(cls, values: Array, first_row: int) -> "Extent":
         low, high = int(values.argmin()), int(values.argmax())
-        return cls(
-            Largest((-float(values[low]), -first_row - low)),
-            Largest((float(values[high]), -first_row - high)),
-        )
+        lowest = Largest((-float(values[low]), -first_row - low))
+        return cls(lowest, Largest((float(values[high]), -first_row - high)))
 
     @property
     def lowest(self) -> float:
@@ -48,17 +46,16 @@ class Weights(NamedTuple):
     heaviest: Largest
     positive: int
     exponents: int
-    """The sum of the binary exponents of those that are positive."""
+    """The sum of the binary exponents of the positive weights."""
 
     @classmethod
     def of(cls, weights: Array) -> "Weights":
-        return cls(
-            Largest(float(weights.max())), int(np.count_nonzero(weights)), int(np.frexp(weights)[1].sum())
-        )
+        exponents = int(np.frexp(weights)[1].sum())
+        return cls(Largest(float(weights.max())), int(np.count_nonzero(weights)), exponents)
 
     @property
     def spread(self) -> float:
-        """How many bits the heaviest lies above a typical weight."""
+        """How many bits the heaviest weight lies above a typical one."""
         return math.frexp(self.heaviest.value)[1] - self.exponents / self.positive
 
 
@@ -66,17 +63,17 @@ class LabelSummary(NamedTuple):
     rows: int
     distinct: Distinct
     labels: Extent | None
-    """None for text."""
+    """The least and the greatest label, or None if the labels are text."""
     weights: Weights
 
     @property
     def weight_scale(self) -> float:
-        """Turns weights into integers whose sum fits an int64."""
+        """The factor that turns weights into integers whose sum fits an int64."""
         return math.ldexp(0.5, integer_bits(self.rows)) / power_of_two_near(self.weights.heaviest.value)
 
-    def setting(self, objective: Objective, positive: PositiveClass) -> Setting:
+    def metric_context(self, objective: Objective, positive: PositiveClass) -> MetricContext:
         middle = 0.0 if self.labels is None else self.labels.lowest / 2 + self.labels.highest / 2
-        return Setting(objective, middle, self.weight_scale, positive)
+        return MetricContext(objective, middle, self.weight_scale, positive)
 
     def check(self, target: Target) -> None:
         if self.labels and 0 < self.labels.highest - self.labels.lowest < 1 / LARGEST_LABEL:
@@ -111,7 +108,7 @@ class LabelSummariser:
         self._total: tuple[int, Extent | None, Weights] | None = None
 
     def add(self, rows: Located) -> Array:
-        """Returns the rows' weights."""
+        """Add a batch to the summary, and return its rows' weights."""
         name, labels = self._target.column, None
         is_text = family_of(rows.batch[name].type) is Family.TEXT
         if not is_text:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,18 +12,17 @@ from dboost.learning.scratch import Scratch
 from dboost.training.dataset.converters import Converter, Located
 from dboost.training.dataset.query_sort import read_queries
 from dboost.training.protocol.partition import LEAST_PART_ROWS, NumberedBatches, Partition, cut
+from dboost.training.protocol.resources import Result
 from dboost.training.worker.backends.base import PageBackend
 from dboost.training.worker.row_state import PageState
 from dboost.training.worker.shard import Shard
-
-Result = TypeVar("Result")
 
 _BYTES_PER_ROW, _BYTES_PER_SCORE = 64, 40  # What a thread holds beside the bins while it works on a page.
 
 
 @dataclass(frozen=True)
 class PageReader:
-    """One pass over a dataset of a shard."""
+    """Reads a shard's part of a dataset once, and hands each page's converted rows to a function."""
 
     shard: Shard
     dataset: str
@@ -36,14 +34,10 @@ class PageReader:
     ) -> Result | None:
         """Merge ``sink(span, records, scratch)`` over pages that fit the budget, with `sink_bytes` more a row."""
         resources = self.shard.resources
-        row_bytes = (
-            2 * (np.dtype(self.converter.fields).itemsize + sink_bytes)
-            + _BYTES_PER_ROW
-            + _BYTES_PER_SCORE * outputs
-        )
-        page_rows = min(
-            MOST_PAGE_ROWS, max(256, resources.budget.working // 3 // resources.threads // row_bytes)
-        )
+        record_bytes = np.dtype(self.converter.fields).itemsize + sink_bytes
+        row_bytes = 2 * record_bytes + _BYTES_PER_ROW + _BYTES_PER_SCORE * outputs
+        affordable = resources.budget.working // 3 // resources.threads // row_bytes
+        page_rows = min(MOST_PAGE_ROWS, max(256, affordable))
 
         def spans_of(partition: Partition) -> list[range]:
             # A page of queries has room to spare, because its size is only known on average.
@@ -61,9 +55,8 @@ class PageReader:
         for partition in self.shard.partitions_of(self.dataset):
             spans = sorted(spans_of(partition), key=lambda span: span.start)
             if partition.queries is not None and self.group is not None:
-                total = merge(
-                    total, read_queries(self.shard, partition, self.converter, self.group, spans, sink)
-                )
+                queries = read_queries(self.shard, partition, self.converter, self.group, spans, sink)
+                total = merge(total, queries)
                 continue
             for run in (spans[run.start : run.stop] for run in cut(range(len(spans)), self.shard.readers)):
                 parts.append(partition.of_rows(range(run[0].start, run[-1].stop)))
@@ -85,14 +78,10 @@ class PageReader:
         for row, batch in batches:
             while batch.num_rows:
                 span = span if row in span else next(remaining)
-                records, count = (
-                    scratch.array("records", (len(span),), dtype),
-                    min(span.stop - row, batch.num_rows),
-                )
-                out = records[row - span.start :][:count]
-                self.converter.convert(
-                    Located(part, range(row, row + count), batch.slice(0, count)), out, scratch
-                )
+                records = scratch.array("records", (len(span),), dtype)
+                count = min(span.stop - row, batch.num_rows)
+                rows = Located(part, range(row, row + count), batch.slice(0, count))
+                self.converter.convert(rows, records[row - span.start :][:count], scratch)
                 row, batch = row + count, batch.slice(count)
                 if row == span.stop:
                     yield span, records

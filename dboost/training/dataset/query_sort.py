@@ -7,7 +7,6 @@ workers and any other worker can take its place.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -19,10 +18,8 @@ from dboost.learning.scratch import Scratch
 from dboost.model.values import take
 from dboost.training.dataset.converters import Converter, Located
 from dboost.training.protocol.partition import NumberedBatches, Partition
-from dboost.training.protocol.resources import PageArray, PageDamagedError, PageStore
+from dboost.training.protocol.resources import PageArray, PageDamagedError, PageStore, Result
 from dboost.training.worker.shard import Shard
-
-Result = TypeVar("Result")
 
 _INDEX_STEP = 256
 
@@ -31,7 +28,7 @@ _INDEX_STEP = 256
 class _Run:
     """Records sorted by query. Every `_INDEX_STEP`-th key stays in memory, with a checksum of that step."""
 
-    slot: PageArray
+    stored: PageArray
     rows: int
     index: Array
     checksums: Array
@@ -39,33 +36,33 @@ class _Run:
     @classmethod
     def of(cls, blocks: Sequence[Array], store: PageStore, scratch: Scratch) -> "_Run":
         order = np.argsort(np.concatenate([block["query"] for block in blocks]))
-        slot = store.allocate("run", order.shape, blocks[0].dtype)
-        records = slot.blank(scratch)
+        stored = store.allocate("run", order.shape, blocks[0].dtype)
+        records = stored.blank(scratch)
         np.take(_joined(blocks), order, out=_opaque(records), mode="clip")
-        slot.save(records)
-        return cls(slot, len(records), records["query"][::_INDEX_STEP].copy(), _checksums(records))
+        stored.save(records)
+        return cls(stored, len(records), records["query"][::_INDEX_STEP].copy(), _checksums(records))
 
     def bounds(self, span: range) -> tuple[int, int]:
-        """Rows that include all those of these queries."""
+        """Return the start and stop of some rows that include all the rows of these queries."""
         first, stop = np.searchsorted(self.index, [span.start, span.stop]).tolist()
         return max(0, first - 1) * _INDEX_STEP, min(self.rows, stop * _INDEX_STEP)
 
     def records(self, span: range) -> Array:
         start, stop = self.bounds(span)
-        records, first = self.slot.part(start, stop), start // _INDEX_STEP
+        records, first = self.stored.part(start, stop), start // _INDEX_STEP
         if not np.array_equal(found := _checksums(records), self.checksums[first : first + len(found)]):
             raise PageDamagedError("found a damaged page of sorted queries")
         return records[slice(*np.searchsorted(records["query"], [span.start, span.stop]))]
 
 
 def _checksums(records: Array) -> Array:
-    """The sum of each step's 64-bit words. A store can check only the slots that it reads whole."""
+    """Sum the 64-bit words of each step. The store's own checksums cover only arrays that are read whole."""
     words = records.view(np.uint64)
     return np.add.reduceat(words, np.arange(0, len(words), _INDEX_STEP * records.itemsize // 8))
 
 
 def _opaque(records: Array) -> Array:
-    """NumPy copies plain bytes much faster than it copies fields."""
+    """View records as plain bytes, which NumPy copies much faster than it copies fields."""
     return records.view(f"V{records.itemsize}")
 
 
@@ -81,7 +78,7 @@ def read_queries(
     spans: Sequence[range],
     sink: Callable[[range, Array, Scratch], Result],
 ) -> Result | None:
-    """Records are ordered by query and then by row, and gain the fields "query" and "rows"."""
+    """Merge `sink` over pages of whole queries. Records are in order, and gain the fields "query" and "rows"."""
     dtype = np.dtype([("query", "i8"), ("rows", "i8"), *converter.fields], align=True)
     run_rows = max(1024, shard.resources.budget.working // 12 // shard.readers // dtype.itemsize)
 
@@ -106,9 +103,8 @@ def read_queries(
         return runs + ([_Run.of(blocks, store, scratch)] if blocks else [])
 
     def gather(span: range, scratch: Scratch) -> Result | None:
-        at_least = sum(
-            max(0, stop - start - 2 * _INDEX_STEP) for start, stop in (run.bounds(span) for run in runs)
-        )
+        bounds = [run.bounds(span) for run in runs]
+        at_least = sum(max(0, stop - start - 2 * _INDEX_STEP) for start, stop in bounds)
         if at_least <= MOST_PAGE_ROWS:
             records = _joined([run.records(span) for run in runs]).view(dtype)
             if len(records) <= MOST_PAGE_ROWS:

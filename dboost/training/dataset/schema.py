@@ -13,6 +13,9 @@ from dboost.model.values import Family, family_of, keys_of
 from dboost.params import ColumnParams
 from dboost.training.protocol.source import Column, ReadLimits, Source
 
+_ZONE_LOST = "a", "none", "Give it the zone that its clock times are in, as with tz_localize(zone)."
+_ZONE_GAINED = "no", "one", "Convert it to training's clock, as with tz_convert(zone).tz_localize(None)."
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -20,14 +23,14 @@ class Roles:
     """The feature columns, in the table's order."""
     categorical: frozenset[str]
     target: Target
-    """Its classes are not known yet."""
+    """The target and its side columns. Its classes are not known yet."""
     label_type: pa.DataType
     input_types: Mapping[str, InputType]
-    """Of the inputs that are not plain."""
+    """What a model must remember of some features' types, such as that a date had a time zone."""
 
 
 class Schema:
-    """Looks columns up by name, with errors that help."""
+    """Looks a source's columns up by name, and raises an error that says what to do if one is unusable."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -68,15 +71,7 @@ class Schema:
                 continue
             column = self.one(name, "feature")
             if has_zone(column.type) != trained.has_zone and self._has_values(column):
-                had, has, way_out = (
-                    ("a", "none", "Give it the zone that its clock times are in, as with tz_localize(zone).")
-                    if trained.has_zone
-                    else (
-                        "no",
-                        "one",
-                        "Convert it to training's clock, as with tz_convert(zone).tz_localize(None).",
-                    )
-                )
+                had, has, way_out = _ZONE_LOST if trained.has_zone else _ZONE_GAINED
                 raise DataError(
                     f"The feature {name!r} had {had} time zone in training, but has {has} in "
                     f"{self.source.name}. {way_out}"
@@ -101,7 +96,7 @@ class Schema:
         return target
 
     def _has_values(self, column: Column) -> bool:
-        """A column of nothing but missing values has whatever type its writer guessed."""
+        """Whether any value is present. If none is, the column's type is only its writer's guess."""
         batches = () if pa.types.is_null(column.type) else self.source.read([column.name], ReadLimits())
         return any(keys_of(batch[column.name]).any() for batch in batches)
 
@@ -115,10 +110,8 @@ class Schema:
 def assign_roles(source: Source, wanted: ColumnParams, more_labels: tuple[str, ...]) -> Roles:
     if wanted.target is None:
         raise ParameterError("Name the column to predict with target= or --target.")
-    schema, target = (
-        Schema(source),
-        Target(wanted.target, None, wanted.weight, wanted.offset, wanted.group, more_labels),
-    )
+    schema = Schema(source)
+    target = Target(wanted.target, None, wanted.weight, wanted.offset, wanted.group, more_labels)
     schema.require_target(target)
     label_type = schema.one(target.column, "target").type
     if family_of(label_type) not in (Family.NUMBER, Family.TEXT):

@@ -13,28 +13,28 @@ from dboost.model.encodings import Categories, Numbers
 from dboost.model.ensemble import Target
 from dboost.model.exporting.rounding import lost_in_float32
 from dboost.training.dataset.labels import LabelSummary
-from dboost.training.dataset.summaries import Summarise, Survey
+from dboost.training.dataset.summaries import Summarise, SummarySpec
 from dboost.training.protocol.bin_layout import BinnedFeature
 from dboost.training.protocol.partition import TRAIN
 from dboost.training.protocol.requests import Shards
 from dboost.training.protocol.source import natural_key
 
-_SAMPLE_CELLS = 2**22  # The most that one request samples.
+_SAMPLE_CELLS = 2**22  # The most values that one request samples.
 _MANY_FEATURES, _LEAST_BINS, _BINS_IF_FULL = 256, 16, 4096
 
 
 class Findings(NamedTuple):
     labels: LabelSummary
     features: list[BinnedFeature]
-    """All but the categories that are too many for bins."""
+    """The binned features. Category columns that have too many values for bins are not among them."""
     cardinalities: dict[str, int]
-    """Of the category columns."""
+    """The number of distinct values in each category column."""
     checksums: dict[str, int]
 
 
 @dataclass(frozen=True)
 class Sketch:
-    """How a table's bins are chosen."""
+    """Runs the first pass over a table, and chooses each feature's bins from what that finds."""
 
     target: Target
     categorical: Mapping[str, bool]
@@ -46,35 +46,32 @@ class Sketch:
         return sample_size(len(self.categorical)) / self.rows
 
     def _bins_for(self, sample: Array) -> int:
-        """In a wide table, histograms outweigh the rows. So a column of mostly zeros gets bins by its non-zeros."""
+        """Return how many bins a column gets. In a wide table, one of mostly zeros gets fewer, to save time."""
         if len(self.categorical) <= _MANY_FEATURES or not len(sample):
             return self.max_bins - 1
-        return min(
-            self.max_bins - 1, max(_LEAST_BINS, _BINS_IF_FULL * int(np.count_nonzero(sample)) // len(sample))
-        )
+        by_non_zeros = _BINS_IF_FULL * int(np.count_nonzero(sample)) // len(sample)
+        return min(self.max_bins - 1, max(_LEAST_BINS, by_non_zeros))
 
-    def surveys(self) -> Iterator[Survey]:
-        """Columns go in blocks, so that the sample of a wide table fits in memory."""
+    def summary_specs(self) -> Iterator[SummarySpec]:
+        """Yield what each pass is to summarise. Columns go in blocks, so that their sample fits in memory."""
         names = sorted(self.categorical, key=natural_key)
         width = _SAMPLE_CELLS // min(self.rows, sample_size(len(names)))
         for start in range(0, len(names), width):
             block = {name: self.categorical[name] for name in names[start : start + width]}
-            yield Survey(self.target, block, self.sample_share)
+            yield SummarySpec(self.target, block, self.sample_share)
 
     def choose_bins(self, shards: Shards, weigh: Callable[[Array], Array] | None = None) -> Findings:
-        """`weigh` takes row numbers and gives the weights to use in place of the rows' own."""
+        """Summarise the table and choose its bins. `weigh` maps row numbers to weights that replace their own."""
         features, cardinalities, checksums = [], {}, dict[str, int]()
-        for survey in self.surveys():
-            summary = shards.ask(Summarise(TRAIN, survey))
+        for spec in self.summary_specs():
+            summary = shards.ask(Summarise(TRAIN, spec))
             checksums |= summary.checksums
             samples = sorted(summary.samples, key=lambda sample: sample.rows[0])
             weights = None
             if samples and (weigh or self.target.weight is not None):
-                weights = np.concatenate(
-                    [weigh(sample.rows) if weigh else sample.weights for sample in samples]
-                )
+                weights = np.concatenate([weigh(x.rows) if weigh else x.weights for x in samples])
             columns = zip(*(sample.numbers for sample in samples), strict=True)
-            for name, categorical in survey.categorical.items():
+            for name, categorical in spec.categorical.items():
                 distinct = summary.distinct[name]
                 if not categorical:
                     values = np.concatenate(next(columns, [np.empty(0)]))
@@ -85,7 +82,6 @@ class Sketch:
                 cardinalities[name] = distinct.count
                 if distinct.count < self.max_bins:
                     vocabulary = distinct.vocabulary()
-                    features.append(
-                        BinnedFeature(Categories((name,), vocabulary), category_thresholds(vocabulary))
-                    )
+                    thresholds = category_thresholds(vocabulary)
+                    features.append(BinnedFeature(Categories((name,), vocabulary), thresholds))
         return Findings(summary.labels, features, cardinalities, checksums)

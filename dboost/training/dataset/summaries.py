@@ -27,8 +27,8 @@ SAMPLE_STREAM = stream("bins")
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What to summarise."""
+class SummarySpec:
+    """Says which columns the first pass reads, and what share of their rows it samples."""
 
     target: Target
     categorical: Mapping[str, bool]
@@ -39,15 +39,12 @@ class Survey:
 
     @property
     def others(self) -> list[str]:
-        return [
-            name
-            for name in dict.fromkeys([*self.target.columns, *self.checked])
-            if name not in self.categorical
-        ]
+        names = dict.fromkeys([*self.target.columns, *self.checked])
+        return [name for name in names if name not in self.categorical]
 
 
 class Sample(NamedTuple):
-    """Sampled rows, in order."""
+    """Some sampled rows, in the order of the table."""
 
     rows: Array
     weights: Array
@@ -65,13 +62,11 @@ class Summary(NamedTuple):
 class _ReadFeatures:
     """Summarises the features of each batch."""
 
-    def __init__(self, survey: Survey, partition: Partition, scratch: Scratch) -> None:
-        self._categorical, self._scratch = survey.categorical, scratch
-        self._finders = {
-            name: DistinctFinder(object if x else float) for name, x in survey.categorical.items()
-        }
+    def __init__(self, spec: SummarySpec, partition: Partition, scratch: Scratch) -> None:
+        self._categorical, self._scratch = spec.categorical, scratch
+        self._finders = {name: DistinctFinder(object if x else float) for name, x in spec.categorical.items()}
         self._samples: list[Sample] = []
-        self._checksums = dict.fromkeys(survey.categorical, 0)
+        self._checksums = dict.fromkeys(spec.categorical, 0)
 
     def add(self, first_row: int, batch: pa.RecordBatch, weights: Array, sampled: Array) -> None:
         width, ignored = list(self._categorical.values()).count(False), np.flatnonzero(weights == 0)
@@ -94,10 +89,10 @@ class _ReadFeatures:
 
 
 class _SparseFeatures:
-    """Gives the same result from a sparse matrix's entries, once the batches have told the rows' weights."""
+    """Summarises the features from a sparse matrix's entries. The batches only supply the rows' weights."""
 
-    def __init__(self, survey: Survey, partition: Partition, scratch: Scratch) -> None:
-        self._names, self._partition = list(survey.categorical), partition
+    def __init__(self, spec: SummarySpec, partition: Partition, scratch: Scratch) -> None:
+        self._names, self._partition = list(spec.categorical), partition
         self._batches: list[tuple[Array, Array, Array]] = []
 
     def add(self, first_row: int, batch: pa.RecordBatch, weights: Array, sampled: Array) -> None:
@@ -113,8 +108,8 @@ class _SparseFeatures:
         distinct, checksums = {}, {}
         columns = zip(self._names, _by_column(entries, len(self._names)), sample.numbers, strict=True)
         for name, (rows, values), cells in columns:
-            places = in_sample[rows]
-            cells[places[places >= 0]] = values[places >= 0]
+            positions = in_sample[rows]
+            cells[positions[positions >= 0]] = values[positions >= 0]
             values = np.append(values, 0.0)  # The last stands for every row that has no entry.
             number_keys(values, keys := np.empty(len(values), np.uint64))
             factors = (2 * (span.start + rows) + 1).view(np.uint64)
@@ -131,10 +126,10 @@ def _by_column(entries: Entries, count: int) -> list[tuple[Array, Array]]:
     room = 2 * len(entries.values) * count // len(entries.chosen)
     while (size := list_chosen(entries, *(listed := np.empty((2, room), np.int64)))) > room:
         room = size
-    rows, places = listed[:, :size]
-    columns = entries.chosen[entries.positions[places]].astype(np.min_scalar_type(count))
+    rows, positions = listed[:, :size]
+    columns = entries.chosen[entries.positions[positions]].astype(np.min_scalar_type(count))
     order = np.argsort(columns, kind="stable")
-    rows, values = rows[order], entries.values[places[order]].astype(np.float64)
+    rows, values = rows[order], entries.values[positions[order]].astype(np.float64)
     bounds = np.searchsorted(columns[order], np.arange(count + 1)).tolist()
     return [(rows[start:stop], values[start:stop]) for start, stop in pairwise(bounds)]
 
@@ -142,32 +137,31 @@ def _by_column(entries: Entries, count: int) -> list[tuple[Array, Array]]:
 @dataclass(frozen=True)
 class Summarise(Request[Summary], replay=not_replayed):
     dataset: str
-    survey: Survey
+    spec: SummarySpec
 
     def answer(self, shard: Shard) -> Summary | None:
-        survey, parts, features = self.survey, shard.parts_of(self.dataset), list(self.survey.categorical)
-        only_numbers = features and not any(survey.categorical.values())
+        spec, parts, features = self.spec, shard.parts_of(self.dataset), list(self.spec.categorical)
+        only_numbers = features and not any(spec.categorical.values())
         if only_numbers and all(part.source.entries(features) is not None for part in parts):
-            return shard.scan(
-                parts, [*survey.target.columns, *survey.others], partial(_summarise, survey, _SparseFeatures)
-            )
-        return shard.scan(parts, [*features, *survey.others], partial(_summarise, survey, _ReadFeatures))
+            columns = [*spec.target.columns, *spec.others]
+            return shard.scan(parts, columns, partial(_summarise, spec, _SparseFeatures))
+        return shard.scan(parts, [*features, *spec.others], partial(_summarise, spec, _ReadFeatures))
 
 
 def _summarise(
-    survey: Survey,
+    spec: SummarySpec,
     kind: type[_ReadFeatures | _SparseFeatures],
     partition: Partition,
     batches: NumberedBatches,
     scratch: Scratch,
 ) -> Summary:
-    labels, features = LabelSummariser(survey.target), kind(survey, partition, scratch)
-    others = dict.fromkeys(survey.others, 0)
+    labels, features = LabelSummariser(spec.target), kind(spec, partition, scratch)
+    others = dict.fromkeys(spec.others, 0)
     for first_row, batch in batches:
         shape = (batch.num_rows,)
         weights = labels.add(Located(partition, range(first_row, first_row + batch.num_rows), batch))
         draws = row_draws(SAMPLE_STREAM, first_row, scratch.array("draws", shape))
-        features.add(first_row, batch, weights, np.flatnonzero((draws < survey.sample_share) & (weights > 0)))
+        features.add(first_row, batch, weights, np.flatnonzero((draws < spec.sample_share) & (weights > 0)))
         for name in others:
             others[name] += checksum(keys_of(batch[name], scratch.array("keys", shape, np.uint64)), first_row)
     distinct, samples, checksums = features.result()

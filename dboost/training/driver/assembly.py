@@ -32,9 +32,8 @@ class ModelAssembler:
         data, initial, earlier = self.data, self.initial, self.resumed or self.initial
         done = initial.best_iteration if initial else 0
         runs = [(earlier.encodings, earlier.rounds[: None if self.resumed else done])] if earlier else []
-        encodings, rounds = join(
-            *runs, (self.encodings, tuple(made.trees for made in log.rounds if made.trees))
-        )
+        grown = tuple(made.trees for made in log.rounds if made.trees)
+        encodings, rounds = join(*runs, (self.encodings, grown))
         inputs = {**(initial.inputs if initial else {}), **data.roles.inputs}
         setup = setup_of(data.roles, data.columns, inputs)
         return Ensemble(
@@ -55,7 +54,7 @@ class ModelAssembler:
 
 
 def _join_histories(earlier: History, rounds: int, log: RoundLog) -> History:
-    """Metrics that the first model did not keep are NaN. If this fit has validated it, its last round has those."""
+    """Join the two fits' metrics. Those that the earlier model lacks are NaN, except as this fit measured them."""
     joined = {
         dataset: {
             name: [*earlier.get(dataset, {}).get(name, []), *[math.nan] * rounds][:rounds] + values

@@ -21,7 +21,7 @@ _LEAST_SECONDS, _MOST_TIME_SAVING = 2.0, 0.02
 @dataclass(frozen=True)
 class Checkpoint:
     identity: Mapping[str, Any]
-    """All that decides the model, as JSON values under names that an error can show."""
+    """Everything that decides the model, as JSON values under names that an error message can show."""
     ensemble: Ensemble
     start_competes: bool = False
     """Whether the history has this fit's scores of its init_model, which is then a candidate for the best round."""
@@ -45,13 +45,13 @@ class CheckpointStore(Protocol):
     def load(self) -> Checkpoint | None: ...
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Replace the last one, wholly or not at all."""
+        """Replace the saved checkpoint. A failure leaves the old one whole."""
 
     def within(self, name: str) -> "CheckpointStore": ...
 
 
 class Saver:
-    """Saves every so many rounds, or by default as often as takes a fiftieth of the time."""
+    """Saves a checkpoint every so many rounds, or by default so often that saving takes 2% of the time."""
 
     def __init__(
         self, store: CheckpointStore, identity: Mapping[str, Any], every: int | None, start_competes: bool
@@ -88,9 +88,8 @@ class Saver:
         if rounds % self._every == 0 if self._every else time.monotonic() >= self._due:
             started = time.monotonic()
             self.save(assemble())
-            self._due = time.monotonic() + max(
-                _LEAST_SECONDS, (time.monotonic() - started) / _MOST_TIME_SAVING
-            )
+            ended = time.monotonic()
+            self._due = ended + max(_LEAST_SECONDS, (ended - started) / _MOST_TIME_SAVING)
 
     def save(self, ensemble: Ensemble) -> None:
         """A checkpoint only guards the fit, so one that cannot be written does not end it."""
@@ -104,5 +103,5 @@ class Saver:
 
 
 def _difference(name: str, old: object, new: object) -> str:
-    """Names that start with "the" are of digests, which mean nothing to a user."""
+    """Say how an entry differs. Names that start with "the" hold digests, whose values are not shown."""
     return f"{name} differs" if name.startswith("the ") else f"{name} was {old!r} and is now {new!r}"

@@ -15,7 +15,7 @@ DEPENDENT = (
 
 
 def defaults_for_shape(rows: int, features: int) -> dict[str, Any]:
-    """Sampling and regularisation would starve a tiny table, and leave a narrow one little choice."""
+    """Return the defaults for a tiny or a narrow table, which the usual sampling and penalties would starve."""
     tiny = {"subsample": 1.0, "min_samples_leaf": 1, "reg_lambda": 1.0} if rows < TINY_ROWS else {}
     return tiny | ({"colsample_bynode": 1.0} if features < FEW_FEATURES else {})
 

@@ -75,7 +75,7 @@ class Fit:
         if job.initial:
             check_constraints_hold(job.initial, self._params)
         self._class_weights = class_weights(job.params, self._positive)
-        make_metrics(job.monitor.eval_metric, data.labels.setting(self.objective, self._positive))
+        make_metrics(job.monitor.eval_metric, data.labels.metric_context(self.objective, self._positive))
         self._targets = {
             name: Schema(source).scored_target(self.target, self.objective.needs_queries)
             for name, source in job.validation.items()
@@ -89,7 +89,7 @@ class Fit:
     def holdout(self, saved: Checkpoint | None) -> Holdout | None:
         """The rows for the job's `valid` share: the latest if rows have a time, and else a random draw."""
         drawn, data = self._job.holdout, self._data
-        if drawn is None or drawn.share is None or self._data.columns.time is None:
+        if drawn is None or drawn.share is None or data.columns.time is None:
             return drawn
         if saved and saved.identity.get("valid") == drawn.description:
             return drawn  # The first release drew them in spite of the time, and has seen the others.
@@ -107,28 +107,24 @@ class Fit:
     ) -> Ensemble:
         """Train to the end, going on from `saved`, which is the checkpoint that `checkpoints` holds."""
         data, job = self._data, self._job
-        data.drop_validation()  # Left by a fit that failed.
-        surveyed = self._survey_validation(checks_features=checkpoints is not None)
+        data.drop_validation()  # A fit that failed may have left its validation sets.
+        summaries = self._summarise_validation(checks_features=checkpoints is not None)
         scored = {holdout.name: data.labels} if holdout else {}
-        spec = self._specify(holdout, scored | {name: summary.labels for name, summary in surveyed.items()})
+        spec = self._specify(holdout, scored | {name: summary.labels for name, summary in summaries.items()})
         self._check_positive_class(spec)
         spec = self._with_scaled_penalties(spec, saved)
-        saver, ensemble = None, saved.ensemble if saved else None
-        start_competes = (
-            saved.start_competes if saved else bool(job.initial and job.monitor.early_stopping_rounds)
-        )
+        is_continued = bool(job.initial and job.monitor.early_stopping_rounds)
+        start_competes = saved.start_competes if saved else is_continued
+        saver, ensemble, log = None, saved.ensemble if saved else None, RoundLog(spec, job.monitor, None)
         if checkpoints:
-            identity = identify(data, spec, job.monitor, job.initial, surveyed)
+            identity = identify(data, spec, job.monitor, job.initial, summaries)
             saver = Saver(checkpoints, identity, job.checkpoint_every, start_competes)
-        log = RoundLog(spec, job.monitor, None)
         if saver and saved:
             saver.check(saved)
             done = job.initial.best_iteration if job.initial else 0
-            start = _metrics_at(saved.ensemble, done - 1) if start_competes else None
-            rounds = [
-                Round((), _metrics_at(saved.ensemble, x)) for x in range(done, len(saved.ensemble.rounds))
-            ]
-            log = RoundLog(spec, job.monitor, start, rounds)
+            by_round = [_metrics_at(saved.ensemble, index) for index in range(len(saved.ensemble.rounds))]
+            rounds = [Round((), metrics) for metrics in by_round[done:]]
+            log = RoundLog(spec, job.monitor, by_round[done - 1] if start_competes else None, rounds)
             logger.info("Resuming after round %d.", len(log.rounds))
         if ensemble is None or not log.is_complete:
             ensemble = self._train(spec, log, ensemble, saver, title)
@@ -137,16 +133,16 @@ class Fit:
             logger.info("The best round is %d of %d.", log.best, len(log.rounds))
         return ensemble
 
-    def _survey_validation(self, checks_features: bool) -> dict[str, Summary]:
-        """Early stopping watches the first set of the result."""
+    def _summarise_validation(self, checks_features: bool) -> dict[str, Summary]:
+        """Summarise each validation set. The one that early stopping watches comes first in the result."""
         data, job = self._data, self._job
         checked = list(data.roles.inputs) if checks_features else []
-        surveyed = {
-            name: data.survey_validation(name, source, self._targets[name], self.objective, checked)
+        summaries = {
+            name: data.summarise_validation(name, source, self._targets[name], self.objective, checked)
             for name, source in job.validation.items()
         }
-        is_watched = surveyed and job.monitor.early_stopping_rounds
-        return watched_first(data, surveyed, self._targets) if is_watched else surveyed
+        is_watched = summaries and job.monitor.early_stopping_rounds
+        return watched_first(data, summaries, self._targets) if is_watched else summaries
 
     def _check_positive_class(self, spec: FitSpec) -> None:
         if spec.params.scale_pos_weight != 1 and self._positive.goes_by_spelling:
@@ -155,7 +151,7 @@ class Fit:
             self._positive.check_default(float(totals[0]), float(totals[1]), "scale_pos_weight")
 
     def _with_scaled_penalties(self, spec: FitSpec, saved: Checkpoint | None) -> FitSpec:
-        """Penalties that the user gave stay as they are, and so do those of a checkpoint."""
+        """Scale the default penalties to the data. Those from the user or a checkpoint stay as they are."""
         names, scale = [name for name in PENALTIES if name in self._job.derived], 1.0
         if saved:
             scale = saved.ensemble.setup.get("penalty_scale", scale)
@@ -226,7 +222,7 @@ class Fit:
             weight_spread=labels.weights.spread,
             holdout=holdout,
             metrics={
-                name: make_metrics(wanted, found.setting(objective, self._positive))
+                name: make_metrics(wanted, found.metric_context(objective, self._positive))
                 for name, found in scored.items()
             },
             class_weights=self._class_weights,
@@ -234,7 +230,5 @@ class Fit:
 
 
 def _metrics_at(ensemble: Ensemble, index: int) -> RoundMetrics:
-    return {
-        dataset: {name: scores[index] for name, scores in metrics.items()}
-        for dataset, metrics in ensemble.history.items()
-    }
+    history = ensemble.history
+    return {dataset: {name: x[index] for name, x in history[dataset].items()} for dataset in history}

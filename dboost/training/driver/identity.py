@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import fields
 
 from dboost.learning.objectives.base import Objective
 from dboost.model.document import to_document
@@ -17,9 +16,8 @@ from dboost.training.protocol.fit_spec import FitSpec
 
 
 def plain_parameters(params: TreeParams, objective: Objective) -> dict[str, object]:
-    """As a model file gives them back."""
-    values = {spec.name: getattr(params, spec.name) for spec in fields(params)}
-    plain: dict[str, object] = json.loads(json.dumps(values | {"objective": objective.name}))
+    """Return the parameters as the JSON values that a model file stores."""
+    plain: dict[str, object] = json.loads(json.dumps(vars(params) | {"objective": objective.name}))
     return plain
 
 
@@ -28,9 +26,9 @@ def identify(
     spec: FitSpec,
     monitor: MonitorParams,
     initial: Ensemble | None,
-    surveyed: Mapping[str, Summary],
+    summaries: Mapping[str, Summary],
 ) -> dict[str, object]:
-    """JSON values, under names that an error can show."""
+    """Describe everything that decides the model, as JSON values under names that an error message can show."""
     roles = ("target", "weight", "offset", "group", "time", "max_bins")
     own = [x for x in (spec.params.objective, *monitor.eval_metric[:1]) if not isinstance(x, str)]
     identity: dict[str, object] = {
@@ -45,7 +43,7 @@ def identify(
         "the set of categorical columns": sorted(data.roles.categorical),
     }
     datasets = {"training": (data.labels, data.checksums)}
-    datasets |= {repr(name): (found.labels, found.checksums) for name, found in surveyed.items()}
+    datasets |= {repr(name): (found.labels, found.checksums) for name, found in summaries.items()}
     for name, (labels, checksums) in datasets.items():
         identity[f"number of rows in the {name} data"] = labels.rows
         identity |= {

@@ -11,7 +11,6 @@ Models of the first release have no `setup`, so what they still show of it is re
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import fields
 from typing import Any
 
 from dboost.errors import DataError, ParameterError
@@ -61,7 +60,7 @@ def check_inherited_columns(columns: ColumnParams, given: Collection[str], sourc
 def check_prepared_columns(
     model: Ensemble, columns: ColumnParams, roles: Roles, given: Collection[str]
 ) -> None:
-    """Prepared data cannot inherit, so what `prepare` was not given must already agree with the model."""
+    """Refuse prepared data whose columns have other roles than in the model, unless the user chose those roles."""
     inherited = inherited_columns(model)
     agreed = {name: getattr(columns, name) == value for name, value in inherited.items()}
     agreed["features"] = set(roles.inputs) == set(inherited["features"]) - set(columns.exclude)
@@ -76,7 +75,7 @@ def check_prepared_columns(
 
 def learning_keywords(recorded: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords for `TreeParams` among recorded values. A user's objective is recorded only by its name."""
-    keywords = {spec.name: recorded[spec.name] for spec in fields(TreeParams) if spec.name in recorded}
+    keywords = TreeParams.own_keywords(recorded)
     if keywords.get("objective") not in OBJECTIVE_NAMES:
         keywords.pop("objective", None)
     return keywords
@@ -98,7 +97,7 @@ def inherited_learning(model: Ensemble, features: Collection[str]) -> dict[str, 
 
 
 def _derived_in_first_release(model: Ensemble) -> set[str]:
-    """That release did not record what was given, so a value that it would have chosen counts as not given."""
+    """Guess which parameters a model of the first release left to their defaults, from the values that it has."""
     recorded, is_tiny = model.parameters, model.origin is not None and model.origin.rows < 250
     defaults = {
         "n_estimators": (100, 5000),
@@ -120,11 +119,10 @@ def check_objective_is_given(model: Ensemble, params: TreeParams) -> None:
 
 
 def check_constraints_hold(model: Ensemble, params: TreeParams) -> None:
-    """New rounds cannot undo what the model's own trees do, so a new direction must not concern those."""
+    """Refuse a new monotone constraint on a column that the model's own trees already split on."""
     earlier = model.parameters.get("monotone_constraints") or {}
-    if not (
-        new := {name for name, x in (params.monotone_constraints or {}).items() if x != earlier.get(name)}
-    ):
+    new = {name for name, x in (params.monotone_constraints or {}).items() if x != earlier.get(name)}
+    if not new:
         return
     features = {feature for tree in model.trees for feature in tree.splits["feature"].tolist()}
     if used := new.intersection(name for feature in features for name in model.encodings[feature].columns):

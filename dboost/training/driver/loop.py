@@ -18,7 +18,7 @@ class State:
     """What a callback is given after each round."""
 
     round: int
-    """Counted from 1."""
+    """The number of the round, counted from 1."""
     metrics: RoundMetrics
     """The latest scores, such as ``metrics["valid"]["auc"]``."""
     history: History
@@ -76,7 +76,7 @@ def run_rounds(
 
 
 def _means_stop(answer: object) -> bool:
-    """Only a boolean does, so that a callback can end in a call that returns something else."""
+    """Whether a callback asked to stop. Only True does, so a callback may safely return any other value."""
     return answer is True or (getattr(answer, "dtype", None) == bool and bool(answer))  # noqa: E721
 
 

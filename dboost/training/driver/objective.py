@@ -98,7 +98,7 @@ def _check_continuable(
 
 
 def class_weights(params: TreeParams, positive: PositiveClass) -> tuple[float, ...] | None:
-    """Those that the parameters give outright. Balancing needs the training rows, and comes later."""
+    """Return the class weights that the parameters state. Balanced weights need the rows, and are found later."""
     if params.class_weight is None and params.scale_pos_weight == 1:
         return None
     labels = positive.labels

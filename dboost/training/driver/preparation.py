@@ -14,10 +14,10 @@ from dboost.model.values import Family
 from dboost.model.vocabulary import Vocabulary
 from dboost.params import ColumnParams
 from dboost.training.dataset.binning import WritePages
-from dboost.training.dataset.converters import Bins, Converter, Keys, LabelsAndSides, Together
+from dboost.training.dataset.converters import Bins, CombinedConverter, Converter, Keys, LabelsAndSides
 from dboost.training.dataset.schema import Roles
 from dboost.training.dataset.sketch import Findings, Sketch
-from dboost.training.dataset.summaries import Summarise, Summary, Survey
+from dboost.training.dataset.summaries import Summarise, Summary, SummarySpec
 from dboost.training.protocol.bin_layout import BinLayout, BinnedFeature
 from dboost.training.protocol.partition import TRAIN, Partition
 from dboost.training.protocol.progress import Progress
@@ -32,7 +32,7 @@ logger = logging.getLogger("dboost")
 
 
 class Preparation:
-    """The training data on a runner. It is summarised at once, and binned when the objective is known."""
+    """Holds the training data on a runner. It is summarised at once, and binned when the objective is known."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class Preparation:
         self._scored: set[str] = set()
 
     def _summarise(self, progress: Progress) -> Findings:
-        rows = self.source.rows * len(list(self.sketch.surveys()))
+        rows = self.source.rows * len(list(self.sketch.summary_specs()))
         with progress.reading("Summarising", rows, self.runner.rows_read):
             return self.runner.run(Reducer.choose_bins, self.sketch)
 
@@ -76,11 +76,11 @@ class Preparation:
         )
 
     def take_bins_from(self, source: Source, bins: Converter) -> None:
-        """`source` has the training data's columns, and those that `bins` reads."""
+        """Make pages from stored bins. `source` has the training data's columns, and those that `bins` reads."""
         self.source, self._kept_bins, self._placed_afresh = source, bins, False
 
     def page_training_data(self, objective: Objective, target: Target, progress: Progress) -> None:
-        """Pages serve every objective that reads labels and groups alike, and has about as many outputs."""
+        """Write the training pages, unless the present ones suit this objective's labels, groups and outputs."""
         classes = target.classes and target.classes.keys.tobytes()
         if (wanted := (classes, objective.needs_queries, objective.outputs // 4)) == self._paged_for:
             return
@@ -100,23 +100,21 @@ class Preparation:
             self._write_pages(name, source, objective, target)
 
     def _write_pages(self, dataset: str, source: Source, objective: Objective, target: Target) -> None:
-        layout, (kept, time) = (
-            self.layout,
-            (self._kept_bins, self.columns.time) if dataset == TRAIN else (None, None),
-        )
+        layout = self.layout
+        kept, time = (self._kept_bins, self.columns.time) if dataset == TRAIN else (None, None)
         backend = choose_backend(source, layout, bool(objective.needs_queries or self.cardinalities or kept))
         bins = kept or Bins(layout.features if backend.is_dense else ())
-        converter = Together(LabelsAndSides(target, time), Keys(self._keyed), bins)
+        converter = CombinedConverter(LabelsAndSides(target, time), Keys(self._keyed), bins)
         more_bytes = backend.bytes_beside_cells(source, layout)
         self.runner.ask(
             WritePages(dataset, layout, converter, backend, more_bytes, target.group, objective.outputs)
         )
 
-    def survey_validation(
+    def summarise_validation(
         self, name: str, source: Source, target: Target, objective: Objective, checked: Sequence[str]
     ) -> Summary:
         self._scored.add(name)
-        return survey_labels(self.runner, name, source, target, objective, checked)
+        return summarise_labels(self.runner, name, source, target, objective, checked)
 
     def drop_validation(self) -> None:
         while self._scored:
@@ -128,7 +126,7 @@ def place(runner: Runner, partition: Partition) -> None:
     runner.place(partition)
 
 
-def survey_labels(
+def summarise_labels(
     runner: Runner,
     dataset: str,
     source: Source,
@@ -138,7 +136,8 @@ def survey_labels(
 ) -> Summary:
     """Place a dataset that is to be scored, and check its labels."""
     place(runner, Partition.whole(dataset, source))
-    summary = runner.ask(Summarise(dataset, Survey(replace(target, classes=None), {}, 0.0, tuple(checked))))
+    spec = SummarySpec(replace(target, classes=None), {}, 0.0, tuple(checked))
+    summary = runner.ask(Summarise(dataset, spec))
     summary.labels.check(target)
     summary.labels.check_for(objective, target, source)
     return summary
@@ -156,13 +155,12 @@ def _warn_of_identifiers(cardinalities: Mapping[str, int], rows: int) -> None:
 
 
 def _warn_of_respellings(features: Sequence[BinnedFeature]) -> None:
-    """They may differ on purpose, so they are never merged."""
+    """Warn of categories that differ only in case or spacing. That may be on purpose, so they are never merged."""
     for encoding in (feature.encoding for feature in features if isinstance(feature.encoding, Categories)):
         seen: dict[str, str] = {}
         for value in (value for value in encoding.vocabulary.values or () if isinstance(value, str)):
-            if (
-                other := seen.setdefault(unicodedata.normalize("NFKC", value).casefold().strip(" ."), value)
-            ) != value:
+            other = seen.setdefault(unicodedata.normalize("NFKC", value).casefold().strip(" ."), value)
+            if other != value:
                 logger.warning(
                     "Column %r has both %a and %a, which are two categories.", *encoding.columns, other, value
                 )

@@ -15,12 +15,12 @@ _PLAIN = (str, bytes, int, float, complex, np.generic, type(None))
 
 
 def settings_digest(*objects: object) -> str:
-    """Covers attributes, class attributes, and the values that methods close over. It does not cover code."""
+    """Digest the objects' attributes, class attributes and the values that methods use, but not their code."""
     return hashlib.sha256(json.dumps(_describe(objects, ())).encode()).hexdigest()
 
 
 def _describe(value: Any, ancestors: tuple[int, ...]) -> Any:
-    """As JSON values. `ancestors` are the ids of the objects that hold this one, which it may refer back to."""
+    """Describe a value in JSON. `ancestors` are the ids of the objects that hold it, which it may refer back to."""
     if isinstance(value, _PLAIN):
         return repr(value.item() if isinstance(value, np.generic) else value)
     if id(value) in ancestors or isinstance(value, type | ModuleType | Logger | np.ufunc):
@@ -59,7 +59,7 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _attributes(value: object) -> Iterator[tuple[str, Any]]:
-    """What dboost's own classes define is left out, since an upgrade may change it."""
+    """Yield an object's attributes, except those that dboost's own classes define, which an upgrade may change."""
     members: dict[str, Any] = {}
     for owner in reversed(type(value).__mro__):
         if owner.__module__.partition(".")[0] not in ("dboost", "builtins", "abc", "typing"):

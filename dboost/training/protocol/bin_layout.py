@@ -23,7 +23,10 @@ class BinnedFeature:
 
 
 class BinLayout:
-    """Features stand in the natural order of their names, and then the statistics. That order settles ties."""
+    """Lists a fit's features: the columns in the natural order of their names, then any target statistics.
+
+    Of two splits with the same gain, the one on the earlier feature wins.
+    """
 
     def __init__(self, features: Sequence[BinnedFeature]) -> None:
         self.features = tuple(features)
@@ -104,5 +107,5 @@ class BinLayout:
 
     @cached_property
     def upper_edges(self) -> Array:
-        """The highest value in each cell's bin."""
+        """For each cell of a histogram, the highest feature value that falls in its bin."""
         return np.concatenate([[0.0, *feature.thresholds, LARGEST] for feature in self.features])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -40,7 +40,7 @@ class FitSpec:
     gradient_unit: float
     """Gradients are stored as float32 multiples of this."""
     weight_scale: float
-    """Turns the pages' weights into integers whose sum fits an int64."""
+    """The factor that turns the pages' weights into integers whose sum fits an int64."""
     weighted: bool
     weight_spread: float
     """How many bits the heaviest row's weight lies above a typical one, before class weights."""
@@ -49,7 +49,7 @@ class FitSpec:
     """The metrics of each validation set, the holdout included."""
     class_weights: tuple[float, ...] | None = None
     penalty_scale: float = 1.0
-    """What default penalties are multiplied by. Those in `params` already are."""
+    """The factor on default penalties. The penalties in `params` include it already."""
 
     @cached_property
     def boosting(self) -> GradientBoosting:
@@ -61,7 +61,7 @@ class FitSpec:
 
     @cached_property
     def round_sampler(self) -> RowSampler:
-        """The sampler that each round applies to the pages that it grows on, unless those are a sample already."""
+        """The sampler that each round applies. It takes all rows if the pages are a copied sample already."""
         return RowSampler() if self.params.resample_every else self.sampler
 
     @cached_property
@@ -77,15 +77,14 @@ class FitSpec:
         is_bounded = self.objective.has_small_derivatives and self.objective.name in OBJECTIVES
         return COARSE if is_bounded and is_damped and not is_weighted and self.rows >= MANY_ROWS else PLAIN
 
-    def with_class_weights(self, weights: Array, labels: Array) -> Array:
-        return (
-            weights * np.take(self.class_weights, labels.astype(np.intp)) if self.class_weights else weights
-        )
+    def with_class_weights(self, rows: Rows) -> Rows:
+        if not self.class_weights:
+            return rows
+        return replace(rows, weights=rows.weights * np.take(self.class_weights, rows.labels.astype(np.intp)))
 
     def grad_hess(self, rows: Rows, scratch: Scratch) -> Array:
         """The weighted gradients and hessians of these rows, as a fit would store them."""
         grad_hess = scratch.array("grad_hess", (*rows.scores.shape, 2), np.float32)
-        store_gradients(
-            *self.objective.derivatives(rows, scratch)[1:], rows.weights, self.gradient_unit, grad_hess
-        )
+        _, gradients, hessians = self.objective.derivatives(rows, scratch)
+        store_gradients(gradients, hessians, rows.weights, self.gradient_unit, grad_hess)
         return grad_hess

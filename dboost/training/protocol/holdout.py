@@ -12,12 +12,12 @@ from dboost.training.protocol.page import Page
 
 
 @dataclass(frozen=True)
-class Positions:
+class RowOrder:
     """Puts the rows of each stratum in an order: by a random draw for each row or group, or by time."""
 
     seed: int
     strata: int = 1
-    """Above 1, each class is a stratum."""
+    """The number of strata. If there are several, each class is one."""
     by_group: bool = True
     by_time: bool = False
 
@@ -37,10 +37,10 @@ class Positions:
 
 @dataclass(frozen=True)
 class Holdout:
-    """The rows whose position is above `after` and at most `until`, each given by stratum."""
+    """Holds out the rows whose position is above `after` and at most `until`. Each stratum has its own bounds."""
 
     name: str
-    positions: Positions
+    order: RowOrder
     after: tuple[float, ...]
     until: tuple[float, ...]
     share: float | None = None
@@ -50,18 +50,18 @@ class Holdout:
 
     @property
     def description(self) -> str:
-        """Tells one holdout of a dataset from another."""
-        return f"the latest {self.share}" if self.share and self.positions.by_time else repr(self.until)
+        """A text by which a checkpoint tells this holdout from others of the same dataset."""
+        return f"the latest {self.share}" if self.share and self.order.by_time else repr(self.until)
 
     @classmethod
     def of_share(cls, name: str, share: float, seed: int) -> "Holdout":
-        return cls(name, Positions(seed), (-math.inf,), (share,), share)
+        return cls(name, RowOrder(seed), (-math.inf,), (share,), share)
 
     def masks(self, page: Page, scratch: Scratch) -> tuple[Array, Array]:
-        """The rows to learn from and those held out. In time, nothing after the held-out rows is learnt."""
-        strata, positions = self.positions.of(page, scratch)
+        """Mark the rows to learn from, and those held out. If split by time, no row after the latter is learnt."""
+        strata, positions = self.order.of(page, scratch)
         later = positions > np.take(self.after, strata)
         held = later & (positions <= np.take(self.until, strata))
         if self.learnt_groups is not None:
             held[held] = ~np.isin(page.arrays["group"].load(scratch)[held], self.learnt_groups)
-        return ~later if self.positions.by_time else ~held, held
+        return ~later if self.order.by_time else ~held, held

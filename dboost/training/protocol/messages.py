@@ -41,7 +41,7 @@ class RoundUpdate:
 
 @dataclass(frozen=True)
 class HistogramRequest:
-    """Which nodes' histograms to fill."""
+    """Names the nodes whose histograms a pass is to fill."""
 
     nodes: Array
     outputs: Array
@@ -59,7 +59,7 @@ class RoundStart:
 
 
 class GradientSummary(NamedTuple):
-    """What the stored gradients of a round are like."""
+    """Describes the gradients that the shards have stored for a round."""
 
     largest: tuple[Largest, Largest]
     """The float32 bits of the largest gradient and hessian."""

@@ -1,4 +1,4 @@
-"""Binned rows, as a shard keeps them."""
+"""A page is the unit in which a shard stores its binned rows, and in which threads work on them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,6 +32,9 @@ class Page:
     def weights(self, scratch: Scratch) -> Array:
         return self.arrays["weight"].load(scratch) if "weight" in self.arrays else scratch.ones(self.rows)
 
+    def offsets(self, scratch: Scratch) -> Array | float:
+        return self.arrays["offset"].load(scratch) if "offset" in self.arrays else 0.0
+
     def labels(self, scratch: Scratch) -> Array:
         """The labels of the first target."""
         labels: Array = self.arrays["labels"].load(scratch)[0]
@@ -47,7 +50,7 @@ class Page:
         return np.arange(self.span.start, self.span.stop) if numbers is None else numbers
 
     def draws(self, stream: np.uint64, scratch: Scratch, by_group: bool = False) -> Array:
-        """A number in [0, 1) for each row. With `by_group`, rows of one group get the same."""
+        """Draw a number in [0, 1) for each row. With `by_group`, the rows of one group get the same number."""
         draws = scratch.array("draws", (self.rows,))
         names = self.load("group" if by_group and "group" in self.arrays else "rows", scratch)
         if names is None:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from dboost.training.protocol.source import ReadLimits, Source
 
 NumberedBatches = Iterator[tuple[int, pa.RecordBatch]]
-"""Batches of a share, each after the global number of its first row."""
+"""The batches of a partition, each with the number that its first row has in the whole dataset."""
 
 TRAIN, SCORED = "train", "scored"
 ALL_QUERIES = range(2**62)
@@ -17,7 +17,7 @@ LEAST_PART_ROWS = 2048  # Fewer rows cost more to hand to a thread than to work 
 
 
 def cut(span: range, parts: int) -> list[range]:
-    """At most this many spans of equal length, none of them empty."""
+    """Cut a range into at most this many spans of nearly equal length, none of which is empty."""
     bounds = [span.start + len(span) * part // parts for part in range(parts + 1)]
     return [range(start, stop) for start, stop in pairwise(bounds) if stop > start]
 
@@ -45,26 +45,24 @@ class Partition:
 
     @property
     def expected_rows(self) -> int:
-        return self.kept(self.source.rows)
+        return self.own_rows(self.source.rows)
 
-    def kept(self, rows: int) -> int:
-        """About how many of these rows of the source are the share's."""
+    def own_rows(self, rows: int) -> int:
+        """Estimate how many of this many rows of the source belong to the partition."""
         return rows * len(self.queries or ALL_QUERIES) // len(ALL_QUERIES)
 
     def part(self, span: range) -> "Partition":
         return self.of_rows(span) if self.queries is None else replace(self, queries=span)
 
     def of_rows(self, rows: range) -> "Partition":
-        """By their global numbers."""
+        """Return the part that has these rows, which are numbered as in the whole dataset."""
         source = self.source.slice(rows.start - self.first_row, rows.stop - self.first_row)
         return replace(self, first_row=rows.start, source=source)
 
     def split(self, threads: int) -> list["Partition"]:
-        """The rows, in equal slices for at most this many threads."""
-        return [
-            self.of_rows(rows)
-            for rows in cut(self.rows, max(1, min(threads, len(self.rows) // LEAST_PART_ROWS)))
-        ]
+        """Cut the rows into equal parts, one for each thread, or fewer if the parts would be too small."""
+        parts = max(1, min(threads, len(self.rows) // LEAST_PART_ROWS))
+        return [self.of_rows(rows) for rows in cut(self.rows, parts)]
 
     def read(self, columns: Sequence[str], limits: ReadLimits) -> NumberedBatches:
         row = self.first_row

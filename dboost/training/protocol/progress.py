@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 Report = Callable[[int, str], None]
-"""Takes how much is done, and a remark."""
+"""A function that is told how many rounds are done, and a remark to show beside that."""
 
 
 class Progress(Protocol):
     def reading(self, title: str, rows: int, rows_read: Callable[[], int]) -> AbstractContextManager[object]:
-        """A phase that ends when `rows_read()` has grown by `rows`."""
+        """Show a phase that reads data. It is complete when `rows_read()` has grown by `rows`."""
 
     def rounds(self, title: str, total: int) -> AbstractContextManager[Report]: ...

@@ -30,15 +30,15 @@ class PageArray(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
     def blank(self, scratch: Scratch) -> Array:
-        """An array to fill and then `save`."""
+        """Return an array for the caller to fill and then `save`."""
 
     def load(self, scratch: Scratch) -> Array: ...
 
     def part(self, start: int, stop: int) -> Array:
-        """Some of the first axis, which nobody may change."""
+        """Return a slice of the first axis. The caller must not change it."""
 
     def save(self, array: Array) -> None:
-        """Keep a contiguous array. It costs no copy in memory if `blank` or `load` gave it."""
+        """Store a contiguous array. In memory this makes no copy if the array came from `blank` or `load`."""
 
     def expect(self) -> None:
         """Start reading it from disk, for a `load` that is to come."""
@@ -46,7 +46,7 @@ class PageArray(Protocol):
 
 class PageStore(Protocol):
     def allocate(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> PageArray:
-        """Slots of one name share a thread's buffer when they are on disk."""
+        """Make room for an array. Arrays on disk that have the same name are loaded into the same buffer."""
 
     def absorb(self, other: Any) -> None:
         """Close another store of the same kind along with this one."""
@@ -56,12 +56,12 @@ class PageStore(Protocol):
 
 @dataclass(frozen=True)
 class Budget:
-    """Bytes for one job in one process."""
+    """The memory, in bytes, that one job may use in one process."""
 
     working: int
-    """For what is in flight. Reading may use all of it; rounds halve it between pages and histograms."""
+    """The bytes for data in use. Reading may take them all, and rounds take half each for pages and histograms."""
     pinned: int
-    """For pages that stay in memory, shared with the other jobs in the process."""
+    """The bytes for pages that stay in memory. All jobs in the process draw on them."""
 
 
 class Resources(Protocol):

@@ -1,13 +1,13 @@
 """The caller's handle on one job's shards and reducer, wherever they run."""
 
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol
 
 from dboost.training.protocol.partition import Partition
 from dboost.training.protocol.requests import Shards
+from dboost.training.protocol.resources import Result
 
 Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 class Runner(Shards, Protocol):

@@ -34,7 +34,7 @@ class ReadLimits:
 
     batch_rows: int = 65_536
     memory: int = 256 * 2**20
-    """Bytes, for the reader's own buffers and one batch."""
+    """The bytes that the reader's own buffers and one batch may take."""
     scratch: str | None = None
     """A private local folder for temporary files; None is the system's."""
 
@@ -61,7 +61,7 @@ class Source(Protocol):
         """A digest that changes whenever the stored data does. None for data in memory or spooled."""
 
     def slice(self, start: int, stop: int) -> "Source":
-        """These rows, numbered from 0 again, with the same columns. It pickles only what they need."""
+        """Return a source of these rows, numbered from 0 again. It pickles only what is needed to read them."""
 
     def read(self, names: Sequence[str], limits: ReadLimits) -> Iterator[pa.RecordBatch]:
         """Yield every row in order, in batches of 1 to `limits.batch_rows` rows with these columns.

@@ -27,12 +27,16 @@ from dboost.training.reducer.histogram_pool import HistogramPool
 from dboost.training.reducer.round_start import RoundStarter, StartedRound, diverged
 from dboost.training.sampling import draw_sample
 from dboost.training.target_encoding.encoder import CategoryColumns, CategoryEncoder
-from dboost.training.worker.requests import AddRounds, BuildHistograms, FinishRound, HistogramCapacity
+from dboost.training.worker.requests import (
+    ROUNDS_AT_ONCE,
+    AddRounds,
+    BuildHistograms,
+    FinishRound,
+    HistogramCapacity,
+)
 
 RoundMetrics = dict[str, dict[str, float]]
 """One round's metrics, by dataset and by name."""
-
-_REPLAYED_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class FitPlan:
 
 
 class Booster:
-    """Starts from the best constant, or from `scores_of`, a model whose rounds then count as done."""
+    """Grows a fit's rounds. It starts from the best constant, or continues the model `scores_of`."""
 
     def __init__(
         self, plan: FitPlan, shards: Shards, memory: int, threads: int, scores_of: Ensemble | None
@@ -80,25 +84,24 @@ class Booster:
         started = self._next_round or self._starter.start(None, self.finished, number, self._pool.batch)[1]
         grower = Grower(spec, self._constraints, number, started, self._pool, self._shards, self._likely_gain)
         nodes, self._likely_gain = grower.grow(), grower.frontier.least_gain()
-        kept, owners = grower.frontier.settle()
+        keeps_split, leaf_of_node = grower.frontier.settle()
         routing = Routing.of(nodes)
-        values = self._leaf_values(nodes, kept, owners, routing)
+        values = self._leaf_values(nodes, keeps_split, leaf_of_node, routing)
         if not (np.isfinite(values).all() and np.isfinite(nodes["gain"]).all()):
             raise diverged(number)
-        update = RoundUpdate(routing, int(nodes["depth"].max()), values[owners])
+        update = RoundUpdate(routing, int(nodes["depth"].max()), values[leaf_of_node])
         if is_last:
             reply, self._next_round = self._shards.ask(FinishRound(update, number, None)), None
         else:
             reply, self._next_round = self._starter.start(update, number, number + 1, self._pool.batch)
         self.finished = number
-        trees = to_trees(nodes, kept, values, self.layout, grower.rules.hessian_step)
+        trees = to_trees(nodes, keeps_split, values, self.layout, grower.rules.hessian_step)
         assert reply.loss is not None
         loss = {spec.objective.metrics[0]: spec.objective.report(reply.loss / self._total_weight)}
         return Round(trees, {TRAIN: loss, **self._validation_metrics(reply)}, reply.slow_disks > 0)
 
     def validate(self) -> RoundMetrics:
-        """The validation metrics at the present scores, which a round that adds nothing gives."""
-        self._store_all_gradients()
+        """Compute the validation metrics at the present scores, by finishing a round that adds nothing."""
         nothing = RoundUpdate.constant(np.zeros(self._spec.objective.outputs))
         return self._validation_metrics(self._shards.ask(FinishRound(nothing, self.finished, None)))
 
@@ -111,11 +114,10 @@ class Booster:
             self._rebin_if_due()
             if self.finished // every == rounds // every:  # Only the last sample is still in use.
                 self._sample_if_due()
-            stop = min(rounds, self.finished + _REPLAYED_AT_ONCE, (self.finished // every + 1) * every)
+            stop = min(rounds, self.finished + ROUNDS_AT_ONCE, (self.finished // every + 1) * every)
             converter = TreeConverter(ensemble.encodings, self.layout)
-            self._shards.ask(
-                AddRounds([converter.update(trees) for trees in ensemble.rounds[self.finished : stop]])
-            )
+            updates = [converter.update(trees) for trees in ensemble.rounds[self.finished : stop]]
+            self._shards.ask(AddRounds(updates))
             self.finished, self._next_round = stop, None
 
     def _store_all_gradients(self) -> StartedRound:
@@ -131,9 +133,8 @@ class Booster:
 
     def _use_layout(self, layout: BinLayout) -> None:
         self.layout, self._constraints = layout, Constraints(self._spec.params, layout)
-        batch = min(
-            -self._shards.ask(HistogramCapacity()).value, max(2, self._memory // 4 // layout.histogram_bytes)
-        )
+        capacity = -self._shards.ask(HistogramCapacity()).value
+        batch = min(capacity, max(2, self._memory // 4 // layout.histogram_bytes))
         self._pool = HistogramPool(layout, batch, self._memory // 2, self._threads)
 
     def _sample_if_due(self) -> None:
@@ -149,18 +150,15 @@ class Booster:
             self._store_all_gradients()
             self._use_layout(rebin(self._shards, self._sketch, self.layout))
 
-    def _leaf_values(self, nodes: Array, kept: Array, owners: Array, routing: Routing) -> Array:
+    def _leaf_values(self, nodes: Array, keeps_split: Array, leaf_of_node: Array, routing: Routing) -> Array:
         spec, values = self._spec, nodes["value"].copy()
         if spec.objective.leaf_quantiles is not None:
             self._shards.ask(BuildHistograms(routing, None))  # This moves the rows to their leaves.
-            leaves = np.flatnonzero(~kept & (owners == np.arange(len(nodes))))
-            values[leaves] = refit_leaves(self._shards, spec, leaves, nodes["output"][leaves], owners)
-            enforce_directions(nodes, kept, self._constraints.features, values)
+            leaves = np.flatnonzero(~keeps_split & (leaf_of_node == np.arange(len(nodes))))
+            values[leaves] = refit_leaves(self._shards, spec, leaves, nodes["output"][leaves], leaf_of_node)
+            enforce_directions(nodes, keeps_split, self._constraints.features, values)
         return spec.boosting.leaf_values(values, nodes["output"], self.base_score)
 
     def _validation_metrics(self, reply: RoundReply) -> RoundMetrics:
         totals = reply.metrics or {}
-        return {
-            dataset: finish_metrics(metrics, totals[dataset])
-            for dataset, metrics in self._spec.metrics.items()
-        }
+        return {name: finish_metrics(metrics, totals[name]) for name, metrics in self._spec.metrics.items()}

@@ -14,7 +14,7 @@ _TREE_SALT = np.uint64(0x7EE5)
 
 
 class Constraints:
-    """A fit's constraints, by feature. The parameters name flat columns."""
+    """Holds a fit's monotone and interaction constraints by feature, where the parameters name them by column."""
 
     def __init__(self, params: TreeParams, layout: BinLayout) -> None:
         directions: Mapping[str, int] = params.monotone_constraints or {}
@@ -42,7 +42,7 @@ class FeatureChoice:
         self._of_tree = choose_features(roots["path"] ^ _TREE_SALT, everything, params.colsample_bytree)
 
     def allowed(self, nodes: Array, ids: Array) -> Array:
-        """Shape (ids, features)."""
+        """Mark the features that each of these nodes may split on. The result has shape (ids, features)."""
         allowed = self._of_tree[nodes["output"][ids]]
         if self._members is not None:
             allowed &= self._open_sets(nodes, ids, self._members) @ self._members
@@ -50,7 +50,7 @@ class FeatureChoice:
 
     @staticmethod
     def _open_sets(nodes: Array, ids: Array, members: Array) -> Array:
-        """The sets that hold every feature on the way from the root."""
+        """For each node, mark the interaction sets that hold every feature on its path from the root."""
         sets = np.ones((len(ids), len(members)), bool)
         while (below := nodes["depth"][ids] > 0).any():
             ids = np.where(below, nodes["parent"][ids], ids)

@@ -17,24 +17,21 @@ _MISSING_BIT = np.array([1, 0, 0, 0], np.uint64)
 
 
 def to_trees(
-    nodes: Array, kept: Array, values: Array, layout: BinLayout, hessian_step: float
+    nodes: Array, keeps_split: Array, values: Array, layout: BinLayout, hessian_step: float
 ) -> tuple[Tree, ...]:
-    """Number each tree's nodes breadth first, whatever the order in which they were made."""
-    levels, kept_lefts = [np.flatnonzero(nodes["depth"] == 0)], nodes["left"] * kept
-    while len(lefts := kept_lefts[levels[-1]]):
+    """Make the model's trees of a round's nodes. Each tree's nodes are numbered breadth first."""
+    levels, final_lefts = [np.flatnonzero(nodes["depth"] == 0)], nodes["left"] * keeps_split
+    while len(lefts := final_lefts[levels[-1]]):
         levels.append((lefts[lefts > 0, None] + (0, 1)).ravel())
     order = np.concatenate(levels)
     order = order[np.argsort(nodes["output"][order], kind="stable")]
-    grown, is_split = nodes[order], kept[order]
+    grown, is_split = nodes[order], keeps_split[order]
     features = grown["feature"] * is_split
     on_categories = layout.categorical[features] & is_split
 
     table = np.zeros(len(order), TREE_NODE)
-    table["feature"], table["gain"], table["value"] = (
-        features,
-        np.where(is_split, grown["gain"], 0),
-        values[order],
-    )
+    table["feature"], table["value"] = features, values[order]
+    table["gain"] = np.where(is_split, grown["gain"], 0)
     table["cover"], table["count"] = grown["sums"][:, HESSIAN] * hessian_step, grown["sums"][:, COUNT]
     edges = layout.upper_edges[layout.offsets[features] + grown["last_left"] * is_split]
     table["threshold"] = np.where(on_categories, 0.0, edges)
@@ -64,22 +61,19 @@ class TreeConverter:
         ]
 
     def update(self, trees: Sequence[Tree]) -> RoundUpdate:
-        """Roots come first, and then the other nodes of one tree after another."""
+        """Convert one round's trees. The roots are numbered first, and then each tree's other nodes in turn."""
         fitted = np.concatenate([*(tree.nodes[:1] for tree in trees), *(tree.nodes[1:] for tree in trees)])
         sizes = np.array([len(tree.nodes) - 1 for tree in trees])
         shifts = len(trees) - 1 + np.cumsum(sizes) - sizes
         nodes, is_split = np.zeros(len(fitted), NODE), fitted["left"] > 0
         nodes["left"] = is_split * (fitted["left"] + np.concatenate([shifts, np.repeat(shifts, sizes)]))
-        nodes["feature"], nodes["goes_right"] = (
-            self._features[fitted["feature"]] * is_split,
-            fitted["goes_right"],
-        )
+        nodes["feature"] = self._features[fitted["feature"]] * is_split
+        nodes["goes_right"] = fitted["goes_right"]
         if (nodes["feature"] < 0).any():
             raise ForeignTreeError
         on_numbers = np.flatnonzero(is_split & ~self._layout.categorical[nodes["feature"]])
-        cuts = zip(
-            nodes["feature"][on_numbers].tolist(), fitted["threshold"][on_numbers].tolist(), strict=True
-        )
+        features, thresholds = nodes["feature"][on_numbers].tolist(), fitted["threshold"][on_numbers].tolist()
+        cuts = zip(features, thresholds, strict=True)
         last_left = np.array([self._bins[feature].get(threshold, -1) for feature, threshold in cuts], np.intp)
         if (last_left < 0).any():
             raise ForeignTreeError

@@ -24,9 +24,7 @@ class Frontier:
         self.nodes = self._table[:outputs]
         self.roots = np.arange(outputs)
         self.nodes["output"] = self.roots
-        self.nodes["path"] = [
-            stream("tree", params.random_state, number, output) for output in range(outputs)
-        ]
+        self.nodes["path"] = [stream("tree", params.random_state, number, x) for x in range(outputs)]
         self.nodes["lowest"], self.nodes["highest"] = -bound, bound
         self.nodes["feature"] = self.nodes["slot"] = -1
 
@@ -53,13 +51,14 @@ class Frontier:
         return _MARGIN * float(gains.min()) if is_full else -np.inf
 
     def settle(self) -> tuple[Array, Array]:
-        """Which nodes are splits of the finished trees, and for each node itself or the leaf above it."""
-        kept = np.zeros(len(self.nodes), bool)
-        kept[self._chosen()] = True
-        return kept, settle(self.nodes, kept, self._params.min_split_gain if self._params.prune else -np.inf)
+        """Mark the splits that the finished trees keep. Also map each node to itself, or if cut off to its leaf."""
+        keeps_split = np.zeros(len(self.nodes), bool)
+        keeps_split[self._chosen()] = True
+        least_gain = self._params.min_split_gain if self._params.prune else -np.inf
+        return keeps_split, settle(self.nodes, keeps_split, least_gain)
 
     def split(self, parents: Array, features: Array, rules: Rules) -> Array:
-        """Returns the children, with shape (parents, 2)."""
+        """Split these nodes and return their children, in an array of shape (parents, 2)."""
         first, stop = len(self.nodes), len(self.nodes) + 2 * len(parents)
         if stop > len(self._table):
             self._table = np.concatenate([self._table, np.zeros(stop, NODE)], dtype=NODE)

@@ -20,7 +20,7 @@ _CATEGORY_COST = 1.0  # By chance alone the best set gains about 2 / pi units of
 
 
 class Grower:
-    """All outputs' trees grow in the same passes. How nodes are batched changes the cost, never the trees."""
+    """Grows the trees of all outputs in the same passes. Batching nodes changes the cost, never the trees."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Grower:
         )
 
     def grow(self) -> Array:
-        """Returns the round's nodes."""
+        """Split nodes until none is left to split, and return all the round's nodes."""
         frontier, batch = self.frontier, self._pool.batch
         self._pool.reset()
         for start in range(0, len(frontier.roots), batch):

@@ -15,7 +15,7 @@ _CACHED_CELLS = 2**16  # This many stay in the cache between being written and b
 
 
 class HistogramPool:
-    """Each histogram has a slot. A node that loses its slot costs one more fill, and changes no tree."""
+    """Keeps each histogram in a slot of one buffer. Evicting one costs another fill, and changes no tree."""
 
     def __init__(self, layout: BinLayout, batch: int, memory: int, threads: int) -> None:
         self.batch = batch

@@ -1,7 +1,6 @@
 """What runs beside the scheduler: the decisions that need every shard's reply."""
 
 from contextlib import suppress
-from typing import TypeVar
 
 from dboost.errors import ModelError
 from dboost.kernels.jit import Array
@@ -9,10 +8,9 @@ from dboost.model.encodings import Encoding, Statistic
 from dboost.model.ensemble import Ensemble
 from dboost.training.dataset.sketch import Findings, Sketch
 from dboost.training.protocol.requests import Request, Shards
+from dboost.training.protocol.resources import Result
 from dboost.training.reducer.booster import Booster, FitPlan, Round, RoundMetrics
 from dboost.training.reducer.conversion import ForeignTreeError
-
-Result = TypeVar("Result")
 
 
 class Reducer:
@@ -47,9 +45,9 @@ class Reducer:
         return Booster(plan, self._shards, self._memory, self._threads, scores_of)
 
     def _retrace(self, plan: FitPlan, initial: Ensemble | None) -> Booster | None:
-        """A model's own predictions for its training rows have seen their labels, through its statistics.
+        """Replay a model that has target statistics, if it was trained on these rows. Otherwise return None.
 
-        So if these are the rows that it was trained on, they get the scores that they had in training.
+        Its predictions for its own training rows have seen their labels, so they need their out-of-fold scores.
         """
         if initial is None or not any(isinstance(encoding, Statistic) for encoding in initial.encodings):
             return None

@@ -39,7 +39,7 @@ def diverged(number: int) -> ParameterError:
 
 
 class RoundStarter:
-    """The roots' histograms are filled at the last round's scales, and thrown away if the scales have moved."""
+    """Starts rounds. The roots' histograms are filled at the last round's scales, and dropped if those change."""
 
     def __init__(self, shards: Shards, spec: FitSpec) -> None:
         self._shards, self._spec = shards, spec
@@ -49,28 +49,22 @@ class RoundStarter:
         self, update: RoundUpdate | None, finished: int, number: int, capacity: int
     ) -> tuple[RoundReply, StartedRound]:
         """Add round `finished` and start round `number`. One pass can fill `capacity` histograms."""
-        roots, guess, sampler = (
-            np.arange(self._spec.objective.outputs),
-            self._last_scales,
-            self._spec.round_sampler,
-        )
-        start = RoundStart(
-            number, HistogramRequest(roots, roots, guess) if guess and len(roots) <= capacity else None
-        )
+        roots, sampler = np.arange(self._spec.objective.outputs), self._spec.round_sampler
+        guess = self._last_scales
+        wanted = HistogramRequest(roots, roots, guess) if guess and len(roots) <= capacity else None
         samples_afterwards = number > 0 and sampler.needs_gradients and not sampler.takes_all_rows
-        reply = self._shards.ask(
-            FinishRound(update, finished, RoundStart(number) if samples_afterwards else start)
-        )
+        start = RoundStart(number, None if samples_afterwards else wanted)
+        reply = self._shards.ask(FinishRound(update, finished, start))
         if (gradients := reply.gradients) is None:
             raise ParameterError("The sample has no rows. Raise subsample.")
         scales = self._scales(gradients, finished)
         if gradients.sizes is not None:
-            gradients = self._shards.ask(SampleInPlace(start, sampler.certain_size(gradients.sizes)))
+            certain_size = sampler.certain_size(gradients.sizes)
+            gradients = self._shards.ask(SampleInPlace(RoundStart(number, wanted), certain_size))
             scales = self._scales(gradients, finished)
         self._last_scales = scales
-        return reply, StartedRound(
-            scales, _noise(gradients), gradients.histograms if scales == guess else None
-        )
+        histograms = gradients.histograms if scales == guess else None
+        return reply, StartedRound(scales, _noise(gradients), histograms)
 
     def _scales(self, gradients: GradientSummary, finished: int) -> Scales:
         gradient, hessian = np.array([x.value for x in gradients.largest], np.int32).view(np.float32).tolist()

@@ -17,10 +17,10 @@ from dboost.learning.rows import Rows
 from dboost.learning.scratch import Scratch
 from dboost.model.ensemble import Ensemble, Target
 from dboost.model.predictor import Predictor
-from dboost.training.dataset.converters import LabelsAndSides, ModelScores, Together
+from dboost.training.dataset.converters import CombinedConverter, LabelsAndSides, ModelScores
 from dboost.training.dataset.page_reader import PageReader
 from dboost.training.dataset.schema import Schema
-from dboost.training.driver.preparation import place, survey_labels
+from dboost.training.driver.preparation import place, summarise_labels
 from dboost.training.protocol.partition import SCORED, Partition
 from dboost.training.protocol.progress import Progress
 from dboost.training.protocol.requests import Request, not_replayed
@@ -46,7 +46,8 @@ class Evaluate(Request[tuple[Any, Counter[str]]], replay=not_replayed):
 
     def answer(self, shard: Shard) -> tuple[Any, Counter[str]]:
         scores = ModelScores(self.predictor)
-        reader = PageReader(shard, SCORED, Together(LabelsAndSides(self.target), scores), self.target.group)
+        converter = CombinedConverter(LabelsAndSides(self.target), scores)
+        reader = PageReader(shard, SCORED, converter, self.target.group)
         return reader.into_new_pages(self.predictor.ensemble.outputs, self._measure), scores.unseen
 
     def _measure(self, _: range, records: Array, scratch: Scratch) -> tuple[Any, ...]:
@@ -65,14 +66,14 @@ def evaluate(
     progress: Progress,
     positive_class: Any = None,
 ) -> dict[str, float]:
-    """`positive_class` is by default the model's."""
+    """Compute the wanted metrics of a model on a source. `positive_class` is by default the model's."""
     recorded = ensemble.parameters.get("positive_class")
     positive = PositiveClass.of(target, recorded if positive_class is None else positive_class)
     objective = objective_of(ensemble)
     target = Schema(source).scored_target(target, objective.needs_queries)
     with progress.reading("Checking labels", source.rows, runner.rows_read):
-        labels = survey_labels(runner, SCORED, source, target, objective).labels
-    metrics = make_metrics(wanted, labels.setting(objective, positive))
+        labels = summarise_labels(runner, SCORED, source, target, objective).labels
+    metrics = make_metrics(wanted, labels.metric_context(objective, positive))
     with progress.reading("Evaluating", source.rows, runner.rows_read):
         if objective.needs_queries:
             place(runner, Partition.whole(SCORED, source, by_query=True))

@@ -20,20 +20,20 @@ from dboost.training.worker.shard import Shard
 _STREAM = stream("excerpt")
 _MOST_CELLS, _LEAST_ROWS = 2**22, 100
 
+_Drawn = list[tuple[int, pa.RecordBatch]]
+
 
 @dataclass(frozen=True)
-class DrawRows(Request[list[tuple[int, pa.RecordBatch]]], replay=not_replayed):
+class DrawRows(Request[_Drawn], replay=not_replayed):
     """Replies with batches of the drawn rows, each after the number of the first row that it was drawn from."""
 
     columns: Sequence[str]
     share: float
 
-    def answer(self, shard: Shard) -> list[tuple[int, pa.RecordBatch]] | None:
+    def answer(self, shard: Shard) -> _Drawn | None:
         return shard.scan(shard.parts_of(SCORED), self.columns, self._draw)
 
-    def _draw(
-        self, _: Partition, batches: NumberedBatches, scratch: Scratch
-    ) -> list[tuple[int, pa.RecordBatch]]:
+    def _draw(self, _: Partition, batches: NumberedBatches, scratch: Scratch) -> _Drawn:
         drawn = []
         for first_row, batch in batches:
             draws = row_draws(_STREAM, first_row, scratch.array("draws", (batch.num_rows,)))
@@ -43,12 +43,12 @@ class DrawRows(Request[list[tuple[int, pa.RecordBatch]]], replay=not_replayed):
 
 
 def plain_schema(schema: pa.Schema) -> pa.Schema:
-    """Dictionaries differ from batch to batch, so they give way to their values."""
+    """Replace dictionary types by their value types, because dictionaries differ from batch to batch."""
     return pa.schema({x.name: getattr(x.type, "value_type", x.type) for x in schema})
 
 
 def excerpt(runner: Runner, source: Source, columns: Sequence[str], rows: int) -> pa.RecordBatch:
-    """About this many rows, or fewer of a wide table. The same table always gives the same ones."""
+    """Draw about this many rows, or fewer from a wide table. The same table always gives the same rows."""
     if source.rows == 0:
         raise DataError(f"There are no rows in {source.name}.")
     place(runner, Partition.whole(SCORED, source))

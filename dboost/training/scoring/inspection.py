@@ -35,7 +35,7 @@ class ColumnReport:
     """Why it is left out or unusable. Such a column is not read, so the figures below are None."""
     missing_share: float | None = None
     cardinality: int | None = None
-    """Distinct values that are not missing: exact below 1,024, else within about 3%."""
+    """The number of distinct values that are not missing. It is exact below 1,024, and else within about 3%."""
 
 
 class Profile(NamedTuple):
@@ -53,10 +53,8 @@ class ProfileColumns(Request[dict[str, Profile]], replay=not_replayed):
     def _profile(
         self, partition: Partition, batches: NumberedBatches, scratch: Scratch
     ) -> dict[str, Profile]:
-        finders, present = (
-            {name: DistinctFinder(np.uint64) for name in self.names},
-            dict.fromkeys(self.names, 0),
-        )
+        finders = {name: DistinctFinder(np.uint64) for name in self.names}
+        present = dict.fromkeys(self.names, 0)
         for _, batch in batches:
             for name, finder in finders.items():
                 keys = keys_of(batch[name], scratch.array("keys", (batch.num_rows,), np.uint64))
@@ -66,7 +64,7 @@ class ProfileColumns(Request[dict[str, Profile]], replay=not_replayed):
 
 
 def describe_columns(source: Source, wanted: ColumnParams) -> list[ColumnReport]:
-    """Each column's role, before any row is read."""
+    """Report each column's role, without reading any row."""
     schema = Schema(source)
     named = {role: getattr(wanted, role) for role in ("group", "offset", "weight", "target")}
     sides = {name: role for role, given in named.items() if given for name in schema.expand([given], role)}
@@ -93,7 +91,7 @@ def profile_requests(columns: Sequence[ColumnReport]) -> list[ProfileColumns]:
 
 
 def row_bytes(columns: Sequence[ColumnReport], max_bins: int) -> int:
-    """About what the pages and a fit's state take for each row."""
+    """Estimate the bytes that the pages and a fit's row state take for each row."""
     features = [column for column in columns if column.role == FEATURE]
     sides = [column for column in columns if column.role != FEATURE and column.reason is None]
     classes = [column.cardinality or 0 for column in sides if column.role == "target" and column.categorical]

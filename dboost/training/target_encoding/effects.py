@@ -9,6 +9,7 @@ categories is the step that remains after the effects of its two parts.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +18,15 @@ from dboost.kernels.jit import Array
 from dboost.kernels.statistics import fit_main_effects, score_effects
 from dboost.learning.noise import Noise
 
-SMOOTHINGS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0)  # In rows.
+SMOOTHINGS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0)  # These are numbers of rows.
 
-_MAIN_EFFECT_SMOOTHING, _WELL_MEASURED = 30.0, 100.0  # In rows too.
+_MAIN_EFFECT_SMOOTHING, _WELL_MEASURED = 30.0, 100.0  # These are numbers of rows too.
 
-OTHER_FOLDS, EARLIER, EARLIER_WITH_GAP = 0, 1, 2
-"""Values of `lag`: a fold sees all the others, those before it, or those before its predecessor."""
+
+class Lag(IntEnum):
+    """Whether a fold sees all the others, those before it, or those before its predecessor."""
+
+    OTHER_FOLDS, EARLIER, EARLIER_WITH_GAP = 0, 1, 2
 
 
 def ordered_sum(values: Array) -> float:
@@ -30,11 +34,11 @@ def ordered_sum(values: Array) -> float:
     return float(np.cumsum(values)[-1]) if values.size else 0.0
 
 
-def seen_by_each(sums: Array, lag: int) -> Array:
+def seen_by_each(sums: Array, lag: Lag) -> Array:
     """From shape (categories, folds) to (categories, folds + 1): what each fold sees, and last the totals."""
     running = np.cumsum(sums, axis=1)
     totals = running[:, -1:]
-    if lag == OTHER_FOLDS:
+    if lag == Lag.OTHER_FOLDS:
         return np.concatenate([totals - sums, totals], axis=1)
     return np.concatenate([np.zeros_like(sums[:, :lag]), running[:, :-lag], totals], axis=1)
 
@@ -70,7 +74,7 @@ class FoldSums:
     hessians: Array
 
     def centred(self) -> "FoldSums":
-        """Without each fold's own mean step, so that a drift of all labels counts for no category."""
+        """Subtract each fold's own mean step, so that a drift of all labels counts for no category."""
         gradients, hessians = (np.cumsum(x, axis=0)[-1] for x in (self.gradients, self.hessians))
         means = np.divide(gradients, hessians, out=np.zeros_like(gradients), where=hessians > 0)
         return FoldSums(self.gradients - self.hessians * means, self.hessians)
@@ -82,7 +86,7 @@ class Effects:
     For pairs, `parts` has shape (2, categories) and numbers the values of each of the two columns from 0.
     """
 
-    def __init__(self, sums: FoldSums, lag: int, noise: Noise, parts: Array | None = None) -> None:
+    def __init__(self, sums: FoldSums, lag: Lag, noise: Noise, parts: Array | None = None) -> None:
         self._own, self._noise = sums, noise
         self._seen = FoldSums(seen_by_each(sums.gradients, lag), seen_by_each(sums.hessians, lag))
         self._parts = parts
@@ -102,20 +106,19 @@ class Effects:
         return max((self.agreement(x).gain / self._noise.dispersion, x) for x in smoothings)
 
     def agreement(self, smoothing: float) -> Agreement:
-        """With the training rows."""
+        """Measure how well the effects predict the training rows of the folds that they have not seen."""
         own, seen = self._own, self._seen
-        return Agreement(
-            *score_effects(own.gradients, own.hessians, seen.gradients, seen.hessians, smoothing)
-        )
+        sums = score_effects(own.gradients, own.hessians, seen.gradients, seen.hessians, smoothing)
+        return Agreement(*sums)
 
     def agreement_with(self, others: FoldSums, smoothing: float) -> Agreement:
-        """With other rows, whose sums are given as one fold."""
+        """Measure how well the effects predict other rows, whose sums are given as one fold."""
         own = self._after_main(others, slice(-1, None)).centred()
         gradients, hessians = self._seen.gradients[:, -1:].copy(), self._seen.hessians[:, -1:].copy()
         return Agreement(*score_effects(own.gradients, own.hessians, gradients, hessians, smoothing))
 
     def steps(self, smoothing: float) -> Array:
-        """Shape (categories, folds + 1). The last column comes from all rows, and is the model's."""
+        """Return effects of shape (categories, folds + 1). The last column, from all rows, is the model's."""
         steps: Array = -self._seen.gradients / (self._seen.hessians + smoothing)
         if self._parts is not None:
             # A pair that has most of the rows of one of its parts tells no more than that part. Its step is
@@ -123,8 +126,7 @@ class Effects:
             hessians = self._seen.hessians[:, -1]
             is_most = np.any([2 * hessians > np.bincount(x, hessians)[x] for x in self._parts], axis=0)
             is_most &= hessians > _WELL_MEASURED * self._noise.hessian
-            is_small = np.square(steps) * ordered_sum(hessians) < ordered_sum(
-                hessians * np.square(steps[:, -1])
-            )
+            squares = np.square(steps)
+            is_small = squares * ordered_sum(hessians) < ordered_sum(hessians * squares[:, -1])
             steps[is_most[:, None] & is_small] = 0.0
         return steps

@@ -30,19 +30,17 @@ from dboost.training.target_encoding.requests import (
     SampleRows,
 )
 from dboost.training.target_encoding.screening import Screening, alike_rows_are_copies
-from dboost.training.target_encoding.tallies import LIKELIEST, MOST_EFFECTS, Frequent, bins_of
+from dboost.training.target_encoding.tallies import LIKELIEST, MOST_EFFECTS, FrequentCategories, bins_of
 
 _CATEGORIES_IN_ALL, _CATEGORIES_OF_A_COLUMN, _CATEGORIES_TIMES_OUTPUTS = 2**21, 2**20, 2**23
 _BLOCK_CATEGORIES = 2**16  # The sums of this many categories, for one output, travel at once.
 _SAMPLED_ROWS, _SAMPLED_BYTES, _SAMPLED_GRADIENTS = 2**16, 2**24, 2**19
 _MOST_DATE_ORDERS = 2
-_COARSE_BINS, _FINE_BINS = (
-    32,
-    255,
-)  # For weak effects, fine bins would only help trees to tell the folds apart.
+# For weak effects, fine bins would only help trees to tell the folds apart.
+_COARSE_BINS, _FINE_BINS = 32, 255
 _SLOPES_WORTH_SPLITS, _SLOPES_WORTH_STATISTICS = 0.02, 0.05  # Shares of the variance that slopes explain.
 _MOST_NATIVE_FEATURES, _LEAST_NATIVE_ROWS = 32, 4
-_TOO_MANY_TO_MEMORISE = 256  # Rows in a category.
+_TOO_MANY_TO_MEMORISE = 256  # Trees cannot memorise a category that has this many rows.
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,7 @@ class CategoryColumns:
 
 
 class CategoryEncoder:
-    """Works on the gradients that the shards stored for round 0."""
+    """Adds features for large category columns, from the gradients that the shards stored for round 0."""
 
     def __init__(self, shards: Shards, spec: FitSpec, data: CategoryColumns) -> None:
         self._shards, self._spec, self._data = shards, spec, data
@@ -80,9 +78,9 @@ class CategoryEncoder:
         self._hidden_shares = dict.fromkeys(data.cardinalities, 0.0)
 
     def add_features(self, scales: Scales, noise: Noise) -> BinLayout:
-        """Returns the layout that the pages then have."""
+        """Choose the new features and add them to the pages. Returns the layout that the pages then have."""
         before = self._spec.layout
-        # A group holds its own copies.
+        # Copies of a row are in its group, so with groups they share a fold anyway.
         self._shards.ask(AssignFolds(self._spec.group is None and self._has_copies()))
         if (model := self._data.statistics_of) is not None:
             self._made = recover_statistics(self._shards, model, scales, noise, self._block)
@@ -91,10 +89,9 @@ class CategoryEncoder:
         if not self._made:
             return before
         layout = BinLayout([*before.features, *(x for features in self._made.values() for x in features)])
-        hidden = {
-            feature: self._hidden_shares.get(name, 0.0) for name, (feature, _) in before.categories.items()
-        }
-        self._shards.ask(AddFeatures(layout, tuple(self._made), {x: hidden[x] for x in hidden if hidden[x]}))
+        shares = {index: self._hidden_shares.get(name) for name, (index, _) in before.categories.items()}
+        hidden = {index: share for index, share in shares.items() if share}
+        self._shards.ask(AddFeatures(layout, tuple(self._made), hidden))
         return layout
 
     def _encode_columns_and_pairs(self, examiner: Examiner) -> None:
@@ -104,14 +101,13 @@ class CategoryEncoder:
             verdict = self._encode_column(examiner, name, most)
             if verdict.fades and not verdict.smoothings:
                 useless.append(name)
-        for pair in examiner.screening.choose_pairs(
-            set(self._with_statistics).difference(useless), self.large
-        ):
+        useful = set(self._with_statistics).difference(useless)
+        for pair in examiner.screening.choose_pairs(useful, self.large):
             categories = self._frequent(pair, self._block)
             self._add_statistics(examiner, categories, examiner.examine(categories))
 
     def _has_copies(self) -> bool:
-        """With two columns, alike rows are all that a pair can learn from."""
+        """Whether rows with equal features are copies. With two columns they are not, or no pair could learn."""
         spec, cardinalities = self._spec, self._data.cardinalities
         if len({*spec.layout.columns, *cardinalities}) <= 2:
             return False
@@ -120,7 +116,7 @@ class CategoryEncoder:
         return alike_rows_are_copies(*map(np.concatenate, zip(*samples, strict=True)))
 
     def _examiner(self, scales: Scales, noise: Noise) -> Examiner | None:
-        """None if the sample has no row that is learnt from."""
+        """Sample the rows that effects are tested on. Returns None if the sample has no row that is learnt from."""
         data, spec = self._data, self._spec
         if (sample := self._training_sample()) is None:
             return None
@@ -144,7 +140,7 @@ class CategoryEncoder:
         )
 
     def _training_sample(self) -> SampledRows | None:
-        """A few groups can all draw one fold, which has no other to learn from. Then the rows draw instead."""
+        """Sample the training rows. If all their groups drew the same fold, folds are first drawn again by row."""
         sample = self._sample(TRAIN, self._spec.rows)
         if sample is None or self._spec.group is None or np.ptp(sample.folds):
             return sample
@@ -158,9 +154,9 @@ class CategoryEncoder:
         sample = SampledRows.in_order(self._shards.ask(SampleRows(dataset, columns, size / rows)))
         return sample if len(sample.numbers) else None
 
-    def _frequent(self, columns: tuple[str, ...], most: int) -> Frequent:
+    def _frequent(self, columns: tuple[str, ...], most: int) -> FrequentCategories:
         expected = math.prod(self._data.cardinalities[name] + 1 for name in columns)
-        return Frequent.sample(self._shards, columns, self._spec.rows, expected, most)
+        return FrequentCategories.sample(self._shards, columns, self._spec.rows, expected, most)
 
     def _limits(self) -> dict[str, int]:
         """How many categories each column may keep. The small take what they need, and the large share the rest."""
@@ -191,22 +187,19 @@ class CategoryEncoder:
                 self._add_statistics(examiner, categories, examiner.examine(first_block, contrast))
         # Native splits cost time in every round, so a column gets them only for what statistics would miss.
         if has_statistics:
-            is_needed = len(verdict.smoothings) > MOST_EFFECTS or any(
-                x > _SLOPES_WORTH_SPLITS for _, x in slopes
-            )
+            has_slopes = any(explained > _SLOPES_WORTH_SPLITS for _, explained in slopes)
+            is_needed = has_slopes or len(verdict.smoothings) > MOST_EFFECTS
         else:
             is_needed = bool(verdict.explained or slopes)
         if is_needed:
             self._add_native_splits(categories)
         return verdict
 
-    def _add_native_splits(self, categories: Frequent) -> None:
-        """Each feature has as many categories as a byte holds, and takes all others as missing."""
+    def _add_native_splits(self, categories: FrequentCategories) -> None:
+        """Add features that trees split by category. Each has a byte's worth, and takes others as missing."""
         (column,), (keys,), width = categories.columns, categories.column_keys, self._data.max_bins - 1
-        is_chosen, known = (
-            (keys != 0) & (categories.counts >= _LEAST_NATIVE_ROWS),
-            Vocabulary(keys[keys != 0]),
-        )
+        is_chosen = (keys != 0) & (categories.counts >= _LEAST_NATIVE_ROWS)
+        known = Vocabulary(keys[keys != 0])
         if not len(chosen := categories[np.flatnonzero(is_chosen)[: _MOST_NATIVE_FEATURES * width]]):
             return
         # Each value is spelt as in its first row, whichever shard has that.
@@ -218,18 +211,15 @@ class CategoryEncoder:
             bins[part, :, index] = np.arange(1, len(part) + 1)[:, None]
             own = Vocabulary(chosen.column_keys[0, part], tuple(values[code] for code in part))
             features.append(BinnedFeature(Categories((column,), own, known), category_thresholds(own)))
-        name, missing, hidden = (
-            ("splits", column),
-            np.zeros(len(parts), np.uint8),
-            self._hidden_shares[column],
-        )
+        name, hidden = ("splits", column), self._hidden_shares[column]
+        missing = np.zeros(len(parts), np.uint8)
         self._shards.ask(
             EncodeCategories(name, (column,), chosen.vocabulary, RandomFolds(), bins, missing, hidden)
         )
         self._made[name] = features
 
-    def _add_statistics(self, examiner: Examiner, categories: Frequent, verdict: Verdict) -> None:
-        """The most frequent categories decide the bins."""
+    def _add_statistics(self, examiner: Examiner, categories: FrequentCategories, verdict: Verdict) -> None:
+        """Add the statistics that the verdict found useful. The most frequent categories decide their bins."""
         if not verdict.smoothings:
             return
         columns, first, values, thresholds = categories.columns, verdict.tally, [], list[Array]()
@@ -253,10 +243,8 @@ class CategoryEncoder:
 
 def _thresholds(verdict: Verdict, hidden_share: float, meaning: str, table: Array) -> Array:
     counts = verdict.tally.counts
-    bins = (
-        _FINE_BINS if meaning == LIKELIEST or (verdict.is_decisive and meaning != "count") else _COARSE_BINS
-    )
+    is_fine = meaning == LIKELIEST or (verdict.is_decisive and meaning != "count")
     values, masses = table[:, :-1][counts > 0].astype(np.float64), counts[counts > 0]
     if hidden_share:  # Hidden rows have the value 0, which this much weight puts in a bin of its own.
         values, masses = np.append(values, 0.0), np.append(masses, masses.sum())
-    return choose_thresholds(values, masses, np.empty(0), bins)
+    return choose_thresholds(values, masses, np.empty(0), _FINE_BINS if is_fine else _COARSE_BINS)

@@ -19,7 +19,7 @@ from dboost.training.target_encoding.effects import Agreement, Effects, FoldSums
 from dboost.training.target_encoding.folds import Folds, Periods, RandomFolds
 from dboost.training.target_encoding.requests import Contrast, SampledRows, TallyCategories
 from dboost.training.target_encoding.screening import Screening
-from dboost.training.target_encoding.tallies import CategoryTally, Frequent
+from dboost.training.target_encoding.tallies import CategoryTally, FrequentCategories
 
 _EVIDENCE = 6.0  # The out-of-fold gain, in units of noise, that chance reaches about once in a hundred.
 # Effects fade if other rows show less than this share of their size.
@@ -54,16 +54,16 @@ class Examiner:
     time: Periods | None
     """The periods of the time column, if the fit has one."""
     likely_times: Sequence[tuple[Periods, Array]]
-    """Otherwise, the orders that may be that of time, each with the positions of the screening's rows."""
+    """Without a time column, the row orders that may follow time, each with the positions of the sampled rows."""
     validation: SampledRows | None
     has_log_scores: bool
 
-    def tally(self, categories: Frequent, folds: Folds, contrast: Contrast | None) -> CategoryTally:
+    def tally(self, categories: FrequentCategories, folds: Folds, contrast: Contrast | None) -> CategoryTally:
         request = TallyCategories(categories.columns, categories.vocabulary, folds, contrast, self.scales)
         parts = number_parts(list(categories.column_keys))
         return CategoryTally.of(request, self.shards.ask(request), parts, self.screening.noise)
 
-    def examine(self, block: Frequent, contrast: Contrast | None = None) -> Verdict:
+    def examine(self, block: FrequentCategories, contrast: Contrast | None = None) -> Verdict:
         """Judge the effects of these categories, or their slopes along a contrast."""
         tally, noise = self.tally(block, RandomFolds(), contrast), self.screening.noise
         smoothings = _informative(enumerate(map(tally.effects, range(len(tally.sums)))))
@@ -89,7 +89,7 @@ class Examiner:
                 return Verdict(by_period, smoothings, explained)
         return Verdict(tally, smoothings, explained)
 
-    def hidden_share(self, categories: Frequent, verdict: Verdict) -> float:
+    def hidden_share(self, categories: FrequentCategories, verdict: Verdict) -> float:
         """The share of training rows that should see their category as new, so that trees learn to do without it.
 
         Effects that all but give the label away would otherwise leave trees nothing to go on for a new category.
@@ -103,19 +103,18 @@ class Examiner:
             share = max(share, math.floor(4 * excess) / 4)  # Whole quarters keep chance out of the model.
         return min(share, _MOST_HIDDEN)
 
-    def _codes(self, categories: Frequent, rows: SampledRows) -> Array:
+    def _codes(self, categories: FrequentCategories, rows: SampledRows) -> Array:
         positions = map(self.screening.columns.index, categories.columns)
         return categories.vocabulary.codes(combine_keys([rows.keys[:, x].copy() for x in positions]))
 
     def _fades_in_validation(
-        self, block: Frequent, tally: CategoryTally, smoothings: Mapping[int, float]
+        self, block: FrequentCategories, tally: CategoryTally, smoothings: Mapping[int, float]
     ) -> bool:
         if (rows := self.validation) is None:
             return False
         codes, gradients, hessians = self._codes(block, rows), rows.gradients, rows.hessians
-        factors = (
-            1.0 if tally.contrast is None else tally.contrast.by_bin[rows.bins[:, tally.contrast.feature]]
-        )
+        contrast = tally.contrast
+        factors = 1.0 if contrast is None else contrast.by_bin[rows.bins[:, contrast.feature]]
 
         def agreement(output: int) -> Agreement:
             terms = gradients[output] * factors, hessians[output] * factors * factors

@@ -8,7 +8,7 @@ import numpy as np
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.bin_layout import BinLayout
-from dboost.training.protocol.holdout import Positions
+from dboost.training.protocol.holdout import RowOrder
 from dboost.training.worker.row_state import PageState
 
 
@@ -65,4 +65,4 @@ def is_learnt(state: PageState, layout: BinLayout, scratch: Scratch) -> Array:
 
 def times_of(state: PageState, scratch: Scratch) -> Array:
     """The time column, or the rows' numbers if there is none."""
-    return Positions(0, by_time=True).of(state.page, scratch)[1]
+    return RowOrder(0, by_time=True).of(state.page, scratch)[1]

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,6 +22,8 @@ from dboost.training.protocol.partition import TRAIN, NumberedBatches, Partition
 from dboost.training.protocol.requests import Request, not_replayed, replayed_with_fit
 from dboost.training.target_encoding.folds import Folds, RandomFolds, is_learnt, times_of
 from dboost.training.worker.backends.base import PageBackend
+from dboost.training.worker.fit import ShardFit
+from dboost.training.worker.requests import StatesRequest
 from dboost.training.worker.row_state import PageState, TrainingState
 from dboost.training.worker.shard import Shard
 
@@ -29,44 +31,34 @@ _SAMPLE_STREAM = stream("categories")
 
 
 @dataclass(frozen=True)
-class SampleContents(Request[list[tuple[Array, ...]]], replay=not_replayed):
-    """Replies, for some training rows, with the keys of all their features together, their labels, and one
-    column's keys."""
+class SampleContents(StatesRequest[list[tuple[Array, ...]]], replay=not_replayed):
+    """Replies, for some training rows, with a hash of all their features, their labels and the column's keys."""
 
     column: str
     share: float
 
-    def answer(self, shard: Shard) -> list[tuple[Array, ...]] | None:
-        def work(state: TrainingState, scratch: Scratch) -> list[tuple[Array, ...]]:
-            rows = _sampled(state, state.weights(scratch), self.share, scratch)
-            labels = state.page.labels(scratch)[rows]
-            (keys,) = _keys(shard, state, [self.column], scratch, rows)
-            return [(_contents(state, scratch, rows), labels, keys)]
-
-        return shard.fit.over_training(work)
+    def on_state(self, fit: ShardFit, state: TrainingState, scratch: Scratch) -> list[tuple[Array, ...]]:
+        rows = _sampled(state, state.weights(scratch), self.share, scratch)
+        labels = state.page.labels(scratch)[rows]
+        (keys,) = _keys(fit, state, [self.column], scratch, rows)
+        return [(_contents(state, scratch, rows), labels, keys)]
 
 
 @dataclass(frozen=True)
-class AssignFolds(Request[None], replay=replayed_with_fit):
+class AssignFolds(StatesRequest[None], replay=replayed_with_fit):
     """Draws each training row's random fold: by its group, by its number, or by its features if `by_content`."""
 
     by_content: bool
     by_group: bool = True
 
-    def answer(self, shard: Shard) -> None:
-        seed = stream("statistics", shard.fit.spec.params.random_state)
-
-        def work(state: TrainingState, scratch: Scratch) -> None:
-            draws = state.page.draws(seed, scratch, self.by_group)
-            if self.by_content:
-                draw_uniform_for(seed, _contents(state, scratch).view(np.int64), draws)
-            state.folds = state.folds or shard.fit.backends[TRAIN].store.allocate(
-                "folds", draws.shape, np.uint8
-            )
-            folds = np.where(state.weights(scratch) == 0, 1, draws) * RandomFolds.count
-            state.folds.save(folds.astype(np.uint8))
-
-        shard.fit.over_training(work)
+    def on_state(self, fit: ShardFit, state: TrainingState, scratch: Scratch) -> None:
+        seed = stream("statistics", fit.spec.params.random_state)
+        draws = state.page.draws(seed, scratch, self.by_group)
+        if self.by_content:
+            draw_uniform_for(seed, _contents(state, scratch).view(np.int64), draws)
+        state.folds = state.folds or fit.backends[TRAIN].store.allocate("folds", draws.shape, np.uint8)
+        folds = np.where(state.weights(scratch) == 0, 1, draws) * RandomFolds.count
+        state.folds.save(folds.astype(np.uint8))
 
 
 class SampledRows(NamedTuple):
@@ -77,7 +69,7 @@ class SampledRows(NamedTuple):
     folds: Array
     bins: Array
     keys: Array
-    """One column for each category column that was asked for."""
+    """The categories' keys, with one column for each category column that was asked for."""
     grad_hess: Array
     """Shape (rows, outputs, 2): the weighted gradients and hessians."""
 
@@ -89,7 +81,7 @@ class SampledRows(NamedTuple):
 
     @property
     def gradients(self) -> Array:
-        """Float64 of shape (outputs, rows), like the hessians."""
+        """The gradients as float64 of shape (outputs, rows). `hessians` has the same form."""
         return np.ascontiguousarray(self.grad_hess[..., 0].T, np.float64)
 
     @property
@@ -109,36 +101,32 @@ class SampleRows(Request[list[SampledRows]], replay=not_replayed):
         fit = shard.fit
 
         def work(state: PageState, scratch: Scratch) -> list[SampledRows]:
-            weights, grad_hess = _weights_and_gradients(shard, state, scratch)
+            weights, grad_hess = _weights_and_gradients(fit, state, scratch)
             rows = _sampled(state, weights, self.share, scratch)
             bins = np.empty((len(rows), len(fit.layout)), np.uint8)
-            return [
-                SampledRows(
-                    numbers=state.page.row_numbers(scratch)[rows],
-                    times=times_of(state, scratch)[rows],
-                    folds=RandomFolds().of(state, fit.layout, scratch)[rows],
-                    bins=fit.layout.untile(state.bins.load(scratch)[:, rows], bins),
-                    keys=np.stack(_keys(shard, state, self.columns, scratch, rows), axis=1),
-                    grad_hess=grad_hess[:, rows].swapaxes(0, 1),
-                )
-            ]
+            sample = SampledRows(
+                numbers=state.page.row_numbers(scratch)[rows],
+                times=times_of(state, scratch)[rows],
+                folds=RandomFolds().of(state, fit.layout, scratch)[rows],
+                bins=fit.layout.untile(state.bins.load(scratch)[:, rows], bins),
+                keys=np.stack(_keys(fit, state, self.columns, scratch, rows), axis=1),
+                grad_hess=grad_hess[:, rows].swapaxes(0, 1),
+            )
+            return [sample]
 
         return fit.over_pages(work, self.dataset)
 
 
 @dataclass(frozen=True)
-class SampleKeys(Request[list[Array]], replay=not_replayed):
-    """Replies with arrays of shape (columns, rows), for some training rows."""
+class SampleKeys(StatesRequest[list[Array]], replay=not_replayed):
+    """Replies with the category keys of some training rows, in arrays of shape (columns, rows)."""
 
     columns: Sequence[str]
     share: float
 
-    def answer(self, shard: Shard) -> list[Array] | None:
-        def work(state: TrainingState, scratch: Scratch) -> list[Array]:
-            rows = _sampled(state, state.weights(scratch), self.share, scratch)
-            return [np.stack(_keys(shard, state, self.columns, scratch, rows))]
-
-        return shard.fit.over_training(work)
+    def on_state(self, fit: ShardFit, state: TrainingState, scratch: Scratch) -> list[Array]:
+        rows = _sampled(state, state.weights(scratch), self.share, scratch)
+        return [np.stack(_keys(fit, state, self.columns, scratch, rows))]
 
 
 class Contrast(NamedTuple):
@@ -157,17 +145,16 @@ class TallyCategories(Request[Array], replay=not_replayed, premerge=True):
     vocabulary: Vocabulary
     folds: Folds
     contrast: Contrast | None
-    """With one, a category's Newton step is its slope along the contrast."""
+    """If there is a contrast, a category's Newton step is its slope along it."""
     scales: Scales
 
     def answer(self, shard: Shard) -> Array | None:
         fit, adding = shard.fit, threading.Lock()
-        tallies = np.zeros(
-            (len(self.vocabulary), self.folds.count, 1 + 2 * fit.spec.objective.outputs), np.int64
-        )
+        shape = len(self.vocabulary), self.folds.count, 1 + 2 * fit.spec.objective.outputs
+        tallies = np.zeros(shape, np.int64)
 
         def work(state: TrainingState, scratch: Scratch) -> None:
-            codes = self.vocabulary.codes(combine_keys(_keys(shard, state, self.columns, scratch)))
+            codes = self.vocabulary.codes(combine_keys(_keys(fit, state, self.columns, scratch)))
             folds, grad_hess = self.folds.of(state, fit.layout, scratch), state.grad_hess.load(scratch)
             factors = scratch.ones(len(codes))
             if (contrast := self.contrast) is not None:
@@ -175,22 +162,23 @@ class TallyCategories(Request[Array], replay=not_replayed, premerge=True):
             with adding:
                 tally_categories(codes, folds, grad_hess, factors, self.scales, tallies)
 
-        fit.over_training(work)
+        fit.over_pages(work, TRAIN)
         return tallies if fit.backends[TRAIN].states else None
 
 
+_Names = list[tuple[int, int, Any]]
+
+
 @dataclass(frozen=True)
-class NameCategories(Request[list[tuple[int, int, Any]]], replay=not_replayed):
+class NameCategories(Request[_Names], replay=not_replayed):
     """Reads the source for the values that these keys stand for. Replies with rows' numbers, codes and values."""
 
     column: str
     vocabulary: Vocabulary
 
-    def answer(self, shard: Shard) -> list[tuple[int, int, Any]] | None:
-        def work(
-            partition: Partition, batches: NumberedBatches, scratch: Scratch
-        ) -> list[tuple[int, int, Any]]:
-            found = list[tuple[int, int, Any]]()
+    def answer(self, shard: Shard) -> _Names | None:
+        def work(partition: Partition, batches: NumberedBatches, scratch: Scratch) -> _Names:
+            found: _Names = []
             is_wanted = np.arange(len(self.vocabulary) + 1) < len(self.vocabulary)  # Code -1 is never wanted.
             for first_row, batch in batches:
                 codes = self.vocabulary.codes(keys_of(batch[self.column]))
@@ -218,7 +206,7 @@ class EncodeCategories(Request[None], replay=replayed_with_fit):
     bins: Array
     """Shape (categories, folds + 1, features)."""
     bins_if_new: Array
-    """For the categories that no request names, and for the hidden rows."""
+    """The bins of the categories that no request names, and of the rows whose category is hidden."""
     hidden_share: float
     """The share of training rows that are encoded as if their category were new."""
 
@@ -226,9 +214,9 @@ class EncodeCategories(Request[None], replay=replayed_with_fit):
         fit = shard.fit
 
         def work(backend: PageBackend, state: PageState, scratch: Scratch) -> None:
-            codes = self.vocabulary.codes(combine_keys(_keys(shard, state, self.columns, scratch)))
+            codes = self.vocabulary.codes(combine_keys(_keys(fit, state, self.columns, scratch)))
             if self.hidden_share:
-                codes[_hidden(shard, state, self.hidden_share, scratch)] = -1
+                codes[_hidden(fit, state, self.hidden_share, scratch)] = -1
             if self.name in state.encoded:
                 bins = state.encoded[self.name].load(scratch)
             else:
@@ -259,7 +247,7 @@ class AddFeatures(Request[None], replay=replayed_with_fit):
             done = len(fit.layout)
             fit.layout.untile(state.bins.load(scratch), cells[:, :done])
             for feature, share in self.hidden_shares.items():
-                cells[_hidden(shard, state, share, scratch), feature] = 0
+                cells[_hidden(fit, state, share, scratch), feature] = 0
             for name in self.names:
                 added = state.encoded.pop(name).load(scratch)
                 cells[:, done : done + len(added)], done = added.T, done + len(added)
@@ -274,19 +262,18 @@ def _sampled(state: PageState, weights: Array, share: float, scratch: Scratch) -
     return np.flatnonzero((state.page.draws(_SAMPLE_STREAM, scratch) < share) & (weights > 0))
 
 
-def _hidden(shard: Shard, state: PageState, share: float, scratch: Scratch) -> Array:
-    """All columns use one draw, so some rows are new in every column, as a new customer's rows would be."""
-    draws = state.page.draws(stream("hidden", shard.fit.spec.params.random_state), scratch)
-    return np.asarray((draws < share) & is_learnt(state, shard.fit.layout, scratch))
+def _hidden(fit: ShardFit, state: PageState, share: float, scratch: Scratch) -> Array:
+    """Mark the rows whose category is hidden. All columns hide the same rows, as a new customer's would be."""
+    draws = state.page.draws(stream("hidden", fit.spec.params.random_state), scratch)
+    return np.asarray((draws < share) & is_learnt(state, fit.layout, scratch))
 
 
-def _weights_and_gradients(shard: Shard, state: PageState, scratch: Scratch) -> tuple[Array, Array]:
-    """Validation rows keep no gradients, so theirs are computed here, with the classes weighted as in training."""
+def _weights_and_gradients(fit: ShardFit, state: PageState, scratch: Scratch) -> tuple[Array, Array]:
+    """Return a page's weights, gradients and hessians. Validation rows store none, so theirs are computed."""
     if isinstance(state, TrainingState):
         return state.weights(scratch), state.grad_hess.load(scratch)
-    rows = state.page.with_scores(state.scores.load(scratch), scratch)
-    rows = replace(rows, weights=shard.fit.spec.with_class_weights(rows.weights, rows.labels))
-    return rows.weights, shard.fit.spec.grad_hess(rows, scratch)
+    rows = fit.spec.with_class_weights(state.page.with_scores(state.scores.load(scratch), scratch))
+    return rows.weights, fit.spec.grad_hess(rows, scratch)
 
 
 def _contents(state: PageState, scratch: Scratch, rows: Array | slice = slice(None)) -> Array:
@@ -298,7 +285,7 @@ def _contents(state: PageState, scratch: Scratch, rows: Array | slice = slice(No
 
 
 def _keys(
-    shard: Shard,
+    fit: ShardFit,
     state: PageState,
     columns: Sequence[str],
     scratch: Scratch,
@@ -309,7 +296,7 @@ def _keys(
     def of(column: str) -> Array:
         if (keys := state.page.load(f"keys:{column}", scratch)) is not None:
             return np.array(keys[rows])
-        layout = shard.fit.spec.layout  # Categories that have bins need no keys in the pages.
+        layout = fit.spec.layout  # Categories that have bins need no keys in the pages.
         feature, vocabulary = layout.categories[column]
         bins = layout.feature_bins(state.page.arrays["bins"].load(scratch), feature)[rows]
         return np.concatenate([np.zeros(1, np.uint64), vocabulary.keys]).take(bins, mode="clip")

@@ -13,7 +13,7 @@ from dboost.kernels.jit import Array
 from dboost.kernels.statistics import contrasts_of, slope_evidence
 from dboost.learning.noise import Noise
 from dboost.model.encodings import combine_keys
-from dboost.training.target_encoding.effects import OTHER_FOLDS, Effects, FoldSums, number_parts, ordered_sum
+from dboost.training.target_encoding.effects import Effects, FoldSums, Lag, number_parts, ordered_sum
 from dboost.training.target_encoding.folds import RandomFolds
 from dboost.training.target_encoding.requests import Contrast, SampledRows
 
@@ -78,9 +78,8 @@ class Screening:
         shares, found = explained.max(axis=1), []
         for position in np.argsort(-shares, kind="stable")[: min(_MOST_SLOPES, np.count_nonzero(shares))]:
             (feature, name), which = list(features.items())[position], explained[position].argmax()
-            contrast = Contrast(
-                feature, contrasts_of(bins[position])[which], _SLOPE_NAMES[which].format(name)
-            )
+            by_bin = contrasts_of(bins[position])[which]
+            contrast = Contrast(feature, by_bin, _SLOPE_NAMES[which].format(name))
             found.append((contrast, float(shares[position])))
         return found
 
@@ -96,14 +95,12 @@ class Screening:
         """The gain of these columns together, and the gradients that would be left after their effects."""
         keys = [self._keys[name] for name in columns]
         _, firsts, codes = np.unique(combine_keys(keys), return_index=True, return_inverse=True)
-        cells, parts = (
-            codes * RandomFolds.count + self.rows.folds,
-            number_parts([own[firsts] for own in keys]),
-        )
+        cells = codes * RandomFolds.count + self.rows.folds
+        parts = number_parts([own[firsts] for own in keys])
         total, left, shape = 0.0, gradients.copy(), (len(firsts), RandomFolds.count)
         for gradient, hessian in zip(left, self.rows.hessians, strict=True):
             sums = (np.bincount(cells, x, math.prod(shape)).reshape(shape) for x in (gradient, hessian))
-            effects = Effects(FoldSums(*sums), OTHER_FOLDS, self.noise, parts)
+            effects = Effects(FoldSums(*sums), Lag.OTHER_FOLDS, self.noise, parts)
             gain, smoothing = effects.best_smoothing()
             if gain > 0:
                 total += gain

@@ -11,19 +11,12 @@ from dboost.learning.noise import Noise
 from dboost.model.encodings import combine_keys
 from dboost.model.vocabulary import Vocabulary
 from dboost.training.protocol.requests import Shards
-from dboost.training.target_encoding.effects import (
-    EARLIER,
-    EARLIER_WITH_GAP,
-    OTHER_FOLDS,
-    Effects,
-    FoldSums,
-    seen_by_each,
-)
+from dboost.training.target_encoding.effects import Effects, FoldSums, Lag, seen_by_each
 from dboost.training.target_encoding.folds import Folds
 from dboost.training.target_encoding.requests import Contrast, SampleKeys, TallyCategories
 
 MOST_EFFECTS = 32
-"""So many outputs get a feature each from a column. With more, one feature names the likeliest."""
+"""The most outputs that get a feature each from one column. If there are more, a feature names the likeliest."""
 LIKELIEST = "likeliest output"
 
 _MOST_INTERACTION_EFFECTS = 8
@@ -31,22 +24,22 @@ _LEAST_SAMPLED_KEYS, _MOST_SAMPLED_KEYS = 2**18, 2**21
 
 
 @dataclass(frozen=True)
-class Frequent:
+class FrequentCategories:
     """The most frequent categories of a column, or of a pair of columns, in descending order."""
 
     columns: tuple[str, ...]
     column_keys: Array
     """Shape (columns, categories)."""
     counts: Array
-    """About how many training rows each has."""
+    """The estimated number of training rows in each category."""
     new_share: float
     """About what share of further rows, if they were drawn like these, would have none of these categories."""
 
     @classmethod
     def sample(
         cls, shards: Shards, columns: tuple[str, ...], rows: int, expected: int, most: int
-    ) -> "Frequent":
-        """The sample is large enough to meet all but the rarest of the `expected` categories."""
+    ) -> "FrequentCategories":
+        """Find the categories in a sample large enough to meet all but the rarest of the `expected` ones."""
         size = min(_MOST_SAMPLED_KEYS, max(_LEAST_SAMPLED_KEYS, 16 * min(expected, most)))
         keys = np.concatenate(shards.ask(SampleKeys(columns, size / rows)), axis=1)
         _, firsts, counts = np.unique(combine_keys(list(keys)), return_index=True, return_counts=True)
@@ -58,7 +51,7 @@ class Frequent:
     def __len__(self) -> int:
         return len(self.counts)
 
-    def __getitem__(self, some: slice | Array) -> "Frequent":
+    def __getitem__(self, some: slice | Array) -> "FrequentCategories":
         return replace(self, column_keys=self.column_keys[:, some], counts=self.counts[some])
 
     @cached_property
@@ -75,36 +68,33 @@ class CategoryTally:
     counts: Array
     """Shape (categories, folds)."""
     sums: Sequence[FoldSums]
-    """One for each output."""
+    """The sums of the gradients and hessians of each output."""
     parts: Array | None
     noise: Noise
 
     @classmethod
     def of(cls, request: TallyCategories, reply: Array, parts: Array | None, noise: Noise) -> "CategoryTally":
-        sums = [
-            FoldSums(
-                reply[..., lane] / request.scales.gradient, reply[..., lane + 1] / request.scales.hessian
-            )
-            for lane in range(1, reply.shape[2], 2)
-        ]
+        gradient_scale, hessian_scale = request.scales
+        firsts = range(1, reply.shape[2], 2)
+        sums = [FoldSums(reply[..., x] / gradient_scale, reply[..., x + 1] / hessian_scale) for x in firsts]
         return cls(request.folds, request.contrast, reply[..., 0], sums, parts, noise)
 
     @property
-    def _lag(self) -> int:
-        return EARLIER if self.folds.ordered else OTHER_FOLDS
+    def _lag(self) -> Lag:
+        return Lag.EARLIER if self.folds.ordered else Lag.OTHER_FOLDS
 
     @property
     def kind(self) -> str:
         return "effect" if self.contrast is None else self.contrast.name
 
     def effects(self, output: int) -> Effects:
-        """A drift of all labels is left to the trees, or it would pass for a trait of the categories."""
+        """Return one output's effects. Periods are centred, or a drift would pass for a category's effect."""
         sums = self.sums[output].centred() if self.folds.ordered else self.sums[output]
         return Effects(sums, self._lag, self.noise, self.parts)
 
     def later_effects(self, output: int) -> Effects:
-        """The gap keeps a burst that straddles two periods from passing for a lasting effect."""
-        return Effects(self.sums[output].centred(), EARLIER_WITH_GAP, self.noise, self.parts)
+        """Return the effects from earlier periods. One is skipped, so that a short burst does not seem to last."""
+        return Effects(self.sums[output].centred(), Lag.EARLIER_WITH_GAP, self.noise, self.parts)
 
     def statistics(self, smoothings: Mapping[int, float], fold_sizes: Array) -> dict[str, Array]:
         """The features' values by their meanings, each as float32 of shape (categories, folds + 1)."""
@@ -118,7 +108,7 @@ class CategoryTally:
         return {meaning: table.astype(np.float32) for meaning, table in tables.items()}
 
     def _likeliest_outputs(self) -> Array:
-        """Outputs count from 1 here, which leaves 0 for a new category."""
+        """Return the output that each category favours. Outputs count from 1, and 0 is for a new category."""
         outputs = np.argmin([seen_by_each(sums.gradients, self._lag) for sums in self.sums], axis=0)
         return np.where(seen_by_each(self.counts, self._lag) > 0, outputs + 1, 0)
 

@@ -1,20 +1,17 @@
-"""A shard's side of a fit: one page backend for each dataset. It never picks a split."""
+"""A shard's side of a fit. It has one page backend for each dataset, and never picks a split."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.messages import RoundUpdate
 from dboost.training.protocol.page import Page
-from dboost.training.protocol.partition import TRAIN
-from dboost.training.protocol.resources import PageStore, Resources
+from dboost.training.protocol.resources import PageStore, Resources, Result
 from dboost.training.worker.backends.base import PageBackend
 from dboost.training.worker.row_state import PageState, TrainingState, overwrite
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ class PageSet:
 
 @dataclass(frozen=True)
 class SetAside:
-    """All the training rows while trees grow on a sample of them, and the rounds that their scores lack."""
+    """Holds all the training rows while trees grow on a sample, with the rounds that their scores still lack."""
 
     backend: PageBackend
     pending: list[RoundUpdate] = field(default_factory=list)
@@ -46,13 +43,14 @@ class ShardFit:
             self.resources.map_reduce(self._begin, [self.backends[name].add_page(page) for page in own.pages])
 
     def _begin(self, state: PageState, scratch: Scratch) -> None:
-        page, spec, offsets = state.page, self.spec, state.page.load("offset", scratch)
-        overwrite(state.scores, 0.0 if offsets is None else offsets, scratch)
-        if state.base_margin:
-            overwrite(state.base_margin, state.scores.load(scratch), scratch)
+        page, spec, offsets = state.page, self.spec, state.page.offsets(scratch)
+        for stored in filter(None, (state.scores, state.base_margin)):
+            overwrite(stored, offsets, scratch)
         if not isinstance(state, TrainingState):
             return
-        weights = spec.with_class_weights(page.weights(scratch), page.labels(scratch))
+        weights = page.weights(scratch)
+        if spec.class_weights:  # Otherwise the labels need not be read.
+            weights = spec.with_class_weights(page.with_scores(state.scores.load(scratch), scratch)).weights
         if spec.holdout and state.is_held_out:
             is_learnt, is_held_out = spec.holdout.masks(page, scratch)
             overwrite(state.is_held_out, is_held_out, scratch)
@@ -65,9 +63,6 @@ class ShardFit:
         """Merge what `work` makes of each page's state, in one dataset or in all."""
         backends = (backend for name, backend in self.backends.items() if dataset in (None, name))
         return self.resources.map_reduce(work, [state for backend in backends for state in backend.states])
-
-    def over_training(self, work: Callable[[TrainingState, Scratch], Result]) -> Result | None:
-        return self.over_pages(work, TRAIN)
 
     def set_layout(self, layout: BinLayout) -> None:
         """Take note that all the pages now have these bins."""

@@ -4,20 +4,44 @@ After `BeginFit` and the base score, each round is one `BuildHistograms` for eac
 `FinishRound`.
 """
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 from dboost.learning.histograms import Histograms
 from dboost.learning.merging import Largest, merge
+from dboost.learning.scratch import Scratch
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.messages import HistogramRequest, RoundReply, RoundStart, RoundUpdate, Routing
+from dboost.training.protocol.page import Page
 from dboost.training.protocol.partition import TRAIN
-from dboost.training.protocol.requests import Journal, Request, not_replayed, replayed_with_fit
+from dboost.training.protocol.requests import Journal, Reply, Request, not_replayed, replayed_with_fit
 from dboost.training.worker.fit import ShardFit
+from dboost.training.worker.row_state import TrainingState
 from dboost.training.worker.shard import Shard
 
-_ROUNDS_AT_ONCE = 32
+ROUNDS_AT_ONCE = 32  # The most rounds that one `AddRounds` carries.
+
+
+class PagesRequest(Request[Reply], replay=not_replayed):
+    """A request whose reply is merged from each page of the training dataset. It needs no fit."""
+
+    def answer(self, shard: Shard) -> Reply | None:
+        return shard.over_training_pages(self.on_page)
+
+    @abstractmethod
+    def on_page(self, page: Page, scratch: Scratch) -> Reply: ...
+
+
+class StatesRequest(Request[Reply], replay=not_replayed):
+    """A request whose reply is merged from the row state of each page that the fit is growing trees on."""
+
+    def answer(self, shard: Shard) -> Reply | None:
+        return shard.fit.over_pages(partial(self.on_state, shard.fit), TRAIN)
+
+    @abstractmethod
+    def on_state(self, fit: ShardFit, state: TrainingState, scratch: Scratch) -> Reply: ...
 
 
 def _drops_pages(journal: Journal, request: "DropDataset") -> None:
@@ -62,7 +86,7 @@ class AddRounds(Request[None], replay=replayed_with_fit):
 
 @dataclass(frozen=True)
 class HistogramCapacity(Request[Largest], replay=not_replayed):
-    """Replies with how many histograms the tightest shard can fill in one pass, negated."""
+    """Replies with how many histograms a pass can fill. The number is negated, so that merging gives the least."""
 
     def answer(self, shard: Shard) -> Largest:
         return Largest(-shard.fit.backends[TRAIN].histogram_capacity())
@@ -86,7 +110,7 @@ class BuildHistograms(Request[Histograms], replay=_only_routes, premerge=True):
 def _keeps_only_trees(journal: Journal, request: "FinishRound") -> None:
     """The passes of a finished round are forgotten, and its trees join those of the rounds before."""
     last, update, start = journal.fit[-1], request.update, request.start
-    if update and isinstance(last, AddRounds) and len(last.updates) < _ROUNDS_AT_ONCE:
+    if update and isinstance(last, AddRounds) and len(last.updates) < ROUNDS_AT_ONCE:
         journal.fit[-1] = AddRounds([*last.updates, update])
     elif update:
         journal.fit.append(AddRounds([update]))

@@ -12,7 +12,7 @@ from dboost.training.protocol.page import Page
 from dboost.training.protocol.resources import PageArray
 
 STATE_BYTES = 18
-"""What a fit keeps for each row and output: a score, a gradient and hessian, and a node id."""
+"""The bytes that a fit keeps for each row and output: a score, a gradient and hessian, and a node id."""
 
 
 @dataclass(eq=False)
@@ -52,12 +52,12 @@ class TrainingState(PageState):
         return self.training_weights.load(scratch) if self.training_weights else self.page.weights(scratch)
 
     def training_rows(self, scratch: Scratch) -> Rows:
-        """The rows as the next tree sees them."""
+        """Return the rows with the scores and the training weights that the next tree is fitted to."""
         rows = self.page.with_scores((self.base_margin or self.scores).load(scratch), scratch)
         return replace(rows, weights=self.weights(scratch))
 
     def move_to_roots(self, weights: Array, scratch: Scratch) -> Array:
-        """Returns the node ids. Rows of weight zero will stay out of histograms."""
+        """Put every row in its tree's root, and return the node ids. Rows of weight zero stay out of histograms."""
         start_at_roots(node_ids := self.node_ids.blank(scratch), weights)
         self.node_ids.save(node_ids)
         return node_ids

@@ -2,17 +2,16 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.page import Page
 from dboost.training.protocol.partition import TRAIN, NumberedBatches, Partition
 from dboost.training.protocol.requests import Reply, Request
-from dboost.training.protocol.resources import Resources
+from dboost.training.protocol.resources import Resources, Result
 from dboost.training.protocol.source import ReadLimits, Source
 from dboost.training.worker.fit import PageSet, ShardFit
 
-Result = TypeVar("Result")
 _LEAST_READER_BYTES = 24 * 2**20
 
 
@@ -46,14 +45,14 @@ class Shard:
 
     @property
     def readers(self) -> int:
-        """How many threads can afford to read at once."""
+        """The number of threads that can read a source at once within the memory budget."""
         return max(1, min(self.resources.threads, self.resources.budget.working // _LEAST_READER_BYTES))
 
     def partitions_of(self, dataset: str) -> list[Partition]:
         return [partition for partition in self.partitions if partition.dataset == dataset]
 
     def source_of(self, dataset: str, rows: range) -> Source:
-        """The source of some consecutive rows, which lie in one partition."""
+        """Return the source of these consecutive rows, which must lie in one partition."""
         return next(x.of_rows(rows).source for x in self.partitions_of(dataset) if rows.start in x.rows)
 
     def parts_of(self, dataset: str) -> list[Partition]:
@@ -72,15 +71,14 @@ class Shard:
     ) -> Result | None:
         """Read these parts from their source on many threads, and merge what `work` makes of each."""
         resources, names = self.resources, list(dict.fromkeys(columns))
-        limits = ReadLimits(
-            memory=resources.budget.working // self.readers // 2, scratch=resources.scratch_folder
-        )
+        memory = resources.budget.working // self.readers // 2
+        limits = ReadLimits(memory=memory, scratch=resources.scratch_folder)
 
         def read(part: Partition) -> NumberedBatches:
             for row, batch in part.read(names, limits):
                 resources.check_alive()
                 yield row, batch
-                self.meter.add(part.kept(batch.num_rows))
+                self.meter.add(part.own_rows(batch.num_rows))
 
         try:
             return resources.map_reduce(
@@ -116,26 +114,23 @@ class Shard:
     def shed(self, excess: Mapping[str, int]) -> dict[str, list[range]]:
         """Give up whole pages from the ends of partitions, at least `excess` of each dataset, and say which."""
         if self.fit.set_aside:  # A page of a sample has rows of many others, so all of them must go.
-            given = {
-                dataset: [partition.span for partition in self.partitions_of(dataset)] for dataset in excess
-            }
+            given = {name: [partition.span for partition in self.partitions_of(name)] for name in excess}
             self.close()
             return given
-        left, given, kept = dict(excess), {dataset: [] for dataset in excess}, []
+        left, given, remaining = dict(excess), {dataset: [] for dataset in excess}, []
         for partition in reversed(self.partitions):
             span, dataset = partition.span, partition.dataset
             if left[dataset] <= 0:
-                kept.append(partition)
+                remaining.append(partition)
                 continue
             pages = self.page_sets[dataset].pages
-            end = max(
-                [span.start, *(x.span.start for x in pages if x.span.start <= span.stop - left[dataset])]
-            )
+            starts = [page.span.start for page in pages if page.span.start <= span.stop - left[dataset]]
+            end = max([span.start, *starts])
             given[dataset].append(range(end, span.stop))
             left[dataset] -= span.stop - end
-            kept += [partition.part(range(span.start, end))] if end > span.start else []
+            remaining += [partition.part(range(span.start, end))] if end > span.start else []
             pages[:] = [page for page in pages if page.span.start not in range(end, span.stop)]
-        self.partitions = kept[::-1]
+        self.partitions = remaining[::-1]
         self.fit.keep_only({page for page_set in self.page_sets.values() for page in page_set.pages})
         return given
 

@@ -13,5 +13,5 @@ BACKENDS: tuple[type[PageBackend], ...] = (SparseBackend, DenseBackend)
 
 
 def choose_backend(source: Source, layout: BinLayout, needs_dense: bool) -> type[PageBackend]:
-    """The first backend that suits a dataset. Ranking and target encoding need a byte for every cell."""
+    """Return the first backend that suits a dataset. Ranking and target encoding need a dense one."""
     return next(x for x in BACKENDS if (x.is_dense or not needs_dense) and x.suits(source, layout))

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -20,7 +21,7 @@ _MOST_REPLY_BYTES = 64 * 2**20
 
 
 class ReplyBuffers:
-    """The cells of a backend's replies, valid until its next pass. Small ones are reused, to save page faults."""
+    """Lends the arrays of a backend's replies until its next pass. Small ones are reused, to save page faults."""
 
     def __init__(self, resources: Resources) -> None:
         self._most_bytes = resources.budget.working // 16 // resources.threads
@@ -32,20 +33,26 @@ class ReplyBuffers:
         return self._buffers[thread].array(name, shape, np.int64)
 
 
+@dataclass
 class Accumulator(ABC):
-    """Each thread adds its pages to cells of its own, and then calls `finish`. The round has `nodes` nodes."""
+    """Fills the wanted histograms. Each thread adds its pages to cells of its own, and then calls `finish`."""
 
-    def __init__(
-        self, wanted: HistogramRequest, nodes: int, layout: BinLayout, spec: FitSpec, buffers: ReplyBuffers
-    ) -> None:
-        self._layout, self._buffers, self._scales = layout, buffers, wanted.scales
-        self._shape = len(wanted.nodes), *layout.histogram_shape
-        self._partials: list[PartialHistogram] = []
+    wanted: HistogramRequest
+    nodes: int
+    """How many nodes the round has so far."""
+    layout: BinLayout
+    spec: FitSpec
+    buffers: ReplyBuffers
+    partials: list[PartialHistogram] = field(default_factory=list, init=False)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.wanted.nodes), *self.layout.histogram_shape
 
     @property
     def histograms(self) -> Histograms:
         """The sums of the threads that have finished."""
-        return Histograms(self._shape, tuple(self._partials))
+        return Histograms(self.shape, tuple(self.partials))
 
     @classmethod
     def capacity(cls, layout: BinLayout, quantiser: Quantiser, resources: Resources) -> int:
@@ -56,7 +63,7 @@ class Accumulator(ABC):
     @staticmethod
     @abstractmethod
     def slot_bytes(layout: BinLayout, quantiser: Quantiser) -> int:
-        """What one histogram takes on one thread."""
+        """Return the bytes that one histogram takes on one thread."""
 
     @abstractmethod
     def add(self, bins: Array, grad_hess: Array, node_ids: Array, scratch: Scratch) -> None: ...

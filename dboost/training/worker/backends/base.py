@@ -52,9 +52,8 @@ class PageBackend(ABC):
         base_margin = None if spec.boosting.is_sequential else allocate("base margin", shape, np.float64)
         state = PageState(page, page.arrays["bins"], allocate("scores", shape, np.float64), base_margin)
         if self.dataset == TRAIN:
-            holds_out, reweighs = (
-                bool(x) and not is_sample for x in (spec.holdout, spec.holdout or spec.class_weights)
-            )
+            holds_out = spec.holdout is not None and not is_sample
+            reweighs = holds_out or (spec.class_weights is not None and not is_sample)
             state = TrainingState(
                 **vars(state),
                 grad_hess=allocate("grad_hess", (*shape, 2), np.float32),
@@ -68,7 +67,7 @@ class PageBackend(ABC):
     def replace_bins(
         self, state: PageState, layout: BinLayout, cells: Array, source: Source | None, scratch: Scratch
     ) -> None:
-        """Pages never change, so a fit's first change of bins goes to an array of its own."""
+        """Give a page new bins for this fit. Pages never change, so the fit stores them in an array of its own."""
 
         def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> PageArray:
             is_the_pages = state.bins is state.page.arrays["bins"]
@@ -88,7 +87,7 @@ class PageBackend(ABC):
 
     @classmethod
     def bytes_beside_cells(cls, source: Source, layout: BinLayout) -> int:
-        """What a row's bins take beyond the cells that `write_bins` is given."""
+        """Return the bytes that a row's bins take, apart from the cells that `write_bins` is given."""
         return 0
 
     @staticmethod
@@ -111,8 +110,8 @@ class PageBackend(ABC):
         """How many histograms one pass can fill within the memory budget."""
 
     @abstractmethod
-    def add_rounds(self, updates: Sequence[RoundUpdate]) -> None:
-        """Add finished rounds to the scores."""
+    def add_rounds(self, updates: Sequence[RoundUpdate], counts_sizes: bool = False) -> Array | None:
+        """Add finished rounds to the scores. The same pass can count the sizes of the gradients that follow."""
 
     @abstractmethod
     def build_histograms(self, routing: Routing, wanted: HistogramRequest | None) -> Histograms | None:

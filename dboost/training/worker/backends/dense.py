@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,11 +15,10 @@ from dboost.learning.histograms import Histograms, PartialHistogram
 from dboost.learning.quantisation import Quantiser, Scales
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.bin_layout import BinLayout
-from dboost.training.protocol.fit_spec import FitSpec
-from dboost.training.protocol.messages import HistogramRequest, Routing
+from dboost.training.protocol.messages import Routing
 from dboost.training.protocol.resources import PageArray
 from dboost.training.protocol.source import Source
-from dboost.training.worker.backends.accumulator import Accumulator, ReplyBuffers
+from dboost.training.worker.backends.accumulator import Accumulator
 from dboost.training.worker.backends.base import Allocate
 from dboost.training.worker.backends.host import HostBackend
 
@@ -53,15 +52,14 @@ class DenseBackend(HostBackend):
         route(bins, node_ids, *routing, levels)
 
 
+@dataclass
 class _PackedAccumulator(Accumulator):
-    """A thread's packed cells are all zero again once it has finished."""
+    """Adds rows to packed cells, which lie in each thread's scratch and are all zero again once it has finished."""
 
-    _name = "packed"
+    name: str = "packed"
 
-    def __init__(
-        self, wanted: HistogramRequest, nodes: int, layout: BinLayout, spec: FitSpec, buffers: ReplyBuffers
-    ) -> None:
-        super().__init__(wanted, nodes, layout, spec, buffers)
+    def __post_init__(self) -> None:
+        wanted, nodes, layout, spec = self.wanted, self.nodes, self.layout, self.spec
         slots, self._cell_shape = len(wanted.nodes), spec.quantiser.cell_shape
         self._packed_shape = slots, layout.tiles * layout.width, FEATURE_STRIDE, *self._cell_shape
         self._first_slots = np.searchsorted(wanted.outputs, np.arange(spec.objective.outputs + 1))
@@ -76,45 +74,36 @@ class _PackedAccumulator(Accumulator):
 
     def add(self, bins: Array, grad_hess: Array, node_ids: Array, scratch: Scratch) -> None:
         if scratch not in self._cells:
-            packed = scratch.array(self._name, self._packed_shape, np.int64)
-            wide = self._buffers.empty(scratch, self._name, self._shape)
+            packed = scratch.array(self.name, self._packed_shape, np.int64)
+            wide = self.buffers.empty(scratch, self.name, self.shape)
             rows, flushed = np.zeros(len(packed), np.int64), np.zeros(len(packed), bool)
-            self._cells[scratch] = Cells(packed, rows, flushed, wide, self._layout.offsets)
+            self._cells[scratch] = Cells(packed, rows, flushed, wide, self.layout.offsets)
         lists = scratch.array("row lists", (3, MOST_PAGE_ROWS + 96), np.uint32)
-        fill(
-            bins,
-            grad_hess,
-            node_ids,
-            self._slot_of_node,
-            self._first_slots,
-            self._scales,
-            lists,
-            self._cells[scratch],
-        )
+        cells, scales = self._cells[scratch], self.wanted.scales
+        fill(bins, grad_hess, node_ids, self._slot_of_node, self._first_slots, scales, lists, cells)
 
     def finish(self, scratch: Scratch) -> None:
         if (cells := self._cells.pop(scratch, None)) is None:
             return
         wide = int(np.count_nonzero(cells.flushed))
-        shape = len(cells.flushed) - wide, self._shape[1], math.prod(self._cell_shape)
-        drain(cells, words := self._buffers.empty(scratch, f"{self._name} words", shape))
+        shape = len(cells.flushed) - wide, self.shape[1], math.prod(self._cell_shape)
+        drain(cells, words := self.buffers.empty(scratch, f"{self.name} words", shape))
         if len(words):
-            self._partials.append(PartialHistogram.of(~cells.flushed, words))
+            self.partials.append(PartialHistogram.of(~cells.flushed, words))
         if wide:
             positions = np.where(cells.flushed, np.arange(len(cells.wide)), -1)
-            self._partials.append(PartialHistogram(positions, cells.wide))
+            self.partials.append(PartialHistogram(positions, cells.wide))
 
 
 class _WideAccumulator(_PackedAccumulator):
-    """For weights too unequal for packed hessians: a second fill sums them where the gradients usually go."""
+    """Sums the hessians in a second fill, as if they were gradients. Very unequal weights need the extra bits."""
 
-    def __init__(
-        self, wanted: HistogramRequest, nodes: int, layout: BinLayout, spec: FitSpec, buffers: ReplyBuffers
-    ) -> None:
-        gradients, hessians = (replace(wanted, scales=Scales(scale, 0.0)) for scale in wanted.scales)
-        super().__init__(gradients, nodes, layout, spec, buffers)
-        self._hessians = _PackedAccumulator(hessians, nodes, layout, spec, buffers)
-        self._hessians._name = "packed hessians"
+    def __post_init__(self) -> None:
+        self.wanted, hessians = (replace(self.wanted, scales=Scales(x, 0.0)) for x in self.wanted.scales)
+        super().__post_init__()
+        self._hessians = _PackedAccumulator(
+            hessians, self.nodes, self.layout, self.spec, self.buffers, "packed hessians"
+        )
 
     @staticmethod
     def slot_bytes(layout: BinLayout, quantiser: Quantiser) -> int:

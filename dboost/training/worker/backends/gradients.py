@@ -23,7 +23,7 @@ _NOISE_ROWS = 2**14  # About this many rows estimate a round's noise.
 class GradientWriter:
     spec: FitSpec
     number: int
-    """The number of the round."""
+    """The number of the round that is being started."""
     accumulator: Accumulator | None
     needs_noise: bool
     """Whether splits on large categories must beat chance. Round 0 always measures the noise."""
@@ -36,14 +36,11 @@ class GradientWriter:
         if is_sampled and not sampler.needs_gradients:
             factors = sampler.times_drawn(state.page.draws(sampler.stream(self.number), scratch))
             weights = np.multiply(factors, weights, out=factors)
-        summary, grad_hess = self._write(
-            state, *derivatives[1:], weights, self.spec.gradient_unit, bins, scratch
-        )
-        return (
-            summary._replace(sizes=count_sizes(grad_hess, weights))
-            if is_sampled and sampler.needs_gradients
-            else summary
-        )
+        unit = self.spec.gradient_unit
+        summary, grad_hess = self._write(state, *derivatives[1:], weights, unit, bins, scratch)
+        if is_sampled and sampler.needs_gradients:
+            return summary._replace(sizes=count_sizes(grad_hess, weights))
+        return summary
 
     def keep_drawn_rows(self, state: TrainingState, certain_size: float, scratch: Scratch) -> GradientSummary:
         grad_hess, sampler = state.grad_hess.load(scratch), self.spec.round_sampler
@@ -56,11 +53,9 @@ class GradientWriter:
 
     def with_histograms(self, summary: GradientSummary | None) -> GradientSummary | None:
         """Add the roots' histograms to the merged summary of all pages."""
-        return (
-            summary._replace(histograms=self.accumulator.histograms)
-            if summary and self.accumulator
-            else summary
-        )
+        if summary and self.accumulator:
+            return summary._replace(histograms=self.accumulator.histograms)
+        return summary
 
     def _write(
         self,
@@ -79,27 +74,17 @@ class GradientWriter:
         node_ids = state.move_to_roots(weights, scratch)
         if self.accumulator:
             self.accumulator.add(bins, grad_hess, node_ids, scratch)
-        noise = (
-            self._noise(state.page, grad_hess, weights, scratch)
-            if self.needs_noise or not self.number
-            else None
-        )
+        measures_noise = self.needs_noise or self.number == 0
+        noise = self._noise(state.page, grad_hess, weights, scratch) if measures_noise else None
         return GradientSummary((Largest(largest_gradient), Largest(largest_hessian)), noise), grad_hess
 
     def _noise(
         self, page: Page, grad_hess: Array, weights: Array, scratch: Scratch
     ) -> tuple[int, ExactSum, ExactSum]:
         step = self.spec.rows // _NOISE_ROWS | 1 if self.number else 1
-        is_consecutive = "rows" not in page.arrays
-        rows = (
-            slice(-page.span.start % step, None, step)
-            if is_consecutive
-            else page.row_numbers(scratch) % step == 0
-        )
+        rows: slice | Array = slice(-page.span.start % step, None, step)
+        if "rows" in page.arrays:  # The page's rows are not consecutive.
+            rows = page.row_numbers(scratch) % step == 0
         some = grad_hess[:, rows].astype(np.float64)
-        squares, hessians = np.square(some[..., 0]).ravel(), some[..., 1].ravel()
-        return (
-            int(np.count_nonzero(weights[rows])) * len(grad_hess),
-            ExactSum.of(squares),
-            ExactSum.of(hessians),
-        )
+        count = int(np.count_nonzero(weights[rows])) * len(grad_hess)
+        return count, ExactSum.of(np.square(some[..., 0]).ravel()), ExactSum.of(some[..., 1].ravel())

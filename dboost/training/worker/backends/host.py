@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from dboost.kernels.routing import add_values, start_at_roots
 from dboost.learning.histograms import Histograms
 from dboost.learning.merging import ExactSum
 from dboost.learning.rows import Rows
+from dboost.learning.sampling import count_sizes
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.messages import (
@@ -23,13 +24,11 @@ from dboost.training.protocol.messages import (
     Routing,
 )
 from dboost.training.protocol.partition import TRAIN
-from dboost.training.protocol.resources import Resources
+from dboost.training.protocol.resources import Resources, Result
 from dboost.training.worker.backends.accumulator import Accumulator, ReplyBuffers
 from dboost.training.worker.backends.base import PageBackend
 from dboost.training.worker.backends.gradients import GradientWriter
 from dboost.training.worker.row_state import PageState, TrainingState
-
-Result = TypeVar("Result")
 
 
 class HostBackend(PageBackend):
@@ -47,14 +46,20 @@ class HostBackend(PageBackend):
     def histogram_capacity(self) -> int:
         return self._accumulator_type.capacity(self.layout, self.spec.quantiser, self.resources)
 
-    def add_rounds(self, updates: Sequence[RoundUpdate]) -> None:
-        def work(state: PageState, scratch: Scratch) -> None:
-            bins, scores = state.bins.load(scratch), state.scores.load(scratch)
-            for update in updates:
-                self._add_from_roots(update, bins, scores, scratch)
-            state.scores.save(scores)
+    def add_rounds(self, updates: Sequence[RoundUpdate], counts_sizes: bool = False) -> Array | None:
+        def work(state: PageState, scratch: Scratch) -> Array | None:
+            scores = state.scores.load(scratch)
+            if updates:
+                bins = state.bins.load(scratch)
+                for update in updates:
+                    self._add_from_roots(update, bins, scores, scratch)
+                state.scores.save(scores)
+            if not (counts_sizes and isinstance(state, TrainingState)):
+                return None
+            rows = replace(state.page.with_scores(scores, scratch), weights=state.weights(scratch))
+            return count_sizes(self.spec.grad_hess(rows, scratch), rows.weights)
 
-        self._run(work, None, PageState.prefetch_for_scoring)
+        return self._run(work, None, PageState.prefetch_for_scoring) if updates or counts_sizes else None
 
     def build_histograms(self, routing: Routing, wanted: HistogramRequest | None) -> Histograms | None:
         accumulator = self._accumulator(wanted, len(routing.lefts))
@@ -70,10 +75,8 @@ class HostBackend(PageBackend):
         return accumulator.histograms if accumulator else None
 
     def finish_round(self, update: RoundUpdate | None, finished: int, start: RoundStart | None) -> RoundReply:
-        writer, objective = (
-            self._gradient_writer(start) if start and self.dataset == TRAIN else None,
-            self.spec.objective,
-        )
+        writer = self._gradient_writer(start) if start and self.dataset == TRAIN else None
+        objective, accumulator = self.spec.objective, writer.accumulator if writer else None
 
         def work(state: PageState, scratch: Scratch) -> RoundReply:
             bins, sums = state.bins.load(scratch), state.scores.load(scratch)
@@ -92,16 +95,10 @@ class HostBackend(PageBackend):
             loss = ExactSum.of(derivatives.losses, objective.loss_weights(rows))
             if writer and state.base_margin:
                 derivatives = objective.derivatives(replace(rows, scores=margin), scratch)
-            return RoundReply(
-                loss,
-                metrics,
-                writer.store(state, derivatives, rows.weights, bins, scratch) if writer else None,
-            )
+            gradients = writer.store(state, derivatives, rows.weights, bins, scratch) if writer else None
+            return RoundReply(loss, metrics, gradients)
 
-        reply = (
-            self._run(work, writer.accumulator if writer else None, PageState.prefetch_for_scoring)
-            or RoundReply()
-        )
+        reply = self._run(work, accumulator, PageState.prefetch_for_scoring) or RoundReply()
         return reply._replace(gradients=writer.with_histograms(reply.gradients)) if writer else reply
 
     def sample_in_place(self, start: RoundStart, certain_size: float) -> GradientSummary | None:
@@ -118,9 +115,8 @@ class HostBackend(PageBackend):
         accumulator: Accumulator | None,
         prefetch: Callable[[Any], None],
     ) -> Result | None:
-        return self.resources.map_reduce(
-            work, self.states, accumulator.finish if accumulator else None, ahead=prefetch
-        )
+        finish = accumulator.finish if accumulator else None
+        return self.resources.map_reduce(work, self.states, finish, ahead=prefetch)
 
     def _accumulator(self, wanted: HistogramRequest | None, nodes: int) -> Accumulator | None:
         if wanted is None or not self.states:
@@ -134,16 +130,16 @@ class HostBackend(PageBackend):
     def _add_from_roots(self, update: RoundUpdate, bins: Array, scores: Array, scratch: Scratch) -> None:
         # The trees may be another fit's, and deeper than this one's. A node id takes one more bit.
         dtype = self.node_id_type if 2 * len(update.values) <= 2**16 else np.uint32
-        start_at_roots(
-            node_ids := scratch.array("replayed node ids", scores.shape, dtype), scratch.ones(scores.shape[1])
-        )
+        node_ids = scratch.array("replayed node ids", scores.shape, dtype)
+        start_at_roots(node_ids, scratch.ones(scores.shape[1]))
         self._route(bins, node_ids, update.routing, update.depth)
         add_values(scores, node_ids, update.values)
 
     def _add_last_round(
         self, update: RoundUpdate, state: PageState, bins: Array, scores: Array, scratch: Scratch
     ) -> None:
-        if isinstance(state, TrainingState):  # These rows are at most one level above their leaves.
+        if update.depth and isinstance(state, TrainingState):
+            # The training rows are at most one level above their leaves.
             self._route(bins, node_ids := state.node_ids.load(scratch), update.routing, 1)
             add_values(scores, node_ids, update.values)
         else:

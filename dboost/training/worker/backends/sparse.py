@@ -1,6 +1,7 @@
 """Pages that hold only the non-zeros of a sparse matrix, as `dboost.kernels.sparse` describes."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,11 +11,10 @@ from dboost.learning.histograms import Histograms
 from dboost.learning.quantisation import Quantiser
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.bin_layout import BinLayout
-from dboost.training.protocol.fit_spec import FitSpec
-from dboost.training.protocol.messages import HistogramRequest, Routing
+from dboost.training.protocol.messages import Routing
 from dboost.training.protocol.resources import PageArray
 from dboost.training.protocol.source import Source
-from dboost.training.worker.backends.accumulator import Accumulator, ReplyBuffers
+from dboost.training.worker.backends.accumulator import Accumulator
 from dboost.training.worker.backends.base import Allocate
 from dboost.training.worker.backends.host import HostBackend
 
@@ -47,9 +47,8 @@ class SparseBackend(HostBackend):
     def take_rows(self, bins: Array, rows: Array) -> Array:
         starts = bins[rows].astype(np.int64)
         sizes = bins[rows + 1] - starts
-        return _page(
-            sizes, bins[np.repeat(starts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())]
-        )
+        entries = np.repeat(starts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
+        return _page(sizes, bins[entries])
 
     def join_rows(self, pages: Sequence[Array]) -> Array:
         sizes = np.concatenate([np.diff(page[: page[0]]) for page in pages])
@@ -64,7 +63,7 @@ class SparseBackend(HostBackend):
 
 
 def _entries_per_row(source: Source, layout: BinLayout) -> float:
-    """Infinite unless the features all belong to one sparse matrix."""
+    """Return the mean number of non-zeros in a row, or infinity unless one sparse matrix has all the features."""
     entries = source.entries(layout.columns)
     return np.inf if entries is None else int(entries.starts[-1] - entries.starts[0]) / source.rows
 
@@ -73,15 +72,13 @@ def _page(sizes: Array, cells: Array) -> Array:
     return np.concatenate([np.cumsum(np.append(len(sizes) + 1, sizes), dtype=np.uint32), cells])
 
 
+@dataclass
 class _SparseAccumulator(Accumulator):
     """Adds straight to wide cells, because each gets too few entries to be worth packing."""
 
-    def __init__(
-        self, wanted: HistogramRequest, nodes: int, layout: BinLayout, spec: FitSpec, buffers: ReplyBuffers
-    ) -> None:
-        super().__init__(wanted, nodes, layout, spec, buffers)
-        self._slot_of_node = np.full(2 * nodes, -1, np.int32)
-        self._slot_of_node[2 * wanted.nodes] = np.arange(len(wanted.nodes))
+    def __post_init__(self) -> None:
+        self._slot_of_node = np.full(2 * self.nodes, -1, np.int32)
+        self._slot_of_node[2 * self.wanted.nodes] = np.arange(len(self.wanted.nodes))
         self._cells: dict[Scratch, tuple[Array, Array]] = {}
 
     @staticmethod
@@ -90,11 +87,11 @@ class _SparseAccumulator(Accumulator):
 
     def add(self, bins: Array, grad_hess: Array, node_ids: Array, scratch: Scratch) -> None:
         if scratch not in self._cells:
-            (wide := self._buffers.empty(scratch, "wide", self._shape)).fill(0)
+            (wide := self.buffers.empty(scratch, "wide", self.shape)).fill(0)
             self._cells[scratch] = wide, np.zeros((len(wide), 3), np.int64)
-        fill_sparse(bins, grad_hess, node_ids, self._slot_of_node, self._scales, *self._cells[scratch])
+        fill_sparse(bins, grad_hess, node_ids, self._slot_of_node, self.wanted.scales, *self._cells[scratch])
 
     def finish(self, scratch: Scratch) -> None:
         if (cells := self._cells.pop(scratch, None)) is not None:
-            add_zeros(*cells, self._layout.offsets, self._layout.zero_bins)
-            self._partials += Histograms.of(cells[0]).partials
+            add_zeros(*cells, self.layout.offsets, self.layout.zero_bins)
+            self.partials += Histograms.of(cells[0]).partials
