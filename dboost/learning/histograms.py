@@ -46,7 +46,7 @@ class PartialHistogram:
 class Histograms:
     """Histograms of shape (nodes, all bins, 3), as partial ones that are added when written out.
 
-    Each histogram is in at least one of the partial histograms. Pickling leaves it in exactly one, and a narrow one.
+    Each histogram is in at least one of the partials. Pickling leaves it in exactly one, of narrow cells.
     """
 
     shape: tuple[int, ...]
