@@ -13,12 +13,12 @@ from dboost.kinds import (
     COLUMN_SETS,
     DIRECTIONS,
     FOLDER,
+    FOLDER_OR_URL,
     FUNCTION,
     MAPPING,
     METRIC,
     MODEL,
     NOT_NEGATIVE,
-    PLACE,
     POSITIVE,
     QUANTILES,
     SHARE,
@@ -192,7 +192,7 @@ class ResumeParams(Group):
     )
     checkpoint: str | None = parameter(
         None,
-        optional(PLACE),
+        optional(FOLDER_OR_URL),
         "A folder or URL where the fit is saved as it goes. The same call resumes from it.",
     )
     checkpoint_every: int | None = parameter(

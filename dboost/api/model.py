@@ -34,7 +34,7 @@ from dboost.storage.models import load_model, save_model
 from dboost.storage.outputs.files import output_location, write_whole
 from dboost.storage.outputs.footprint import Footprint
 from dboost.training.scoring.evaluation import log_unseen
-from dboost.training.scoring.excerpts import excerpt
+from dboost.training.scoring.row_sample import sample_rows
 
 Path = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
@@ -150,7 +150,7 @@ class Model:
             raise ParameterError("points and rows must be whole numbers from 1.")
         with Session(client, runtime, expected_by(self.ensemble)) as session:
             source = open_features(self.ensemble, data, session.open)
-            sample = excerpt(session.runner, source, [*self._predictor.columns, column], rows)
+            sample = sample_rows(session.runner, source, [*self._predictor.columns, column], rows)
         return partial_dependence(self._predictor, sample, column, points)
 
     def feature_importances(self, kind: str = "gain") -> dict[str, float]:

@@ -19,7 +19,7 @@ from dboost.storage.timings import load_timings
 from dboost.training.dataset.schema import Schema
 from dboost.training.protocol.source import Source
 from dboost.training.scoring import evaluation as scoring
-from dboost.training.scoring.excerpts import excerpt
+from dboost.training.scoring.row_sample import sample_rows
 
 _CHARTED_ROWS = 50_000
 
@@ -56,5 +56,5 @@ def _gather(ensemble: Ensemble, source: Source, session: Session) -> DataCharts:
             metrics = scoring.evaluate(ensemble, source, ensemble.target, (), session.runner, display)
     columns = list(dict.fromkeys([*predictor.columns, *(target.columns if target else ())]))
     with display.reading("Sampling", source.rows, session.runner.rows_read):
-        sample = excerpt(session.runner, source, columns, _CHARTED_ROWS)
+        sample = sample_rows(session.runner, source, columns, _CHARTED_ROWS)
     return DataCharts(predictor, source.name, source.rows, sample, target, metrics)

@@ -21,7 +21,7 @@ from dboost.training.dataset.schema import Schema
 from dboost.training.protocol.partition import SCORED, Partition
 from dboost.training.protocol.source import Source
 from dboost.training.scoring import evaluation as scoring
-from dboost.training.scoring.excerpts import plain_schema
+from dboost.training.scoring.row_sample import plain_schema
 
 
 def predict(

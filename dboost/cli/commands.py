@@ -178,12 +178,15 @@ def report(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> No
     "--format", required=True, type=click.Choice(["xgboost", "onnx"]), help="XGBoost's JSON, or ONNX."
 )
 @click.option("--encoded", is_flag=True, help="Take what Model.encode gives, which holds every feature.")
+@click.option("--sparse/--no-sparse", default=None, help="Whether XGBoost will be given sparse matrices.")
 @parameter_flags(RuntimeParams, only="storage_options")
 @common_flags
-def export(model: str, out: str, format: str, encoded: bool, as_json: bool, **flags: Any) -> None:
+def export(
+    model: str, out: str, format: str, encoded: bool, sparse: bool | None, as_json: bool, **flags: Any
+) -> None:
     """Write MODEL for XGBoost or ONNX Runtime."""
     name, options = _check_output(out, flags), runtime_of(flags).storage_options
-    dboost.load(model, options).export(out, format, encoded=encoded, storage_options=options)
+    dboost.load(model, options).export(out, format, encoded=encoded, sparse=sparse, storage_options=options)
     _print({"out": name, "format": format}, f"Wrote {name}.", as_json)
 
 

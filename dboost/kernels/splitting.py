@@ -1,4 +1,4 @@
-"""Choosing each node's best split from its histogram. `nodes` has the dtype `NODE`, and `features` `FEATURE`."""
+"""Choosing each node's best split from its histogram. `nodes` has the dtype `NODE`, and `features` `SPLIT_FEATURE`."""
 
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ NODE = np.dtype(
     align=True,
 )
 
-FEATURE = np.dtype(
+SPLIT_FEATURE = np.dtype(
     [
         ("start", "i8"),  # The feature's cells in a histogram run from start to stop.
         ("stop", "i8"),
@@ -44,7 +44,7 @@ FEATURE = np.dtype(
 _ROUNDING = 1e-13  # A smaller share of the children's scores is rounding error, not gain.
 
 
-class Rules(NamedTuple):
+class SplitParams(NamedTuple):
     """The value of one integer unit of a histogram, and the parameters by which a split is judged."""
 
     gradient_step: float
@@ -61,7 +61,7 @@ class Rules(NamedTuple):
 
 @inline
 def _newton_step(
-    gradient: float, hessian: float, lowest: float, highest: float, rules: Rules
+    gradient: float, hessian: float, lowest: float, highest: float, rules: SplitParams
 ) -> tuple[float, float]:
     """Return a leaf's best value within bounds, and its score, which is twice the loss that the value removes.
 
@@ -79,7 +79,7 @@ def _newton_step(
 
 
 @inline
-def _step_of(sums: Array, node: Any, rules: Rules) -> tuple[float, float]:
+def _step_of(sums: Array, node: Any, rules: SplitParams) -> tuple[float, float]:
     return _newton_step(float(sums[GRADIENT]), float(sums[HESSIAN]), node["lowest"], node["highest"], rules)
 
 
@@ -90,7 +90,7 @@ def _scan(
     missing_left: bool,
     direction: float,
     node: Any,
-    rules: Rules,
+    rules: SplitParams,
     best: float,
     work: Array,
 ) -> tuple[float, int]:
@@ -123,7 +123,9 @@ def _scan(
 
 
 @inline
-def _may_beat(cells: Array, missing_left: bool, node: Any, rules: Rules, best: float, work: Array) -> bool:
+def _may_beat(
+    cells: Array, missing_left: bool, node: Any, rules: SplitParams, best: float, work: Array
+) -> bool:
     """Return False only if no threshold could score above `best`, even with no constraints.
 
     It needs no division and no list of bins, and spares most features their `_scan`.
@@ -146,7 +148,7 @@ def _may_beat(cells: Array, missing_left: bool, node: Any, rules: Rules, best: f
 
 
 @inline
-def _order_bins(cells: Array, categorical: bool, rules: Rules, order: Array, ratios: Array) -> int:
+def _order_bins(cells: Array, categorical: bool, rules: SplitParams, order: Array, ratios: Array) -> int:
     """List the bins that hold rows, except the missing one. Numbers go by value, categories by mean gradient."""
     size = 0
     for code in range(1, len(cells)):
@@ -188,7 +190,7 @@ def _record(node: Any, cells: Array, order: Array, taken: int, missing_left: boo
 
 @inline
 def _find_split(
-    node: Any, histogram: Array, features: Array, allowed: Array, rules: Rules, work: Array
+    node: Any, histogram: Array, features: Array, allowed: Array, rules: SplitParams, work: Array
 ) -> None:
     """Record a node's best split. Among equal splits, the first feature and then the lowest threshold wins."""
     order = np.empty(256, np.uint8)
@@ -215,7 +217,7 @@ def _find_split(
 
 @kernel
 def find_splits(
-    nodes: Array, siblings: Array, histograms: Array, features: Array, allowed: Array, rules: Rules
+    nodes: Array, siblings: Array, histograms: Array, features: Array, allowed: Array, rules: SplitParams
 ) -> None:
     """Give nodes their values and their best splits. `histograms` is int64 of shape (slots, cells, 3).
 
@@ -239,7 +241,9 @@ def find_splits(
 
 
 @kernel
-def make_children(nodes: Array, parents: Array, first_child: int, features: Array, rules: Rules) -> None:
+def make_children(
+    nodes: Array, parents: Array, first_child: int, features: Array, rules: SplitParams
+) -> None:
     """Split ``nodes[parents]`` into zeroed nodes from `first_child` on."""
     for index in range(len(parents)):
         parent = nodes[parents[index]]

@@ -25,9 +25,9 @@ from dboost.storage.outputs.footprint import Footprint
 from dboost.storage.sealed import Seal, digest_of
 from dboost.storage.sources import open_source
 from dboost.storage.sources.core.joined import JoinedSource
-from dboost.training.dataset.converters import Bins, Fields, Located
+from dboost.training.dataset.converters import Bins, Fields, NumberedBatch
 from dboost.training.dataset.labels import Extent, LabelSummary, Weights
-from dboost.training.dataset.sketch import Findings
+from dboost.training.dataset.sketch import TableSummary
 from dboost.training.driver.preparation import Preparation
 from dboost.training.protocol.bin_layout import BinnedFeature
 from dboost.training.protocol.partition import TRAIN, NumberedBatches, Partition
@@ -60,7 +60,7 @@ class KeptBins:
         self.columns = [f"dboost bins {word}" for word in range(-(-features // 8))]
         self.fields: Fields = [("bins", "u1", (features,))]
 
-    def convert(self, rows: Located, out: Array, scratch: Scratch) -> None:
+    def convert(self, rows: NumberedBatch, out: Array, scratch: Scratch) -> None:
         words = np.stack([to_numpy(rows.batch[name]) for name in self.columns], axis=1)
         out["bins"] = words.view(np.uint8)[:, : self._features]
 
@@ -79,7 +79,9 @@ class WriteBins(Request[Files], replay=not_replayed):
         ) -> Iterator[pa.RecordBatch]:
             for row, batch in batches:
                 records = np.zeros(batch.num_rows, dtype)
-                bins.convert(Located(partition, range(row, row + batch.num_rows), batch), records, scratch)
+                bins.convert(
+                    NumberedBatch(partition, range(row, row + batch.num_rows), batch), records, scratch
+                )
                 words = records["bins"].view(np.uint64).T
                 yield pa.RecordBatch.from_arrays(list(map(arrow_of, words)), names)
 
@@ -100,7 +102,7 @@ class KeptFolder:
         self._folder, self._source, self._options = folder, source, storage_options
         self._manifest = folder.child(f"_{_STEM}.json")
         self._key = _key(source.fingerprint, columns)
-        self.findings: Findings | None = None
+        self.findings: TableSummary | None = None
         """This stays None if nothing is kept, or if what is kept is stale or damaged."""
         with suppress(DataError, ModelError):
             manifest = _SEAL.read(self._manifest)
@@ -136,7 +138,7 @@ def _key(fingerprint: str, columns: ColumnParams) -> str:
     return digest_of([_KEY_PREFIX, fingerprint, {name: values[name] for name in (*_KEY_FIELDS, *added)}])
 
 
-def _write_findings(findings: Findings) -> dict[str, Any]:
+def _write_findings(findings: TableSummary) -> dict[str, Any]:
     labels = findings.labels
     return {
         "rows": labels.rows,
@@ -149,7 +151,7 @@ def _write_findings(findings: Findings) -> dict[str, Any]:
     }
 
 
-def _read_findings(fields: dict[str, Any]) -> Findings:
+def _read_findings(fields: dict[str, Any]) -> TableSummary:
     (keys, values), (heaviest, *counts) = fields["distinct"], fields["weights"]
     labels = LabelSummary(
         fields["rows"],
@@ -160,4 +162,4 @@ def _read_findings(fields: dict[str, Any]) -> Findings:
     features = [
         BinnedFeature(read_encoding(x, []), np.array(edges, float)) for x, edges in fields["features"]
     ]
-    return Findings(labels, features, fields["cardinalities"], fields["checksums"])
+    return TableSummary(labels, features, fields["cardinalities"], fields["checksums"])

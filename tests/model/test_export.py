@@ -16,7 +16,7 @@ import xgboost
 import dboost
 from dboost.errors import DBoostError, ModelError, ParameterError
 from dboost.model.exporting import FORMATS, encode_batch, encoded_names, export_bytes
-from dboost.model.exporting.rounding import lost_in_float32
+from dboost.model.float32 import lost_in_float32
 from tests.settings import PLAIN
 
 ROWS = 1500

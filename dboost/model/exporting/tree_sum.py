@@ -9,7 +9,7 @@ from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
 from dboost.model.encodings import Categories, Encoding
 from dboost.model.ensemble import Ensemble
-from dboost.model.exporting.rounding import LARGEST_FLOAT32
+from dboost.model.float32 import LARGEST_FLOAT32
 from dboost.model.tree import Tree
 
 

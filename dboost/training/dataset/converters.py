@@ -24,7 +24,7 @@ Fields = list[tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
-class Located:
+class NumberedBatch:
     """A batch that knows its rows' global numbers, so that an error can say where a value is."""
 
     partition: Partition
@@ -78,7 +78,7 @@ class Converter(Protocol):
     def fields(self) -> Fields:
         """The fields that `convert` fills, as NumPy describes a structured type."""
 
-    def convert(self, rows: Located, out: Array, scratch: Scratch) -> None: ...
+    def convert(self, rows: NumberedBatch, out: Array, scratch: Scratch) -> None: ...
 
 
 class CombinedConverter:
@@ -87,12 +87,12 @@ class CombinedConverter:
         self.columns = [column for converter in converters for column in converter.columns]
         self.fields = [field for converter in converters for field in converter.fields]
 
-    def convert(self, rows: Located, out: Array, scratch: Scratch) -> None:
+    def convert(self, rows: NumberedBatch, out: Array, scratch: Scratch) -> None:
         for converter in self._converters:
             converter.convert(rows, out, scratch)
 
 
-_SIDE_COLUMNS: Mapping[str, tuple[str, Callable[[Located, str], Array]]] = {
+_SIDE_COLUMNS: Mapping[str, tuple[str, Callable[[NumberedBatch, str], Array]]] = {
     "weight": ("f8", lambda rows, name: rows.weights(name)),
     "offset": ("f8", lambda rows, name: rows.finite(name, -LARGEST_LABEL, LARGEST_LABEL, "an offset")),
     "group": ("i8", lambda rows, name: rows.groups(name)),
@@ -110,7 +110,7 @@ class LabelsAndSides:
         self.fields: Fields = [("labels", "f8", (len(target.label_columns),))]
         self.fields += [(role, _SIDE_COLUMNS[role][0]) for role in self._sides]
 
-    def convert(self, rows: Located, out: Array, scratch: Scratch) -> None:
+    def convert(self, rows: NumberedBatch, out: Array, scratch: Scratch) -> None:
         out["labels"][:, 0] = rows.labels(self._target)
         for index, name in enumerate(self._target.more_labels, 1):
             out["labels"][:, index] = rows.finite(name, -LARGEST_LABEL, LARGEST_LABEL, "a label")
@@ -127,7 +127,7 @@ class Bins:
         for padded, feature in zip(self._thresholds, features, strict=True):
             padded[: len(feature.thresholds)] = feature.thresholds
 
-    def convert(self, rows: Located, out: Array, scratch: Scratch) -> None:
+    def convert(self, rows: NumberedBatch, out: Array, scratch: Scratch) -> None:
         numbers, start = scratch.array("numbers", out.shape), dict(out.dtype.fields or {})["bins"][1]
         cells = out.view(np.uint8).reshape(len(out), -1)
         for index, feature in enumerate(self._features):
@@ -142,7 +142,7 @@ class Keys:
         self.columns = columns
         self.fields: Fields = [(f"keys:{column}", "u8") for column in columns]
 
-    def convert(self, rows: Located, out: Array, scratch: Scratch) -> None:
+    def convert(self, rows: NumberedBatch, out: Array, scratch: Scratch) -> None:
         for column in self.columns:
             out[f"keys:{column}"] = keys_of(rows.batch[column], scratch.array("keys", out.shape, np.uint64))
 
@@ -155,7 +155,7 @@ class ModelScores:
         self.fields: Fields = [("scores", "f8", (predictor.ensemble.outputs,))]
         self.unseen = Counter[str]()
 
-    def convert(self, rows: Located, out: Array, scratch: Scratch) -> None:
+    def convert(self, rows: NumberedBatch, out: Array, scratch: Scratch) -> None:
         predictor, outputs = self._predictor, self._predictor.ensemble.outputs
         for start, part, matrix in predictor.encode_slices(rows.batch, self.unseen, outputs):
             out["scores"][start : start + len(part)] = predictor.scores(matrix).T

@@ -15,7 +15,7 @@ from dboost.learning.quantisation import integer_bits, power_of_two_near
 from dboost.learning.sketch import Distinct, DistinctFinder
 from dboost.model.ensemble import Target
 from dboost.model.values import Family, family_of
-from dboost.training.dataset.converters import LARGEST_LABEL, LARGEST_WEIGHT, Located
+from dboost.training.dataset.converters import LARGEST_LABEL, LARGEST_WEIGHT, NumberedBatch
 from dboost.training.protocol.source import Source
 
 MOST_CLASSES = 1000
@@ -107,7 +107,7 @@ class LabelSummariser:
         self._target, self._finder = target, DistinctFinder(object)
         self._total: tuple[int, Extent | None, Weights] | None = None
 
-    def add(self, rows: Located) -> Array:
+    def add(self, rows: NumberedBatch) -> Array:
         """Add a batch to the summary, and return its rows' weights."""
         name, labels = self._target.column, None
         is_text = family_of(rows.batch[name].type) is Family.TEXT

@@ -9,7 +9,7 @@ from dboost.kernels.histograms import MOST_PAGE_ROWS
 from dboost.kernels.jit import Array
 from dboost.learning.merging import merge
 from dboost.learning.scratch import Scratch
-from dboost.training.dataset.converters import Converter, Located
+from dboost.training.dataset.converters import Converter, NumberedBatch
 from dboost.training.dataset.query_sort import read_queries
 from dboost.training.protocol.partition import LEAST_PART_ROWS, NumberedBatches, Partition, cut
 from dboost.training.protocol.resources import Result
@@ -80,7 +80,7 @@ class PageReader:
                 span = span if row in span else next(remaining)
                 records = scratch.array("records", (len(span),), dtype)
                 count = min(span.stop - row, batch.num_rows)
-                rows = Located(part, range(row, row + count), batch.slice(0, count))
+                rows = NumberedBatch(part, range(row, row + count), batch.slice(0, count))
                 self.converter.convert(rows, records[row - span.start :][:count], scratch)
                 row, batch = row + count, batch.slice(count)
                 if row == span.stop:

@@ -16,7 +16,7 @@ from dboost.kernels.jit import Array
 from dboost.learning.merging import merge
 from dboost.learning.scratch import Scratch
 from dboost.model.values import take
-from dboost.training.dataset.converters import Converter, Located
+from dboost.training.dataset.converters import Converter, NumberedBatch
 from dboost.training.protocol.partition import NumberedBatches, Partition
 from dboost.training.protocol.resources import PageArray, PageDamagedError, PageStore, Result
 from dboost.training.worker.shard import Shard
@@ -84,13 +84,13 @@ def read_queries(
 
     def convert(part: Partition, batches: NumberedBatches, scratch: Scratch) -> Iterator[Array]:
         for first_row, batch in batches:
-            keys = Located(part, range(first_row, first_row + batch.num_rows), batch).groups(group)
+            keys = NumberedBatch(part, range(first_row, first_row + batch.num_rows), batch).groups(group)
             ours = np.flatnonzero((keys >= partition.span.start) & (keys < partition.span.stop))
             for start in range(0, len(ours), run_rows):
                 rows = ours[start : start + run_rows]
                 block = np.empty(len(rows), dtype)
                 block["query"], block["rows"] = keys[rows], first_row + rows
-                converter.convert(Located(part, block["rows"], take(batch, rows)), block, scratch)
+                converter.convert(NumberedBatch(part, block["rows"], take(batch, rows)), block, scratch)
                 yield block
 
     def sort(part: Partition, batches: NumberedBatches, scratch: Scratch) -> list[_Run]:

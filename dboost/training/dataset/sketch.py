@@ -11,7 +11,7 @@ from dboost.learning.binning import category_thresholds, choose_thresholds
 from dboost.learning.sketch import sample_size
 from dboost.model.encodings import Categories, Numbers
 from dboost.model.ensemble import Target
-from dboost.model.exporting.rounding import lost_in_float32
+from dboost.model.float32 import lost_in_float32
 from dboost.training.dataset.labels import LabelSummary
 from dboost.training.dataset.summaries import Summarise, SummarySpec
 from dboost.training.protocol.bin_layout import BinnedFeature
@@ -23,7 +23,7 @@ _SAMPLE_CELLS = 2**22  # The most values that one request samples.
 _MANY_FEATURES, _LEAST_BINS, _BINS_IF_FULL = 256, 16, 4096
 
 
-class Findings(NamedTuple):
+class TableSummary(NamedTuple):
     labels: LabelSummary
     features: list[BinnedFeature]
     """The binned features. Category columns that have too many values for bins are not among them."""
@@ -60,7 +60,7 @@ class Sketch:
             block = {name: self.categorical[name] for name in names[start : start + width]}
             yield SummarySpec(self.target, block, self.sample_share)
 
-    def choose_bins(self, shards: Shards, weigh: Callable[[Array], Array] | None = None) -> Findings:
+    def choose_bins(self, shards: Shards, weigh: Callable[[Array], Array] | None = None) -> TableSummary:
         """Summarise the table and choose its bins. `weigh` maps row numbers to weights that replace their own."""
         features, cardinalities, checksums = [], {}, dict[str, int]()
         for spec in self.summary_specs():
@@ -84,4 +84,4 @@ class Sketch:
                     vocabulary = distinct.vocabulary()
                     thresholds = category_thresholds(vocabulary)
                     features.append(BinnedFeature(Categories((name,), vocabulary), thresholds))
-        return Findings(summary.labels, features, cardinalities, checksums)
+        return TableSummary(summary.labels, features, cardinalities, checksums)

@@ -17,7 +17,7 @@ from dboost.learning.scratch import Scratch
 from dboost.learning.sketch import Distinct, DistinctFinder
 from dboost.model.ensemble import Target
 from dboost.model.values import keys_of, numbers_of
-from dboost.training.dataset.converters import Located
+from dboost.training.dataset.converters import NumberedBatch
 from dboost.training.dataset.labels import LabelSummariser, LabelSummary
 from dboost.training.protocol.partition import NumberedBatches, Partition
 from dboost.training.protocol.requests import Request, not_replayed
@@ -159,7 +159,7 @@ def _summarise(
     others = dict.fromkeys(spec.others, 0)
     for first_row, batch in batches:
         shape = (batch.num_rows,)
-        weights = labels.add(Located(partition, range(first_row, first_row + batch.num_rows), batch))
+        weights = labels.add(NumberedBatch(partition, range(first_row, first_row + batch.num_rows), batch))
         draws = row_draws(SAMPLE_STREAM, first_row, scratch.array("draws", shape))
         features.add(first_row, batch, weights, np.flatnonzero((draws < spec.sample_share) & (weights > 0)))
         for name in others:

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 from dboost.kernels.jit import Array
+from dboost.model.concatenation import join
 from dboost.model.encodings import Encoding
 from dboost.model.ensemble import Ensemble, History, Target
-from dboost.model.joining import join
 from dboost.model.origin import Origin
 from dboost.training.driver.identity import plain_parameters
 from dboost.training.driver.inheritance import setup_of

@@ -16,7 +16,7 @@ from dboost.params import ColumnParams
 from dboost.training.dataset.binning import WritePages
 from dboost.training.dataset.converters import Bins, CombinedConverter, Converter, Keys, LabelsAndSides
 from dboost.training.dataset.schema import Roles
-from dboost.training.dataset.sketch import Findings, Sketch
+from dboost.training.dataset.sketch import Sketch, TableSummary
 from dboost.training.dataset.summaries import Summarise, Summary, SummarySpec
 from dboost.training.protocol.bin_layout import BinLayout, BinnedFeature
 from dboost.training.protocol.partition import TRAIN, Partition
@@ -41,7 +41,7 @@ class Preparation:
         columns: ColumnParams,
         roles: Roles,
         progress: Progress,
-        findings: Findings | None = None,
+        findings: TableSummary | None = None,
     ) -> None:
         self.runner, self.source, self.columns, self.roles = runner, source, columns, roles
         categorical = {name: name in roles.categorical for name in roles.inputs}
@@ -60,7 +60,7 @@ class Preparation:
         self._placed_afresh = True
         self._scored: set[str] = set()
 
-    def _summarise(self, progress: Progress) -> Findings:
+    def _summarise(self, progress: Progress) -> TableSummary:
         rows = self.source.rows * len(list(self.sketch.summary_specs()))
         with progress.reading("Summarising", rows, self.runner.rows_read):
             return self.runner.run(Reducer.choose_bins, self.sketch)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dboost.kernels.jit import Array
-from dboost.kernels.shaping import enforce_directions
+from dboost.kernels.pruning import enforce_monotone
 from dboost.learning.metrics.base import finish_metrics
 from dboost.model.encodings import Numbers
 from dboost.model.ensemble import Ensemble
@@ -156,7 +156,7 @@ class Booster:
             self._shards.ask(BuildHistograms(routing, None))  # This moves the rows to their leaves.
             leaves = np.flatnonzero(~keeps_split & (leaf_of_node == np.arange(len(nodes))))
             values[leaves] = refit_leaves(self._shards, spec, leaves, nodes["output"][leaves], leaf_of_node)
-            enforce_directions(nodes, keeps_split, self._constraints.features, values)
+            enforce_monotone(nodes, keeps_split, self._constraints.features, values)
         return spec.boosting.leaf_values(values, nodes["output"], self.base_score)
 
     def _validation_metrics(self, reply: RoundReply) -> RoundMetrics:

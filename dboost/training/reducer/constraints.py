@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Set
 import numpy as np
 
 from dboost.kernels.jit import Array
-from dboost.kernels.splitting import FEATURE
+from dboost.kernels.splitting import SPLIT_FEATURE
 from dboost.learning.randomness import choose_features
 from dboost.params import TreeParams
 from dboost.training.protocol.bin_layout import BinLayout
@@ -18,7 +18,7 @@ class Constraints:
 
     def __init__(self, params: TreeParams, layout: BinLayout) -> None:
         directions: Mapping[str, int] = params.monotone_constraints or {}
-        self.features = np.zeros(len(layout), FEATURE)
+        self.features = np.zeros(len(layout), SPLIT_FEATURE)
         self.features["start"], self.features["stop"] = layout.offsets[:-1], layout.offsets[1:]
         self.features["categorical"], self.features["large"] = layout.categorical, layout.large_categories
         self.features["direction"] = [directions.get(encoding.columns[0], 0) for encoding in layout.encodings]

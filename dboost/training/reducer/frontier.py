@@ -4,8 +4,8 @@ import numpy as np
 
 from dboost.kernels.cells import COUNT
 from dboost.kernels.jit import Array
-from dboost.kernels.shaping import choose_best_first, settle
-from dboost.kernels.splitting import NODE, Rules, make_children
+from dboost.kernels.pruning import choose_best_first, settle
+from dboost.kernels.splitting import NODE, SplitParams, make_children
 from dboost.learning.randomness import stream
 from dboost.training.protocol.fit_spec import FitSpec
 
@@ -57,7 +57,7 @@ class Frontier:
         least_gain = self._params.min_split_gain if self._params.prune else -np.inf
         return keeps_split, settle(self.nodes, keeps_split, least_gain)
 
-    def split(self, parents: Array, features: Array, rules: Rules) -> Array:
+    def split(self, parents: Array, features: Array, rules: SplitParams) -> Array:
         """Split these nodes and return their children, in an array of shape (parents, 2)."""
         first, stop = len(self.nodes), len(self.nodes) + 2 * len(parents)
         if stop > len(self._table):

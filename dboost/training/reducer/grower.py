@@ -4,7 +4,7 @@ import numpy as np
 
 from dboost.kernels.cells import COUNT
 from dboost.kernels.jit import Array
-from dboost.kernels.splitting import Rules
+from dboost.kernels.splitting import SplitParams
 from dboost.learning.histograms import Histograms
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.messages import HistogramRequest, Routing
@@ -36,7 +36,7 @@ class Grower:
         self._features, self._started, self._pool, self._shards = constraints.features, started, pool, shards
         self.frontier = Frontier(spec, number, likely_gain)
         self._choice = FeatureChoice(params, constraints, self.frontier.nodes)
-        self.rules = Rules(
+        self.rules = SplitParams(
             gradient_step=spec.gradient_unit / scales.gradient,
             hessian_step=1 / scales.hessian,
             reg_lambda=params.reg_lambda,

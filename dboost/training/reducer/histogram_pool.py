@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from dboost.kernels.jit import Array
-from dboost.kernels.splitting import Rules, find_splits
+from dboost.kernels.splitting import SplitParams, find_splits
 from dboost.learning.histograms import Histograms
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.partition import cut
@@ -33,7 +33,7 @@ class HistogramPool:
         histograms: Histograms,
         features: Array,
         allowed: Array,
-        rules: Rules,
+        rules: SplitParams,
     ) -> None:
         """Keep the histograms that a pass filled, and find splits as `dboost.kernels.splitting.find_splits` does.
 

@@ -6,7 +6,7 @@ from dboost.errors import ModelError
 from dboost.kernels.jit import Array
 from dboost.model.encodings import Encoding, Statistic
 from dboost.model.ensemble import Ensemble
-from dboost.training.dataset.sketch import Findings, Sketch
+from dboost.training.dataset.sketch import Sketch, TableSummary
 from dboost.training.protocol.requests import Request, Shards
 from dboost.training.protocol.resources import Result
 from dboost.training.reducer.booster import Booster, FitPlan, Round, RoundMetrics
@@ -23,7 +23,7 @@ class Reducer:
     def ask(self, request: Request[Result]) -> Result:
         return self._shards.ask(request)
 
-    def choose_bins(self, sketch: Sketch) -> Findings:
+    def choose_bins(self, sketch: Sketch) -> TableSummary:
         return sketch.choose_bins(self._shards)
 
     def begin(

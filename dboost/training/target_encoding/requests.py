@@ -10,7 +10,7 @@ import numpy as np
 
 from dboost.kernels.hashing import draw_uniform_for, mix_each, row_keys
 from dboost.kernels.jit import Array
-from dboost.kernels.statistics import look_up_bins, tally_categories
+from dboost.kernels.target_statistics import look_up_bins, tally_categories
 from dboost.learning.quantisation import Scales
 from dboost.learning.randomness import stream
 from dboost.learning.scratch import Scratch
@@ -139,7 +139,7 @@ class Contrast(NamedTuple):
 
 @dataclass(frozen=True)
 class TallyCategories(Request[Array], replay=not_replayed, premerge=True):
-    """Sums the training rows by category and fold, as `dboost.kernels.statistics.tally_categories` does."""
+    """Sums the training rows by category and fold, as `dboost.kernels.target_statistics.tally_categories` does."""
 
     columns: Sequence[str]
     vocabulary: Vocabulary

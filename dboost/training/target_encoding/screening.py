@@ -10,7 +10,7 @@ import numpy as np
 
 from dboost.kernels.hashing import mix_each
 from dboost.kernels.jit import Array
-from dboost.kernels.statistics import contrasts_of, slope_evidence
+from dboost.kernels.target_statistics import contrasts_of, slope_evidence
 from dboost.learning.noise import Noise
 from dboost.model.encodings import combine_keys
 from dboost.training.target_encoding.effects import Effects, FoldSums, Lag, number_parts, ordered_sum

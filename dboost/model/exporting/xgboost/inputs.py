@@ -12,8 +12,8 @@ from dboost.model.encodings import Categories, Numbers
 from dboost.model.ensemble import Ensemble
 from dboost.model.exporting.encoded_input import RESERVED_IN_NAMES, encoded_names
 from dboost.model.exporting.obstacles import Obstacle, category_values, common_obstacles, refuse
-from dboost.model.exporting.rounding import seems_lost_in_float32, survives_rounding
 from dboost.model.exporting.tree_sum import Feature
+from dboost.model.float32 import seems_lost_in_float32, survives_rounding
 from dboost.model.input_types import INTEGER_TYPES
 from dboost.model.values import Family
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
-from dboost.model.exporting.rounding import LARGEST_FLOAT32, float32_limits
 from dboost.model.exporting.tree_sum import TreeSum
 from dboost.model.exporting.xgboost.inputs import XGBoostInputs
+from dboost.model.float32 import LARGEST_FLOAT32, float32_limits
 from dboost.model.tree import codes_apart_from_missing, missing_goes_right
 
 _NO_PARENT = 2**31 - 1

@@ -61,7 +61,7 @@ def settle(nodes: Array, kept: Array, least_gain: float) -> Array:
 
 
 @kernel
-def enforce_directions(nodes: Array, kept: Array, features: Array, values: Array) -> None:
+def enforce_monotone(nodes: Array, kept: Array, features: Array, values: Array) -> None:
     """Give each split the mean value of its leaves, then clip `values` so that monotone constraints hold."""
     for node in range(len(nodes) - 1, -1, -1):
         if kept[node]:

@@ -47,7 +47,7 @@ def plain_schema(schema: pa.Schema) -> pa.Schema:
     return pa.schema({x.name: getattr(x.type, "value_type", x.type) for x in schema})
 
 
-def excerpt(runner: Runner, source: Source, columns: Sequence[str], rows: int) -> pa.RecordBatch:
+def sample_rows(runner: Runner, source: Source, columns: Sequence[str], rows: int) -> pa.RecordBatch:
     """Draw about this many rows, or fewer from a wide table. The same table always gives the same rows."""
     if source.rows == 0:
         raise DataError(f"There are no rows in {source.name}.")
