@@ -1,16 +1,17 @@
 """Opening a job's data, including the kinds that must be spooled first."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
-from typing import Any, Self
+from typing import Any
 
 from dboost.model.values import Family, family_of
 from dboost.params import RuntimeParams
 from dboost.runtime.spooling.collections import collection_name, collection_streams
-from dboost.runtime.spooling.delimited import csv_source
-from dboost.runtime.spooling.local import LocalSpooler
-from dboost.runtime.spooling.streams import Spooler, Stream, spooled_source
+from dboost.runtime.spooling.csv_files import csv_source
+from dboost.runtime.spooling.local import spool_locally
+from dboost.runtime.spooling.streams import Spooled, Stream, spooled_source
 from dboost.storage.outputs.dask_files import add_files_behind
 from dboost.storage.outputs.footprint import Footprint
 from dboost.storage.sources import Beside
@@ -21,23 +22,17 @@ from dboost.storage.sources.opening import Stored, find_source
 from dboost.training.protocol.source import Source
 
 
-class Inputs:
-    """Its sources can be read until it closes. `connect` gives the client, or None to work in this process."""
+class Inputs(ExitStack):
+    """Opens sources, which last until it closes. `connect` returns a `ClusterRunner`, or None for no cluster."""
 
     def __init__(
         self, connect: Callable[[], Any], runtime: RuntimeParams, expected: Expected | None = None
     ) -> None:
+        super().__init__()
         self._connect, self._runtime = connect, runtime
         self._csv = CsvOptions.of(runtime.csv_options or {}, expected or Expected())
-        self._spoolers: list[Spooler] = []
         self.footprint = Footprint()
-        """Where the data that has been opened lies."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+        """The footprint records where the opened data lies, so that no output overwrites it."""
 
     def open(self, data: Any) -> Source:
         tables = data.tables if isinstance(data, Beside) else [data]
@@ -46,15 +41,11 @@ class Inputs:
         lazy = [table for table in tables if is_lazy(table)]
         for table in tables:
             add_files_behind(table, self.footprint)
-        spooled = self._spool([(collection_name(t), collection_streams(t, len(lazy) == 1)) for t in lazy])
+        spooled = self._open_lazy([(collection_name(t), collection_streams(t, len(lazy) == 1)) for t in lazy])
         sources = [spooled.pop(0) if source is None else source for source in ready]
         source = JoinedSource.of(sources) if isinstance(data, Beside) else sources[0]
         self._expect_text_of(source)
         return source
-
-    def close(self) -> None:
-        while self._spoolers:
-            self._spoolers.pop().close()
 
     def _open_eager(self, data: Any) -> Source:
         found = find_source(data, self._runtime.storage_options)
@@ -62,30 +53,26 @@ class Inputs:
             self.footprint.stores += getattr(found, "locations", ())
             return found
         self.footprint.add_stored(found)
-        source = csv_source(found, self._csv, self._new_spooler) if found.is_csv else found.open()
+        source = csv_source(found, self._csv, self._spool, self) if found.is_csv else found.open()
         self.footprint.files += source.locations  # A table's files may lie outside its folder.
         return source
 
     def _expect_text_of(self, source: Source) -> None:
-        """Validation data is opened after the training data, whose text columns it shares."""
+        """Validation data is opened after the training data, whose text columns it partitions."""
         text = {c.name for c in source.columns if family_of(c.type) is Family.TEXT and not c.unreadable}
         expected = self._csv.expected
         self._csv = replace(self._csv, expected=replace(expected, text=expected.text | text))
 
-    def _spool(self, tables: Sequence[tuple[str, Sequence[Stream]]]) -> list[Source]:
+    def _open_lazy(self, tables: Sequence[tuple[str, Sequence[Stream]]]) -> list[Source]:
         """Make a source of each name and its streams."""
         if not tables:
             return []
-        results = iter(self._new_spooler().spool([stream for _, streams in tables for stream in streams]))
+        results = iter(self._spool([stream for _, streams in tables for stream in streams], self))
         return [
             spooled_source(name, streams, list(islice(results, len(streams)))) for name, streams in tables
         ]
 
-    def _new_spooler(self) -> Spooler:
-        if (client := self._connect()) is None:
-            self._spoolers.append(LocalSpooler(self._runtime))
-        else:
-            from dboost.runtime.spooling.cluster import ClusterSpooler
-
-            self._spoolers.append(ClusterSpooler(client, self._runtime))
-        return self._spoolers[-1]
+    def _spool(self, streams: Sequence[Stream], cleanup: ExitStack) -> list[Spooled]:
+        if (cluster := self._connect()) is None:
+            return spool_locally(self._runtime, streams, cleanup)
+        return list(cluster.spool(streams, cleanup))

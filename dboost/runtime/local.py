@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from dask.system import cpu_count
 
@@ -18,7 +18,6 @@ from dboost.training.worker.shard import Shard
 
 logger = logging.getLogger("dboost")
 
-Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
@@ -37,21 +36,16 @@ class LocalRunner:
             reply = request.answer(self._shard)
         except PageDamagedError as error:
             logger.warning("This process %s. Its rows are rebuilt.", error)
-            shares = self._shard.shares
+            partitions = self._shard.shares
             self._shard.close()
-            reply = rebuild(self._shard, shares, self._journal.requests, request)
+            reply = rebuild(self._shard, partitions, self._journal.requests, request)
         self._journal.record(request)
         return cast(Result, reply)
 
-    def place(self, share: Partition) -> None:
-        self._shard.shares.append(share)
+    def place(self, partition: Partition) -> None:
+        self._shard.shares.append(partition)
 
-    def run(
-        self,
-        step: Callable[Concatenate[Reducer, Arguments], Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Result:
+    def run(self, step: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
         return step(self._reducer, *args, **kwargs)
 
     def rows_read(self) -> int:
@@ -60,5 +54,5 @@ class LocalRunner:
     def close(self) -> None:
         self._workspace.close()
         self._shard.close()
-        # Frees the old ones now, not at a collection.
+        # Replacing these frees their memory now, and not at the next garbage collection.
         self._reducer, self._journal = Reducer(self, 0, 1), Journal()

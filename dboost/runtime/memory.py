@@ -12,7 +12,7 @@ from dboost.training.protocol.resources import Budget
 
 MIB = 2**20
 _USABLE_SHARE = 0.68  # Dask warns at 0.7 of a worker's limit, pauses it at 0.8 and kills it at 0.95.
-_LIBRARY_BYTES = 32 * MIB  # Kernels and readers that load after the job has begun.
+_LIBRARY_BYTES = 32 * MIB  # This is for kernels and readers that load after the job has begun.
 _LEAST_WORKING, _WORKING_PER_THREAD = 32 * MIB, 1024 * MIB
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -30,8 +30,8 @@ def resident_bytes() -> int:
 
 
 def machine_limit() -> int:
-    """What this process could grow to, inside its container if it has one."""
-    limits = [psutil.virtual_memory().available + psutil.Process().memory_info().rss]
+    """Return the size that this process could grow to, inside its container if it has one."""
+    limits = [psutil.virtual_memory().available + resident_bytes()]
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             limits.append(int(Path(path).read_text()))

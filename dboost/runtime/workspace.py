@@ -39,7 +39,7 @@ class Workspace:
 
 
 class JobResources:
-    """One job's use of a workspace."""
+    """Lends a workspace's threads, memory and disk to one job, within the job's own limits."""
 
     def __init__(self, workspace: Workspace, runtime: RuntimeParams) -> None:
         self._workspace = workspace

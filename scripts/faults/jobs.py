@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import dask.dataframe as dd
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow import csv
 
 import dboost
 
@@ -28,6 +30,8 @@ JOBS: dict[str, dict[str, Any]] = {
         "time": "id",
         "valid": "part-0.parquet",
     },
+    "csv": {"data": "csv", "target": "flag", "valid": 0.2},
+    "dask frame": {"data": "dask", "target": "amount", "valid": 0.2},
     "multiclass": {"target": "grade", "valid": "part-0.parquet", "early_stopping_rounds": 3},
     "quantile": {"target": "amount", "quantile": [0.2, 0.7], "n_estimators": 4},
     "ranking": {"target": "stars", "objective": "lambdarank", "group": "shop", "valid": "part-1.parquet"},
@@ -52,8 +56,20 @@ class Outcome:
 
 def write_data(folder: Path) -> None:
     (folder / "data").mkdir()
+    (folder / "csv").mkdir()
     for index in range(_FILES):
-        pq.write_table(_draw_table(index), folder / "data" / f"part-{index}.parquet", row_group_size=3000)
+        table = _draw_table(index)
+        pq.write_table(table, folder / "data" / f"part-{index}.parquet", row_group_size=3000)
+        csv.write_csv(table, folder / "csv" / f"part-{index}.csv")
+
+
+def _open_data(form: str, folder: Path) -> Any:
+    """The Dask frame's partitions depend on tasks of their own, which a lost worker may have run."""
+    return (
+        dd.read_parquet(folder / "data").repartition(npartitions=2 * _FILES)
+        if form == "dask"
+        else folder / form
+    )
 
 
 def _draw_table(index: int) -> pa.Table:
@@ -81,9 +97,10 @@ def _draw_table(index: int) -> pa.Table:
 
 def run_job(name: str, folder: Path, **running: Any) -> Outcome:
     """Train on the data that `write_data` put in `folder`, and predict it."""
-    data, keywords = folder / "data", _COMMON | JOBS[name]
+    keywords = _COMMON | JOBS[name]
+    data = _open_data(keywords.pop("data", "data"), folder)
     if isinstance(valid := keywords.get("valid"), str):
-        keywords["valid"] = data / valid
+        keywords["valid"] = folder / "data" / valid
     model = dboost.train(data, progress=False, **keywords, **running)
     model.save(folder / "model.json")
     dboost.predict(model, data, folder / "scores", keep=["id"], progress=False, **running)

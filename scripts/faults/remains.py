@@ -21,14 +21,14 @@ def nameless_files(pid: int, folder: Path | str) -> list[Path]:
 
 
 def remains(client: Client, cache_dir: Path) -> list[str]:
-    """Each job, shard, thread, task and cache file, in words."""
+    """Describe each job, shard, thread, task and cache file that the cluster still holds."""
 
-    # Nested, so that they travel by value to processes that cannot import this module.
+    # These are nested, so that they are pickled by value for processes that cannot import this module.
     def in_process(server: Any, jobs: str, tasks: Iterable[object]) -> list[str]:
-        host = getattr(server.plugins.get("dboost"), "host", None)
+        service = server.plugins.get("dboost")
         threads = [thread.name for thread in threading.enumerate()]
         held = [
-            *(f"job {name}" for name in getattr(host, jobs, ())),
+            *(f"job {name}" for name in getattr(service, jobs, ())),
             *(f"task {key}" for key in tasks if str(key).startswith("dboost")),
             # A worker's one thread for shards belongs to the plugin, which outlives jobs.
             *(f"thread {x}" for x in threads if x.startswith("dboost") and x != "dboost-shards_0"),
@@ -39,7 +39,7 @@ def remains(client: Client, cache_dir: Path) -> list[str]:
         return in_process(dask_scheduler, "jobs", dask_scheduler.tasks)
 
     def on_worker(dask_worker: Any) -> list[str]:
-        return in_process(dask_worker, "guests", dask_worker.state.tasks)
+        return in_process(dask_worker, "shards", dask_worker.state.tasks)
 
     pids = client.run(os.getpid).values()
     files = [*cache_dir.rglob("*"), *(path for pid in pids for path in nameless_files(pid, cache_dir))]

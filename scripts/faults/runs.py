@@ -17,7 +17,7 @@ from faults.sabotage import WORKER_TIMEOUT, Fault, Saboteur
 from faults.watching import watching
 
 DEADLINE_SECONDS = 90
-WORKER_COUNTS = (2, 3, 4, 7)  # Over four pre-merge their replies.
+WORKER_COUNTS = (2, 3, 4, 7)  # More than four workers pre-merge their replies.
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,10 @@ class Run:
     problem: str | None
 
 
-def disturbed_runs(cluster: ForkedCluster, folder: Path, first_seed: int) -> Iterator[Run]:
-    """An endless series. It leaves out the runs that went well and that no fault hit."""
+def disturbed_runs(
+    cluster: ForkedCluster, folder: Path, first_seed: int, jobs: Sequence[str] = tuple(JOBS)
+) -> Iterator[Run]:
+    """Run the jobs in turn without end. Runs that went well and that no fault hit are left out."""
     write_data(folder)
 
     @cache
@@ -38,7 +40,7 @@ def disturbed_runs(cluster: ForkedCluster, folder: Path, first_seed: int) -> Ite
             return run_job(job, folder, client=cluster.client), watch.seconds
 
     for seed in count(first_seed):
-        random, job = Random(seed), list(JOBS)[seed % len(JOBS)]
+        random, job = Random(seed), jobs[seed % len(jobs)]
         workers, spilled = random.choice(WORKER_COUNTS), random.random() < 0.5
         cluster.resize(workers)
         expected, seconds = undisturbed(job)

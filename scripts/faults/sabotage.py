@@ -10,12 +10,12 @@ from faults.cluster import ForkedCluster
 from faults.watching import Watch
 
 KINDS = ("kill", "freeze", "freeze and thaw", "join", "retire")
-WORKER_TIMEOUT = 1.5  # Three heartbeats.
+WORKER_TIMEOUT = 1.5  # This allows for three heartbeats.
 
 
 @dataclass(frozen=True)
 class Fault:
-    """It happens `delay` seconds into one request of a phase."""
+    """A fault happens `delay` seconds into one request of a phase."""
 
     kind: str
     phase: str

@@ -10,9 +10,12 @@ from unittest.mock import patch
 
 from dboost.runtime.cluster.coordinator import Coordinator
 from dboost.runtime.cluster.membership import Membership
+from dboost.runtime.cluster.runner import ClusterRunner
+from dboost.runtime.cluster.scheduler import SchedulerService
 from dboost.training.protocol.partition import TRAIN
 
 PHASES = {
+    "spooling": "",
     "summary": "Summarise",
     "binning": "WritePages",
     "start": "BeginFit SumForBaseScore AddRounds HistogramCapacity",
@@ -35,7 +38,7 @@ def _phase_of(request: Any) -> str | None:
 @dataclass
 class Watch:
     phase: str | None = None
-    """Of the request that the workers are answering now."""
+    """This is the phase of what the workers are doing now."""
     seconds: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     """How long each finished request took, by phase."""
     asked: list[str] = field(default_factory=list)
@@ -46,28 +49,35 @@ class Watch:
 @contextmanager
 def watching(on_call: Callable[[Watch], None] = lambda _: None) -> Iterator[Watch]:
     """`on_call` runs on the scheduler's event loop, just before workers are called."""
-    watch, ask = Watch(), Coordinator.ask
+    watch = Watch()
 
-    def timed_ask(crew: Coordinator, request: Any) -> Any:
-        watch.phase, started = _phase_of(request), time.monotonic()
-        try:
-            return ask(crew, request)
-        finally:
-            if watch.phase:
-                watch.seconds[watch.phase].append(time.monotonic() - started)
-            watch.phase = None
-
-    def noted(method: Callable[..., Any]) -> Callable[..., Any]:
-        async def call(roster: Membership, members: Any, *others: Any) -> Any:
-            watch.asked = sorted(member.address for member in members)
-            watch.used.update(watch.asked)
-            on_call(watch)
-            return await method(roster, members, *others)
+    def timed(method: Callable[..., Any], phase_of: Callable[[Any], str | None]) -> Callable[..., Any]:
+        def call(owner: Any, work: Any, *others: Any) -> Any:
+            watch.phase, started = phase_of(work), time.monotonic()
+            try:
+                return method(owner, work, *others)
+            finally:
+                if watch.phase:
+                    watch.seconds[watch.phase].append(time.monotonic() - started)
+                watch.phase = None
 
         return call
 
+    def noted(method: Callable[..., Any], members_of: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+        async def call(owner: Any, first: Any, *others: Any) -> Any:
+            watch.asked = sorted(member.address for member in members_of(owner, first))
+            watch.used.update(watch.asked)
+            on_call(watch)
+            return await method(owner, first, *others)
+
+        return call
+
+    receipts = noted(SchedulerService.receipts, lambda service, job: service.jobs[job].membership.members)
     with (
-        patch.object(Coordinator, "ask", timed_ask),
-        patch.multiple(Membership, exchange=noted(Membership.exchange), relay=noted(Membership.relay)),
+        patch.object(Coordinator, "ask", timed(Coordinator.ask, _phase_of)),
+        patch.object(ClusterRunner, "spool", timed(ClusterRunner.spool, lambda _: "spooling")),
+        patch.object(Membership, "exchange", noted(Membership.exchange, lambda _, members: members)),
+        patch.object(Membership, "relay", noted(Membership.relay, lambda _, members: members)),
+        patch.object(SchedulerService, "receipts", receipts),
     ):
         yield watch

@@ -16,9 +16,10 @@ from distributed import Client, get_client
 import dboost
 from dboost.errors import DataError
 from dboost.params import RuntimeParams
-from dboost.runtime.inputs import Inputs
+from dboost.runtime.session import Session
 from dboost.storage.sources import Beside, NamedArray
 from dboost.training.protocol.source import ReadLimits
+from faults.cluster import wait_until
 from tests.conftest import cluster_client
 from tests.files import write_parquet
 from tests.settings import PLAIN
@@ -32,7 +33,7 @@ def client(request):
 
 
 def inputs_in(folder, client):
-    return Inputs(lambda: client, RuntimeParams(cache_dir=str(folder)))
+    return Session(client, RuntimeParams(cache_dir=str(folder)))
 
 
 def open_files_in(folder, client):
@@ -49,6 +50,8 @@ def wait_until_empty(folder, client):
 
 
 def read_on_workers(client, source, name):
+    wait_until(lambda: all(client.run(lambda dask_worker: "dboost" in dask_worker.plugins).values()))
+
     def read():
         return [value for batch in source.read([name], ReadLimits()) for value in batch[name].to_pylist()]
 
@@ -114,7 +117,7 @@ def test_files_go_with_their_client(two_workers, tmp_path):
 
 def test_a_task_can_spool_on_a_full_cluster(one_worker):
     def spool(_):
-        with Inputs(get_client, RuntimeParams()) as inputs:
+        with Session(get_client, RuntimeParams()) as inputs:
             return inputs.open(da.arange(100, chunks=25)).rows
 
     assert one_worker.gather(one_worker.map(spool, range(2))) == [100, 100]
@@ -122,7 +125,7 @@ def test_a_task_can_spool_on_a_full_cluster(one_worker):
 
 def test_lost_partitions_are_computed_again_and_checked():
     expected = list(range(800))
-    with cluster_client(workers=2, threads=1) as client, Inputs(lambda: client, RuntimeParams()) as inputs:
+    with cluster_client(workers=2, threads=1) as client, Session(client, RuntimeParams()) as inputs:
         steady = inputs.open(da.arange(800, chunks=100))
         fickle = inputs.open(da.zeros(800, chunks=100).map_blocks(lambda block: block + os.getpid()))
         assert read_on_workers(client, steady, "x0") == [expected] * 2
@@ -143,10 +146,11 @@ def test_lost_partitions_are_computed_again_and_checked():
 def test_working_in_process_does_not_import_distributed():
     script = """
 import sys, dask.array
-from dboost.params import Running
-from dboost.runtime.inputs import Inputs
-sys.modules["distributed"] = None
-with Inputs(lambda: None, Running()) as inputs:
+from dboost.params import RuntimeParams
+from dboost.runtime.session import Session
+
+with Session(None, RuntimeParams()) as inputs:
     assert inputs.open(dask.array.ones((10, 2), chunks=3)).rows == 10
+assert "distributed" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -3,7 +3,6 @@
 import os
 import signal
 import threading
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -21,9 +20,12 @@ from tests.files import write_parquet
 from tests.spilling import spill_files
 
 
-def test_random_faults_change_nothing(cluster, tmp_path):
-    for run in islice(disturbed_runs(cluster, tmp_path, 3), 4):
-        assert run.problem is None, run
+@pytest.mark.parametrize(
+    ("job", "seed"), [("large categories", 3), ("gradient sampling", 4), ("csv", 5), ("dask frame", 6)]
+)
+def test_random_faults_change_nothing(job, seed, cluster, tmp_path):
+    run = next(disturbed_runs(cluster, tmp_path, seed, [job]))
+    assert run.problem is None, run
 
 
 def test_a_new_worker_finishes_what_all_the_lost_began(cluster, table, models, caplog):
@@ -67,8 +69,8 @@ def test_a_joining_worker_takes_a_share(cluster, table, models, tmp_path):
 
     def join():
         cluster.resize(3)
-        (job,) = cluster.scheduler.plugins["dboost"].host.jobs.values()
-        wait_until(lambda: len(job.roster.members) == 3)
+        (job,) = cluster.scheduler.plugins["dboost"].jobs.values()
+        wait_until(lambda: len(job.membership.members) == 3)
 
     def look():
         holding.extend(name for name in cluster.workers if spill_files(tmp_path, [name]))
@@ -125,13 +127,13 @@ def test_predictions_appear_whole_or_not_at_all(survivors, cluster, table, model
 def test_a_lost_workers_predictions_are_not_published(cluster, table, models, tmp_path):
     def lose_the_reply(dask_worker):
         """The worker dies when its file is written, before the scheduler hears of it."""
-        host = dask_worker.plugins["dboost"].host
+        service = dask_worker.plugins["dboost"]
 
-        async def adopt_and_die(*arguments, adopt=host.adopt):
-            await adopt(*arguments)
+        async def add_rows_and_die(*arguments, add_rows=service.add_rows):
+            await add_rows(*arguments)
             os.kill(os.getpid(), signal.SIGKILL)
 
-        host.adopt = adopt_and_die
+        service.add_rows = add_rows_and_die
 
     arguments = models["amount"], table, tmp_path / "scores"
     dboost.predict(*arguments, client=cluster.client)

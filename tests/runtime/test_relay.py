@@ -13,7 +13,7 @@ FATAL_RELAY = 6
 
 
 def pick(role, members):
-    trees = branches(sorted((member.address, member.ticket) for member in members))
+    trees = branches(sorted((member.address, member.id) for member in members))
     leader = next(tree for tree in trees if tree.followers)
     return (leader if role == "leader" else leader.followers[0]).address
 
@@ -23,10 +23,10 @@ def test_pre_merging_changes_nothing(victim, cluster, table, models):
     cluster.resize(WORKERS)
     names, relay, merged = {address: name for name, address in cluster.workers.items()}, Membership.relay, []
 
-    async def disturbed(roster, members, calls):
+    async def disturbed(membership, members, calls):
         if victim and len(merged) == FATAL_RELAY:
             cluster.kill(names[pick(victim, members)])
-        replies = await relay(roster, members, calls)
+        replies = await relay(membership, members, calls)
         merged.append(replies is not None)
         return replies
 

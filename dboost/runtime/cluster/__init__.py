@@ -1,1 +1,6 @@
-"""Jobs on a Dask cluster: a runner in the caller, the reducer on the scheduler, a shard on each worker."""
+"""Running a job on a Dask cluster.
+
+The caller's `runner` talks to the `scheduler` plugin, which talks to each `worker` plugin through `transport`.
+A job's `membership` says which workers are alive. Both the `coordinator` of training and the `spool_tracker`
+follow it. Only `dask_internals` uses the parts of Dask that are not public.
+"""

@@ -14,11 +14,11 @@ FAN_IN = 4
 @dataclass(frozen=True)
 class Branch:
     address: str
-    ticket: str
+    member_id: str
     followers: tuple["Branch", ...]
 
 
 def branches(workers: Sequence[tuple[str, str]]) -> tuple[Branch, ...]:
-    """At most `FAN_IN` trees over these addresses and tickets, in their order."""
+    """Arrange workers, given by address and member id, into at most `FAN_IN` trees."""
     groups = (workers[group.start : group.stop] for group in cut(range(len(workers)), FAN_IN))
     return tuple(Branch(*leader, branches(followers)) for leader, *followers in groups)

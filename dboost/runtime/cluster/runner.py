@@ -3,62 +3,80 @@
 import logging
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from itertools import cycle
+from typing import Any, TypeVar, cast
 
-from distributed import Client, Future
+from dask.delayed import delayed
+from distributed import Client, Future, KilledWorker, rejoin, secede
 from distributed.client import ClosedClientError
 
 from dboost.errors import ClusterError
 from dboost.params import RuntimeParams
-from dboost.runtime.cluster import wire
-from dboost.runtime.cluster.installing import check_scheduler
-from dboost.runtime.cluster.scheduler import ReducerPlugin
+from dboost.runtime.cluster import transport
+from dboost.runtime.cluster.scheduler import SchedulerService
+from dboost.runtime.cluster.spool_files import CLIENTS, RemoteFile, spool_task
+from dboost.runtime.cluster.transport import PeerGoneError, pack, wait_while
+from dboost.runtime.cluster.versions import check_scheduler
 from dboost.runtime.cluster.worker import stay_busy
+from dboost.runtime.spooling.streams import Spooled, Stream
 from dboost.training.protocol.partition import Partition
 from dboost.training.protocol.requests import Request
 from dboost.training.reducer.reducer import Reducer
 
 logger = logging.getLogger("dboost")
 
-Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_NEWS_SECONDS = 0.2
+_STATUS_SECONDS = 0.2
 
 
 class ClusterRunner:
+    """Spools data on the workers, and after `open_shards` also carries requests to them."""
+
     def __init__(self, client: Client, runtime: RuntimeParams) -> None:
         self._client, self._job = client, uuid.uuid4().hex
-        self._ended = threading.Event()
+        self._folders, self._ended = runtime.cache_dir or [None], threading.Event()
         self._tasks: dict[str | None, Future[None]] = {}
-        self._told: set[str] = set()
-        self._follower = threading.Thread(target=self._follow, name="dboost-news", daemon=True)
+        self._logged: set[str] = set()
+        self._follower = threading.Thread(target=self._follow, name="dboost-status", daemon=True)
         check_scheduler(client)
-        client.register_plugin(ReducerPlugin())
+        client.register_plugin(SchedulerService())
         try:
             self._call("open", client.id, replace(runtime, storage_options=None))
         except BaseException:
-            with suppress(ClusterError):
-                self._call("close")
+            self.close()
             raise
+        CLIENTS[self._job] = client
+
+    def spool(self, streams: Sequence[Stream], cleanup: ExitStack) -> list[Spooled]:
+        write, owner = delayed(spool_task(), name="dboost-spool", pure=False), uuid.uuid4().hex
+        tasks = [
+            write(pack((stream.produce, folder, owner)), stream.argument)
+            for stream, folder in zip(streams, cycle(self._folders))
+        ]
+        futures = self._client.compute(tasks)
+        for future in futures:
+            cleanup.callback(future.release)  # A file lasts as long as its future.
+        return [
+            Spooled(x.description, x.rows, RemoteFile(stream.name, key, self._job, x.rows, x.checksum))
+            for stream, (key, x) in zip(streams, self._await_receipts(futures), strict=True)
+        ]
+
+    def open_shards(self) -> None:
+        self._call("open_shards")
         self._follower.start()
 
-    def place(self, share: Partition) -> None:
-        self._call("place", wire.pack(share))
+    def place(self, partition: Partition) -> None:
+        self._call("place", pack(partition))
 
     def ask(self, request: Request[Result]) -> Result:
         return self.run(Reducer.ask, request)
 
-    def run(
-        self,
-        step: Callable[Concatenate[Reducer, Arguments], Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Result:
+    def run(self, step: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
         return cast(Result, self._call("run", step, args, kwargs))
 
     def rows_read(self) -> int:
@@ -67,18 +85,41 @@ class ClusterRunner:
     def close(self) -> None:
         if not self._ended.is_set():
             self._ended.set()
+            CLIENTS.pop(self._job, None)
             with suppress(ClusterError):  # The job went with the scheduler.
-                self._tell(self._call("close"))
-            if self._follower is not threading.current_thread():
+                self._log(self._call("end"))
+            if self._follower.is_alive() and self._follower is not threading.current_thread():
                 self._follower.join()
 
+    def _await_receipts(self, futures: Sequence[Any]) -> list[tuple[str, Any]]:
+        keys = [future.key for future in futures]
+        with ExitStack() as stack:
+            # A caller inside a task gives up its thread, which the spooling may need. Elsewhere `secede` fails.
+            with suppress(ValueError, AttributeError, KeyError):
+                secede()
+                stack.callback(rejoin)
+            while keys and not (receipts := self._call("receipts", keys)):
+                self._log(self._call("status")[1])
+                try:
+                    self._client.gather([x for x in futures if x.status in ("error", "cancelled")])
+                except KilledWorker as error:
+                    raise ClusterError(
+                        f"Workers die while computing {error.task}. Smaller partitions need less memory."
+                    ) from None
+        return [(key, receipts[key]) for key in keys]
+
     def _call(self, method: str, *args: Any) -> Any:
-        arguments = wire.pack((self._job, *args))
+        arguments = pack(args)
+
+        async def call() -> Any:
+            if not self._is_connected():
+                raise PeerGoneError
+            reply = transport.call(self._client.scheduler, method, arguments, self._job)
+            return await wait_while(self._is_connected, reply)
+
         try:
-            return self._client.sync(
-                wire.call_while, self._is_connected, self._client.scheduler, method, arguments
-            )
-        except wire.PeerGoneError:
+            return self._client.sync(call)
+        except PeerGoneError:
             raise ClusterError("The connection to the scheduler was lost.") from None
         except (RuntimeError, CancelledError):
             if self._is_connected():
@@ -90,26 +131,25 @@ class ClusterRunner:
 
     def _follow(self) -> None:
         with suppress(ClusterError, ClosedClientError):
-            while not self._ended.wait(_NEWS_SECONDS):
-                members, notices = self._call("news")
-                self._tell(notices)
+            while not self._ended.wait(_STATUS_SECONDS):
+                members, warnings = self._call("status")
+                self._log(warnings)
                 self._keep_busy(members or {None: None})
         self._keep_busy({})
 
-    def _tell(self, notices: Iterable[str]) -> None:
-        for notice in notices:
-            if notice not in self._told:
-                self._told.add(notice)
-                logger.warning("%s", notice)
+    def _log(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            if warning not in self._logged:
+                self._logged.add(warning)
+                logger.warning("%s", warning)
 
     def _keep_busy(self, members: Mapping[Any, str | None]) -> None:
-        """Dask takes plugin work for idleness, so each member holds a task. With none, one asks for a worker."""
-        for ticket in [
-            ticket for ticket, task in self._tasks.items() if ticket not in members or task.done()
-        ]:
-            self._tasks.pop(ticket).release()
-        for ticket in members.keys() - self._tasks.keys():
+        """Run a task on each member, or Dask takes it for idle. With no member, one task asks for a worker."""
+        for member_id, task in list(self._tasks.items()):
+            if member_id not in members or task.done():
+                self._tasks.pop(member_id).release()
+        for member_id in members.keys() - self._tasks.keys():
             key = f"dboost-{uuid.uuid4().hex}"
-            self._tasks[ticket] = self._client.submit(
-                stay_busy, ticket, key=key, workers=members[ticket], priority=10**6
+            self._tasks[member_id] = self._client.submit(
+                stay_busy, member_id, key=key, workers=members[member_id], priority=10**6
             )

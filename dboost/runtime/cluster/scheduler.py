@@ -1,7 +1,7 @@
-"""The scheduler's side: each job's reducer, on a thread of its own so that the event loop stays free."""
+"""The scheduler's side: each job's reducer, which has a thread of its own so that the event loop stays free."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
@@ -10,9 +10,12 @@ from dask.system import cpu_count
 from distributed import Scheduler, SchedulerPlugin
 
 from dboost.params import RuntimeParams
-from dboost.runtime.cluster import wire
 from dboost.runtime.cluster.coordinator import Coordinator
+from dboost.runtime.cluster.dask_internals import Tasks, peer_at
 from dboost.runtime.cluster.membership import Membership
+from dboost.runtime.cluster.spool_files import Receipt
+from dboost.runtime.cluster.spool_tracker import SpoolTracker
+from dboost.runtime.cluster.transport import Packed, call, serve, unpack, wait_while
 from dboost.runtime.memory import machine_limit, reducer_memory
 from dboost.training.protocol.resources import JobEndedError
 from dboost.training.reducer.reducer import Reducer
@@ -23,6 +26,7 @@ Result = TypeVar("Result")
 class ClusterJob:
     def __init__(self, scheduler: Scheduler, client: str, runtime: RuntimeParams) -> None:
         self.client, self.membership = client, Membership(scheduler, runtime)
+        self.spool = SpoolTracker(self.membership, Tasks(scheduler), runtime.worker_timeout)
         self.thread = ThreadPoolExecutor(1, thread_name_prefix="dboost-reducer")
         self.coordinator = Coordinator(self.membership, asyncio.get_running_loop())
         limits = [
@@ -33,64 +37,79 @@ class ClusterJob:
         threads = runtime.n_threads or cpu_count()
         self.reducer = Reducer(self.coordinator, reducer_memory(min(filter(None, limits))), threads)
 
-    async def in_turn(self, work: Callable[[], Result]) -> Result:
+    async def on_thread(self, work: Callable[[], Result]) -> Result:
         return await asyncio.wrap_future(self.thread.submit(work))
 
 
-class JobHost:
-    def __init__(self, scheduler: Scheduler) -> None:
+class SchedulerService(SchedulerPlugin):
+    """Answers the callers. The first argument of each method is a job's id."""
+
+    name = "dboost"
+    idempotent = True
+
+    async def start(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self.jobs: dict[str, ClusterJob] = {}
+        serve(scheduler, self)
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        for name, job in self.jobs.items():
+            if job.client == client:
+                job.membership.spawn(self.end(name))
+
+    async def before_close(self) -> None:
+        await asyncio.gather(*map(self.end, list(self.jobs)))
 
     async def open(self, name: str, client: str, runtime: RuntimeParams) -> None:
-        self.jobs[name] = ClusterJob(self._scheduler, client, runtime)
-        await self.jobs[name].membership.assemble()
+        """Start a job. A worker that is there already but cannot work for it is an error."""
+        job = self.jobs[name] = ClusterJob(self._scheduler, client, runtime)
+        await job.membership.wait_for_admissions()
+        for error in job.membership.refused.values():
+            raise error
 
-    async def place(self, name: str, share: wire.Parcel) -> None:
-        """The share may hold a table, so it is unpacked off the event loop."""
+    async def open_shards(self, name: str) -> None:
+        await self._job(name).membership.open_shards()
+
+    async def receipts(self, name: str, keys: Sequence[str]) -> dict[str, Receipt]:
+        return await self._job(name).spool.receipts(keys)
+
+    async def find(self, name: str, key: str, description: str) -> str:
+        return await self._job(name).spool.find(key, description)
+
+    async def fetch(self, name: str, address: str, request: Packed) -> Any:
+        reply = call(peer_at(self._scheduler, address), "fetch", request)
+        return await wait_while(partial(self.is_member, name, address), reply)
+
+    async def is_member(self, name: str, address: str) -> bool:
+        return any(member.address == address for member in self._job(name).membership.members)
+
+    async def place(self, name: str, partition: Packed) -> None:
+        """The partition may hold a table, so it is unpacked off the event loop."""
         job = self._job(name)
-        await job.in_turn(lambda: job.coordinator.place(wire.unpack(share)))
+        await job.on_thread(lambda: job.coordinator.place(unpack(partition)))
 
     async def run(self, name: str, step: Callable[..., Result], args: Any, kwargs: Any) -> Result:
         job = self._job(name)
-        return await job.in_turn(partial(step, job.reducer, *args, **kwargs))
+        return await job.on_thread(partial(step, job.reducer, *args, **kwargs))
 
     async def rows_read(self, name: str) -> int:
         return await self._job(name).membership.rows_read()
 
-    async def news(self, name: str) -> tuple[dict[str, str], list[str]]:
-        """Each member's address by its ticket, and the notices since the last call."""
+    async def status(self, name: str) -> tuple[dict[str, str], list[str]]:
+        """Return each member's address by its id, and the warnings since the last call."""
         membership = self._job(name).membership
-        notices, membership.notices = membership.notices, []
-        return {member.ticket: member.address for member in membership.members}, notices
+        warnings, membership.warnings = membership.warnings, []
+        return {member.id: member.address for member in membership.members}, warnings
 
-    async def close(self, name: str) -> list[str]:
-        """Returns the last notices."""
+    async def end(self, name: str) -> list[str]:
+        """End a job, and return its last warnings."""
         if (job := self.jobs.pop(name, None)) is None:
             return []
         job.thread.shutdown(wait=False)
         await job.membership.close()
-        return job.membership.notices
+        return job.membership.warnings
 
     def _job(self, name: str) -> ClusterJob:
         if name not in self.jobs:
             raise JobEndedError
         return self.jobs[name]
-
-
-class ReducerPlugin(SchedulerPlugin):
-    name = "dboost"
-    idempotent = True
-
-    async def start(self, scheduler: Scheduler) -> None:
-        self.host = JobHost(scheduler)
-        self._closing: set[asyncio.Task[Any]] = set()
-        wire.serve(scheduler, self.host)
-
-    def remove_client(self, scheduler: Scheduler, client: str) -> None:
-        for name in [name for name, job in self.host.jobs.items() if job.client == client]:
-            self._closing.add(task := asyncio.create_task(self.host.close(name)))
-            task.add_done_callback(self._closing.discard)
-
-    async def before_close(self) -> None:
-        await asyncio.gather(*map(self.host.close, list(self.host.jobs)))

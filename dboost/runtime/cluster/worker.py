@@ -1,8 +1,4 @@
-"""A worker's side: the shard of each job, and one workspace for all of them.
-
-A *ticket* names one spell of a worker in one job. A worker that rejoins gets a new one, so a late message for
-the old one finds no shard.
-"""
+"""A worker's side: the shard of each job, one workspace for all of them, and the spool files."""
 
 import asyncio
 import copy
@@ -18,8 +14,16 @@ from distributed import Worker, WorkerPlugin, get_worker, secede
 
 from dboost.learning.merging import merge
 from dboost.params import RuntimeParams
-from dboost.runtime.cluster import wire
+from dboost.runtime.cluster.dask_internals import (
+    add_plugin,
+    disconnect,
+    hidden_from_profiler,
+    peer_at,
+    threads_and_memory,
+)
 from dboost.runtime.cluster.relay import Branch
+from dboost.runtime.cluster.spool_files import STORES, Receipt, SpoolStore
+from dboost.runtime.cluster.transport import Packed, PeerGoneError, call, pack, serve, unpack
 from dboost.runtime.memory import machine_limit
 from dboost.runtime.workspace import JobResources, Workspace
 from dboost.training.protocol.partition import Partition
@@ -35,131 +39,135 @@ Result = TypeVar("Result")
 class _HostedShard:
     resources: JobResources
     shard: Shard
-    gone: threading.Event = field(default_factory=threading.Event)
+    ended: threading.Event = field(default_factory=threading.Event)
     relayed: dict[int, asyncio.Future[Any]] = field(default_factory=dict)
-    """The shard's own reply to the last relayed step, in case that must be asked for again."""
+    """The shard keeps its own reply to the last relayed step, in case it is asked for again."""
 
-    def dismiss(self) -> None:
+    def end(self) -> None:
         self.resources.end()
-        self.gone.set()
+        self.ended.set()
 
 
-class ShardHost:
-    """Requests of all jobs take turns on one thread. None waits for another, so jobs cannot deadlock."""
+class WorkerService(WorkerPlugin):
+    """Answers the scheduler's calls. Requests of all jobs take turns on one thread, and none waits for another."""
 
-    def __init__(self, worker: Worker) -> None:
+    name = "dboost"
+
+    def setup(self, worker: Worker) -> None:
         self._worker = worker
-        self._turns = ThreadPoolExecutor(1, thread_name_prefix="dboost-shards")
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="dboost-shards")
         self._workspace: Workspace | None = None
         self._closed: deque[str] = deque(maxlen=64)  # After a freeze, a close can overtake its open.
-        self.guests: dict[str, _HostedShard] = {}
+        self.shards: dict[str, _HostedShard] = {}
+        self.spooled = STORES[worker.id] = SpoolStore(worker)
+        serve(worker, self)
 
-    async def open(self, ticket: str, runtime: RuntimeParams) -> list[str]:
-        """Returns warnings for the user."""
-        return await self._in_turn(self._open, ticket, runtime)
+    async def open(self, member_id: str, runtime: RuntimeParams) -> list[str]:
+        """Make an empty shard, and return warnings for the user."""
+        return await self._on_thread(self._open, member_id, runtime)
 
-    async def answer(self, ticket: str, request: Request[Result]) -> Result | None:
-        return await self._in_turn(request.answer, self._guest(ticket).shard)
+    async def answer(self, member_id: str, request: Request[Result]) -> Result | None:
+        return await self._on_thread(request.answer, self._hosted(member_id).shard)
 
-    async def relay(self, ticket: str, step: int, request: wire.Parcel, followers: Sequence[Branch]) -> Any:
+    async def relay(self, member_id: str, step: int, request: Packed, followers: Sequence[Branch]) -> Any:
         """Answer for this worker and its followers. However often a step is asked, it is worked on once."""
-        relayed = self._guest(ticket).relayed
+        relayed = self._hosted(member_id).relayed
         if any(step < later for later in relayed):
-            raise wire.PeerGoneError("The step is over.")
+            raise PeerGoneError("The step is over.")
         if step not in relayed:
             relayed.clear()
-            relayed[step] = asyncio.ensure_future(self.answer(ticket, wire.unpack(request)))
+            relayed[step] = asyncio.ensure_future(self.answer(member_id, unpack(request)))
         calls = [
-            wire.call(
-                self._worker.rpc(x.address), "relay", wire.pack((step, request, x.followers)), ticket=x.ticket
-            )
+            call(peer_at(self._worker, x.address), "relay", pack((step, request, x.followers)), x.member_id)
             for x in followers
         ]
         own, *others = await asyncio.gather(asyncio.shield(relayed[step]), *calls)
         # Merging changes its first argument, and the replies that are kept must stay as they are.
         return await asyncio.to_thread(lambda: reduce(merge, others, copy.deepcopy(own))) if others else own
 
-    async def adopt(
+    async def add_rows(
         self,
-        ticket: str,
-        shares: Sequence[Partition],
+        member_id: str,
+        partitions: Sequence[Partition],
         journal: Sequence[Request[Any]],
         request: Request[Result],
     ) -> Result | None:
-        return await self._in_turn(rebuild, self._guest(ticket).shard, shares, journal, request)
+        return await self._on_thread(rebuild, self._hosted(member_id).shard, partitions, journal, request)
 
-    async def shed(self, ticket: str, excess: Mapping[str, int]) -> dict[str, list[range]]:
-        return await self._in_turn(self._guest(ticket).shard.shed, excess)
+    async def remove_rows(self, member_id: str, excess: Mapping[str, int]) -> dict[str, list[range]]:
+        return await self._on_thread(self._hosted(member_id).shard.shed, excess)
 
-    async def rows_read(self, ticket: str) -> int:
-        return self._guest(ticket).shard.meter.rows
+    async def rows_read(self, member_id: str) -> int:
+        return self._hosted(member_id).shard.meter.rows
 
-    async def close(self, ticket: str) -> None:
-        self._closed.append(ticket)
-        if ticket in self.guests:
-            self.guests[ticket].dismiss()
-        await self._in_turn(self._close, ticket)
+    async def close(self, member_id: str) -> None:
+        self._closed.append(member_id)
+        if member_id in self.shards:
+            self.shards[member_id].end()
+        await self._on_thread(self._close, member_id)
 
-    def shut_down(self) -> None:
-        for ticket, guest in list(self.guests.items()):
-            guest.dismiss()
-            self._turns.submit(self._close, ticket)
-        self._turns.shutdown(wait=False)
+    async def receipts(self, member_id: str, keys: Sequence[str]) -> dict[str, Receipt]:
+        return {key: self.spooled.files[key][1] for key in keys if key in self.spooled.files}
 
-    def _guest(self, ticket: str) -> _HostedShard:
-        """A worker that closes drops its shards while the scheduler may still be calling."""
-        if (guest := self.guests.get(ticket)) is None:
+    async def fetch(self, *request: Any) -> Any:
+        return await asyncio.to_thread(self.spooled.serialised_block, *request)
+
+    async def disconnect(self, member_id: str, address: str) -> None:
+        disconnect(self._worker, address)
+
+    def transition(self, key: Any, start: str, finish: str, **kwargs: Any) -> None:
+        if finish in ("released", "forgotten"):
+            self.spooled.files.pop(key, None)
+
+    def teardown(self, worker: Worker) -> None:
+        STORES.pop(self._worker.id, None)
+        self.spooled.files.clear()
+        for member_id, hosted in list(self.shards.items()):
+            hosted.end()
+            self._thread.submit(self._close, member_id)
+        self._thread.shutdown(wait=False)
+
+    def _hosted(self, member_id: str) -> _HostedShard:
+        """Find a shard. A worker that closes drops its shards while the scheduler may still be calling."""
+        if (hosted := self.shards.get(member_id)) is None:
             raise JobEndedError
-        return guest
+        return hosted
 
-    async def _in_turn(self, function: Callable[..., Result], *args: Any) -> Result:
+    async def _on_thread(self, function: Callable[..., Result], *args: Any) -> Result:
         try:
-            turn = self._turns.submit(function, *args)
+            turn = self._thread.submit(function, *args)
         except RuntimeError:
-            raise wire.PeerGoneError("The worker is closing.") from None
+            raise PeerGoneError("The worker is closing.") from None
         return await asyncio.wrap_future(turn)
 
-    def _open(self, ticket: str, runtime: RuntimeParams) -> list[str]:
-        if ticket in self._closed:
+    def _open(self, member_id: str, runtime: RuntimeParams) -> list[str]:
+        if member_id in self._closed:
             return []
         if self._workspace is None:
-            worker = self._worker
-            limit = worker.memory_manager.memory_limit or machine_limit()
-            self._workspace = Workspace(worker.state.nthreads, limit, worker.local_directory)
+            threads, limit = threads_and_memory(self._worker)
+            self._workspace = Workspace(threads, limit or machine_limit(), self._worker.local_directory)
         resources = JobResources(self._workspace, runtime)
-        self.guests[ticket] = _HostedShard(resources, Shard(resources))
+        self.shards[member_id] = _HostedShard(resources, Shard(resources))
         return resources.warnings
 
-    def _close(self, ticket: str) -> None:
-        if (guest := self.guests.pop(ticket, None)) is not None:
-            guest.dismiss()
-            guest.shard.close()
-            guest.resources.release_buffers()
-        if self._workspace is not None and not self.guests:
+    def _close(self, member_id: str) -> None:
+        if (hosted := self.shards.pop(member_id, None)) is not None:
+            hosted.end()
+            hosted.shard.close()
+            hosted.resources.release_buffers()
+        if self._workspace is not None and not self.shards:
             self._workspace.close()
             self._workspace = None
 
 
-class ShardPlugin(WorkerPlugin):
-    name = "dboost"
-
-    def setup(self, worker: Worker) -> None:
-        self.host = ShardHost(worker)
-        wire.serve(worker, self.host)
-
-    def teardown(self, worker: Worker) -> None:
-        self.host.shut_down()
+async def install(worker: Worker) -> None:
+    await add_plugin(worker, WorkerService())
 
 
-def stay_busy(ticket: str | None) -> None:
-    """A task that lasts as long as the ticket, and takes no thread from the worker."""
-    worker, thread = get_worker(), threading.get_ident()
-    plugin: Any = worker.plugins.get(ShardPlugin.name)
-    if guest := plugin and plugin.host.guests.get(ticket):
+def stay_busy(member_id: str | None) -> None:
+    """Run as a task for as long as the member has its shard, without taking one of the worker's threads."""
+    plugin: Any = get_worker().plugins.get(WorkerService.name)
+    if hosted := plugin and plugin.shards.get(member_id):
         secede()
-        # Dask's profiler would sample this thread a hundred times a second, for 3% of a core.
-        with worker.active_threads_lock:
-            key = worker.active_threads.pop(thread)
-        guest.gone.wait()
-        with worker.active_threads_lock:
-            worker.active_threads[thread] = key
+        with hidden_from_profiler(get_worker()):
+            hosted.ended.wait()

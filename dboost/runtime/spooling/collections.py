@@ -25,7 +25,7 @@ def collection_name(data: Any) -> str:
 
 
 def collection_streams(data: Any, is_alone: bool) -> list[Stream]:
-    """`data` is a collection, which may be inside a `NamedArray` or `NamedColumn`."""
+    """Make a stream of each partition. The collection may be inside a `NamedArray` or a `NamedColumn`."""
     collection, name = unnamed(data), collection_name(data)
     produce = partial(_produce, _naming(data))
     # Optimising fuses shared steps into each collection. They would run twice, and could order rows two ways.
@@ -37,7 +37,7 @@ def collection_streams(data: Any, is_alone: bool) -> list[Stream]:
 
 
 def _naming(data: Any) -> NamedArray | NamedColumn | None:
-    """The wrapper that names a partition's columns, with no values in it."""
+    """Return the wrapper that names a partition's columns, with no values in it."""
     collection = unnamed(data)
     if isinstance(data, NamedColumn) and collection.ndim != 1:
         raise DataError(f"{data.name!r} must be one value a row, but has {collection.ndim} dimensions.")

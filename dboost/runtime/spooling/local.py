@@ -4,6 +4,7 @@ import tempfile
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import cycle
 from typing import Any
 
@@ -14,27 +15,20 @@ from dask.system import cpu_count
 
 from dboost.params import RuntimeParams
 from dboost.runtime.spooling.streams import Producer, Spooled, Stream
-from dboost.storage.sources.memory.spool_files import SpoolFile, write_spool
+from dboost.storage.sources.memory.spool_files import write_spool
 
 
-class LocalSpooler:
-    def __init__(self, runtime: RuntimeParams) -> None:
-        self._runtime, self._id = runtime, uuid.uuid4().hex
-        self._files: list[SpoolFile] = []
+def spool_locally(runtime: RuntimeParams, streams: Sequence[Stream], cleanup: ExitStack) -> list[Spooled]:
+    folders, owner = cycle(runtime.cache_dir or [tempfile.gettempdir()]), uuid.uuid4().hex
 
-    def spool(self, streams: Sequence[Stream]) -> list[Spooled]:
-        folders = cycle(self._runtime.cache_dir or [tempfile.gettempdir()])
-        write = delayed(self._write, name="dboost-spool", pure=False)
-        tasks = [write(stream.produce, stream.argument, next(folders)) for stream in streams]
-        # Leaving the pool waits for its tasks, so that after an error no file appears behind `close`.
-        with ThreadPoolExecutor(self._runtime.n_threads or cpu_count()) as pool:
-            return list(compute(*tasks, scheduler=threaded.get, pool=pool))
-
-    def close(self) -> None:
-        while self._files:
-            self._files.pop().remove()
-
-    def _write(self, produce: Producer, argument: Any, folder: str) -> Spooled:
+    def write(produce: Producer, argument: Any, folder: str) -> Spooled:
         description, batches = produce(argument)
-        self._files.append(file := write_spool(batches, folder, self._id))
+        file = write_spool(batches, folder, owner)
+        cleanup.callback(file.remove)
         return Spooled(description, file.rows, file)
+
+    task = delayed(write, name="dboost-spool", pure=False)
+    tasks = [task(stream.produce, stream.argument, next(folders)) for stream in streams]
+    # Leaving the pool waits for its tasks, so that after an error no file appears behind the cleanup.
+    with ThreadPoolExecutor(runtime.n_threads or cpu_count()) as pool:
+        return list(compute(*tasks, scheduler=threaded.get, pool=pool))

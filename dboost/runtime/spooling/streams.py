@@ -1,8 +1,9 @@
 """Tasks that each yield Arrow batches, and the source that they make once spooled."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import pyarrow as pa
 
@@ -13,12 +14,12 @@ from dboost.storage.sources.memory.spool_files import Blocks, SpooledPiece
 from dboost.training.protocol.source import Source
 
 Producer = Callable[[Any], tuple[Any, Iterable[pa.RecordBatch]]]
-"""Returns a description of the rows, such as their layout, which need not be complete until they are read."""
+"""A producer returns a description of its rows, which is complete once they are read, and the rows."""
 
 
 @dataclass(frozen=True, eq=False)
 class Stream:
-    """The rows that `produce(argument)` gives. The call is made where the rows are spooled."""
+    """A stream is the rows that `produce(argument)` gives. The call is made where the rows are spooled."""
 
     name: str
     produce: Producer
@@ -33,16 +34,12 @@ class Spooled:
     blocks: Blocks
 
 
-class Spooler(Protocol):
-    def spool(self, streams: Sequence[Stream]) -> list[Spooled]:
-        """Run the streams as one graph, so that the work they share is done once."""
-
-    def close(self) -> None:
-        """Remove the files."""
+Spooler = Callable[[Sequence[Stream], ExitStack], list[Spooled]]
+"""A spooler runs streams as one graph, so that shared work is done once. Closing the stack removes the files."""
 
 
 def spooled_source(name: str, streams: Sequence[Stream], results: Sequence[Spooled]) -> Source:
-    # Parts that share a layout object are planned once, and it is pickled once.
+    # Parts that partition a layout object are planned once, and it is pickled once.
     layouts: dict[tuple[Leaf, ...], FlatSchema] = {}
     parts = []
     for stream, result in zip(streams, results, strict=True):

@@ -3,7 +3,8 @@
 The first rows suggest the types. Where later rows need wider ones, the files are parsed once more.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 
 from dboost.runtime.spooling.streams import Spooled, Spooler, Stream
 from dboost.storage.sources.core.batches import Batches
@@ -17,14 +18,15 @@ from dboost.storage.sources.opening import Stored
 from dboost.training.protocol.source import Source
 
 
-def csv_source(stored: Stored, options: CsvOptions, new_spooler: Callable[[], Spooler]) -> Source:
+def csv_source(stored: Stored, options: CsvOptions, spool: Spooler, cleanup: ExitStack) -> Source:
     files, sampled = open_files([entry for _, entry in stored.found], options)
     for file in files[:1]:
         layout_of(file, sampled)  # A bad header fails before any work.
-    results, tallies = _spool(spooler := new_spooler(), files, plan := plan_of(sampled))
+    attempt = cleanup.enter_context(ExitStack())
+    results, tallies = _parse(files, plan := plan_of(sampled), spool, attempt)
     if not confirms(tallies, plan):
-        spooler.close()
-        results, tallies = _spool(new_spooler(), files, plan_of(tallies))
+        attempt.close()
+        results, tallies = _parse(files, plan_of(tallies), spool, cleanup)
     warn_of_codes(tallies)
     layouts = {header: layout_of(file, tallies) for header, file in {f.header: f for f in files}.items()}
     return stored.source(
@@ -33,10 +35,10 @@ def csv_source(stored: Stored, options: CsvOptions, new_spooler: Callable[[], Sp
     )
 
 
-def _spool(
-    spooler: Spooler, files: Sequence[CsvFile], plan: Mapping[str, Spelling]
+def _parse(
+    files: Sequence[CsvFile], plan: Mapping[str, Spelling], spool: Spooler, cleanup: ExitStack
 ) -> tuple[list[Spooled], Tallies]:
-    results = spooler.spool([Stream(file.name, _Parser(file, plan), None) for file in files])
+    results = spool([Stream(file.name, _Parser(file, plan), None) for file in files], cleanup)
     tallies = Tallies()
     for result in results:
         for name, tally in result.description.items():
@@ -45,7 +47,7 @@ def _spool(
 
 
 class _Parser:
-    """A plain class, because Dask looks inside dataclasses and partials, and prints them when a task fails."""
+    """Parses one file. Dask would look inside a dataclass or a partial, and print it when a task fails."""
 
     def __init__(self, file: CsvFile, plan: Mapping[str, Spelling]) -> None:
         self._file, self._plan = file, plan

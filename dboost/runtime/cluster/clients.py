@@ -20,7 +20,7 @@ _IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 @contextmanager
 def connect(client: Any) -> Iterator[Client | None]:
-    """The client given, a new one for an address, or else Dask's current one if there is any."""
+    """Yield the given client, a new one for an address, or else Dask's current one if there is any."""
     if client is None:
         yield _current_client()
     elif isinstance(client, Client):
@@ -66,7 +66,7 @@ def _has_certificate() -> bool:
 
 
 def _check_protocol(address: str) -> None:
-    """Dask fails on these with a traceback, and only after its time-outs."""
+    """Refuse a protocol that does not fit the TLS settings. Dask would only fail after its time-outs."""
     if address.startswith("tls://") and not _has_certificate():
         raise ClusterError(
             "A tls:// scheduler needs a certificate. Set distributed.comm.tls in Dask's configuration."
@@ -87,7 +87,7 @@ def client_from_file(scheduler_file: str) -> Client:
 
 @contextmanager
 def local_cluster(workers: int, threads: int | None, memory_limit: int | None) -> Iterator[Client]:
-    """Worker processes on this machine. Everything listens on loopback only."""
+    """Start worker processes on this machine. Everything listens on loopback only."""
     with (
         LocalCluster(
             n_workers=workers,

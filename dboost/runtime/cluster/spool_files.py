@@ -1,0 +1,130 @@
+"""The workers' spool files, and reading one from any process of the cluster.
+
+A Dask task writes each file, which lasts as long as the worker holds that task's result. The result is empty, so
+Dask may spill or copy it at no cost.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+import pyarrow as pa
+from distributed import Client, Reschedule, Worker, get_worker
+from distributed.utils import sync
+
+from dboost.errors import ClusterError, DataError
+from dboost.runtime.cluster.dask_internals import peer_at
+from dboost.runtime.cluster.transport import Packed, PeerGoneError, call, pack, unpack, wait_while
+from dboost.storage.sources.memory.spool_files import SpoolFile, write_spool
+
+# Readers run outside Dask's tasks, where `get_worker` and `get_client` fail, so they look here.
+STORES: dict[str, "SpoolStore"] = {}
+CLIENTS: WeakValueDictionary[str, Client] = WeakValueDictionary()
+
+_ATTEMPTS, _RETRY_SECONDS = 8, 0.25
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What a file holds. A file that is written again must have the same rows and checksum."""
+
+    description: Any
+    rows: int
+    checksum: int
+
+
+class SpoolStore:
+    """Holds one worker's files, by the keys of their tasks."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
+        self.files: dict[Any, tuple[SpoolFile, Receipt]] = {}
+
+    def write(self, arguments: Packed, partition: Any) -> None:
+        produce, folder, owner = unpack(arguments)
+        description, batches = produce(partition)
+        file = write_spool(batches, folder or self.worker.local_directory, owner)
+        self.files[self.worker.get_current_task()] = file, Receipt(description, file.rows, file.checksum)
+
+    def serialised_block(self, remote: "RemoteFile", *block: Any) -> pa.Buffer | None:
+        if (batch := remote.block_in(self, *block)) is None:
+            return None
+        sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(use_threads=False)
+        with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
+            writer.write_batch(batch)
+        return sink.getvalue()
+
+
+def spool_task() -> Callable[[Packed, Any], None]:
+    """Make the function of the tasks. It is pickled by value, so a worker without dboost can turn it down."""
+
+    def spool(arguments: Packed, partition: Any) -> None:
+        import time
+
+        plugin: Any = get_worker().plugins.get("dboost")
+        if plugin is None:
+            time.sleep(0.05)  # The scheduler is about to admit this worker, or to steer tasks away from it.
+            raise Reschedule
+        plugin.spooled.write(arguments, partition)
+
+    return spool
+
+
+@dataclass(eq=False)
+class RemoteFile:
+    """Reads a spool file from whichever worker has it now."""
+
+    name: str
+    key: str
+    job: str
+    rows: int
+    checksum: int
+    address: str | None = field(default=None, init=False)
+
+    def block(self, fields: Sequence[str], start: int, stop: int) -> pa.RecordBatch:
+        stores = list(STORES.values())
+        for store in stores:
+            if (batch := self.block_in(store, fields, start, stop)) is not None:
+                return batch
+        process: Any = CLIENTS.get(self.job)
+        if process is None or process.status != "running":
+            process = next((store.worker for store in stores), None)
+        if process is None:
+            raise ClusterError(f"Only its cluster's workers and its open client can read {self.name}.")
+        stream = sync(process.loop, self._fetch, process, pack((self, fields, start, stop)))
+        return pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False)).read_next_batch()
+
+    def block_in(self, store: SpoolStore, *block: Any) -> pa.RecordBatch | None:
+        """Read from a store in this process, or return None if it lacks the file."""
+        file, _ = store.files.get(self.key, (None, None))
+        if file and (file.rows, file.checksum) != (self.rows, self.checksum):
+            change = (
+                "other values" if file.rows == self.rows else f"{file.rows:,} rows instead of {self.rows:,}"
+            )
+            raise DataError(
+                f"A worker was lost, and computing {self.name} again gave {change}. "
+                "Make the data reproducible, or write it to Parquet first."
+            )
+        return file.block(*block) if file else None
+
+    async def _fetch(self, process: Client | Worker, request: Packed) -> pa.Buffer:
+        async def ask_scheduler(method: str, *arguments: Any) -> Any:
+            return await call(process.scheduler, method, pack(arguments), self.job)
+
+        for attempt in range(_ATTEMPTS):
+            address = self.address = self.address or await ask_scheduler("find", self.key, self.name)
+            with suppress(PeerGoneError):
+                if isinstance(process, Client):  # A client may be unable to reach the workers.
+                    stream = await ask_scheduler("fetch", address, request)
+                else:
+                    is_alive = partial(ask_scheduler, "is_member", address)
+                    stream = await wait_while(is_alive, call(peer_at(process, address), "fetch", request))
+                if stream is not None:
+                    return stream
+            self.address = None
+            await asyncio.sleep(attempt * _RETRY_SECONDS)
+        raise ClusterError(f"Cannot fetch {self.name} from the worker {address}.")

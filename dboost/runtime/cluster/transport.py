@@ -1,0 +1,100 @@
+"""Calling methods in other processes over Dask's own connections. It knows nothing of which workers are alive.
+
+Arguments and results are pickled here and not by Dask, so a value that cannot be unpickled is an error for its
+job and never a broken connection.
+"""
+
+import asyncio
+import inspect
+import pickle
+import traceback
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from dboost.errors import ClusterError, DBoostError
+from dboost.runtime.cluster.dask_internals import Peer, add_handler, send, unwrap, wrap
+
+_OPERATION = "dboost_call"
+_SMALL_BYTES = 2**15
+_CHECK_SECONDS = 0.1
+
+Packed = tuple[Any, ...]
+
+
+def pack(value: Any) -> Packed:
+    """Pickle a value. Large arrays stay outside the pickle, so they are not copied."""
+    large: list[Any] = []
+
+    def is_inside(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes < _SMALL_BYTES:
+            return True
+        large.append(np.frombuffer(buffer.raw(), np.uint8))
+        return False
+
+    return cloudpickle.dumps(value, 5, buffer_callback=is_inside), *large
+
+
+def unpack(packed: Packed) -> Any:
+    return pickle.loads(packed[0], buffers=packed[1:])
+
+
+def _wrapped(packed: Packed) -> Any:
+    """Plain bytes are the cheapest thing for Dask to send."""
+    return packed if len(packed) == 1 and len(packed[0]) < 2**20 else wrap(packed)
+
+
+def _pack_error(error: BaseException) -> Packed:
+    if not isinstance(error, DBoostError):
+        error.add_note("Raised in the cluster:\n" + "".join(traceback.format_exception(error)))
+    try:
+        unpack(packed := pack(error))
+    except Exception:
+        return pack(ClusterError(f"{type(error).__name__}: {error}"))
+    return packed
+
+
+def serve(server: Any, service: object) -> None:
+    """Let `call` reach the coroutine methods of `service` through a scheduler or a worker."""
+
+    async def handle(method: str, arguments: Any, target: tuple[str, ...]) -> dict[str, Any]:
+        try:
+            result = await getattr(service, method)(*target, *unpack(unwrap(arguments)))
+            return {"result": _wrapped(pack(result))}
+        except Exception as error:
+            return {"error": _wrapped(_pack_error(error))}
+
+    add_handler(server, _OPERATION, handle)
+
+
+class PeerGoneError(ClusterError):
+    """The connection failed, as opposed to the method that was called."""
+
+
+async def call(peer: Peer, method: str, arguments: Packed, *target: str) -> Any:
+    """Call `method(*target, *arguments)`. The target is a job's or a member's id, which is not packed."""
+    try:
+        reply = await send(peer, _OPERATION, method=method, arguments=_wrapped(arguments), target=target)
+    except OSError as error:
+        raise PeerGoneError(f"The connection to {peer.address} was lost.") from error
+    if reply is None:
+        raise ClusterError(f"{peer.address} does not have dboost's plugin.")
+    if "error" in reply:
+        raise unpack(unwrap(reply["error"]))
+    return unpack(unwrap(reply["result"]))
+
+
+async def wait_while(is_alive: Callable[[], bool | Awaitable[bool]], work: Awaitable[Any]) -> Any:
+    """Await a call until `is_alive` turns false. Dask would keep dialling a dead peer, or wait on a frozen one."""
+    reply = asyncio.ensure_future(work)
+    try:
+        while not (await asyncio.wait([reply], timeout=_CHECK_SECONDS))[0]:
+            if not (await alive if inspect.isawaitable(alive := is_alive()) else alive):
+                raise PeerGoneError("The connection was lost.")
+        return reply.result()
+    finally:
+        # Nobody awaits an abandoned call, so asyncio would print its error.
+        reply.add_done_callback(lambda done: done.cancelled() or done.exception())
+        reply.cancel()
