@@ -154,7 +154,7 @@ def cluster_of(flags: dict[str, Any]) -> Iterator[Callable[[], Any]]:
     def client() -> Any:
         if file is None and workers is None:
             return address
-        from dboost.runtime.cluster.connecting import client_from_file, local_cluster
+        from dboost.runtime.cluster.clients import client_from_file, local_cluster
 
         return stack.enter_context(
             client_from_file(file)

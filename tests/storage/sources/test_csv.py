@@ -10,7 +10,7 @@ import pytest
 
 import dboost
 from dboost.params import RuntimeParams
-from dboost.runtime.inputs import Inputs
+from dboost.runtime.session import Session
 from tests.storage.sources.reading import columns_of, read_all
 
 CLEAN = "n,x,zip,c\n1,0.5,007,a\n2,,123,b\n3,2.25,450,\n"
@@ -18,7 +18,7 @@ TABLE = {"n": [1, 2, 3], "x": [0.5, None, 2.25], "zip": ["007", "123", "450"], "
 
 
 def read(data, client=None, **options):
-    with Inputs(lambda: client, RuntimeParams(csv_options=options)) as inputs:
+    with Session(client, RuntimeParams(csv_options=options)) as inputs:
         source = inputs.open(data)
         return read_all(source, [name for name, c in columns_of(source).items() if not c.left_out])
 
