@@ -97,6 +97,12 @@ def test_a_frozen_worker_is_left_behind_until_it_thaws(data, phase, entry, clust
     )
 
 
+def test_a_task_that_fails_raises_its_own_error(cluster, table):
+    frame = dd.from_map(lambda index: 1 / 0, range(3), meta=table.to_pandas()[:0])
+    with pytest.raises(ZeroDivisionError):
+        fit(frame, client=cluster.client)
+
+
 def work_without_dboost(*arguments, work=forking._work):
     for name in [name for name in sys.modules if name.partition(".")[0] == "dboost"]:
         del sys.modules[name]

@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -15,7 +14,7 @@ from distributed.protocol.serialize import Serialized, ToPickle, deserialize
 from distributed.shuffle._core import id_from_key
 
 Peer = Any
-"""Dask's handle for calls to a scheduler or a worker."""
+"""A peer is Dask's handle for calls to a scheduler or a worker."""
 
 
 def add_handler(server: Scheduler | Worker, operation: str, handler: Callable[..., Any]) -> None:
@@ -107,8 +106,8 @@ class Tasks:
         for task in filter(None, map(self._scheduler.tasks.get, keys)):
             task.worker_restrictions, task.loose_restrictions = set(addresses), True
 
-    async def move_off(self, address: str, keys: Iterable[str], timeout: float) -> None:
-        """Have other workers redo what a frozen worker runs or holds for these tasks, or for their inputs."""
+    async def move_off(self, address: str, keys: Iterable[str], timeouts: float) -> None:
+        """Move these tasks and their inputs off a worker that has been silent for so many timeouts."""
         if (worker := self._scheduler.workers.get(address)) is None:
             return
         needed, shuffles = self._with_inputs(keys), self._scheduler.plugins.get("shuffle")
@@ -120,8 +119,8 @@ class Tasks:
             self._scheduler.handle_worker_status_change("paused", worker, _new_stimulus())
             self._scheduler.loop.add_callback(self._resume_when_thawed, worker, worker.last_seen)
         # A task that holds the GIL silences its worker too. It gets twice as long after each move, so it finishes.
-        silence, own = time.time() - worker.last_seen, needed & {*worker.processing, *worker.has_what}
-        moved = [x.key for x in own if x.run_spec and silence > timeout * 2 ** self._moves[x.key]]
+        own = needed & {*worker.processing, *worker.has_what}
+        moved = [x.key for x in own if x.run_spec and timeouts > 2 ** self._moves[x.key]]
         self._moves.update(moved)
         self.rerun(moved)
 

@@ -4,6 +4,7 @@ Training and spooled data both go by this. All of it runs on the scheduler's eve
 """
 
 import asyncio
+import time
 import uuid
 from collections.abc import Awaitable, Coroutine, Mapping, Sequence
 from contextlib import suppress
@@ -40,7 +41,7 @@ class Member:
 
 
 Call = tuple[str, Packed]
-"""A method of the worker's plugin, and its arguments."""
+"""A call names a method of the worker's plugin, and holds its arguments."""
 
 
 class Membership:
@@ -52,18 +53,26 @@ class Membership:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._rows_read_by_the_lost = 0
         self._has_shards = self.closed = False
-        self.silent: dict[str, float] = {}
-        """The last heartbeat of each dropped worker that has sent none since. A new one lets it rejoin."""
+        self._silent: dict[str, float] = {}
+        """This has the last heartbeat of each dropped worker. A new heartbeat lets it rejoin."""
         self.refused: dict[str, DBoostError] = {}
-        """Why each worker that cannot work for this job was left out."""
+        """This says, by address, why a worker cannot work for the job."""
         self.warnings: list[str] = []
         self._review()
         self._watch = self.spawn(self._keep_watch())
 
     @property
     def members(self) -> list[Member]:
-        """The workers that can be called now. Any thread may read this."""
+        """These workers can be called now. Any thread may read this."""
         return [member for member in list(self._members.values()) if member.ready]
+
+    @property
+    def frozen(self) -> dict[str, float]:
+        """This maps each frozen worker's address to how long it has been silent, in units of `worker_timeout`."""
+        silences = {
+            x: (time.time() - seen) / self._runtime.worker_timeout for x, seen in self._silent.items()
+        }
+        return {address: silence for address, silence in silences.items() if silence > 1}
 
     async def wait_for_admissions(self) -> None:
         """Wait until each worker that is joining has been admitted, refused or lost."""
@@ -166,10 +175,10 @@ class Membership:
             member.last_seen = state.last_seen
             if member.silent_ticks * _TICK_SECONDS > self._runtime.worker_timeout:
                 self._drop(member, f"has been silent for {self._runtime.worker_timeout:g} s")
-        self.silent = {
-            x: seen for x, seen in self.silent.items() if x in workers and workers[x].last_seen == seen
+        self._silent = {
+            x: seen for x, seen in self._silent.items() if x in workers and workers[x].last_seen == seen
         }
-        for address in workers.keys() - {*self._members, *self.refused, *self.silent}:
+        for address in workers.keys() - {*self._members, *self.refused, *self._silent}:
             if (state := workers[address]).status in _STAYING:
                 self._members[address] = Member(address, state.nthreads, state.last_seen)
                 self.spawn(self._admit(self._members[address], state.memory_limit))
@@ -201,7 +210,7 @@ class Membership:
             del self._members[member.address]
             self._rows_read_by_the_lost += member.rows_read
             if reason and (state := self._scheduler.workers.get(member.address)):
-                self.silent[member.address] = state.last_seen
+                self._silent[member.address] = state.last_seen
             if reason and member.ready:
                 self.warnings.append(f"The worker {member.address} {reason}. Its rows are rebuilt.")
         return self.spawn(self._close_shard(member))

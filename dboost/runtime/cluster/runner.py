@@ -74,7 +74,7 @@ class ClusterRunner:
         self._call("place", pack(partition))
 
     def ask(self, request: Request[Result]) -> Result:
-        return self.run(Reducer.ask, request)
+        return cast(Result, self.run(Reducer.ask, request))
 
     def run(self, step: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
         return cast(Result, self._call("run", step, args, kwargs))

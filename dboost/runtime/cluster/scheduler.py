@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 class ClusterJob:
     def __init__(self, scheduler: Scheduler, client: str, runtime: RuntimeParams) -> None:
         self.client, self.membership = client, Membership(scheduler, runtime)
-        self.spool = SpoolTracker(self.membership, Tasks(scheduler), runtime.worker_timeout)
+        self.spool = SpoolTracker(self.membership, Tasks(scheduler))
         self.thread = ThreadPoolExecutor(1, thread_name_prefix="dboost-reducer")
         self.coordinator = Coordinator(self.membership, asyncio.get_running_loop())
         limits = [

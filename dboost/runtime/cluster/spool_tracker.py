@@ -17,8 +17,8 @@ _POLL_SECONDS, _STEER_SECONDS = 0.01, 0.25
 class SpoolTracker:
     """A file is known by the key of the Dask task that writes it. Dask reruns the task if its worker dies."""
 
-    def __init__(self, membership: Membership, tasks: Tasks, worker_timeout: float) -> None:
-        self._membership, self._tasks, self._timeout = membership, tasks, worker_timeout
+    def __init__(self, membership: Membership, tasks: Tasks) -> None:
+        self._membership, self._tasks = membership, tasks
         self._keys: set[str] = set()
         self._asking = asyncio.Lock()
         membership.spawn(self._steer_tasks())
@@ -73,8 +73,8 @@ class SpoolTracker:
                 continue
             if membership.refused:
                 self._tasks.prefer(self._keys, [member.address for member in members])
-            for address in list(membership.silent):
-                await self._tasks.move_off(address, self._keys, self._timeout)
+            for address, silence in membership.frozen.items():
+                await self._tasks.move_off(address, self._keys, silence)
                 membership.spawn(
                     membership.exchange({x: [("disconnect", pack((address,)))] for x in members})
                 )
