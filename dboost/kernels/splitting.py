@@ -1,4 +1,4 @@
-"""Choosing each node's best split from its histogram. `nodes` has the dtype `NODE`, and `features` `SPLIT_FEATURE`."""
+"""Choosing each node's best split from its histogram. `nodes` are `NODE`s, and `features` `SPLIT_FEATURE`s."""
 
 from typing import Any, NamedTuple
 

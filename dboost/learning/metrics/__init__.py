@@ -8,10 +8,10 @@ from dboost.errors import ParameterError, suggestion
 from dboost.learning.metrics.base import Metric, MetricContext
 from dboost.learning.metrics.curves import AveragePrecision, RocArea
 from dboost.learning.metrics.means import (
-    AbsoluteError,
     Accuracy,
     ExplainedVariance,
     LogLoss,
+    MeanAbsoluteError,
     OwnLoss,
     RootSquaredError,
 )
@@ -20,7 +20,7 @@ from dboost.learning.objectives.base import Objective
 
 Maker = Callable[[str, MetricContext], Metric]
 
-_FOR_VALUES: dict[str, Maker] = {"rmse": RootSquaredError, "mae": AbsoluteError, "r2": ExplainedVariance}
+_FOR_VALUES: dict[str, Maker] = {"rmse": RootSquaredError, "mae": MeanAbsoluteError, "r2": ExplainedVariance}
 _FOR_CLASSES: dict[str, Maker] = {
     "log_loss": LogLoss,
     "accuracy": Accuracy,

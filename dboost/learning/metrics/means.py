@@ -44,7 +44,7 @@ class LogLoss(MeanMetric):
         return -log_each(np.maximum(chances, 1e-300))
 
 
-class AbsoluteError(MeanMetric):
+class MeanAbsoluteError(MeanMetric):
     def each(self, rows: Rows) -> Array:
         return np.abs(self.response(rows)[-1] - rows.labels)  # type: ignore[no-any-return]
 

@@ -87,7 +87,7 @@ class Shard:
         finally:
             resources.release_buffers()
 
-    def adopt(
+    def add_rows(
         self, partitions: Sequence[Partition], journal: Sequence[Request[Any]], request: Request[Reply]
     ) -> Reply | None:
         """Take over these rows by replaying the journal on them. Returns their reply to `request`."""
@@ -111,7 +111,7 @@ class Shard:
                 own.store.absorb(added.store)
         return reply
 
-    def shed(self, excess: Mapping[str, int]) -> dict[str, list[range]]:
+    def remove_rows(self, excess: Mapping[str, int]) -> dict[str, list[range]]:
         """Give up whole pages from the ends of partitions, at least `excess` of each dataset, and say which."""
         if self.fit.set_aside:  # A page of a sample has rows of many others, so all of them must go.
             given = {name: [partition.span for partition in self.partitions_of(name)] for name in excess}

@@ -12,7 +12,13 @@ from dboost.storage.sources.core import lists
 from dboost.storage.sources.core.batches import batch_bytes, blank_batches, rows_within
 from dboost.storage.sources.core.buffers import from_numpy
 from dboost.storage.sources.core.column_types import convert, is_delivered_as, is_text, unwrap, value_bytes
-from dboost.storage.sources.core.flat_schema import NOT_STORED, FieldPath, FlatSchema, Leaf, describe_schema
+from dboost.storage.sources.core.flat_schema import (
+    NOT_STORED,
+    FieldPath,
+    FlatColumn,
+    FlatSchema,
+    describe_schema,
+)
 from dboost.storage.sources.core.pieces import Part, Piece
 from dboost.training.protocol.source import Column, ReadLimits
 
@@ -25,7 +31,7 @@ class Flattener:
     def __init__(self, layout: FlatSchema, columns: Sequence[Column], limits: ReadLimits) -> None:
         self._columns = columns
         self._names = [column.name for column in columns]
-        self._leaves_by_path: dict[FieldPath, list[Leaf]] = {}
+        self._leaves_by_path: dict[FieldPath, list[FlatColumn]] = {}
         for name in dict.fromkeys(self._names):
             leaf = layout.leaves.get(name)
             if leaf is not None and leaf.path != NOT_STORED and not leaf.column.unreadable:
@@ -77,7 +83,7 @@ def _field_at(batch: pa.RecordBatch, path: FieldPath) -> pa.Array:
     return array
 
 
-def leaves_of(schema: pa.Schema, pieces: Sequence[tuple[Piece, int]]) -> list[Leaf]:
+def leaves_of(schema: pa.Schema, pieces: Sequence[tuple[Piece, int]]) -> list[FlatColumn]:
     """Describe the schema that these pieces share. Each piece comes with its number of rows."""
 
     def find_length(path: FieldPath) -> int:
@@ -88,7 +94,7 @@ def leaves_of(schema: pa.Schema, pieces: Sequence[tuple[Piece, int]]) -> list[Le
     return describe_schema(schema, find_length)
 
 
-def _split(array: pa.Array, leaves: Sequence[Leaf], piece: Piece, first_row: int) -> list[pa.Array]:
+def _split(array: pa.Array, leaves: Sequence[FlatColumn], piece: Piece, first_row: int) -> list[pa.Array]:
     elements = [leaf.element for leaf in leaves if leaf.element is not None]
     if not elements:
         return [array]

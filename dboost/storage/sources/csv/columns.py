@@ -5,38 +5,38 @@ import re
 from collections.abc import Mapping
 
 from dboost.errors import DataError
-from dboost.storage.sources.core.flat_schema import PANDAS_INDEX, FlatSchema, Leaf
+from dboost.storage.sources.core.flat_schema import PANDAS_INDEX, FlatColumn, FlatSchema
 from dboost.storage.sources.csv.cells import TYPES, CellCounts, Spelling
 from dboost.storage.sources.csv.options import setting
-from dboost.storage.sources.csv.reader import CsvFile, Tallies
+from dboost.storage.sources.csv.reader import CountsByColumn, CsvFile
 from dboost.training.protocol.source import Column
 
 logger = logging.getLogger("dboost")
 
 
-def plan_of(tallies: Tallies) -> dict[str, Spelling]:
+def plan_of(tallies: CountsByColumn) -> dict[str, Spelling]:
     return {name: tally.spelling for name, tally in tallies.items()}
 
 
-def confirms(tallies: Tallies, plan: Mapping[str, Spelling]) -> bool:
+def confirms(tallies: CountsByColumn, plan: Mapping[str, Spelling]) -> bool:
     """Return whether the planned types were right for every column that can be read."""
     return all(
         tally.is_spoilt or tally.spelling is plan.get(name, Spelling.EMPTY) for name, tally in tallies.items()
     )
 
 
-def warn_of_codes(tallies: Tallies) -> None:
+def warn_of_codes(tallies: CountsByColumn) -> None:
     if codes := [name for name, tally in tallies.items() if tally.spelling is Spelling.CODE]:
         logger.warning("Columns with leading zeros are read as text: %s.", ", ".join(map(repr, codes)))
 
 
-def layout_of(file: CsvFile, tallies: Tallies) -> FlatSchema:
+def layout_of(file: CsvFile, tallies: CountsByColumn) -> FlatSchema:
     has_commas = any(tally.spelling is Spelling.COMMA for tally in tallies.values())
     leaves = []
     for index, name in enumerate(file.columns):
         tally = tallies.get(name, CellCounts())
         left_out, unreadable = _why_left_out(file, index, tally), _why_unreadable(name, tally, has_commas)
-        leaves.append(Leaf(Column(name, TYPES[tally.spelling], None, left_out, unreadable), (name,)))
+        leaves.append(FlatColumn(Column(name, TYPES[tally.spelling], None, left_out, unreadable), (name,)))
     return FlatSchema.of(leaves, file.name)
 
 

@@ -23,7 +23,7 @@ from dboost.storage.sources.csv.cells import CellCounts, CellParser, Spelling
 from dboost.storage.sources.csv.dialect import sniff
 from dboost.storage.sources.csv.options import CsvOptions, setting
 
-Tallies = dict[str, CellCounts]
+CountsByColumn = dict[str, CellCounts]
 
 _NAME = re.compile(r"\.(?:csv|tsv|tab|txt)(?:\.(gz|bz2|xz|zst|lz4))?$", re.IGNORECASE)
 _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
@@ -49,7 +49,7 @@ class CsvFile:
     def columns(self) -> list[str]:
         return [name or f"Unnamed: {index}" for index, name in enumerate(self.header)]
 
-    def read(self, plan: Mapping[str, Spelling], tallies: Tallies) -> Batches:
+    def read(self, plan: Mapping[str, Spelling], tallies: CountsByColumn) -> Batches:
         """Yield the rows in the planned types, and add what their cells hold to `tallies`."""
         if not self.header:
             return
@@ -59,7 +59,7 @@ class CsvFile:
         ):
             yield from self.parse(self._with_quotes_closed(blocks), plan, tallies)
 
-    def parse(self, blocks: Batches, plan: Mapping[str, Spelling], tallies: Tallies) -> Batches:
+    def parse(self, blocks: Batches, plan: Mapping[str, Spelling], tallies: CountsByColumn) -> Batches:
         parser = CellParser(self.name, self.options, _missing(self.options))
         for batch, found in _in_threads(partial(self._typed, parser, plan), blocks):
             for name, tally in zip(batch.schema.names, found, strict=True):
@@ -86,9 +86,9 @@ class CsvFile:
         return pa.RecordBatch.from_arrays(list(arrays), names), tallies
 
 
-def open_files(entries: Sequence[Entry], options: CsvOptions) -> tuple[list[CsvFile], Tallies]:
+def open_files(entries: Sequence[Entry], options: CsvOptions) -> tuple[list[CsvFile], CountsByColumn]:
     """Return the files and the counts of their first rows. Files that start alike are sniffed only once."""
-    files, tallies = [], Tallies()
+    files, tallies = [], CountsByColumn()
     dialects: dict[str, CsvOptions] = {}
     for entry in entries:
         if not (sample := _sample(entry.location, options.encoding)).strip():

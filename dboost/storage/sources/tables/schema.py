@@ -5,9 +5,15 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from dboost.storage.sources.core.flat_schema import NOT_STORED, FieldPath, FlatSchema, Leaf, describe_schema
+from dboost.storage.sources.core.flat_schema import (
+    NOT_STORED,
+    FieldPath,
+    FlatColumn,
+    FlatSchema,
+    describe_schema,
+)
 
-_LeavesByField = dict[FieldPath, list[Leaf]]
+_LeavesByField = dict[FieldPath, list[FlatColumn]]
 
 
 def conform_layouts(
@@ -20,14 +26,16 @@ def conform_layouts(
     in_any_file = {leaf.path: [leaf] for leaf in describe_schema(schema, lambda path: 0)}
     for fields in stored.values():
         in_any_file |= fields
-    missing = {path: [Leaf(x.column, NOT_STORED) for x in leaves] for path, leaves in in_any_file.items()}
+    missing = {
+        path: [FlatColumn(x.column, NOT_STORED) for x in leaves] for path, leaves in in_any_file.items()
+    }
     return {
         layout: FlatSchema.of((leaf for leaves in (missing | fields).values() for leaf in leaves), table_name)
         for layout, fields in stored.items()
     }
 
 
-def _stored_leaves(layout: FlatSchema, declared: list[Leaf]) -> _LeavesByField:
+def _stored_leaves(layout: FlatSchema, declared: list[FlatColumn]) -> _LeavesByField:
     """Return the leaves that hold values of a declared field. Names match in any case, as in Spark."""
     by_path = {_lower_case(leaf.path): leaf for leaf in declared}
     fields: _LeavesByField = {}
@@ -40,7 +48,7 @@ def _stored_leaves(layout: FlatSchema, declared: list[Leaf]) -> _LeavesByField:
     return fields
 
 
-def _as_declared(leaf: Leaf, declared: Leaf) -> Leaf:
+def _as_declared(leaf: FlatColumn, declared: FlatColumn) -> FlatColumn:
     if leaf.column.unreadable or declared.column.unreadable:
         return leaf
     if leaf.element is None:
