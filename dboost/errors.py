@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class DBoostError(Exception):
@@ -26,6 +28,15 @@ class StorageError(DBoostError):
 
 class ClusterError(DBoostError):
     """The cluster cannot run the job."""
+
+
+def import_extra(module: str, extra: str, reason: str, kind: type[DBoostError] = DataError) -> Any:
+    """Import an optional package, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        advice = f'In a clone of dboost, run: pip install ".[{extra}]"'
+        raise kind(f"{reason}, which needs the {module} package. {advice}") from error
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -1,7 +1,7 @@
 """Each parameter's default, check and help. `train`, the command line and the manual derive from these."""
 
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -314,12 +314,15 @@ def hint_for(name: str, accepted: Sequence[str], spell: Callable[[str], str] = s
     return suggestion(spell(name), map(spell, accepted))
 
 
+def check_names(names: Iterable[str], known: Sequence[str], also: Sequence[str] = ()) -> None:
+    for name in names:
+        if name not in known:
+            raise ParameterError(f"Unknown parameter {name!r}.{hint_for(name, [*known, *also])}")
+
+
 def split_keywords(
     keywords: Mapping[str, Any], *groups: type[Group], also: Sequence[str] = ()
 ) -> tuple[Any, ...]:
     """Make one of each of `groups` from keywords, all of which must belong to one. Hints may name `also`."""
-    known = [spec.name for group in groups for spec in fields(group)]
-    for name in keywords:
-        if name not in known:
-            raise ParameterError(f"Unknown parameter {name!r}.{hint_for(name, [*known, *also])}")
+    check_names(keywords, [spec.name for group in groups for spec in fields(group)], also)
     return tuple(group(**group.own_keywords(keywords)) for group in groups)

@@ -12,13 +12,7 @@ from dboost.reports.text import printable
 from dboost.runtime.session import Session
 from dboost.training.protocol.partition import TRAIN, Partition
 from dboost.training.protocol.source import Source
-from dboost.training.scoring.inspection import (
-    UNUSABLE,
-    ColumnReport,
-    describe_columns,
-    profile_requests,
-    row_bytes,
-)
+from dboost.training.scoring import inspection
 
 _HEADER = ("Column", "Role", "Type", "Missing", "Distinct", "")
 
@@ -28,7 +22,7 @@ class Inspection:
     """What `inspect` found. It prints as a table."""
 
     rows: int
-    columns: tuple[ColumnReport, ...]
+    columns: tuple[inspection.ColumnReport, ...]
     disk_bytes: int
     """Training keeps about this much on all workers together. What fits their memory stays off the disk."""
 
@@ -38,7 +32,7 @@ class Inspection:
         lines = [f"{self.rows:,} rows, {len(self.columns):,} columns", ""]
         lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
         lines += ["", f"Training needs about {format_bytes(self.disk_bytes)} of disk, over all workers."]
-        if any(column.role == UNUSABLE for column in self.columns):
+        if any(column.role == inspection.UNUSABLE for column in self.columns):
             lines.append("Leave out the unusable columns with exclude= or --exclude.")
         return "\n".join(lines)
 
@@ -53,16 +47,20 @@ def inspect(data: Any, target: str | None = None, *, client: Any = None, **param
     )
     with Session(client, runtime) as session:
         source = session.open(data)
-        columns = describe_columns(source, wanted)
+        columns = inspection.describe_columns(source, wanted)
         if source.rows:
             columns = _measure(session, source, columns)
-    return Inspection(source.rows, tuple(columns), source.rows * row_bytes(columns, wanted.max_bins))
+    return Inspection(
+        source.rows, tuple(columns), source.rows * inspection.row_bytes(columns, wanted.max_bins)
+    )
 
 
-def _measure(session: Session, source: Source, columns: Sequence[ColumnReport]) -> list[ColumnReport]:
-    runner, requests = session.runner, profile_requests(columns)
+def _measure(
+    session: Session, source: Source, columns: Sequence[inspection.ColumnReport]
+) -> list[inspection.ColumnReport]:
+    runner, requests = session.runner, inspection.profile_requests(columns)
     measured = {column.name: column for column in columns}
-    runner.place(Partition.whole(TRAIN, source))
+    runner.place(Partition(TRAIN, source))
     display = Display(session.runtime.progress)
     with display.reading("Inspecting", source.rows * len(requests), runner.rows_read):
         for request in requests:
@@ -72,7 +70,7 @@ def _measure(session: Session, source: Source, columns: Sequence[ColumnReport]) 
     return list(measured.values())
 
 
-def _cells(column: ColumnReport) -> tuple[str, ...]:
+def _cells(column: inspection.ColumnReport) -> tuple[str, ...]:
     kind = f"{column.type} (categories)" if column.categorical and column.type else column.type or ""
     missing = "" if column.missing_share is None else f"{100 * column.missing_share:.3g}%"
     distinct = "" if column.cardinality is None else f"{column.cardinality:,}"

@@ -51,7 +51,7 @@ class RowFunction:
                 data, len(ensemble.inputs), self.names, partial(self, options={"n_threads": 1}), check
             )
         with opened(ensemble, data, options) as source:
-            results = _map_in_threads(self._work, Partition(SCORED, 0, source).split(thread_count(options)))
+            results = _map_in_threads(self._work, Partition(SCORED, source).split(thread_count(options)))
         log_unseen(sum((unseen for _, unseen in results), Counter()))
         parts = [part for parts, _ in results for part in parts]
         return np.concatenate(parts) if parts else self.compute(self.predictor.no_rows)
@@ -125,8 +125,7 @@ def open_features(ensemble: Ensemble, data: Any, open_data: Callable[[Any], Sour
         or (is_collection(data) and not hasattr(data, "columns"))
     )
     schema = Schema(open_data(NamedArray(data, list(ensemble.inputs)) if is_array else data))
-    schema.require(ensemble.inputs)
-    schema.require_zones(ensemble.input_types)
+    schema.require_features(ensemble)
     if ensemble.target.offset is not None:
         schema.require({ensemble.target.offset: Family.NUMBER}, "offset")
     return schema.source

@@ -9,14 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from dboost.api.local_prediction import (
-    RowFunction,
-    batches_of,
-    expected_by,
-    open_features,
-    score_matrix,
-    thread_count,
-)
+from dboost.api import local_prediction
 from dboost.errors import ModelError, ParameterError, suggestion
 from dboost.kernels.jit import Array
 from dboost.model.dependence import Dependence, partial_dependence
@@ -124,7 +117,9 @@ class Model:
             values = explainer.explain(matrix).transpose(2, 0, 1)
             return np.ascontiguousarray(values[:, 0] if values.shape[1] == 1 else values)
 
-        values: Array = RowFunction(self._predictor, compute, explainer.width, names)(data, options)
+        values: Array = local_prediction.RowFunction(self._predictor, compute, explainer.width, names)(
+            data, options
+        )
         return values
 
     def partial_dependence(
@@ -148,8 +143,8 @@ class Model:
             )
         if not all(isinstance(x, Integral) and int(x) > 0 for x in (points, rows)):
             raise ParameterError("points and rows must be whole numbers from 1.")
-        with Session(client, runtime, expected_by(self.ensemble)) as session:
-            source = open_features(self.ensemble, data, session.open)
+        with Session(client, runtime, local_prediction.expected_by(self.ensemble)) as session:
+            source = local_prediction.open_features(self.ensemble, data, session.open)
             sample = sample_rows(session.runner, source, [*self._predictor.columns, column], rows)
         return partial_dependence(self._predictor, sample, column, points)
 
@@ -185,7 +180,7 @@ class Model:
 
     def encode(self, data: Any, **options: Any) -> Array:
         """Return the float32 input, of shape (rows, features), of a model that was exported with `encoded`."""
-        batches = batches_of(self.ensemble, data, self._predictor.columns, options)
+        batches = local_prediction.batches_of(self.ensemble, data, self._predictor.columns, options)
         no_rows = np.empty((0, len(encoded_names(self.ensemble))), np.float32)
         return np.concatenate([no_rows, *(encode_batch(self.ensemble, batch) for batch in batches)])
 
@@ -211,15 +206,19 @@ class Model:
 
     def _staged_scores(self, data: Any, options: Mapping[str, Any]) -> Iterator[Array]:
         predictor, unseen = self._predictor, Counter[str]()
-        batches = batches_of(self.ensemble, data, predictor.columns, options)
+        batches = local_prediction.batches_of(self.ensemble, data, predictor.columns, options)
         matrix = np.concatenate([predictor.no_rows, *(predictor.encode(x, unseen) for x in batches)], axis=1)
         log_unseen(unseen)
         return predictor.staged_scores(matrix)
 
     def _predict(self, data: Any, finish: Callable[[Array], Array], options: Mapping[str, Any]) -> Array:
         predictor, ensemble = self._predictor, self.ensemble
-        if (result := score_matrix(predictor, data, finish, thread_count(options))) is None:
-            function = RowFunction(
+        if (
+            result := local_prediction.score_matrix(
+                predictor, data, finish, local_prediction.thread_count(options)
+            )
+        ) is None:
+            function = local_prediction.RowFunction(
                 predictor, lambda x: finish(predictor.scores(x)), ensemble.outputs, ensemble.classes
             )
             result = cast(Array, function(data, options))

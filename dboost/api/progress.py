@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from tqdm import tqdm
 
 from dboost.errors import DBoostError
-from dboost.training.protocol.progress import Report
+from dboost.training.protocol.runner import Report
 
 logger = logging.getLogger("dboost")
 

@@ -57,7 +57,7 @@ def predict(
         session.footprint.files += [*loaded.files, *_program_paths(runtime)]
         check_apart(folder, STEM, session.footprint)
         with drafting(folder, STEM, overwrite) as draft, closing(runner := session.runner):
-            runner.place(Partition.whole(SCORED, source))
+            runner.place(Partition(SCORED, source))
             with Display(runtime.progress).reading("Predicting", source.rows, runner.rows_read):
                 files, unseen = runner.ask(WritePredictions.of(ensemble, kept, draft, contributions))
             draft.publish(files)

@@ -23,13 +23,9 @@ from dboost.storage.kept import KeptFolder
 from dboost.storage.outputs.files import output_location
 from dboost.training.cross_validation.folds import check_groups, choose_row_order, make_folds
 from dboost.training.dataset.schema import Roles, assign_roles
+from dboost.training.driver import inheritance
 from dboost.training.driver.defaults import defaults_for_shape, with_defaults
 from dboost.training.driver.fit import Fit, Job
-from dboost.training.driver.inheritance import (
-    check_inherited_columns,
-    check_objective_is_given,
-    check_prepared_columns,
-)
 from dboost.training.driver.preparation import Preparation
 from dboost.training.protocol.holdout import Holdout
 from dboost.training.protocol.partition import TRAIN
@@ -86,11 +82,12 @@ def _fitting(
             yield fitting
         return
     _, params, continuing, _, runtime = split_keywords(parameters, *GROUPS, also=("valid", "client"))
-    with signals, Session(client, runtime) as session:
+    # The command line passes the session in which it has opened the data.
+    with signals, nullcontext(client) if isinstance(client, Session) else Session(client, runtime) as session:
         with (display := Display(runtime.progress)).timing("Opening"):
             earlier = EarlierFits.load(continuing, runtime.storage_options, subfolder)
             source, columns = session.open(data), earlier.columns(parameters)
-            check_inherited_columns(columns, parameters, source)
+            inheritance.check_inherited_columns(columns, parameters, source)
             roles = assign_roles(source, columns, earlier.more_labels(params))
             job = _plan(session, source, roles, valid, parameters, earlier)
             runner = session.runner
@@ -111,7 +108,7 @@ def _plan(
     keywords = defaults_for_shape(source.rows, len(roles.inputs)) | keywords
     _, params, continuing, monitor, _ = split_keywords(keywords, *GROUPS)
     if earlier.initial and not earlier.saved:
-        check_objective_is_given(earlier.initial, params)
+        inheritance.check_objective_is_given(earlier.initial, params)
     job = Job(
         params,
         monitor,
@@ -182,7 +179,9 @@ class Prepared:
         data = self._data
         earlier = EarlierFits.load(continuing, self._session.runtime.storage_options, subfolder)
         if earlier.initial and not earlier.saved:
-            check_prepared_columns(earlier.initial, data.columns, data.roles, {*self._given, *parameters})
+            inheritance.check_prepared_columns(
+                earlier.initial, data.columns, data.roles, {*self._given, *parameters}
+            )
         job = _plan(self._session, data.source, data.roles, valid, {**chosen, **parameters}, earlier)
         display = Display(runtime.progress if "progress" in parameters else self._session.runtime.progress)
         with self._turns:

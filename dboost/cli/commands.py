@@ -39,7 +39,6 @@ def commands() -> None:
 def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Train a model on DATA."""
     from dboost.runtime.session import Session
-    from dboost.storage.checkpoints import CheckpointFolder
     from dboost.storage.models import save_model
     from dboost.storage.outputs.files import check_writable, output_location
     from dboost.storage.timings import save_timings, timings_file
@@ -55,12 +54,9 @@ def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool
         session.footprint.files += _settings_files()
         for file in (location, timings_file(location), interrupted):
             session.footprint.check_output(file)
-        if flags["checkpoint"]:  # `dboost.train` gets open sources, and cannot tell their folders.
-            folder = output_location(flags["checkpoint"], runtime.storage_options)
-            CheckpointFolder(folder).check(session.footprint)
         check_writable(location)
         try:
-            model = dboost.train(source, valid=held, client=lambda: session.client, **given(flags))
+            model = dboost.train(source, valid=held, client=session, **given(flags))
         except KeyboardInterrupt as interruption:
             if (so_far := getattr(interruption, "model", None)) and not flags["checkpoint"]:
                 save_model(so_far.ensemble, interrupted)

@@ -1,15 +1,10 @@
 """The scikit-learn estimators: thin wrappers over `dboost.train`."""
 
-from dboost.errors import DBoostError
+from dboost.errors import DBoostError, import_extra
 
 
 class MissingExtraError(DBoostError, ImportError):
     """An optional package is not installed."""
 
 
-try:
-    import sklearn  # noqa: F401
-except ImportError as error:
-    raise MissingExtraError(
-        'The estimators need scikit-learn. In a clone of dboost, run: pip install ".[sklearn]"'
-    ) from error
+import_extra("sklearn", "sklearn", "These are estimators for scikit-learn", MissingExtraError)

@@ -18,7 +18,7 @@ from dboost.estimators.inputs import SideColumns
 from dboost.estimators.offsets import check_offset, with_offset
 from dboost.kernels.jit import Array
 from dboost.learning.objectives import make_objective
-from dboost.params import ResumeParams, RuntimeParams, TreeParams
+from dboost.params import ResumeParams, RuntimeParams, TreeParams, check_names
 from dboost.storage.sources import Beside
 from dboost.storage.sources.memory.dask_collections import is_collection
 from dboost.training.driver.defaults import with_defaults
@@ -35,14 +35,14 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
     model_: Model
 
     def __init__(self, **parameters: Any) -> None:
-        keywords.check_names(parameters, list(keywords.DEFAULTS))
+        check_names(parameters, list(keywords.DEFAULTS))
         self.__dict__.update(keywords.DEFAULTS | parameters)
 
     __init__.__signature__ = keywords.SIGNATURE  # type: ignore[attr-defined]
     __init__.__doc__ = keywords.HELP
 
     def set_params(self, **parameters: Any) -> Self:
-        keywords.check_names((name.partition("__")[0] for name in parameters), self._get_param_names())
+        check_names((name.partition("__")[0] for name in parameters), self._get_param_names())
         super().set_params(**parameters)
         return self
 

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dboost.errors import ParameterError
-from dboost.params import GROUPS, ColumnParams, TreeParams, hint_for
+from dboost.params import GROUPS, ColumnParams, TreeParams
 
 UNSET = "<default>"
 """This marks a keyword that is not passed to `train`, where None and the plain default both have a meaning."""
@@ -42,12 +41,6 @@ HELP = "\n".join(
         *(f"{name} : default=None\n    {text}" for name, text in _OF_TRAIN_ITSELF.items()),
     ]
 )
-
-
-def check_names(names: Iterable[str], accepted: Sequence[str]) -> None:
-    for name in names:
-        if name not in accepted:
-            raise ParameterError(f"Unknown parameter {name!r}.{hint_for(name, accepted)}")
 
 
 def given_keywords(estimator: object) -> dict[str, Any]:

@@ -10,12 +10,7 @@ from dboost.errors import ParameterError
 from dboost.estimators.inputs import as_column
 from dboost.model.values import Family
 from dboost.storage.sources import Beside
-from dboost.storage.sources.memory.dask_collections import (
-    is_collection,
-    is_dask_array,
-    is_dask_frame,
-    unnamed,
-)
+from dboost.storage.sources.memory import dask_collections
 
 
 def check_offset(model: Model, offset: Any) -> None:
@@ -26,19 +21,19 @@ def check_offset(model: Model, offset: Any) -> None:
 def with_offset(model: Model, features: Any, offset: Any) -> tuple[Model, Any]:
     """Return a model and its data with the offset added. A Dask collection stays one, so predictions stay lazy."""
     check_offset(model, offset)
-    ensemble, X = model.ensemble, unnamed(features)
+    ensemble, X = model.ensemble, dask_collections.unnamed(features)
     if (name := ensemble.target.offset) is None:
-        return model, X if is_collection(X) else features
+        return model, X if dask_collections.is_collection(X) else features
     offset = as_column(offset)
-    if not is_collection(X):
+    if not dask_collections.is_collection(X):
         return model, Beside(features, {name: offset})
-    if is_dask_frame(X):
-        if not is_collection(offset):
+    if dask_collections.is_dask_frame(X):
+        if not dask_collections.is_collection(offset):
             raise ParameterError("The offset for a Dask DataFrame must be a Dask Series with the same index.")
         return model, X.assign(**{name: offset})
-    if is_collection(offset) and not is_dask_array(offset):
+    if dask_collections.is_collection(offset) and not dask_collections.is_dask_array(offset):
         raise ParameterError("The offset for a Dask array must be an array.")
     # An array's columns are named after the model's inputs, so the offset becomes the last of both.
     widened = replace(ensemble, inputs={**ensemble.inputs, name: Family.NUMBER})
-    column = offset if is_collection(offset) else np.asarray(offset)
+    column = offset if dask_collections.is_collection(offset) else np.asarray(offset)
     return Model(widened), np.concatenate([X, column[:, None]], axis=1)

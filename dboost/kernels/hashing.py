@@ -40,10 +40,11 @@ def mix_each(states: Array, values: Array) -> Array:
 
 
 @kernel
-def draw_uniform(stream: np.uint64, first_row: int, draws: Array) -> None:
+def draw_uniform(stream: np.uint64, first_row: int, draws: Array) -> Array:
     """Give each row a number in [0, 1) that depends on only the stream and its global row number."""
     for i in range(len(draws)):
         draws[i] = unit_interval(mix(stream, first_row + i))
+    return draws
 
 
 @kernel

@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from dboost.kernels.hashing import draw_uniform, mix_each
+from dboost.kernels.hashing import mix_each
 from dboost.kernels.jit import Array
 
 
@@ -12,12 +12,6 @@ def stream(*about: int | str) -> np.uint64:
     """Return the seed of a sequence of random numbers that differs for each purpose, seed and round."""
     digest = hashlib.blake2b("/".join(map(str, about)).encode(), digest_size=8).digest()
     return np.uint64(int.from_bytes(digest, "little"))
-
-
-def row_draws(start: np.uint64, first_row: int, out: Array) -> Array:
-    """Fill `out` with the numbers in [0, 1) of the global rows from `first_row` on."""
-    draw_uniform(np.uint64(start), first_row, out)
-    return out
 
 
 def choose_features(streams: Array, allowed: Array, share: float) -> Array:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from dboost.storage.extras import import_extra
+from dboost.errors import import_extra
 
 Drawing = Callable[[Any], object]
 """A drawing is a function that draws on a Matplotlib `Axes`."""

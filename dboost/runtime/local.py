@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from dask.system import cpu_count
 
@@ -11,13 +11,11 @@ from dboost.runtime.memory import machine_limit, reducer_memory
 from dboost.runtime.workspace import JobResources, Workspace
 from dboost.training.protocol.partition import Partition
 from dboost.training.protocol.requests import Journal, Request
-from dboost.training.protocol.resources import PageDamagedError
+from dboost.training.protocol.resources import PageDamagedError, Result
 from dboost.training.reducer.reducer import Reducer
 from dboost.training.worker.shard import Shard
 
 logger = logging.getLogger("dboost")
-
-Result = TypeVar("Result")
 
 
 class LocalRunner:
@@ -44,11 +42,11 @@ class LocalRunner:
     def place(self, partition: Partition) -> None:
         self._shard.partitions.append(partition)
 
-    def run(self, step: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
-        return step(self._reducer, *args, **kwargs)
+    def run(self, step: Callable[..., Result], *args: Any) -> Result:
+        return step(self._reducer, *args)
 
     def rows_read(self) -> int:
-        return self._shard.meter.rows
+        return self._shard.resources.rows_read
 
     def close(self) -> None:
         self._workspace.close()

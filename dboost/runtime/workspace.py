@@ -1,10 +1,10 @@
 """One process's threads, buffers and memory, which its jobs use one request at a time."""
 
 import tempfile
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import reduce
-from typing import TypeVar
 
 import pyarrow as pa
 
@@ -14,10 +14,7 @@ from dboost.params import RuntimeParams
 from dboost.runtime.memory import must_compile, plan_budget, resident_bytes
 from dboost.storage.disks import DiskClock, check_space, memory_warnings
 from dboost.storage.pages import PinnedBytes, SpillingStore
-from dboost.training.protocol.resources import JobEndedError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from dboost.training.protocol.resources import Item, JobEndedError, Result
 
 
 class Workspace:
@@ -51,12 +48,17 @@ class JobResources:
         self.scratch_folder = self._folders[0]
         SpillingStore.check(self._folders)
         self.warnings = memory_warnings(self._folders) + workspace.take_warnings()
+        self.rows_read, self._counting = 0, threading.Lock()
         self._expected, self._clock = 0, DiskClock()
 
     def new_store(self) -> SpillingStore:
         return SpillingStore(
             self._folders, self._workspace.pinned, self.budget.pinned, self._expected, self._clock
         )
+
+    def count_read(self, rows: int) -> None:
+        with self._counting:
+            self.rows_read += rows
 
     def waits_for_disk(self) -> bool:
         return self._clock.is_slow(self.threads)

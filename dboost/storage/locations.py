@@ -14,8 +14,7 @@ import fsspec
 import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
-from dboost.errors import DataError, DBoostError
-from dboost.storage.extras import import_extra
+from dboost.errors import DataError, DBoostError, import_extra
 
 # A password may hold slashes, as AWS's secret keys do. Digits and a slash after the colon are a port.
 _USER = re.compile(r"(?<=://)(?:/(?=[^/\s:@]+:[^/\s@]+@))?([^/\s]*|[^/\s:\[]+:(?!:|\d+/)[^\s@]*)@")

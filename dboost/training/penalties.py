@@ -18,7 +18,7 @@ from dboost.learning.rows import Rows
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.page import Page
-from dboost.training.protocol.requests import Shards, not_replayed
+from dboost.training.protocol.requests import Reply, Shards, not_replayed
 from dboost.training.worker.requests import PagesRequest
 
 _ORDINARY = 4.0  # A scale within this factor of 1 counts as 1.
@@ -34,21 +34,27 @@ class WeightSums(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SumClasses(PagesRequest[dict[int, ExactSum]], replay=not_replayed):
+class _SumBeforeFit(PagesRequest[Reply], replay=not_replayed):
+    spec: FitSpec
+
+    def _rows(self, page: Page, scratch: Scratch) -> Rows:
+        """A page's rows with their offsets for scores. Rows that are not learnt from have weight zero."""
+        scores = scratch.array("starting scores", (self.spec.objective.outputs, page.rows))
+        scores[:] = page.offsets(scratch)
+        rows, holdout = page.with_scores(scores, scratch), self.spec.holdout
+        return replace(rows, weights=rows.weights * holdout.masks(page, scratch)[0]) if holdout else rows
+
+
+class SumClasses(_SumBeforeFit[dict[int, ExactSum]], replay=not_replayed):
     """Replies with each class's weight, before class weights."""
 
-    spec: FitSpec
-
     def on_page(self, page: Page, scratch: Scratch) -> dict[int, ExactSum]:
-        return class_totals(_starting_rows(self.spec, page, scratch))
+        return class_totals(self._rows(page, scratch))
 
 
-@dataclass(frozen=True)
-class SumWeights(PagesRequest[WeightSums], replay=not_replayed):
-    spec: FitSpec
-
+class SumWeights(_SumBeforeFit[WeightSums], replay=not_replayed):
     def on_page(self, page: Page, scratch: Scratch) -> WeightSums:
-        weighted = self.spec.with_class_weights(rows := _starting_rows(self.spec, page, scratch))
+        weighted = self.spec.with_class_weights(rows := self._rows(page, scratch))
         own = ExactSum.of(rows.weights)
         with_classes = ExactSum.of(weighted.weights) if self.spec.class_weights else own
         start = self.spec.objective.start_partial(weighted) if _has_own_scale(self.spec) else None
@@ -56,29 +62,18 @@ class SumWeights(PagesRequest[WeightSums], replay=not_replayed):
 
 
 @dataclass(frozen=True)
-class SumDerivatives(PagesRequest[tuple[ExactSum, ExactSum]], replay=not_replayed):
+class SumDerivatives(_SumBeforeFit[tuple[ExactSum, ExactSum]], replay=not_replayed):
     """Replies with the weighted sums of the hessians and of the squared gradients."""
 
-    spec: FitSpec
     base_score: Array | None
     """With None, the derivatives are taken where each score equals its label."""
 
     def on_page(self, page: Page, scratch: Scratch) -> tuple[ExactSum, ExactSum]:
-        rows = self.spec.with_class_weights(_starting_rows(self.spec, page, scratch))
+        rows = self.spec.with_class_weights(self._rows(page, scratch))
         rows.scores[:] = rows.labels if self.base_score is None else rows.scores + self.base_score[:, None]
         with np.errstate(all="ignore"):  # A sum that is not finite is not used.
             _, gradients, hessians = self.spec.objective.derivatives(rows, scratch)
             return _weighted_sum(hessians, rows.weights), _weighted_sum(np.square(gradients), rows.weights)
-
-
-def _starting_rows(spec: FitSpec, page: Page, scratch: Scratch) -> Rows:
-    """A page's rows with their offsets for scores. Rows that are not learnt from have weight zero."""
-    scores = scratch.array("starting scores", (spec.objective.outputs, page.rows))
-    scores[:] = page.offsets(scratch)
-    rows = page.with_scores(scores, scratch)
-    if spec.holdout:
-        return replace(rows, weights=rows.weights * spec.holdout.masks(page, scratch)[0])
-    return rows
 
 
 def _weighted_sum(by_output: Array, weights: Array) -> ExactSum:

@@ -16,9 +16,9 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 from unittest.mock import patch
 
-from distributed import Client, LocalCluster, Worker
+from distributed import Client, Worker
 
-from benchmarks.local_cluster import HOST
+from benchmarks.local_cluster import HOST, start_cluster
 
 
 def wait_until(condition: Callable[[], object], seconds: float = 120) -> None:
@@ -97,12 +97,7 @@ class ForkedCluster:
 def forked_cluster(workers: int) -> Iterator[ForkedCluster]:
     with (
         tempfile.TemporaryDirectory(prefix="dboost-workers-") as folder,
-        LocalCluster(
-            n_workers=0,
-            host=HOST,
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": f"{HOST}:0"},
-        ) as local,
+        start_cluster(n_workers=0) as local,
         Client(local, set_as_default=False) as client,
     ):
         cluster = ForkedCluster(client, folder)

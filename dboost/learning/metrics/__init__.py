@@ -5,36 +5,36 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dboost.errors import ParameterError, suggestion
+from dboost.learning.metrics import means
 from dboost.learning.metrics.base import Metric, MetricContext
 from dboost.learning.metrics.curves import AveragePrecision, RocArea
-from dboost.learning.metrics.means import (
-    Accuracy,
-    ExplainedVariance,
-    LogLoss,
-    MeanAbsoluteError,
-    OwnLoss,
-    RootSquaredError,
-)
-from dboost.learning.metrics.ranking import RankingMetric
 from dboost.learning.objectives.base import Objective
 
 Maker = Callable[[str, MetricContext], Metric]
 
-_FOR_VALUES: dict[str, Maker] = {"rmse": RootSquaredError, "mae": MeanAbsoluteError, "r2": ExplainedVariance}
+_FOR_VALUES: dict[str, Maker] = {
+    "rmse": means.RootSquaredError,
+    "mae": means.MeanAbsoluteError,
+    "r2": means.ExplainedVariance,
+}
 _FOR_CLASSES: dict[str, Maker] = {
-    "log_loss": LogLoss,
-    "accuracy": Accuracy,
+    "log_loss": means.LogLoss,
+    "accuracy": means.Accuracy,
     "auc": RocArea,
     "average_precision": AveragePrecision,
 }
-_FOR_QUERIES: dict[str, Maker] = dict.fromkeys(["ndcg", "ndcg@K", "map", "map@K"], RankingMetric)
+_FOR_QUERIES: dict[str, Maker] = dict.fromkeys(["ndcg", "ndcg@K", "map", "map@K"], means.RankingMetric)
 
 
 def _makers(objective: Objective) -> dict[str, Maker]:
     if objective.needs_queries:
-        return _FOR_QUERIES if objective.name == "lambdarank" else {objective.name: OwnLoss, **_FOR_QUERIES}
+        return (
+            _FOR_QUERIES
+            if objective.name == "lambdarank"
+            else {objective.name: means.OwnLoss, **_FOR_QUERIES}
+        )
     others = _FOR_CLASSES if objective.classifies else _FOR_VALUES if objective.outputs == 1 else {}
-    return {objective.name: OwnLoss, **others, objective.metrics[0]: OwnLoss}
+    return {objective.name: means.OwnLoss, **others, objective.metrics[0]: means.OwnLoss}
 
 
 def _checked(metric: Metric) -> Metric:

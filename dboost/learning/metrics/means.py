@@ -1,4 +1,4 @@
-"""Metrics that are weighted means over rows."""
+"""Metrics that are weighted means over rows or over queries."""
 
 import math
 
@@ -8,6 +8,7 @@ from dboost.kernels.elementary import log_each
 from dboost.kernels.jit import Array
 from dboost.learning.merging import ExactSum
 from dboost.learning.metrics.base import BuiltInMetric
+from dboost.learning.queries import MEASURES, Queries
 from dboost.learning.rows import Rows
 from dboost.model.links import INVERSE_LINKS
 
@@ -79,3 +80,15 @@ class ExplainedVariance(BuiltInMetric):
         errors, weight, first, second = total
         variance = second / weight - (first / weight) ** 2
         return 1 - errors / weight / variance if variance > 0 else math.nan
+
+
+class RankingMetric(MeanMetric):
+    """A ranking metric is named "ndcg" or "map", or "ndcg@K" or "map@K" to count only each query's first K rows."""
+
+    higher_is_better = True
+
+    def partial(self, rows: Rows) -> Mean:
+        measure, _, top = self.name.partition("@")
+        queries = Queries(rows)
+        weights = queries.weights
+        return ExactSum.of(MEASURES[measure](queries, int(top or len(rows))), weights), ExactSum.of(weights)

@@ -5,9 +5,8 @@ Each format is a folder whose `writer.py` is registered in `FORMATS`. The files 
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from importlib import import_module
 
-from dboost.errors import DBoostError, check_choice
+from dboost.errors import DBoostError, check_choice, import_extra
 from dboost.model.ensemble import Ensemble
 from dboost.model.exporting.encoded_input import encode_batch, encoded_names
 from dboost.model.exporting.xgboost.writer import write_xgboost
@@ -16,12 +15,7 @@ __all__ = ["FORMATS", "encode_batch", "encoded_names", "export_bytes", "with_spa
 
 
 def _write_onnx(ensemble: Ensemble, encoded: bool) -> bytes:
-    try:
-        import_module("onnx")
-    except ImportError as error:
-        raise DBoostError(
-            'Export to ONNX needs the onnx package. In a clone of dboost, run: pip install ".[onnx]"'
-        ) from error
+    import_extra("onnx", "onnx", "This exports to ONNX", DBoostError)
     from dboost.model.exporting.onnx.writer import write_onnx
 
     return write_onnx(ensemble, encoded)

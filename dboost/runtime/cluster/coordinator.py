@@ -10,7 +10,7 @@ from collections.abc import Coroutine, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate, count, pairwise
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from dboost.errors import ClusterError
 from dboost.learning.merging import merge
@@ -19,9 +19,8 @@ from dboost.runtime.cluster.relay import FAN_IN, branches
 from dboost.runtime.cluster.transport import Packed, pack
 from dboost.training.protocol.partition import Partition, cut
 from dboost.training.protocol.requests import Journal, Request
+from dboost.training.protocol.resources import Result
 from dboost.training.worker.requests import DropDataset, FinishRound
-
-Result = TypeVar("Result")
 
 _TOLERANCE = 0.05  # A surplus below this share of an even partition is not worth moving.
 _MOST_DEATHS = 4
@@ -191,7 +190,7 @@ class Coordinator:
 
     def _describe(self, rows: RowRange) -> str:
         whole = self._datasets[rows.dataset]
-        if whole.queries is not None:
+        if whole.group is not None:
             return f"some queries of {whole.source.name}"
         return f"the rows from {whole.source.locate(rows.span[0])} to {whole.source.locate(rows.span[-1])}"
 

@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import cycle
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from dask.delayed import delayed
 from distributed import Client, Future, KilledWorker, rejoin, secede
@@ -25,11 +25,10 @@ from dboost.runtime.cluster.worker import stay_busy
 from dboost.runtime.spooling.streams import Spooled, Stream
 from dboost.training.protocol.partition import Partition
 from dboost.training.protocol.requests import Request
+from dboost.training.protocol.resources import Result
 from dboost.training.reducer.reducer import Reducer
 
 logger = logging.getLogger("dboost")
-
-Result = TypeVar("Result")
 
 _STATUS_SECONDS = 0.2
 
@@ -76,8 +75,8 @@ class ClusterRunner:
     def ask(self, request: Request[Result]) -> Result:
         return cast(Result, self.run(Reducer.ask, request))
 
-    def run(self, step: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
-        return cast(Result, self._call("run", step, args, kwargs))
+    def run(self, step: Callable[..., Result], *args: Any) -> Result:
+        return cast(Result, self._call("run", step, args))
 
     def rows_read(self) -> int:
         return int(self._call("rows_read"))

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from dask.system import cpu_count
 from distributed import Scheduler, SchedulerPlugin
@@ -17,10 +17,8 @@ from dboost.runtime.cluster.spool_files import Receipt
 from dboost.runtime.cluster.spool_tracker import SpoolTracker
 from dboost.runtime.cluster.transport import Packed, call, serve, unpack, wait_while
 from dboost.runtime.memory import machine_limit, reducer_memory
-from dboost.training.protocol.resources import JobEndedError
+from dboost.training.protocol.resources import JobEndedError, Result
 from dboost.training.reducer.reducer import Reducer
-
-Result = TypeVar("Result")
 
 
 class ClusterJob:
@@ -88,9 +86,9 @@ class SchedulerService(SchedulerPlugin):
         job = self._job(name)
         await job.on_thread(lambda: job.coordinator.place(unpack(partition)))
 
-    async def run(self, name: str, step: Callable[..., Result], args: Any, kwargs: Any) -> Result:
+    async def run(self, name: str, step: Callable[..., Result], args: Any) -> Result:
         job = self._job(name)
-        return await job.on_thread(partial(step, job.reducer, *args, **kwargs))
+        return await job.on_thread(partial(step, job.reducer, *args))
 
     async def rows_read(self, name: str) -> int:
         return await self._job(name).membership.rows_read()

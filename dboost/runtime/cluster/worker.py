@@ -8,19 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 from distributed import Worker, WorkerPlugin, get_worker, secede
 
 from dboost.learning.merging import merge
 from dboost.params import RuntimeParams
-from dboost.runtime.cluster.dask_internals import (
-    add_plugin,
-    disconnect,
-    hidden_from_profiler,
-    peer_at,
-    threads_and_memory,
-)
+from dboost.runtime.cluster import dask_internals
 from dboost.runtime.cluster.relay import Branch
 from dboost.runtime.cluster.spool_files import STORES, Receipt, SpoolStore
 from dboost.runtime.cluster.transport import Packed, PeerGoneError, call, pack, serve, unpack
@@ -28,10 +22,8 @@ from dboost.runtime.memory import machine_limit
 from dboost.runtime.workspace import JobResources, Workspace
 from dboost.training.protocol.partition import Partition
 from dboost.training.protocol.requests import Request
-from dboost.training.protocol.resources import JobEndedError
+from dboost.training.protocol.resources import JobEndedError, Result
 from dboost.training.worker.shard import Shard
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -77,7 +69,12 @@ class WorkerService(WorkerPlugin):
             relayed.clear()
             relayed[step] = asyncio.ensure_future(self.answer(member_id, unpack(request)))
         calls = [
-            call(peer_at(self._worker, x.address), "relay", pack((step, request, x.followers)), x.member_id)
+            call(
+                dask_internals.peer_at(self._worker, x.address),
+                "relay",
+                pack((step, request, x.followers)),
+                x.member_id,
+            )
             for x in followers
         ]
         own, *others = await asyncio.gather(asyncio.shield(relayed[step]), *calls)
@@ -97,7 +94,7 @@ class WorkerService(WorkerPlugin):
         return await self._on_thread(self._hosted(member_id).shard.remove_rows, excess)
 
     async def rows_read(self, member_id: str) -> int:
-        return self._hosted(member_id).shard.meter.rows
+        return self._hosted(member_id).resources.rows_read
 
     async def close(self, member_id: str) -> None:
         self._closed.append(member_id)
@@ -112,7 +109,7 @@ class WorkerService(WorkerPlugin):
         return await asyncio.to_thread(self.spooled.serialised_block, *request)
 
     async def disconnect(self, member_id: str, address: str) -> None:
-        disconnect(self._worker, address)
+        dask_internals.disconnect(self._worker, address)
 
     def transition(self, key: Any, start: str, finish: str, **kwargs: Any) -> None:
         if finish in ("released", "forgotten"):
@@ -143,7 +140,7 @@ class WorkerService(WorkerPlugin):
         if member_id in self._closed:
             return []
         if self._workspace is None:
-            threads, limit = threads_and_memory(self._worker)
+            threads, limit = dask_internals.threads_and_memory(self._worker)
             self._workspace = Workspace(threads, limit or machine_limit(), self._worker.local_directory)
         resources = JobResources(self._workspace, runtime)
         self.shards[member_id] = _HostedShard(resources, Shard(resources))
@@ -160,7 +157,7 @@ class WorkerService(WorkerPlugin):
 
 
 async def install(worker: Worker) -> None:
-    await add_plugin(worker, WorkerService())
+    await dask_internals.add_plugin(worker, WorkerService())
 
 
 def stay_busy(member_id: str | None) -> None:
@@ -168,5 +165,5 @@ def stay_busy(member_id: str | None) -> None:
     plugin: Any = get_worker().plugins.get(WorkerService.name)
     if hosted := plugin and plugin.shards.get(member_id):
         secede()
-        with hidden_from_profiler(get_worker()):
+        with dask_internals.hidden_from_profiler(get_worker()):
             hosted.ended.wait()

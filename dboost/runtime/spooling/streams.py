@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from dboost.storage.sources.core.flat_schema import FlatColumn, FlatSchema
+from dboost.storage.sources.core.flat_schema import FlatSchema, LeafColumn
 from dboost.storage.sources.core.pieces import Part
 from dboost.storage.sources.core.piecewise import PiecewiseSource
 from dboost.storage.sources.memory.spool_files import Blocks, SpooledPiece
@@ -40,7 +40,7 @@ Spooler = Callable[[Sequence[Stream], ExitStack], list[Spooled]]
 
 def spooled_source(name: str, streams: Sequence[Stream], results: Sequence[Spooled]) -> Source:
     # Parts that partition a layout object are planned once, and it is pickled once.
-    layouts: dict[tuple[FlatColumn, ...], FlatSchema] = {}
+    layouts: dict[tuple[LeafColumn, ...], FlatSchema] = {}
     parts = []
     for stream, result in zip(streams, results, strict=True):
         layout = layouts.setdefault(tuple(result.description.leaves.values()), result.description)

@@ -30,7 +30,6 @@ class WritePages(Request[None], replay=_keeps_pages):
     """Fills the field "bins" of the records, and one field for each other array of a page."""
     backend_type: type[PageBackend]
     bytes_beside_cells: int
-    group: str | None
     outputs: int
 
     def answer(self, shard: Shard) -> None:
@@ -38,7 +37,7 @@ class WritePages(Request[None], replay=_keeps_pages):
         row_bytes = page_bytes + STATE_BYTES * self.outputs
         shard.resources.expect(row_bytes * sum(x.expected_rows for x in shard.partitions_of(self.dataset)))
         page_set = shard.page_sets[self.dataset] = PageSet([], shard.resources.new_store(), self.backend_type)
-        reader = PageReader(shard, self.dataset, self.converter, self.group)
+        reader = PageReader(shard, self.dataset, self.converter)
         pages = reader.into_new_pages(self.outputs, partial(self._write, shard), self.bytes_beside_cells)
         page_set.pages.extend(sorted(pages or [], key=lambda page: page.span.start))
 

@@ -27,7 +27,6 @@ class PageReader:
     shard: Shard
     dataset: str
     converter: Converter
-    group: str | None
 
     def into_new_pages(
         self, outputs: int, sink: Callable[[range, Array, Scratch], Result], sink_bytes: int = 0
@@ -41,7 +40,7 @@ class PageReader:
 
         def spans_of(partition: Partition) -> list[range]:
             # A page of queries has room to spare, because its size is only known on average.
-            rows = partition.expected_rows if partition.queries is None else partition.expected_rows * 5 // 4
+            rows = partition.expected_rows if partition.group is None else partition.expected_rows * 5 // 4
             threads = max(1, min(resources.threads, rows // LEAST_PART_ROWS))
             return cut(partition.span, max(1, -(-rows // (page_rows * threads))) * threads)
 
@@ -54,9 +53,8 @@ class PageReader:
         total, parts, spans_by_start = None, [], {}
         for partition in self.shard.partitions_of(self.dataset):
             spans = sorted(spans_of(partition), key=lambda span: span.start)
-            if partition.queries is not None and self.group is not None:
-                queries = read_queries(self.shard, partition, self.converter, self.group, spans, sink)
-                total = merge(total, queries)
+            if partition.group is not None:
+                total = merge(total, read_queries(self.shard, partition, self.converter, spans, sink))
                 continue
             for run in (spans[run.start : run.stop] for run in cut(range(len(spans)), self.shard.readers)):
                 parts.append(partition.of_rows(range(run[0].start, run[-1].stop)))
@@ -95,7 +93,7 @@ def read_again(
 ) -> None:
     """Read a dataset's source once more, and call `work` with each page's state and the records of its rows."""
     states = {state.page.span: state for state in backend.states}
-    PageReader(shard, backend.dataset, converter, backend.spec.group).into_spans(
+    PageReader(shard, backend.dataset, converter).into_spans(
         lambda partition: [span for span in states if span.start in partition.span],
         lambda span, records, scratch: work(states[span], records, scratch),
     )

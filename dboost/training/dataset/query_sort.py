@@ -7,6 +7,7 @@ workers and any other worker can take its place.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -74,11 +75,11 @@ def read_queries(
     shard: Shard,
     partition: Partition,
     converter: Converter,
-    group: str,
     spans: Sequence[range],
     sink: Callable[[range, Array, Scratch], Result],
 ) -> Result | None:
     """Merge `sink` over pages of whole queries. Records are in order, and gain the fields "query" and "rows"."""
+    group = cast(str, partition.group)
     dtype = np.dtype([("query", "i8"), ("rows", "i8"), *converter.fields], align=True)
     run_rows = max(1024, shard.resources.budget.working // 12 // shard.readers // dtype.itemsize)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dboost.errors import DataError, ParameterError, suggestion
-from dboost.model.ensemble import Target
+from dboost.model.ensemble import Ensemble, Target
 from dboost.model.input_types import InputType, has_zone, integer_type_of
 from dboost.model.values import Family, family_of, keys_of
 from dboost.params import ColumnParams
@@ -55,7 +55,7 @@ class Schema:
             )
         return column
 
-    def require(self, families: Mapping[str, Family], role: str = "feature") -> None:
+    def require(self, families: Mapping[str, Family], role: str) -> None:
         """Check that these columns are there, and hold what they held in training."""
         for name, family in families.items():
             column = self.one(name, role)
@@ -64,9 +64,10 @@ class Schema:
                     f"The {role} {name!r} must hold {family}, but {self.source.name} has {found}."
                 )
 
-    def require_zones(self, input_types: Mapping[str, InputType] | None) -> None:
-        """Check that dates have a time zone if they had one in training, and only then. Any zone will do."""
-        for name, trained in (input_types or {}).items():
+    def require_features(self, of: Roles | Ensemble) -> None:
+        """Check the features of a fit or a model. Dates must have a time zone if, and only if, they had one."""
+        self.require(of.inputs, "feature")
+        for name, trained in (of.input_types or {}).items():
             if trained.has_zone is None:
                 continue
             column = self.one(name, "feature")

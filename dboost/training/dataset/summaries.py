@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from dboost.kernels.hashing import checksum, number_keys
+from dboost.kernels.hashing import checksum, draw_uniform, number_keys
 from dboost.kernels.jit import Array
 from dboost.kernels.sparse import Entries, list_chosen
-from dboost.learning.randomness import row_draws, stream
+from dboost.learning.randomness import stream
 from dboost.learning.scratch import Scratch
 from dboost.learning.sketch import Distinct, DistinctFinder
 from dboost.model.ensemble import Target
@@ -160,7 +160,7 @@ def _summarise(
     for first_row, batch in batches:
         shape = (batch.num_rows,)
         weights = labels.add(NumberedBatch(partition, range(first_row, first_row + batch.num_rows), batch))
-        draws = row_draws(SAMPLE_STREAM, first_row, scratch.array("draws", shape))
+        draws = draw_uniform(SAMPLE_STREAM, first_row, scratch.array("draws", shape))
         features.add(first_row, batch, weights, np.flatnonzero((draws < spec.sample_share) & (weights > 0)))
         for name in others:
             others[name] += checksum(keys_of(batch[name], scratch.array("keys", shape, np.uint64)), first_row)

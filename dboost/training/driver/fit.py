@@ -26,7 +26,7 @@ from dboost.training.driver.training_copies import watched_first
 from dboost.training.penalties import SumClasses, measure_scale, needs_measuring
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.holdout import Holdout
-from dboost.training.protocol.progress import Progress
+from dboost.training.protocol.runner import Progress
 from dboost.training.protocol.source import Source
 from dboost.training.reducer.booster import FitPlan, Round, RoundMetrics
 from dboost.training.reducer.reducer import Reducer
@@ -59,9 +59,9 @@ class Job:
             raise ParameterError(f"{needy} needs validation data. Add valid=0.1 or --valid 0.1, or a table.")
         for schema in map(Schema, self.validation.values()):
             schema.scored_target(roles.target, needs_queries=False)
-            schema.require({**roles.inputs, **(self.initial.inputs if self.initial else {})})
-            schema.require_zones(roles.input_types)
-            schema.require_zones(self.initial.input_types if self.initial else None)
+            schema.require_features(roles)
+            if self.initial:
+                schema.require_features(self.initial)
 
 
 class Fit:

@@ -93,8 +93,7 @@ def _check_continuable(
         raise ParameterError(
             f"init_model was trained with offset={initial.target.offset!r}, so this fit must be too."
         )
-    Schema(data.source).require(initial.inputs)
-    Schema(data.source).require_zones(initial.input_types)
+    Schema(data.source).require_features(initial)
 
 
 def class_weights(params: TreeParams, positive: PositiveClass) -> tuple[float, ...] | None:

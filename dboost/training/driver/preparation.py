@@ -20,10 +20,8 @@ from dboost.training.dataset.sketch import Sketch, TableSummary
 from dboost.training.dataset.summaries import Summarise, Summary, SummarySpec
 from dboost.training.protocol.bin_layout import BinLayout, BinnedFeature
 from dboost.training.protocol.partition import TRAIN, Partition
-from dboost.training.protocol.progress import Progress
-from dboost.training.protocol.runner import Runner
+from dboost.training.protocol.runner import Progress, Runner
 from dboost.training.protocol.source import Source
-from dboost.training.reducer.reducer import Reducer
 from dboost.training.target_encoding.encoder import CategoryColumns
 from dboost.training.worker.backends import choose_backend
 from dboost.training.worker.requests import DropDataset
@@ -46,7 +44,7 @@ class Preparation:
         self.runner, self.source, self.columns, self.roles = runner, source, columns, roles
         categorical = {name: name in roles.categorical for name in roles.inputs}
         self.sketch = Sketch(roles.target, categorical, source.rows, columns.max_bins)
-        runner.place(Partition.whole(TRAIN, source))
+        runner.place(Partition(TRAIN, source))
         self.findings = findings or self._summarise(progress)
         self.labels, features, self.cardinalities, self.checksums = self.findings
         self.labels.check(roles.target)
@@ -63,7 +61,7 @@ class Preparation:
     def _summarise(self, progress: Progress) -> TableSummary:
         rows = self.source.rows * len(list(self.sketch.summary_specs()))
         with progress.reading("Summarising", rows, self.runner.rows_read):
-            return self.runner.run(Reducer.choose_bins, self.sketch)
+            return self.runner.run(self.sketch.choose_bins)
 
     def category_columns(self, validation: tuple[str, int] | None) -> CategoryColumns:
         inputs, categorical = self.roles.inputs, self.roles.categorical
@@ -85,7 +83,9 @@ class Preparation:
         if (wanted := (classes, objective.needs_queries, objective.outputs // 4)) == self._paged_for:
             return
         if objective.needs_queries or not self._placed_afresh:
-            place(self.runner, Partition.whole(TRAIN, self.source, objective.needs_queries))
+            place(
+                self.runner, Partition(TRAIN, self.source, target.group if objective.needs_queries else None)
+            )
         self._paged_for, self._placed_afresh = None, False
         with progress.reading("Binning", self.source.rows, self.runner.rows_read):
             self._write_pages(TRAIN, self.source, objective, target)
@@ -95,7 +95,7 @@ class Preparation:
         self, name: str, source: Source, objective: Objective, target: Target, progress: Progress
     ) -> None:
         if objective.needs_queries:
-            place(self.runner, Partition.whole(name, source, by_query=True))
+            place(self.runner, Partition(name, source, target.group))
         with progress.reading(f"Binning {name}", source.rows, self.runner.rows_read):
             self._write_pages(name, source, objective, target)
 
@@ -106,9 +106,7 @@ class Preparation:
         bins = kept or Bins(layout.features if backend.is_dense else ())
         converter = CombinedConverter(LabelsAndSides(target, time), Keys(self._keyed), bins)
         more_bytes = backend.bytes_beside_cells(source, layout)
-        self.runner.ask(
-            WritePages(dataset, layout, converter, backend, more_bytes, target.group, objective.outputs)
-        )
+        self.runner.ask(WritePages(dataset, layout, converter, backend, more_bytes, objective.outputs))
 
     def summarise_validation(
         self, name: str, source: Source, target: Target, objective: Objective, checked: Sequence[str]
@@ -135,7 +133,7 @@ def summarise_labels(
     checked: Sequence[str] = (),
 ) -> Summary:
     """Place a dataset that is to be scored, and check its labels."""
-    place(runner, Partition.whole(dataset, source))
+    place(runner, Partition(dataset, source))
     spec = SummarySpec(replace(target, classes=None), {}, 0.0, tuple(checked))
     summary = runner.ask(Summarise(dataset, spec))
     summary.labels.check(target)

@@ -65,13 +65,6 @@ class BinLayout:
     def large_categories(self) -> Array:
         return self.categorical & (np.diff(self.offsets) > SMALL_CATEGORIES + 1)
 
-    @cached_property
-    def has_large_categories(self) -> bool:
-        return bool(self.large_categories.any())
-
-    def page_shape(self, rows: int) -> tuple[int, int, int]:
-        return self.tiles, rows, self.width
-
     def feature_bins(self, page: Array, feature: int) -> Array:
         tile, position = divmod(feature, self.width)
         return page[tile, :, position]

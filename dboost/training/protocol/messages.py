@@ -58,6 +58,14 @@ class RoundStart:
     roots: HistogramRequest | None = None
 
 
+class Noise(NamedTuple):
+    """The hessian and the gradient's variance of a typical training row, in the units of stored gradients."""
+
+    hessian: float
+    dispersion: float
+    """The squared gradient per unit of hessian. This is the gain that one free parameter makes by chance."""
+
+
 class GradientSummary(NamedTuple):
     """Describes the gradients that the shards have stored for a round."""
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dboost.kernels.hashing import draw_uniform_for
+from dboost.kernels.hashing import draw_uniform, draw_uniform_for
 from dboost.kernels.jit import Array
-from dboost.learning.randomness import row_draws
 from dboost.learning.rows import Rows
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.resources import PageArray
@@ -54,6 +53,6 @@ class Page:
         draws = scratch.array("draws", (self.rows,))
         names = self.load("group" if by_group and "group" in self.arrays else "rows", scratch)
         if names is None:
-            return row_draws(stream, self.span.start, draws)
+            return draw_uniform(np.uint64(stream), self.span.start, draws)
         draw_uniform_for(np.uint64(stream), names, draws)
         return draws

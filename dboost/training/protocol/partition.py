@@ -27,13 +27,11 @@ class Partition:
     """Part of a named dataset: consecutive rows, or the queries of the whole source that have these keys."""
 
     dataset: str
-    first_row: int
     source: Source
-    queries: range | None = None
-
-    @classmethod
-    def whole(cls, dataset: str, source: Source, by_query: bool = False) -> "Partition":
-        return cls(dataset, 0, source, ALL_QUERIES if by_query else None)
+    group: str | None = None
+    """The column that names each row's query, if the partition is of queries."""
+    queries: range = ALL_QUERIES
+    first_row: int = 0
 
     @property
     def rows(self) -> range:
@@ -41,7 +39,7 @@ class Partition:
 
     @property
     def span(self) -> range:
-        return self.rows if self.queries is None else self.queries
+        return self.rows if self.group is None else self.queries
 
     @property
     def expected_rows(self) -> int:
@@ -49,10 +47,10 @@ class Partition:
 
     def own_rows(self, rows: int) -> int:
         """Estimate how many of this many rows of the source belong to the partition."""
-        return rows * len(self.queries or ALL_QUERIES) // len(ALL_QUERIES)
+        return rows * len(self.queries) // len(ALL_QUERIES)
 
     def part(self, span: range) -> "Partition":
-        return self.of_rows(span) if self.queries is None else replace(self, queries=span)
+        return self.of_rows(span) if self.group is None else replace(self, queries=span)
 
     def of_rows(self, rows: range) -> "Partition":
         """Return the part that has these rows, which are numbered as in the whole dataset."""

@@ -65,14 +65,11 @@ class Budget:
 
 
 class Resources(Protocol):
-    @property
-    def threads(self) -> int: ...
-
-    @property
-    def budget(self) -> Budget: ...
-
-    @property
-    def scratch_folder(self) -> str | None: ...
+    rows_read: int
+    """The rows that the job has read from sources so far. `count_read` adds to it."""
+    threads: int
+    budget: Budget
+    scratch_folder: str
 
     def new_store(self) -> PageStore: ...
 
@@ -91,6 +88,8 @@ class Resources(Protocol):
 
         `ahead` is called on items shortly before their turn.
         """
+
+    def count_read(self, rows: int) -> None: ...
 
     def waits_for_disk(self) -> bool: ...
 

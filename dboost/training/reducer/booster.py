@@ -62,7 +62,7 @@ class Booster:
     """Grows a fit's rounds. It starts from the best constant, or continues the model `scores_of`."""
 
     def __init__(
-        self, plan: FitPlan, shards: Shards, memory: int, threads: int, scores_of: Ensemble | None
+        self, shards: Shards, memory: int, threads: int, plan: FitPlan, scores_of: Ensemble | None
     ) -> None:
         self._shards, self._memory, self._threads, self._sketch = shards, memory, threads, plan.sketch
         self._spec, sums = begin_fit(shards, plan.spec)

@@ -1,12 +1,12 @@
 """What runs beside the scheduler: the decisions that need every shard's reply."""
 
 from contextlib import suppress
+from functools import partial
 
 from dboost.errors import ModelError
 from dboost.kernels.jit import Array
 from dboost.model.encodings import Encoding, Statistic
 from dboost.model.ensemble import Ensemble
-from dboost.training.dataset.sketch import Sketch, TableSummary
 from dboost.training.protocol.requests import Request, Shards
 from dboost.training.protocol.resources import Result
 from dboost.training.reducer.booster import Booster, FitPlan, Round, RoundMetrics
@@ -17,14 +17,11 @@ class Reducer:
     """Picks the splits of one job. It may keep `memory` bytes in histograms."""
 
     def __init__(self, shards: Shards, memory: int, threads: int) -> None:
-        self._shards, self._memory, self._threads = shards, memory, threads
+        self._shards, self._new_booster = shards, partial(Booster, shards, memory, threads)
         self._booster: Booster | None = None
 
     def ask(self, request: Request[Result]) -> Result:
         return self._shards.ask(request)
-
-    def choose_bins(self, sketch: Sketch) -> TableSummary:
-        return sketch.choose_bins(self._shards)
 
     def begin(
         self, plan: FitPlan, initial: Ensemble | None, resumed: Ensemble | None
@@ -41,9 +38,6 @@ class Reducer:
                 return begun
         raise ModelError("The checkpoint's trees do not fit this job's bins. Delete it to start afresh.")
 
-    def _new_booster(self, plan: FitPlan, scores_of: Ensemble | None = None) -> Booster:
-        return Booster(plan, self._shards, self._memory, self._threads, scores_of)
-
     def _retrace(self, plan: FitPlan, initial: Ensemble | None) -> Booster | None:
         """Replay a model that has target statistics, if it was trained on these rows. Otherwise return None.
 
@@ -54,7 +48,7 @@ class Reducer:
         is_of_first_release = not initial.setup
         for attempt in [plan, *([plan.with_statistics_of(initial)] if is_of_first_release else [])]:
             with suppress(ForeignTreeError):
-                booster = self._new_booster(attempt)
+                booster = self._new_booster(attempt, None)
                 booster.replay(initial, initial.best_iteration)
                 return booster
         return None

@@ -7,12 +7,12 @@ import numpy as np
 
 from dboost.errors import ParameterError
 from dboost.learning.histograms import Histograms
-from dboost.learning.noise import Noise
 from dboost.learning.quantisation import Scales
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.messages import (
     GradientSummary,
     HistogramRequest,
+    Noise,
     RoundReply,
     RoundStart,
     RoundUpdate,

@@ -22,9 +22,8 @@ from dboost.training.dataset.page_reader import PageReader
 from dboost.training.dataset.schema import Schema
 from dboost.training.driver.preparation import place, summarise_labels
 from dboost.training.protocol.partition import SCORED, Partition
-from dboost.training.protocol.progress import Progress
 from dboost.training.protocol.requests import Request, not_replayed
-from dboost.training.protocol.runner import Runner
+from dboost.training.protocol.runner import Progress, Runner
 from dboost.training.protocol.source import Source
 from dboost.training.worker.shard import Shard
 
@@ -46,8 +45,7 @@ class Evaluate(Request[tuple[Any, Counter[str]]], replay=not_replayed):
 
     def answer(self, shard: Shard) -> tuple[Any, Counter[str]]:
         scores = ModelScores(self.predictor)
-        converter = CombinedConverter(LabelsAndSides(self.target), scores)
-        reader = PageReader(shard, SCORED, converter, self.target.group)
+        reader = PageReader(shard, SCORED, CombinedConverter(LabelsAndSides(self.target), scores))
         return reader.into_new_pages(self.predictor.ensemble.outputs, self._measure), scores.unseen
 
     def _measure(self, _: range, records: Array, scratch: Scratch) -> tuple[Any, ...]:
@@ -76,7 +74,7 @@ def evaluate(
     metrics = make_metrics(wanted, labels.metric_context(objective, positive))
     with progress.reading("Evaluating", source.rows, runner.rows_read):
         if objective.needs_queries:
-            place(runner, Partition.whole(SCORED, source, by_query=True))
+            place(runner, Partition(SCORED, source, target.group))
         totals, unseen = runner.ask(Evaluate(Predictor(ensemble), target, metrics))
     log_unseen(unseen)
     return finish_metrics(metrics, totals)

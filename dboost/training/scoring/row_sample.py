@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from dboost.errors import DataError
-from dboost.learning.randomness import row_draws, stream
+from dboost.kernels.hashing import draw_uniform
+from dboost.learning.randomness import stream
 from dboost.learning.scratch import Scratch
 from dboost.model.values import take
 from dboost.training.driver.preparation import place
@@ -36,7 +37,7 @@ class DrawRows(Request[_Drawn], replay=not_replayed):
     def _draw(self, _: Partition, batches: NumberedBatches, scratch: Scratch) -> _Drawn:
         drawn = []
         for first_row, batch in batches:
-            draws = row_draws(_STREAM, first_row, scratch.array("draws", (batch.num_rows,)))
+            draws = draw_uniform(_STREAM, first_row, scratch.array("draws", (batch.num_rows,)))
             if len(rows := np.flatnonzero(draws < self.share)):
                 drawn.append((first_row, take(batch, rows).cast(plain_schema(batch.schema))))
         return drawn
@@ -51,7 +52,7 @@ def sample_rows(runner: Runner, source: Source, columns: Sequence[str], rows: in
     """Draw about this many rows, or fewer from a wide table. The same table always gives the same rows."""
     if source.rows == 0:
         raise DataError(f"There are no rows in {source.name}.")
-    place(runner, Partition.whole(SCORED, source))
+    place(runner, Partition(SCORED, source))
     share = max(_LEAST_ROWS, min(rows, _MOST_CELLS // len(columns))) / source.rows
     drawn = sorted(runner.ask(DrawRows(columns, share)), key=lambda numbered: numbered[0])
     return pa.concat_batches([batch.cast(drawn[0][1].schema) for _, batch in drawn])

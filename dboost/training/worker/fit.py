@@ -1,6 +1,6 @@
 """A shard's side of a fit. It has one page backend for each dataset, and never picks a split."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,7 @@ from dboost.training.protocol.messages import RoundUpdate
 from dboost.training.protocol.page import Page
 from dboost.training.protocol.resources import PageStore, Resources, Result
 from dboost.training.worker.backends.base import PageBackend
-from dboost.training.worker.row_state import PageState, TrainingState, overwrite
+from dboost.training.worker.row_state import TrainingState, overwrite
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,10 @@ class ShardFit:
         self.backends = {name: own.backend_type(spec, name, resources) for name, own in page_sets.items()}
         self.set_aside: SetAside | None = None
 
-    def begin(self, page_sets: Mapping[str, PageSet]) -> None:
-        """Start the scores at the offsets, and settle which rows are learnt from."""
-        for name, own in page_sets.items():
-            self.resources.map_reduce(self._begin, [self.backends[name].add_page(page) for page in own.pages])
-
-    def _begin(self, state: PageState, scratch: Scratch) -> None:
-        page, spec, offsets = state.page, self.spec, state.page.offsets(scratch)
+    def begin_page(self, dataset: str, page: Page, scratch: Scratch) -> None:
+        """Start a page's scores at its offsets, and settle which of its rows are learnt from."""
+        state = self.backends[dataset].add_page(page)
+        spec, offsets = self.spec, page.offsets(scratch)
         for stored in filter(None, (state.scores, state.base_margin)):
             overwrite(stored, offsets, scratch)
         if not isinstance(state, TrainingState):
@@ -81,10 +78,6 @@ class ShardFit:
         if self.set_aside and other.set_aside:
             self.set_aside.backend.absorb(other.set_aside.backend)
         self.set_aside = self.set_aside or other.set_aside
-
-    def keep_only(self, pages: Collection[Page]) -> None:
-        for backend in self.backends.values():
-            backend.states = [state for state in backend.states if state.page in pages]
 
     def close(self) -> None:
         for backend in [*self.backends.values(), *([self.set_aside.backend] if self.set_aside else [])]:

@@ -69,7 +69,8 @@ class BeginFit(Request[None], replay=_begins_anew):
 
     def answer(self, shard: Shard) -> None:
         shard.set_fit(ShardFit(self.spec, shard.page_sets, shard.resources))
-        shard.fit.begin(shard.page_sets)
+        for dataset, page_set in shard.page_sets.items():
+            shard.resources.map_reduce(partial(shard.fit.begin_page, dataset), page_set.pages)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """One process's part of a job: its rows, their pages, and the fit that runs on them."""
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,20 +14,9 @@ from dboost.training.worker.fit import PageSet, ShardFit
 _LEAST_READER_BYTES = 24 * 2**20
 
 
-class Meter:
-    """Counts the rows read from sources."""
-
-    def __init__(self) -> None:
-        self.rows, self._lock = 0, threading.Lock()
-
-    def add(self, rows: int) -> None:
-        with self._lock:
-            self.rows += rows
-
-
 class Shard:
-    def __init__(self, resources: Resources, meter: Meter | None = None) -> None:
-        self.resources, self.meter = resources, meter or Meter()
+    def __init__(self, resources: Resources) -> None:
+        self.resources = resources
         self.partitions: list[Partition] = []
         self.page_sets: dict[str, PageSet] = {}
         self._fit: ShardFit | None = None
@@ -78,7 +66,7 @@ class Shard:
             for row, batch in part.read(names, limits):
                 resources.check_alive()
                 yield row, batch
-                self.meter.add(part.own_rows(batch.num_rows))
+                resources.count_read(part.own_rows(batch.num_rows))
 
         try:
             return resources.map_reduce(
@@ -91,7 +79,7 @@ class Shard:
         self, partitions: Sequence[Partition], journal: Sequence[Request[Any]], request: Request[Reply]
     ) -> Reply | None:
         """Take over these rows by replaying the journal on them. Returns their reply to `request`."""
-        rebuilt = Shard(self.resources, self.meter)
+        rebuilt = Shard(self.resources)
         rebuilt.partitions += partitions
         try:
             for earlier in journal:
@@ -123,15 +111,15 @@ class Shard:
             if left[dataset] <= 0:
                 remaining.append(partition)
                 continue
-            pages = self.page_sets[dataset].pages
+            pages, backend = self.page_sets[dataset].pages, self.fit.backends[dataset]
             starts = [page.span.start for page in pages if page.span.start <= span.stop - left[dataset]]
             end = max([span.start, *starts])
             given[dataset].append(range(end, span.stop))
             left[dataset] -= span.stop - end
             remaining += [partition.part(range(span.start, end))] if end > span.start else []
-            pages[:] = [page for page in pages if page.span.start not in range(end, span.stop)]
+            pages[:] = [page for page in pages if page.span.start not in given[dataset][-1]]
+            backend.states = [x for x in backend.states if x.page.span.start not in given[dataset][-1]]
         self.partitions = remaining[::-1]
-        self.fit.keep_only({page for page_set in self.page_sets.values() for page in page_set.pages})
         return given
 
     def drop(self, dataset: str) -> None:

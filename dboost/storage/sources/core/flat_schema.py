@@ -29,7 +29,7 @@ _SPARK_METADATA = b"org.apache.spark.sql.parquet.row.metadata"
 
 
 @dataclass(frozen=True)
-class FlatColumn:
+class LeafColumn:
     """A flat column of a nested schema. If `path` leads to lists of `length`, it is their `element`."""
 
     column: Column
@@ -42,11 +42,11 @@ class FlatColumn:
 class FlatSchema:
     """The leaves of a piece by name. Pieces with the same schema share one."""
 
-    leaves: Mapping[str, FlatColumn]
+    leaves: Mapping[str, LeafColumn]
 
     @classmethod
-    def of(cls, leaves: Iterable[FlatColumn], piece_name: str) -> "FlatSchema":
-        by_name: dict[str, FlatColumn] = {}
+    def of(cls, leaves: Iterable[LeafColumn], piece_name: str) -> "FlatSchema":
+        by_name: dict[str, LeafColumn] = {}
         for leaf in leaves:
             if by_name.setdefault(leaf.column.name, leaf) is not leaf:
                 raise DataError(f"Two columns of {piece_name} are named {leaf.column.name!r}. Rename one.")
@@ -59,7 +59,7 @@ def check_width(columns: int, piece_name: str) -> None:
         raise DataError(f"There are more than {MOST_COLUMNS:,} columns in {piece_name}, which is the limit.")
 
 
-def describe_schema(schema: pa.Schema, find_length: LengthFinder) -> list[FlatColumn]:
+def describe_schema(schema: pa.Schema, find_length: LengthFinder) -> list[LeafColumn]:
     """Return the leaves of a schema, with what pandas and Spark noted about them."""
     index_names = pandas_index_names(schema)
     labels = spark_labels(schema)
@@ -76,19 +76,19 @@ def describe_schema(schema: pa.Schema, find_length: LengthFinder) -> list[FlatCo
     return [with_column(leaf, name=name) for leaf, name in zip(leaves, names, strict=True)]
 
 
-def scalar_leaf(name: str, stored: pa.DataType) -> FlatColumn:
+def scalar_leaf(name: str, stored: pa.DataType) -> LeafColumn:
     """Return the leaf of a top-level field that is not nested."""
     return next(_describe(stored, (name,), lambda path: 0))
 
 
-def unreadable_leaf(path: FieldPath, reason: str, is_left_out: bool = False) -> FlatColumn:
+def unreadable_leaf(path: FieldPath, reason: str, is_left_out: bool = False) -> LeafColumn:
     """Return a leaf that stops a job which uses it. A job uses one that is left out only by naming it."""
-    return FlatColumn(
+    return LeafColumn(
         Column(".".join(path), pa.null(), _parent(path), reason if is_left_out else None, reason), path
     )
 
 
-def with_column(leaf: FlatColumn, **changes: str | None) -> FlatColumn:
+def with_column(leaf: LeafColumn, **changes: str | None) -> LeafColumn:
     return replace(leaf, column=replace(leaf.column, **changes))  # type: ignore[arg-type]
 
 
@@ -130,11 +130,11 @@ def _parent(path: FieldPath) -> str | None:
     return path[0] if len(path) > 1 else None
 
 
-def _describe(stored: pa.DataType, path: FieldPath, find_length: LengthFinder) -> Iterator[FlatColumn]:
+def _describe(stored: pa.DataType, path: FieldPath, find_length: LengthFinder) -> Iterator[LeafColumn]:
     if isinstance(stored, pa.BaseExtensionType):
         stored = stored.storage_type
     if (column_type := flat_type(stored)) is not None:
-        yield FlatColumn(Column(".".join(path), column_type, _parent(path)), path)
+        yield LeafColumn(Column(".".join(path), column_type, _parent(path)), path)
     elif (element_type := lists.element_type(stored)) is not None:
         yield from _describe_list(stored, flat_type(element_type), path, find_length)
     elif pa.types.is_struct(stored) and len(path) > MOST_NESTING:
@@ -148,7 +148,7 @@ def _describe(stored: pa.DataType, path: FieldPath, find_length: LengthFinder) -
 
 def _describe_list(
     stored: pa.DataType, column_type: pa.DataType | None, path: FieldPath, find_length: LengthFinder
-) -> Iterator[FlatColumn]:
+) -> Iterator[LeafColumn]:
     if column_type is None:
         yield unreadable_leaf(path, "it is a list of nested values")
         return
@@ -161,4 +161,4 @@ def _describe_list(
         yield unreadable_leaf(path, reason)
     else:
         for element in range(length):
-            yield FlatColumn(Column(f"{name}[{element}]", column_type, path[0]), path, element, length)
+            yield LeafColumn(Column(f"{name}[{element}]", column_type, path[0]), path, element, length)

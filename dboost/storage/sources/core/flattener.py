@@ -8,17 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dboost.errors import DataError
-from dboost.storage.sources.core import lists
+from dboost.storage.sources.core import flat_schema, lists
 from dboost.storage.sources.core.batches import batch_bytes, blank_batches, rows_within
 from dboost.storage.sources.core.buffers import from_numpy
 from dboost.storage.sources.core.column_types import convert, is_delivered_as, is_text, unwrap, value_bytes
-from dboost.storage.sources.core.flat_schema import (
-    NOT_STORED,
-    FieldPath,
-    FlatColumn,
-    FlatSchema,
-    describe_schema,
-)
+from dboost.storage.sources.core.flat_schema import FieldPath, FlatSchema, LeafColumn
 from dboost.storage.sources.core.pieces import Part, Piece
 from dboost.training.protocol.source import Column, ReadLimits
 
@@ -31,10 +25,10 @@ class Flattener:
     def __init__(self, layout: FlatSchema, columns: Sequence[Column], limits: ReadLimits) -> None:
         self._columns = columns
         self._names = [column.name for column in columns]
-        self._leaves_by_path: dict[FieldPath, list[FlatColumn]] = {}
+        self._leaves_by_path: dict[FieldPath, list[LeafColumn]] = {}
         for name in dict.fromkeys(self._names):
             leaf = layout.leaves.get(name)
-            if leaf is not None and leaf.path != NOT_STORED and not leaf.column.unreadable:
+            if leaf is not None and leaf.path != flat_schema.NOT_STORED and not leaf.column.unreadable:
                 self._leaves_by_path.setdefault(leaf.path, []).append(leaf)
         self._limits = replace(limits, batch_rows=rows_within(batch_bytes(limits), self._row_bytes(), limits))
         self._ready_schema: pa.Schema | None = None
@@ -83,7 +77,7 @@ def _field_at(batch: pa.RecordBatch, path: FieldPath) -> pa.Array:
     return array
 
 
-def leaves_of(schema: pa.Schema, pieces: Sequence[tuple[Piece, int]]) -> list[FlatColumn]:
+def leaves_of(schema: pa.Schema, pieces: Sequence[tuple[Piece, int]]) -> list[LeafColumn]:
     """Describe the schema that these pieces share. Each piece comes with its number of rows."""
 
     def find_length(path: FieldPath) -> int:
@@ -91,10 +85,10 @@ def leaves_of(schema: pa.Schema, pieces: Sequence[tuple[Piece, int]]) -> list[Fl
         batches = (batch for piece, rows in pieces for batch in piece.read([path], 0, rows, _PROBE_LIMITS))
         return lists.first_length(_field_at(batch, path) for batch in batches)
 
-    return describe_schema(schema, find_length)
+    return flat_schema.describe_schema(schema, find_length)
 
 
-def _split(array: pa.Array, leaves: Sequence[FlatColumn], piece: Piece, first_row: int) -> list[pa.Array]:
+def _split(array: pa.Array, leaves: Sequence[LeafColumn], piece: Piece, first_row: int) -> list[pa.Array]:
     elements = [leaf.element for leaf in leaves if leaf.element is not None]
     if not elements:
         return [array]

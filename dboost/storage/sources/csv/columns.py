@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from dboost.errors import DataError
-from dboost.storage.sources.core.flat_schema import PANDAS_INDEX, FlatColumn, FlatSchema
+from dboost.storage.sources.core.flat_schema import PANDAS_INDEX, FlatSchema, LeafColumn
 from dboost.storage.sources.csv.cells import TYPES, CellCounts, Spelling
 from dboost.storage.sources.csv.options import setting
 from dboost.storage.sources.csv.reader import CountsByColumn, CsvFile
@@ -36,7 +36,7 @@ def layout_of(file: CsvFile, tallies: CountsByColumn) -> FlatSchema:
     for index, name in enumerate(file.columns):
         tally = tallies.get(name, CellCounts())
         left_out, unreadable = _why_left_out(file, index, tally), _why_unreadable(name, tally, has_commas)
-        leaves.append(FlatColumn(Column(name, TYPES[tally.spelling], None, left_out, unreadable), (name,)))
+        leaves.append(LeafColumn(Column(name, TYPES[tally.spelling], None, left_out, unreadable), (name,)))
     return FlatSchema.of(leaves, file.name)
 
 

@@ -5,8 +5,7 @@ import re
 from dataclasses import replace
 from tempfile import TemporaryDirectory
 
-from dboost.errors import DataError
-from dboost.storage.extras import import_extra
+from dboost.errors import DataError, import_extra
 from dboost.storage.sources.csv.options import CsvOptions, setting
 
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}

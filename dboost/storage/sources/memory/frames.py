@@ -11,17 +11,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dboost.errors import DataError
+from dboost.storage.sources.core import flat_schema
 from dboost.storage.sources.core.batches import Batches
 from dboost.storage.sources.core.buffers import arrow_type, from_numpy, matrix_columns
-from dboost.storage.sources.core.flat_schema import (
-    PANDAS_INDEX,
-    FieldPath,
-    FlatSchema,
-    check_width,
-    scalar_leaf,
-    unreadable_leaf,
-    with_column,
-)
+from dboost.storage.sources.core.flat_schema import FieldPath, FlatSchema
 from dboost.storage.sources.core.flattener import leaves_of
 from dboost.storage.sources.core.pieces import ObjectFormat, Part, Piece
 from dboost.training.protocol.source import ReadLimits
@@ -101,7 +94,7 @@ def _open_pandas(frame: Any) -> Part:
     }
     part = _open_columns([*columns, *levels.items()], len(frame), "the DataFrame")
     leaves = [
-        with_column(leaf, left_out=PANDAS_INDEX) if leaf.path[0] in levels else leaf
+        flat_schema.with_column(leaf, left_out=flat_schema.PANDAS_INDEX) if leaf.path[0] in levels else leaf
         for leaf in part.layout.leaves.values()
     ]
     return replace(part, layout=FlatSchema.of(leaves, part.piece.name))
@@ -159,7 +152,7 @@ def open_numpy(data: object) -> Part:
         raise DataError(
             f"A NumPy array must have the shape (rows, features), but this one has {array.shape}."
         )
-    check_width(array.shape[1], _ARRAY_NAME)
+    flat_schema.check_width(array.shape[1], _ARRAY_NAME)
     names = names or [f"x{index}" for index in range(array.shape[1])]
     if len(names) != array.shape[1]:
         raise DataError(f"The array has {array.shape[1]} columns, but the model has {len(names)} features.")
@@ -167,7 +160,7 @@ def open_numpy(data: object) -> Part:
         return _open_columns(zip(names, array.T, strict=True), len(array), _ARRAY_NAME)
     if (stored := arrow_type(array.dtype)) is None:
         raise DataError(f"A NumPy array of {array.dtype} cannot be read. Pass numbers, times or text.")
-    leaves = [scalar_leaf(name, stored) for name in names]
+    leaves = [flat_schema.scalar_leaf(name, stored) for name in names]
     positions = {name: index for index, name in enumerate(names)}
     return Part(MatrixPiece(np.asarray(array), positions), FlatSchema.of(leaves, _ARRAY_NAME), 0, len(array))
 
@@ -181,7 +174,7 @@ def _open_columns(columns: Iterable[tuple[str, Any]], rows: int, name: str) -> P
             arrays.append(_to_arrow(values))
         except (pa.ArrowException, OverflowError, TypeError, ValueError):
             arrays.append(pa.nulls(rows))
-            refused[column_name] = unreadable_leaf((column_name,), _why_refused(values))
+            refused[column_name] = flat_schema.unreadable_leaf((column_name,), _why_refused(values))
     piece = TablePiece(name, pa.Table.from_arrays(arrays, names).unify_dictionaries())
     leaves = [
         refused.get(leaf.path[0], leaf) for leaf in leaves_of(piece.table.schema, [(piece, len(piece.table))])

@@ -11,8 +11,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from dboost.errors import DataError
-from dboost.storage.extras import import_extra
+from dboost.errors import DataError, import_extra
 from dboost.storage.locations import Location
 from dboost.storage.sources.core.flat_schema import scalar_leaf
 from dboost.storage.sources.core.pieces import Constant, Entry, Part, StoredFormat

@@ -5,15 +5,10 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from dboost.storage.sources.core.flat_schema import (
-    NOT_STORED,
-    FieldPath,
-    FlatColumn,
-    FlatSchema,
-    describe_schema,
-)
+from dboost.storage.sources.core import flat_schema
+from dboost.storage.sources.core.flat_schema import FieldPath, FlatSchema, LeafColumn
 
-_LeavesByField = dict[FieldPath, list[FlatColumn]]
+_LeavesByField = dict[FieldPath, list[LeafColumn]]
 
 
 def conform_layouts(
@@ -21,13 +16,14 @@ def conform_layouts(
 ) -> dict[FlatSchema, FlatSchema]:
     """Map each file's layout to one that has the schema's columns, in the schema's order and types."""
     # A schema does not say how long its lists are. With a length of 1, each field has one leaf.
-    declared = describe_schema(schema, lambda path: 1)
+    declared = flat_schema.describe_schema(schema, lambda path: 1)
     stored = {layout: _stored_leaves(layout, declared) for layout in dict.fromkeys(layouts)}
-    in_any_file = {leaf.path: [leaf] for leaf in describe_schema(schema, lambda path: 0)}
+    in_any_file = {leaf.path: [leaf] for leaf in flat_schema.describe_schema(schema, lambda path: 0)}
     for fields in stored.values():
         in_any_file |= fields
     missing = {
-        path: [FlatColumn(x.column, NOT_STORED) for x in leaves] for path, leaves in in_any_file.items()
+        path: [LeafColumn(x.column, flat_schema.NOT_STORED) for x in leaves]
+        for path, leaves in in_any_file.items()
     }
     return {
         layout: FlatSchema.of((leaf for leaves in (missing | fields).values() for leaf in leaves), table_name)
@@ -35,7 +31,7 @@ def conform_layouts(
     }
 
 
-def _stored_leaves(layout: FlatSchema, declared: list[FlatColumn]) -> _LeavesByField:
+def _stored_leaves(layout: FlatSchema, declared: list[LeafColumn]) -> _LeavesByField:
     """Return the leaves that hold values of a declared field. Names match in any case, as in Spark."""
     by_path = {_lower_case(leaf.path): leaf for leaf in declared}
     fields: _LeavesByField = {}
@@ -48,7 +44,7 @@ def _stored_leaves(layout: FlatSchema, declared: list[FlatColumn]) -> _LeavesByF
     return fields
 
 
-def _as_declared(leaf: FlatColumn, declared: FlatColumn) -> FlatColumn:
+def _as_declared(leaf: LeafColumn, declared: LeafColumn) -> LeafColumn:
     if leaf.column.unreadable or declared.column.unreadable:
         return leaf
     if leaf.element is None:

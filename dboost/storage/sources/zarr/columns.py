@@ -9,7 +9,7 @@ from dboost.errors import DataError
 from dboost.storage.sources.core.buffers import arrow_type
 from dboost.storage.sources.core.flat_schema import (
     MAX_LIST_LENGTH,
-    FlatColumn,
+    LeafColumn,
     labelled_names,
     scalar_leaf,
     unreadable_leaf,
@@ -60,7 +60,7 @@ def describe_plain(arrays: Mapping[str, Any], store_name: str) -> Contents:
     return Contents({_ROW: first.shape[0]}, variables)
 
 
-def describe_variables(contents: Contents) -> tuple[list[FlatColumn], dict[str, GridColumn]]:
+def describe_variables(contents: Contents) -> tuple[list[LeafColumn], dict[str, GridColumn]]:
     """Return the leaves, and where the values of each are."""
     found = [item for variable in contents.variables for item in _columns(variable, contents)]
     names = labelled_names([leaf.column for leaf, _, _ in found], [label for _, _, label in found])
@@ -72,7 +72,7 @@ def describe_variables(contents: Contents) -> tuple[list[FlatColumn], dict[str, 
     return leaves, columns
 
 
-def _columns(variable: Variable, contents: Contents) -> Iterator[tuple[FlatColumn, GridColumn, str | None]]:
+def _columns(variable: Variable, contents: Contents) -> Iterator[tuple[LeafColumn, GridColumn, str | None]]:
     """Yield each column with its label. An array that is the whole store has columns x0, x1, and so on."""
     name = variable.name or "x0"
     whole = GridColumn(name, variable)
@@ -104,7 +104,7 @@ def _why_unreadable(variable: Variable, contents: Contents) -> str | None:
     return contents.unreadable.get(variable.name)
 
 
-def _leaf(name: str, dtype: Any, variable: Variable) -> FlatColumn:
+def _leaf(name: str, dtype: Any, variable: Variable) -> LeafColumn:
     stored = arrow_type(dtype)
     leaf = unreadable_leaf((name,), f"its type is {dtype}") if stored is None else scalar_leaf(name, stored)
     return with_column(leaf, parent=variable.name or None)

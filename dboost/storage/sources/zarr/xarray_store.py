@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from dboost.errors import DataError
-from dboost.storage.extras import import_extra
+from dboost.errors import DataError, import_extra
 from dboost.storage.sources.zarr.columns import Contents, variable_of
 from dboost.storage.sources.zarr.grids import Grid
 

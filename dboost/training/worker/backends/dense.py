@@ -34,7 +34,7 @@ class DenseBackend(HostBackend):
     def write_bins(
         layout: BinLayout, cells: Array, source: Source | None, allocate: Allocate, scratch: Scratch
     ) -> PageArray:
-        stored = allocate(layout.page_shape(len(cells)), np.uint8)
+        stored = allocate((layout.tiles, len(cells), layout.width), np.uint8)
         stored.save(layout.tile(cells, stored.blank(scratch)))
         return stored
 

@@ -125,7 +125,7 @@ class HostBackend(PageBackend):
 
     def _gradient_writer(self, start: RoundStart) -> GradientWriter:
         accumulator = self._accumulator(start.roots, self.spec.objective.outputs)
-        return GradientWriter(self.spec, start.number, accumulator, self.layout.has_large_categories)
+        return GradientWriter(self.spec, start.number, accumulator, bool(self.layout.large_categories.any()))
 
     def _add_from_roots(self, update: RoundUpdate, bins: Array, scores: Array, scratch: Scratch) -> None:
         # The trees may be another fit's, and deeper than this one's. A node id takes one more bit.
