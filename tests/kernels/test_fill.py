@@ -21,7 +21,7 @@ def layout_of(sizes):
 def filled(layout, bins, grad_hess, nodes, slots, packing, times):
     """Histograms of the nodes below `slots`."""
     pair, scales = PACKINGS[packing]
-    page = layout.tile(bins, np.empty(layout.page_shape(len(bins)), np.uint8))
+    page = layout.tile(bins, np.empty((layout.tiles, len(bins), layout.width), np.uint8))
     packed = np.zeros((slots, layout.tiles * layout.width, FEATURE_STRIDE, *pair), np.int64)
     wide = np.full((slots, *layout.histogram_shape), -1)
     cells = Cells(packed, np.zeros(slots, np.int64), np.zeros(slots, bool), wide, layout.offsets)
