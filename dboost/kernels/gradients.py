@@ -1,9 +1,97 @@
-"""Storing each row's gradient and hessian as the two float32 values that histograms are filled from."""
+"""Starting a round on one page: drawing its rows, and storing their gradients and hessians as float32."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from dboost.kernels.cells import COARSE_SCALE
-from dboost.kernels.jit import Array, kernel
+from dboost.kernels.hashing import draw_uniform, draw_uniform_for
+from dboost.kernels.jit import Array, helper, inline, kernel
+from dboost.kernels.pages import PageRecord, array_at, grad_hess_of
+from dboost.kernels.routing import lists_of, start_at_roots
+from dboost.kernels.sums import add_exactly
+
+
+class GradientRules(NamedTuple):
+    unit: float
+    """Gradients are stored as multiples of this."""
+    rounding_seed: int
+    """The seed for `coarsen`, or -1 to leave the gradients as they are."""
+    stream: np.uint64
+    """The seed of the rows' draws."""
+    times_by_draw: Array
+    """How often a row is drawn, as `count_times_drawn` takes it. If this is empty, all rows are taken once."""
+    noise_step: int
+    """The rows whose numbers are multiples of this measure the noise. With 0, none does."""
+
+
+class Tally(NamedTuple):
+    """What a thread has found in its pages. The first three are exact sums, as `dboost.kernels.sums` keeps them."""
+
+    loss: Array
+    noise_squares: Array
+    noise_hessians: Array
+    noise_count: Array
+    largest: Array
+    """The bits of the largest gradient and hessian."""
+
+
+@helper
+def start_page(
+    page: PageRecord,
+    gradients: Array,
+    hessians: Array,
+    weights: Array,
+    rules: GradientRules,
+    tally: Tally,
+    buffer: Array,
+    spare: Array,
+) -> None:
+    """Store the drawn rows' gradients, and put all rows in the roots. `buffer` has a float for each row."""
+    if len(rules.times_by_draw):
+        if page.row_numbers:
+            draw_uniform_for(rules.stream, array_at(page.row_numbers, (page.rows,), np.int64), buffer)
+        else:
+            draw_uniform(rules.stream, page.first_row, buffer)
+        count_times_drawn(buffer, rules.times_by_draw)
+        for row in range(page.rows):
+            buffer[row] *= weights[row]
+        weights = buffer
+    grad_hess = grad_hess_of(page)
+    gradient, hessian = store_gradients(gradients, hessians, weights, rules.unit, grad_hess)
+    tally.largest[0], tally.largest[1] = max(tally.largest[0], gradient), max(tally.largest[1], hessian)
+    if rules.rounding_seed >= 0:
+        coarsen(grad_hess, page.first_row, rules.rounding_seed)
+    start_at_roots(lists_of(page), page.rows, weights, spare)
+    if rules.noise_step:
+        _measure_noise(page, weights, rules.noise_step, tally)
+
+
+@kernel
+def count_times_drawn(draws: Array, times_by_draw: Array) -> None:
+    """Replace each draw by a count. Each line of `times_by_draw` is a bound, and what draws from it on add."""
+    for i in range(len(draws)):
+        times = 0.0
+        for line in range(len(times_by_draw)):
+            times += times_by_draw[line, 1] * (draws[i] >= times_by_draw[line, 0])
+        draws[i] = times
+
+
+@inline
+def _measure_noise(page: PageRecord, weights: Array, step: int, tally: Tally) -> None:
+    numbers, grad_hess = array_at(page.row_numbers, (page.rows,), np.int64), grad_hess_of(page)
+    first, stride = (0, 1) if page.row_numbers else (-page.first_row % step, step)
+    terms = np.ones((3, page.rows // stride + 1))
+    for output in range(page.outputs):
+        count = 0
+        for row in range(first, page.rows, stride):
+            if not page.row_numbers or numbers[row] % step == 0:
+                gradient = np.float64(grad_hess[output, row, 0])
+                terms[0, count], terms[1, count] = gradient * gradient, grad_hess[output, row, 1]
+                tally.noise_count[0] += weights[row] != 0
+                count += 1
+        add_exactly(tally.noise_squares, terms[0, :count], terms[2, :count])
+        add_exactly(tally.noise_hessians, terms[1, :count], terms[2, :count])
 
 
 @kernel

@@ -1,18 +1,23 @@
-"""Filling integer gradient histograms. `routing` describes `bins` and `node_ids`, and `cells` the cells.
+"""Routing and filling on dense pages.
 
-Rows are added to packed cells, which are flushed into wide ones before they can overflow.
+A dense page's bins have shape (tiles, rows, width): feature f is column f % width of tile f // width. A page may
+also have them as `columns`, of shape (features, rows), from which routing reads far less memory. Rows are added
+to the packed cells that `cells` describes, which are flushed into wide ones before they can overflow.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dboost.kernels.cells import COARSE_ROWS, PACKED_ROWS, add_packed
-from dboost.kernels.jit import Array, inline, kernel
+from dboost.kernels.intrinsics import prefetch
+from dboost.kernels.jit import Array, helper, inline, kernel
+from dboost.kernels.pages import MOST_PAGE_ROWS, PageRecord, array_at, grad_hess_of
+from dboost.kernels.routing import LOOKAHEAD, is_right
 from dboost.kernels.strips import FEATURE_STRIDE, STRIP, add_strip
 
-MOST_PAGE_ROWS = 2**16
 _BLOCK_ROWS = 4096  # The bins of this many rows stay in the second-level cache from one strip to the next.
+_TRANSPOSED_ROWS = 512
 
 
 class Cells(NamedTuple):
@@ -28,62 +33,72 @@ class Cells(NamedTuple):
     """Shape (slots, all bins, 3)."""
     offsets: Array
     """Feature f has the bins from ``offsets[f]`` to ``offsets[f + 1]``."""
+    hessians: Array
+    """Usually empty. If it is zeros of shape (rows, 2), the second half of the slots sum hessians as gradients."""
+
+
+class DenseForm(NamedTuple):
+    """The form of dense pages, as `dboost.kernels.passes` takes it."""
+
+    tiles: int
+    width: int
+
+    def mark_right(
+        self, page: PageRecord, rows: Array, count: int, feature: int, goes_right: Array, marks: Array
+    ) -> None:
+        tile, position = divmod(feature, self.width)
+        if page.columns:
+            _mark(page.columns + feature * page.rows, 1, rows, count, goes_right, marks)
+        else:
+            _mark(
+                page.bins + tile * page.rows * self.width + position,
+                self.width,
+                rows,
+                count,
+                goes_right,
+                marks,
+            )
+
+    def add_rows(self, page: PageRecord, output: int, rows: Array, count: int, slot: int, fill: Any) -> None:
+        bins, cells = array_at(page.bins, (self.tiles, page.rows, self.width), np.uint8), fill.cells
+        grad_hess, (gradient_scale, hessian_scale) = grad_hess_of(page)[output], fill.scales
+        if len(cells.hessians):
+            for row in rows[:count]:
+                cells.hessians[row, 0] = grad_hess[row, 1]
+            _add_run(
+                cells, slot + len(cells.rows) // 2, bins, cells.hessians, rows, count, (hessian_scale, 0.0)
+            )
+            hessian_scale = 0.0
+        _add_run(cells, slot, bins, grad_hess, rows, count, (gradient_scale, hessian_scale))
 
 
 @inline
-def _group_rows(node_ids: Array, slot_of_node: Array, starts: Array, lists: Array) -> None:
-    """List the rows of slot s in ``lists[0, starts[s]:starts[s + 1]]``, each in the low half of an entry.
-
-    A load waits for every earlier store whose address is not known yet, so each loop loads four entries first.
-    """
-    chosen, ranks = lists[int(len(starts) > 3)], lists[2]
-    count, whole = 0, len(node_ids) // 4 * 4
-    for quad in range(whole // 4):
-        row = 4 * quad
-        slots = (
-            slot_of_node[node_ids[row]],
-            slot_of_node[node_ids[row + 1]],
-            slot_of_node[node_ids[row + 2]],
-            slot_of_node[node_ids[row + 3]],
-        )
-        for i in range(4):
-            chosen[np.uint64(count)] = slots[i] << 16 | (row + i)
-            count += slots[i] != 0
-    for row in range(whole, len(node_ids)):
-        chosen[count] = slot_of_node[node_ids[row]] << 16 | row
-        count += slot_of_node[node_ids[row]] != 0
-    for slot in range(len(starts)):
-        starts[slot] = 0
-    if len(starts) == 3:
-        starts[2] = count
-        return
-    for i in range(count, count + 3):
-        chosen[i] = 0  # Slot 0 pads the last four.
-    for quad in range((count + 3) // 4):
-        at = 4 * quad
-        owners = chosen[at] >> 16, chosen[at + 1] >> 16, chosen[at + 2] >> 16, chosen[at + 3] >> 16
-        for i in range(4):
-            rank = starts[np.uint64(owners[i])]
-            starts[np.uint64(owners[i])], ranks[at + i] = rank + 1, rank
-    total = 0
-    for slot in range(len(starts)):
-        total, starts[slot] = total + starts[slot], total
-    for quad in range((count + 3) // 4):
-        at = 4 * quad
-        a, b, c, d = chosen[at], chosen[at + 1], chosen[at + 2], chosen[at + 3]
-        targets = (
-            starts[np.uint64(a >> 16)] + ranks[at],
-            starts[np.uint64(b >> 16)] + ranks[at + 1],
-            starts[np.uint64(c >> 16)] + ranks[at + 2],
-            starts[np.uint64(d >> 16)] + ranks[at + 3],
-        )
-        for i in range(4):
-            lists[0, np.uint64(targets[i])] = (a, b, c, d)[i]
+def _mark(address: int, stride: int, rows: Array, count: int, goes_right: Array, marks: Array) -> None:
+    """Do the work of `mark_right` for a feature whose bins lie `stride` bytes apart, from `address` on."""
+    column, step = array_at(address, (MOST_PAGE_ROWS * stride,), np.uint8), np.uint64(stride)
+    for group in range((count + 7) // 8):
+        first, mark = np.uint64(8 * group), np.uint64(0)
+        for i in range(8):
+            if stride > 1 or i % 4 == 0:
+                prefetch(column, rows[first + np.uint64(i + LOOKAHEAD)] * step)
+            mark |= is_right(goes_right, np.uint64(column[rows[first + np.uint64(i)] * step])) << np.uint64(i)
+        marks[group] = mark
 
 
-@inline
-def _add_rows(
-    packed: Array,
+@kernel
+def transpose(tile: Array, columns: Array) -> None:
+    """Copy bins of shape (rows, features) to `columns`, of shape (features, rows)."""
+    for start in range(0, len(tile), _TRANSPOSED_ROWS):
+        block = tile[start : start + _TRANSPOSED_ROWS]
+        for feature in range(len(columns)):
+            column = columns[feature, start:]
+            for row in range(len(block)):
+                column[row] = block[row, feature]
+
+
+@helper
+def _add_run(
+    cells: Cells,
     slot: int,
     bins: Array,
     grad_hess: Array,
@@ -92,12 +107,21 @@ def _add_rows(
     scales: tuple[float, float],
 ) -> None:
     tiles, _, width = bins.shape
-    strips = (width + STRIP - 1) // STRIP
-    for tile in range(tiles):
-        for strip in range(strips):
-            start, stop = width * strip // strips, width * (strip + 1) // strips
-            cell = ((slot * tiles + tile) * width + start) * FEATURE_STRIDE
-            add_strip(packed, cell, bins[tile], (start, stop), rows, count, grad_hess, scales)
+    strips, done = (width + STRIP - 1) // STRIP, 0
+    limit = COARSE_ROWS if cells.packed.ndim == 3 else PACKED_ROWS
+    while done < count:
+        if cells.rows[slot] == limit:
+            _flush(cells, slot)
+        block = min(count - done, limit - cells.rows[slot], _BLOCK_ROWS)
+        for tile in range(tiles):
+            for strip in range(strips):
+                start, stop = width * strip // strips, width * (strip + 1) // strips
+                cell = ((slot * tiles + tile) * width + start) * FEATURE_STRIDE
+                add_strip(
+                    cells.packed, cell, bins[tile], (start, stop), rows[done:], block, grad_hess, scales
+                )
+        cells.rows[slot] += block
+        done += block
 
 
 @inline
@@ -114,54 +138,21 @@ def _flush(cells: Cells, slot: int) -> None:
         wide = cells.wide[slot, offsets[feature] : offsets[feature + 1]]
         flat = cells.packed[slot, feature].reshape(-1)
         add_packed(flat, cells.packed.ndim == 4, wide.reshape(-1), not cells.flushed[slot])
-    _clear(cells.packed[slot])
+        _clear(cells.packed[slot, feature, : len(wide)])
+    _clear(cells.packed[slot, len(offsets) - 1 :])  # These features only fill up the last tile.
     cells.rows[slot], cells.flushed[slot] = 0, True
 
 
 @kernel
-def fill(
-    bins: Array,
-    grad_hess: Array,
-    node_ids: Array,
-    slot_of_node: Array,
-    first_slots: Array,
-    scales: tuple[float, float],
-    lists: Array,
-    cells: Cells,
-) -> None:
-    """Add a page's rows to histograms.
-
-    Output k owns the slots from ``first_slots[k]`` to ``first_slots[k + 1]``; `slot_of_node` counts them
-    from 1, with 0 for none. `lists` is uint32 scratch of shape (3, rows + 96).
-    """
-    packed, packed_rows = cells.packed, cells.rows
-    limit = COARSE_ROWS if packed.ndim == 3 else PACKED_ROWS
-    for output in range(len(node_ids)):
-        slots = first_slots[output + 1] - first_slots[output]
-        if slots == 0:
-            continue
-        starts = np.empty(slots + 2, np.int64)
-        _group_rows(node_ids[output], slot_of_node, starts, lists)
-        lists[0, starts[-1]] = 0  # `add_strip` loads one row too many.
-        for index in range(slots):
-            slot, done = first_slots[output] + index, starts[index + 1]
-            while done < starts[index + 2]:
-                if packed_rows[slot] == limit:
-                    _flush(cells, slot)
-                count = min(starts[index + 2] - done, limit - packed_rows[slot], _BLOCK_ROWS)
-                _add_rows(packed, slot, bins, grad_hess[output], lists[0, done:], count, scales)
-                packed_rows[slot] += count
-                done += count
-
-
-@kernel
-def drain(cells: Cells, words: Array) -> None:
+def drain(cells: Cells, words: Array, positions: Array) -> int:
     """Leave the packed cells zero. Slots that were flushed end in the wide cells, and the others in `words`.
 
-    That has shape (other slots, all bins, words a cell).
+    That has shape (slots, all bins, words a cell). The two lines of `positions` get each slot's place in `words`
+    and in the wide cells, or -1. Returns how many slots are in `words`.
     """
     offsets, kept = cells.offsets, 0
     for slot in range(len(cells.packed)):
+        positions[0, slot], positions[1, slot] = (-1, slot) if cells.flushed[slot] else (kept, -1)
         if cells.flushed[slot]:
             _flush(cells, slot)
             continue
@@ -169,6 +160,7 @@ def drain(cells: Cells, words: Array) -> None:
             source = cells.packed[slot, feature].reshape(-1)
             target = words[kept, offsets[feature] : offsets[feature + 1]].reshape(-1)
             for i in range(len(target)):
-                target[i] = source[i]
-        _clear(cells.packed[slot])
+                target[i], source[i] = source[i], 0
+        _clear(cells.packed[slot, len(offsets) - 1 :])
         kept += 1
+    return kept

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import extending, types
+from numba import extending, typeof, types
+from numba.core import cgutils
 
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
@@ -59,3 +60,63 @@ def count_below(_: Any, array: Any, start: Any, value: Any) -> Any:
         return builder.zext(builder.ctpop(builder.bitcast(below, INT16)), INT64)
 
     return types.int64(array, types.int64, types.float64), generate
+
+
+@intrinsic
+def as_pointer(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.int64), generate
+
+
+@intrinsic
+def fetch_and_increment(_: Any, counter: Any) -> Any:
+    """Add 1 to the first element of an int64 array, and return what it was. No two threads get the same."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        address = address_of(context, builder, counter, arguments[0], INT64(0))
+        return builder.atomic_rmw("add", address, INT64(1), "monotonic")
+
+    return types.int64(counter), generate
+
+
+@intrinsic
+def permute_bytes(_: Any, source: Any, start: Any, orders: Any, order: Any, target: Any, at: Any) -> Any:
+    """Copy 16 bytes from ``source[start:]`` to ``target[at:]``, in the order that ``orders[order:]`` gives."""
+    vector = ir.VectorType(BYTE, 16)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        old, positions, new = (
+            builder.bitcast(address_of(context, builder, kind, *arguments[i : i + 2]), vector.as_pointer())
+            for i, kind in ((0, source), (2, orders), (4, target))
+        )
+        values, indices, result = builder.load(old, align=1), builder.load(positions, align=1), vector(None)
+        for lane in map(INT32, range(16)):  # LLVM makes one shuffle of these.
+            value = builder.extract_element(values, builder.extract_element(indices, lane))
+            result = builder.insert_element(result, value, lane)
+        builder.store(result, new, align=1)
+
+    return types.void(source, types.int64, orders, types.int64, target, types.int64), generate
+
+
+def kernel_address(function: Any, *examples: Any) -> int:
+    """Compile a kernel for arguments like these, and return the address that `call_kernel` takes."""
+    compiled = function.get_compile_result(types.void(*map(typeof, examples)))
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+
+@intrinsic
+def call_kernel(_: Any, address: Any, values: Any) -> Any:
+    """Call a kernel that returns nothing, with a tuple of values of the very types that it was compiled for."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        kinds, convention = list(values), context.call_conv
+        function = builder.inttoptr(
+            arguments[0], convention.get_function_type(types.none, kinds).as_pointer()
+        )
+        convention.call_function(
+            builder, function, types.none, kinds, cgutils.unpack_tuple(builder, arguments[1])
+        )
+
+    return types.void(types.int64, values), generate

@@ -6,7 +6,7 @@ No kernel uses `fastmath` or libm, which round differently from one CPU to the n
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from numba import njit
+from numba import extending, njit
 from numpy.typing import NDArray
 
 from dboost.kernels.caching import KernelCache
@@ -28,3 +28,15 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Compile a helper that only kernels call."""
     return cast(Function, njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def helper(function: Function) -> Function:
+    """Compile a helper that is too large to be copied into each place that calls it."""
+    return cast(Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def method(stub: Function) -> Function:
+    """In a kernel, a call of `stub` runs the method of that name of its first argument, which is a named tuple."""
+    register = extending.overload(stub, strict=False, jit_options=_OPTIONS)
+    register(lambda owner, *arguments: getattr(owner.instance_class, stub.__name__))
+    return stub

@@ -1,6 +1,7 @@
 """Each row's loss, and its first two derivatives by the score.
 
-Labels and losses have shape (rows,). Scores, gradients and hessians have shape (outputs, rows).
+Labels and losses have shape (rows,). Scores, gradients and hessians have shape (outputs, rows). Every loss takes
+the same arguments, so that a pass can call any of them. `settings` has a loss's own numbers.
 """
 
 from dboost.kernels.elementary import exp, log
@@ -10,7 +11,9 @@ _LEAST_HESSIAN = 1e-16
 
 
 @kernel
-def squared_error(labels: Array, scores: Array, losses: Array, gradients: Array, hessians: Array) -> None:
+def squared_error(
+    labels: Array, scores: Array, settings: Array, losses: Array, gradients: Array, hessians: Array
+) -> None:
     """The loss is the squared error, and the derivatives are those of half of it."""
     for i in range(len(labels)):
         error = scores[0, i] - labels[i]
@@ -20,7 +23,9 @@ def squared_error(labels: Array, scores: Array, losses: Array, gradients: Array,
 
 
 @kernel
-def logistic(labels: Array, scores: Array, losses: Array, gradients: Array, hessians: Array) -> None:
+def logistic(
+    labels: Array, scores: Array, settings: Array, losses: Array, gradients: Array, hessians: Array
+) -> None:
     # Three short loops keep more rows in flight than one long one.
     for i in range(len(labels)):
         hessians[0, i] = exp(-abs(scores[0, i]))
@@ -58,9 +63,11 @@ def softmax(scores: Array, probabilities: Array, log_totals: Array, totals: Arra
 
 @kernel
 def cross_entropy(
-    labels: Array, scores: Array, damping: float, losses: Array, gradients: Array, hessians: Array
+    labels: Array, scores: Array, settings: Array, losses: Array, gradients: Array, hessians: Array
 ) -> None:
-    """Finish what `softmax` left in `gradients` and `losses`. The hessian is `damping` times the diagonal."""
+    """The hessian is the diagonal times the one setting."""
+    damping = settings[0]
+    softmax(scores, gradients, losses, hessians[0])
     for output in range(len(scores)):
         for i in range(len(labels)):
             probability = gradients[output, i]
@@ -72,7 +79,9 @@ def cross_entropy(
 
 
 @kernel
-def exponential(labels: Array, scores: Array, losses: Array, gradients: Array, hessians: Array) -> None:
+def exponential(
+    labels: Array, scores: Array, settings: Array, losses: Array, gradients: Array, hessians: Array
+) -> None:
     for i in range(len(labels)):
         sign = 2.0 * labels[i] - 1.0
         losses[i] = hessians[0, i] = exp(-sign * scores[0, i])
@@ -81,9 +90,10 @@ def exponential(labels: Array, scores: Array, losses: Array, gradients: Array, h
 
 @kernel
 def huber(
-    labels: Array, scores: Array, delta: float, losses: Array, gradients: Array, hessians: Array
+    labels: Array, scores: Array, settings: Array, losses: Array, gradients: Array, hessians: Array
 ) -> None:
     """The hessian is 1 throughout, as it is where the loss is square, so that splits fit the clipped errors."""
+    delta = settings[0]
     for i in range(len(labels)):
         error = scores[0, i] - labels[i]
         clipped = min(max(error, -delta), delta)
@@ -94,9 +104,10 @@ def huber(
 
 @kernel
 def pinball(
-    labels: Array, scores: Array, levels: Array, losses: Array, gradients: Array, hessians: Array
+    labels: Array, scores: Array, settings: Array, losses: Array, gradients: Array, hessians: Array
 ) -> None:
-    """The loss is the mean over the quantile `levels`. A score that equals its label has a gradient of 0."""
+    """The loss is the mean over the quantiles in `settings`. A score that equals its label has a gradient of 0."""
+    levels = settings
     for i in range(len(labels)):
         losses[i] = 0.0
     for output in range(len(levels)):
@@ -110,9 +121,10 @@ def pinball(
 
 @kernel
 def tweedie(
-    labels: Array, scores: Array, power: float, losses: Array, gradients: Array, hessians: Array
+    labels: Array, scores: Array, settings: Array, losses: Array, gradients: Array, hessians: Array
 ) -> None:
     """Write the deviance under a log link, and the derivatives of half of it. Power 1 is Poisson and 2 is gamma."""
+    power = settings[0]
     low, high = 1.0 - power, 2.0 - power
     for i in range(len(labels)):
         gradients[0, i] = labels[i] * exp(low * scores[0, i])

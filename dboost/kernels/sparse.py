@@ -11,6 +11,8 @@ import numpy as np
 from dboost.kernels.cells import COUNT, GRADIENT, HESSIAN
 from dboost.kernels.intrinsics import prefetch
 from dboost.kernels.jit import Array, inline, kernel
+from dboost.kernels.pages import PageRecord, array_at, grad_hess_of
+from dboost.kernels.routing import is_right
 
 
 class Entries(NamedTuple):
@@ -94,59 +96,37 @@ def bin_entries(entries: Entries, offsets: Array, upper_edges: Array, page: Arra
     return size
 
 
-@kernel
-def route_sparse(
-    page: Array,
-    offsets: Array,
-    zero_bins: Array,
-    node_ids: Array,
-    features: Array,
-    lefts: Array,
-    goes_right: Array,
-    steps: int,
-) -> None:
-    """Move each row of a sparse page down `steps` levels. `dboost.kernels.routing` describes the arrays."""
-    for row in range(node_ids.shape[1]):
-        cells = page[page[row] : page[row + 1]]
-        for output in range(len(node_ids)):
-            at = np.int64(node_ids[output, row]) >> 1
-            for _ in range(steps):
-                if lefts[at] == at:
-                    break
-                first, nearest = np.uint32(offsets[features[at]]), np.uint32(2**32 - 1)
-                for i in range(len(cells)):  # Cells below the feature's wrap around.
-                    nearest = min(nearest, np.uint32(cells[i] - first))
-                is_listed = nearest < offsets[features[at] + 1] - first
-                value = np.uint64(nearest if is_listed else zero_bins[features[at]])
-                word = goes_right[at, value >> np.uint64(6)]
-                at = lefts[at] + np.int64((word >> (value & np.uint64(63))) & np.uint64(1))
-            node_ids[output, row] = 2 * at + (node_ids[output, row] & 1)
+class SparseForm(NamedTuple):
+    """The form of sparse pages, as `dboost.kernels.passes` takes it.
 
-
-@kernel
-def fill_sparse(
-    page: Array,
-    grad_hess: Array,
-    node_ids: Array,
-    slot_of_node: Array,
-    scales: tuple[float, float],
-    wide: Array,
-    totals: Array,
-) -> None:
-    """Add a page's entries to `wide`, int64 of shape (slots, cells, 3), and its rows to `totals` (slots, 3).
-
-    `grad_hess` has shape (outputs, rows, 2) and `node_ids` (outputs, rows). A node whose slot is -1 is skipped.
+    A thread's cells are wide histograms of shape (slots, cells, 3), and their totals of shape (slots, 3).
     """
-    for output in range(len(node_ids)):
-        for row in range(node_ids.shape[1]):
-            slot = slot_of_node[node_ids[output, row]]
-            if slot < 0:
-                continue
-            gradient = int(grad_hess[output, row, 0] * scales[0])
-            hessian = int(grad_hess[output, row, 1] * scales[1])
+
+    offsets: Array
+    zero_bins: Array
+
+    def mark_right(
+        self, page: PageRecord, rows: Array, count: int, feature: int, goes_right: Array, marks: Array
+    ) -> None:
+        bins, first = _bins_of(page), np.uint32(self.offsets[feature])
+        marks[: (count + 7) // 8] = 0
+        for position in range(count):
+            cells, nearest = _entries_of(bins, rows, position), np.uint32(2**32 - 1)
+            for i in range(len(cells)):  # Cells below the feature's wrap around.
+                nearest = min(nearest, np.uint32(cells[i] - first))
+            is_listed = nearest < self.offsets[feature + 1] - first
+            value = np.uint64(nearest if is_listed else self.zero_bins[feature])
+            marks[position // 8] |= is_right(goes_right, value) << np.uint64(position % 8)
+
+    def add_rows(self, page: PageRecord, output: int, rows: Array, count: int, slot: int, fill: Any) -> None:
+        bins, grad_hess = _bins_of(page), grad_hess_of(page)[output]
+        cells, totals = fill.cells[0][slot], fill.cells[1][slot]
+        for position in range(count):
+            gradient = int(grad_hess[rows[position], 0] * fill.scales[0])
+            hessian = int(grad_hess[rows[position], 1] * fill.scales[1])
             for lane, term in enumerate((gradient, hessian, 1)):
-                totals[slot, lane] += term
-            cells, listed = wide[slot], page[page[row] : page[row + 1]]
+                totals[lane] += term
+            listed = _entries_of(bins, rows, position)
             for i in range(len(listed)):
                 prefetch(cells, 3 * np.int64(listed[i]))
             for i in range(len(listed)):
@@ -156,9 +136,24 @@ def fill_sparse(
                 cells[cell, COUNT] += 1
 
 
+@inline
+def _bins_of(page: PageRecord) -> Array:
+    size = np.int64(array_at(page.bins, (page.rows + 1,), np.uint32)[page.rows])
+    return array_at(page.bins, (size,), np.uint32)
+
+
+@inline
+def _entries_of(bins: Array, rows: Array, position: int) -> Array:
+    """Return the entries of one row of a run, and prefetch the first of a later one's."""
+    prefetch(bins, rows[position + 16])
+    for line in range(4):
+        prefetch(bins, bins[rows[position + 8]] + 16 * line)
+    return bins[bins[rows[position]] : bins[rows[position] + 1]]
+
+
 @kernel
 def add_zeros(wide: Array, totals: Array, offsets: Array, zero_bins: Array) -> None:
-    """Add the rows that have no entry for a feature to its bin of zero. The arrays are those of `fill_sparse`."""
+    """Add the rows that have no entry for a feature to its bin of zero. `SparseForm` describes the arrays."""
     for slot in range(len(wide)):
         cells = wide[slot]
         for feature in range(len(zero_bins)):

@@ -8,13 +8,13 @@ from numba.core import cgutils
 
 from dboost.kernels.cells import COARSE_COUNT_SHIFT, COARSE_GRADIENT_SHIFT, COUNT_SHIFT
 from dboost.kernels.intrinsics import BYTE, INT16, INT32, INT64, address_of, emit_prefetch, intrinsic
+from dboost.kernels.routing import LOOKAHEAD
 
 STRIP = 16
 """A *strip* is this many neighbouring features, whose histograms about fit the first-level cache."""
 FEATURE_STRIDE = 260
 """The number of cells from one feature's histogram to the next. At 256, equal bins would share one cache set."""
 
-_LOOKAHEAD = 64  # How many rows ahead to prefetch.
 _TWO_WORDS, _DOUBLES = ir.VectorType(INT64, 2), ir.VectorType(ir.DoubleType(), 2)
 _FLOATS = ir.VectorType(ir.FloatType(), 2)
 
@@ -41,8 +41,7 @@ def _emit_strip(builder: Any, features: int, arguments: Any) -> None:
     starts = [max(0, min(start, features - 8)) for start in range(0, features, 8)]
 
     def row_at(index: Any, lead: int) -> Any:
-        entry = builder.load(builder.gep(rows, [builder.add(index, INT64(lead))]))
-        return builder.zext(builder.trunc(entry, INT16), INT64)
+        return builder.zext(builder.load(builder.gep(rows, [builder.add(index, INT64(lead))])), INT64)
 
     def fetch(row: Any) -> list[Any]:
         first = builder.gep(bins, [builder.mul(row, width)])
@@ -57,7 +56,7 @@ def _emit_strip(builder: Any, features: int, arguments: Any) -> None:
         following, term, *words = map(builder.load, carried)
         for value, variable in zip([row_at(loop.index, 2), *fetch(following)], carried, strict=True):
             builder.store(value, variable)
-        far = row_at(loop.index, _LOOKAHEAD)
+        far = row_at(loop.index, LOOKAHEAD)
         emit_prefetch(builder, builder.gep(bins, [builder.add(builder.mul(far, width), INT64(features - 1))]))
         emit_prefetch(builder, builder.gep(grad_hess, [far]))
         for feature in range(features):
@@ -73,10 +72,10 @@ def add_strip(
 ) -> Any:
     """Add the scaled `grad_hess` of the first `count` of `rows` to the histograms of up to `STRIP` features.
 
-    A row's number is the low 16 bits of its entry. One more entry must be a row of the tile, and 64 more must
-    exist. The features are from ``columns[0]`` to ``columns[1]`` of the (rows, width) `tile`, and their
-    histograms start at `cell`. If `cells` has a fourth axis, a cell has two words. Each number of features gets
-    its own unrolled loop, in a function of its own so that nothing else competes for its registers.
+    `rows` is a run of a padded list of rows. The features are from ``columns[0]`` to ``columns[1]`` of the
+    (rows, width) `tile`, and their histograms start at `cell`. If `cells` has a fourth axis, a cell has two words.
+    Each number of features gets its own unrolled loop, in a function of its own so that nothing else competes
+    for its registers.
     """
     cell_type = _TWO_WORDS if cells.ndim == 4 else INT64
     signature = types.void(cells, types.int64, tile, columns, rows, types.int64, grad_hess, scales)
@@ -94,7 +93,7 @@ def add_strip(
             builder.gep(first_of(0, cell_type), [arguments[1]]),
             builder.gep(first_of(2, BYTE), [start]),
             builder.extract_value(context.make_array(tile)(context, builder, arguments[2]).shape, 1),
-            first_of(4, INT32),
+            first_of(4, INT16),
             first_of(6, _FLOATS),
             factors,
             arguments[5],

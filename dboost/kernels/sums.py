@@ -6,16 +6,18 @@ from dboost.kernels.intrinsics import float_bits
 from dboost.kernels.jit import Array, inline, kernel
 
 MANTISSA_BITS = 46
-MOST_TERMS = 2 ** (62 - MANTISSA_BITS)
+DIGITS = 2048 + 128
+"""An exact sum is an int64 for each power of two, and a last one that counts infinite and undefined terms."""
+
+_MOST_TERMS = 2 ** (62 - MANTISSA_BITS)
 _RUN = 512
 
 
 @kernel
-def sum_by_exponent(values: Array, weights: Array) -> tuple[int, Array]:
-    """Round each product to `MANTISSA_BITS` bits, and add those of each binary exponent as integers.
+def add_exactly(digits: Array, values: Array, weights: Array) -> None:
+    """Round each product to `MANTISSA_BITS` bits, and add it to the digit of its biased binary exponent.
 
-    Returns the lowest biased exponent that has a sum, and the sums from there to the highest. Rows of weight
-    zero are left out whatever their value. Takes at most `MOST_TERMS` values.
+    Rows of weight zero are left out whatever their value.
     """
     # Neighbouring rows add to different lanes, so that no addition waits for the one before.
     lanes = np.zeros((2048, 4), np.int64)
@@ -33,13 +35,31 @@ def sum_by_exponent(values: Array, weights: Array) -> tuple[int, Array]:
             cells = exponents[i], exponents[i + 1], exponents[i + 2], exponents[i + 3]
             for j in range(4):
                 lanes[cells[j], j] += mantissas[i + j]
-    sums = lanes[:, 0] + lanes[:, 1] + lanes[:, 2] + lanes[:, 3]
-    low, high = 1, 2048  # Exponent 0 holds the zeros.
-    while low < high and sums[low] == 0:
-        low += 1
-    while low < high and sums[high - 1] == 0:
-        high -= 1
-    return low, sums[low:high]
+        if (start + _RUN) % _MOST_TERMS == 0 or start + _RUN >= len(values):
+            _empty_lanes(lanes, digits)
+
+
+@inline
+def _empty_lanes(lanes: Array, digits: Array) -> None:
+    for exponent in range(2048):
+        total = 0
+        for lane in range(4):
+            total, lanes[exponent, lane] = total + lanes[exponent, lane], 0
+        if total and exponent:  # Exponent 0 holds the zeros.
+            digits[exponent] += total & (2**32 - 1)
+            digits[exponent + 32] += total >> 32
+            digits[-1] += exponent == 2047
+
+
+@kernel
+def carry_digits(digits: Array) -> Array:
+    """Return an exact sum as the bytes of a signed little-endian integer."""
+    result, carry = np.zeros(DIGITS // 8, np.uint8), 0
+    for bit in range(DIGITS):
+        carry += digits[bit] if bit < DIGITS - 1 else 0
+        result[bit // 8] |= (carry & 1) << (bit % 8)
+        carry >>= 1
+    return result
 
 
 @inline

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dboost.kernels.jit import Array
-from dboost.kernels.sums import MANTISSA_BITS, MOST_TERMS, sum_by_exponent
+from dboost.kernels.sums import DIGITS, MANTISSA_BITS, add_exactly, carry_digits
 
 Partial = TypeVar("Partial")
 
@@ -57,13 +57,12 @@ class ExactSum:
     def of(cls, values: Array, weights: Array | None = None) -> "ExactSum":
         values = np.ascontiguousarray(values, np.float64)
         weights = np.ones(len(values)) if weights is None else np.ascontiguousarray(weights, np.float64)
-        units, finite = 0, True
-        for start in range(0, len(values), MOST_TERMS):
-            some = slice(start, start + MOST_TERMS)
-            low, sums = sum_by_exponent(values[some], weights[some])
-            units += sum(total << shift for shift, total in enumerate(sums.tolist())) << low
-            finite &= len(sums) == 0 or low + len(sums) < 2048
-        return cls(units, finite)
+        add_exactly(digits := np.zeros(DIGITS, np.int64), values, weights)
+        return cls.of_digits(digits)
+
+    @classmethod
+    def of_digits(cls, digits: Array) -> "ExactSum":
+        return cls(int.from_bytes(carry_digits(digits).data, "little", signed=True), not digits[-1])
 
     def __add__(self, other: "ExactSum") -> "ExactSum":
         return ExactSum(self.units + other.units, self.finite and other.finite)

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dboost.kernels.cells import COARSE_SCALE, HESSIAN_BITS
-from dboost.kernels.gradients import coarsen
-from dboost.kernels.jit import Array
 from dboost.learning.randomness import stream
 
 MANY_ROWS = 2**18
@@ -50,16 +48,17 @@ class Quantiser:
         gradient = 2.0 ** (bits - _exponent(largest_gradient))
         return Scales(gradient, 2.0 ** (hessian_bits - _exponent(largest_hessian)))
 
-    def round(self, grad_hess: Array, first_row: int, number: int) -> None:
-        """Prepare the stored gradients of round `number` for being truncated."""
+    def rounding_seed(self, number: int) -> int:
+        """Return the seed with which round `number` rounds its gradients at random, or -1 if it does not."""
+        return -1
 
 
 class _CoarseQuantiser(Quantiser):
     def scales(self, largest_gradient: float, largest_hessian: float, rows: int) -> Scales:
         return Scales(COARSE_SCALE, COARSE_SCALE)
 
-    def round(self, grad_hess: Array, first_row: int, number: int) -> None:
-        coarsen(grad_hess, first_row, int(stream("rounding", number)) >> 33)
+    def rounding_seed(self, number: int) -> int:
+        return int(stream("rounding", number)) >> 33
 
 
 PLAIN = Quantiser()

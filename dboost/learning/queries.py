@@ -6,8 +6,8 @@ import numpy as np
 
 from dboost.kernels import ranking
 from dboost.kernels.elementary import exp_each, log_each
-from dboost.kernels.histograms import MOST_PAGE_ROWS
 from dboost.kernels.jit import Array
+from dboost.kernels.pages import MOST_PAGE_ROWS
 from dboost.learning.rows import Rows
 
 _LN2 = 0.6931471805599453

@@ -1,10 +1,12 @@
 """Which rows a round learns from."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from dboost.kernels.elementary import exp_each
+from dboost.kernels.gradients import count_times_drawn
 from dboost.kernels.jit import Array
 from dboost.learning.randomness import stream
 
@@ -33,12 +35,18 @@ class RowSampler:
         """Return the seed of this round's random numbers."""
         return stream("rows", self.seed, number)
 
-    def times_drawn(self, draws: Array) -> Array:
-        """How often each row is drawn, which with replacement is Poisson. This may overwrite `draws`."""
+    @cached_property
+    def times_by_draw(self) -> Array:
+        """How often a row is drawn, as `count_times_drawn` takes it. With replacement that is Poisson."""
         if self.method == "uniform":
-            return np.less(draws, self.share, out=draws)
+            return np.array([[0.0, 1.0], [self.share, -1.0]])
         chances = np.cumprod([exp_each(np.array([-self.share]))[0], *(self.share / np.arange(1, 16))])
-        return np.searchsorted(np.cumsum(chances), draws, side="right").astype(np.float64)
+        return np.column_stack([np.cumsum(chances), np.ones(len(chances))])
+
+    def times_drawn(self, draws: Array) -> Array:
+        """Replace each row's draw by how often the row is drawn."""
+        count_times_drawn(draws, self.times_by_draw)
+        return draws
 
     def factors_by_gradient(self, draws: Array, grad_hess: Array, certain_size: float) -> Array:
         """Rows are drawn in proportion to their gradients and weighted by 1 / chance, so sums stay unbiased."""

@@ -14,11 +14,13 @@ class Scratch:
 
     def array(self, name: str, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
         """A cache-aligned array, valid until `name` is asked for again. It holds zeros or its last contents."""
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        if name not in self._buffers or len(self._buffers[name]) < size:
+        try:
+            return np.ndarray(shape, dtype, self._buffers[name])
+        except (KeyError, TypeError):  # There is no such buffer, or it is too small.
             self._buffers.pop(name, None)
-            memory = np.zeros(size + 64, np.uint8)
-            self._buffers[name] = memory[-memory.ctypes.data % 64 :][:size]
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        memory = np.zeros(size + 64, np.uint8)
+        self._buffers[name] = memory[-memory.ctypes.data % 64 :][:size]
         return np.ndarray(shape, dtype, self._buffers[name])
 
     def ones(self, rows: int) -> Array:

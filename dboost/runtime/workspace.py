@@ -3,8 +3,8 @@
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import reduce
+from functools import partial, reduce
+from queue import SimpleQueue
 
 import pyarrow as pa
 
@@ -17,6 +17,34 @@ from dboost.storage.pages import PinnedBytes, SpillingStore
 from dboost.training.protocol.resources import Item, JobEndedError, Result
 
 
+class Helpers:
+    """Threads that help the one that answers a request. An executor takes five times the Python for each task."""
+
+    def __init__(self) -> None:
+        self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+
+    def start(self, tasks: Sequence[Callable[[], None]]) -> None:
+        """Run these tasks side by side. They must not raise."""
+        while len(self._threads) < len(tasks):
+            self._threads.append(threading.Thread(target=self._serve, name="dboost", daemon=True))
+            self._threads[-1].start()
+        for task in tasks:
+            self._tasks.put(task)
+
+    def close(self) -> None:
+        threads, self._threads = self._threads, []
+        for _ in threads:
+            self._tasks.put(None)
+        for thread in threads:
+            thread.join()
+
+    def _serve(self) -> None:
+        while task := self._tasks.get():
+            task()
+            del task  # An idle thread must not keep a job's pages alive.
+
+
 class Workspace:
     def __init__(self, threads: int, memory_limit: int, folder: str | None = None) -> None:
         self.threads, self.memory_limit, self.folder = threads, memory_limit, folder or tempfile.gettempdir()
@@ -24,14 +52,14 @@ class Workspace:
         self.resident = resident_bytes()
         self.pinned = PinnedBytes()
         self.scratches = [Scratch() for _ in range(threads)]
-        self.helpers = ThreadPoolExecutor(max(1, threads - 1), thread_name_prefix="dboost")
+        self.helpers = Helpers()
 
     def take_warnings(self) -> list[str]:
         compiling, self._compiling = self._compiling, False
         return ["Compiling dboost's kernels, which happens once after installing."] if compiling else []
 
     def close(self) -> None:
-        self.helpers.shutdown()
+        self.helpers.close()
         self.scratches.clear()
 
 
@@ -63,8 +91,11 @@ class JobResources:
     def waits_for_disk(self) -> bool:
         return self._clock.is_slow(self.threads)
 
+    def free_page_bytes(self) -> int:
+        return max(0, self.budget.pinned - self._workspace.pinned.used)
+
     def expect(self, size: int) -> None:
-        spilled = max(0, size - max(0, self.budget.pinned - self._workspace.pinned.used))
+        spilled = max(0, size - self.free_page_bytes())
         self._expected = max(self._expected, spilled)
         check_space(self._folders, spilled)
 
@@ -91,32 +122,41 @@ class JobResources:
     ) -> Result | None:
         queue, lead = enumerate(items), 2 * self.threads
         errors: list[BaseException] = []
+        totals: dict[Scratch, Result | None] = {}
+        finished: SimpleQueue[None] = SimpleQueue()
 
-        def drain(scratch: Scratch) -> Result | None:
+        def drain(scratch: Scratch) -> None:
             total = None
             try:
                 for index, item in queue:
                     self.check_alive()
                     if ahead and index + lead < len(items):
                         ahead(items[index + lead])
-                    total = merge(total, work(item, scratch))
+                    total = work(item, scratch) if total is None else merge(total, work(item, scratch))
                 if finish is not None:
                     finish(scratch)
             except BaseException as error:
                 errors.append(error)
                 self._failed = True
                 scratch.clear()  # Half-filled histograms must not reach the next request.
-            return total
+            totals[scratch] = total
+            finished.put(None)
+
+        def wait() -> None:
+            for scratch in others:
+                while scratch not in totals:
+                    finished.get()
 
         self._failed = False
         own, *others = self._workspace.scratches[: max(1, min(threads or self.threads, len(items)))]
-        helping = [self._workspace.helpers.submit(drain, scratch) for scratch in others]
+        self._workspace.helpers.start([partial(drain, scratch) for scratch in others])
         try:
-            total = reduce(merge, (future.result() for future in helping), drain(own))
+            drain(own)
+            wait()
         except BaseException:
             self._failed = True
-            wait(helping)
+            wait()
             raise
         if errors:
             raise errors[0]
-        return total
+        return reduce(merge, [total for total in totals.values() if total is not None], None)

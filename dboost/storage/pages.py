@@ -47,23 +47,23 @@ class PinnedBytes:
 
 @dataclass(frozen=True, eq=False)
 class _Pinned:
-    array: Array
+    resident: Array
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.array.shape
+        return self.resident.shape
 
     def load(self, scratch: Scratch) -> Array:
-        return self.array
+        return self.resident
 
     blank = load
 
     def part(self, start: int, stop: int) -> Array:
-        return self.array[start:stop]
+        return self.resident[start:stop]
 
     def save(self, array: Array) -> None:
-        if array is not self.array:
-            np.copyto(self.array, array)
+        if array is not self.resident:
+            np.copyto(self.resident, array)
 
     def expect(self) -> None:
         pass
@@ -128,6 +128,7 @@ class _Spilled:
     shape: tuple[int, ...]
     dtype: DTypeLike
     checksum: int = 0
+    resident: None = None
 
     def blank(self, scratch: Scratch) -> Array:
         return scratch.array(self.name, self.shape, self.dtype)

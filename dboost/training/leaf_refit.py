@@ -52,7 +52,7 @@ class SumClipped(StatesRequest[Array], replay=not_replayed):
 def _residuals(state: TrainingState, scratch: Scratch) -> tuple[Array, Array, Array]:
     rows = state.training_rows(scratch)
     residuals = np.subtract(rows.labels, rows.scores, out=scratch.array("gradients", rows.scores.shape))
-    return state.node_ids.load(scratch), residuals, rows.weights
+    return state.node_ids(scratch), residuals, rows.weights
 
 
 def refit_leaves(shards: Shards, spec: FitSpec, leaves: Array, outputs: Array, leaf_of_node: Array) -> Array:

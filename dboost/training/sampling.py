@@ -94,7 +94,7 @@ class CopySample(Request[None], replay=replayed_with_fit):
                 copy.flush(scratch)
 
         states = cast(list[TrainingState], full.states)
-        fit.resources.map_reduce(work, states, finish, ahead=PageState.prefetch_for_scoring)
+        fit.resources.map_reduce(work, states, finish, ahead=PageState.prefetch)
 
 
 def _copied_datasets(spec: FitSpec) -> list[str]:

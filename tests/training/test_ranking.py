@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import ndcg_score
 
 import dboost
-from dboost.kernels.histograms import MOST_PAGE_ROWS
+from dboost.kernels.pages import MOST_PAGE_ROWS
 from dboost.learning.objectives.lambdarank import LambdaRank
 from dboost.learning.rows import Rows
 from dboost.learning.scratch import Scratch

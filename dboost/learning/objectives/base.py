@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from dboost.learning.rows import Derivatives, Rows
 from dboost.learning.scratch import Scratch
 from dboost.model.links import class_count
 from dboost.params import TreeParams
+
+LossKernel = tuple[Callable[..., None], tuple[float, ...]]
 
 
 class Objective(ABC):
@@ -91,3 +94,15 @@ class Objective(ABC):
         )
         self.differentiate(rows, out)
         return out
+
+
+class CompiledObjective(Objective):
+    """An objective whose derivatives come from a kernel, which a pass can call without returning to Python."""
+
+    @abstractmethod
+    def kernel(self) -> LossKernel:
+        """Return a kernel with the arguments of those in `dboost.kernels.losses`, and its settings."""
+
+    def differentiate(self, rows: Rows, out: Derivatives) -> None:
+        function, settings = self.kernel()
+        function(rows.labels, rows.scores, np.array(settings, np.float64), *out)

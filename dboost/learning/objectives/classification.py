@@ -9,9 +9,9 @@ from dboost.kernels import losses
 from dboost.kernels.elementary import exp_each, log_each
 from dboost.kernels.jit import Array
 from dboost.learning.merging import ExactSum
-from dboost.learning.objectives.base import Objective
+from dboost.learning.objectives.base import CompiledObjective, LossKernel, Objective
 from dboost.learning.quantisation import MANY_ROWS
-from dboost.learning.rows import Derivatives, Rows
+from dboost.learning.rows import Rows
 from dboost.params import TreeParams
 
 _LEAST_SHARE = 1e-3  # The least probability of a class in a forest's leaf.
@@ -28,7 +28,7 @@ def _log_odds(shares: Array) -> Array:
     return log_each(shares / (1 - shares))
 
 
-class Classifier(Objective):
+class Classifier(CompiledObjective):
     def start_partial(self, rows: Rows) -> dict[int, ExactSum]:
         return class_totals(rows)
 
@@ -45,8 +45,8 @@ class Binary(Classifier):
     has_small_derivatives = True
     metrics = ("log_loss", "auc")
 
-    def differentiate(self, rows: Rows, out: Derivatives) -> None:
-        losses.logistic(rows.labels, rows.scores, *out)
+    def kernel(self) -> LossKernel:
+        return losses.logistic, ()
 
     def base_score(self, total: dict[int, ExactSum]) -> Array:
         return np.diff(self.log_priors(total, 2))
@@ -63,8 +63,8 @@ class Exponential(Classifier):
     link = "half_logit"
     metrics = ("exponential", "auc")
 
-    def differentiate(self, rows: Rows, out: Derivatives) -> None:
-        losses.exponential(rows.labels, rows.scores, *out)
+    def kernel(self) -> LossKernel:
+        return losses.exponential, ()
 
     def base_score(self, total: dict[int, ExactSum]) -> Array:
         return np.diff(self.log_priors(total, 2)) / 2
@@ -95,9 +95,8 @@ class Multiclass(Classifier):
     def create(cls, params: TreeParams, classes: int) -> Objective:
         return cls(classes)
 
-    def differentiate(self, rows: Rows, out: Derivatives) -> None:
-        losses.softmax(rows.scores, out.gradients, out.losses, out.hessians[0])
-        losses.cross_entropy(rows.labels, rows.scores, self.damping, *out)
+    def kernel(self) -> LossKernel:
+        return losses.cross_entropy, (self.damping,)
 
     def base_score(self, total: dict[int, ExactSum]) -> Array:
         logs = self.log_priors(total, self.outputs)

@@ -7,12 +7,12 @@ from dboost.kernels import losses
 from dboost.kernels.elementary import exp_each, log_each
 from dboost.kernels.jit import Array
 from dboost.learning.merging import ExactSum
-from dboost.learning.objectives.base import Objective
-from dboost.learning.rows import Derivatives, Rows
+from dboost.learning.objectives.base import CompiledObjective, LossKernel, Objective
+from dboost.learning.rows import Rows
 from dboost.params import TreeParams
 
 
-class Tweedie(Objective):
+class Tweedie(CompiledObjective):
     name = "tweedie"
     link = "log"
     lowest_label = 0.0
@@ -26,8 +26,8 @@ class Tweedie(Objective):
     def create(cls, params: TreeParams, classes: int) -> Objective:
         return cls(params.tweedie_power)
 
-    def differentiate(self, rows: Rows, out: Derivatives) -> None:
-        losses.tweedie(rows.labels, rows.scores, self.power, *out)
+    def kernel(self) -> LossKernel:
+        return losses.tweedie, (self.power,)
 
     def start_partial(self, rows: Rows) -> tuple[ExactSum, ExactSum]:
         pull = rows.labels * exp_each((1 - self.power) * rows.scores[0])

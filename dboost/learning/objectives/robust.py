@@ -6,12 +6,12 @@ import numpy as np
 
 from dboost.kernels import losses
 from dboost.kernels.jit import Array
-from dboost.learning.objectives.base import Objective
-from dboost.learning.rows import Derivatives, Rows
+from dboost.learning.objectives.base import CompiledObjective, LossKernel, Objective
+from dboost.learning.rows import Rows
 from dboost.params import TreeParams
 
 
-class Quantile(Objective):
+class Quantile(CompiledObjective):
     name = "quantile"
     link = "sorted"
 
@@ -22,8 +22,8 @@ class Quantile(Objective):
     def create(cls, params: TreeParams, classes: int) -> Objective:
         return cls(params.quantile)
 
-    def differentiate(self, rows: Rows, out: Derivatives) -> None:
-        losses.pinball(rows.labels, rows.scores, np.array(self.leaf_quantiles), *out)
+    def kernel(self) -> LossKernel:
+        return losses.pinball, self.leaf_quantiles or ()
 
     def losses(self, rows: Rows) -> Array:
         return super().losses(replace(rows, scores=np.sort(rows.scores, axis=0)))
@@ -42,7 +42,7 @@ class AbsoluteError(Quantile):
         return 2 * mean_loss
 
 
-class Huber(Objective):
+class Huber(CompiledObjective):
     name = "huber"
     leaf_quantiles = (0.5,)
 
@@ -53,8 +53,8 @@ class Huber(Objective):
     def create(cls, params: TreeParams, classes: int) -> Objective:
         return cls(params.huber_delta)
 
-    def differentiate(self, rows: Rows, out: Derivatives) -> None:
-        losses.huber(rows.labels, rows.scores, self.delta, *out)
+    def kernel(self) -> LossKernel:
+        return losses.huber, (self.delta,)
 
     def gradient_size(self, lowest_label: float, highest_label: float) -> float:
         return min(self.delta, highest_label - lowest_label)

@@ -7,16 +7,16 @@ import numpy as np
 from dboost.kernels import losses
 from dboost.kernels.jit import Array
 from dboost.learning.merging import ExactSum
-from dboost.learning.objectives.base import Objective
-from dboost.learning.rows import Derivatives, Rows
+from dboost.learning.objectives.base import CompiledObjective, LossKernel
+from dboost.learning.rows import Rows
 
 
-class SquaredError(Objective):
+class SquaredError(CompiledObjective):
     name = "squared_error"
     metrics = ("rmse",)
 
-    def differentiate(self, rows: Rows, out: Derivatives) -> None:
-        losses.squared_error(rows.labels, rows.scores, *out)
+    def kernel(self) -> LossKernel:
+        return losses.squared_error, ()
 
     def start_partial(self, rows: Rows) -> tuple[ExactSum, ExactSum]:
         return ExactSum.of(rows.labels - rows.scores[0], rows.weights), ExactSum.of(rows.weights)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dboost.kernels.histograms import MOST_PAGE_ROWS
 from dboost.kernels.jit import Array
+from dboost.kernels.pages import MOST_PAGE_ROWS
 from dboost.learning.merging import merge
 from dboost.learning.scratch import Scratch
 from dboost.training.dataset.converters import Converter, NumberedBatch

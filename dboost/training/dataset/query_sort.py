@@ -12,8 +12,8 @@ from typing import cast
 import numpy as np
 
 from dboost.errors import DataError
-from dboost.kernels.histograms import MOST_PAGE_ROWS
 from dboost.kernels.jit import Array
+from dboost.kernels.pages import MOST_PAGE_ROWS
 from dboost.learning.merging import merge
 from dboost.learning.scratch import Scratch
 from dboost.model.values import take

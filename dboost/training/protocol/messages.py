@@ -6,24 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dboost.kernels.jit import Array
+from dboost.kernels.routing import Routing as Routing
 from dboost.kernels.splitting import NODE
 from dboost.learning.histograms import Histograms
 from dboost.learning.merging import ExactSum, Largest
 from dboost.learning.quantisation import Scales
-
-
-class Routing(NamedTuple):
-    """The splits of one round so far, as `dboost.kernels.routing.route` takes them."""
-
-    features: Array
-    lefts: Array
-    goes_right: Array
-
-    @classmethod
-    def of(cls, nodes: Array) -> "Routing":
-        is_split = nodes["left"] > 0
-        lefts = np.where(is_split, nodes["left"], np.arange(len(nodes), dtype=np.int32))
-        return cls(nodes["feature"] * is_split, lefts, nodes["goes_right"] * is_split[:, None])
 
 
 @dataclass(frozen=True)

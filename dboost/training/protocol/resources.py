@@ -29,6 +29,10 @@ class PageArray(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
 
+    @property
+    def resident(self) -> Array | None:
+        """The array itself if it stays in memory, at one address, until its store is closed."""
+
     def blank(self, scratch: Scratch) -> Array:
         """Return an array for the caller to fill and then `save`."""
 
@@ -72,6 +76,9 @@ class Resources(Protocol):
     scratch_folder: str
 
     def new_store(self) -> PageStore: ...
+
+    def free_page_bytes(self) -> int:
+        """How many more bytes of pages can stay in memory."""
 
     def expect(self, size: int) -> None:
         """Fail now if pages of this many bytes will not fit in memory and on disk."""

@@ -94,12 +94,14 @@ class HistogramCapacity(Request[Largest], replay=not_replayed):
 
 
 def _only_routes(journal: Journal, request: "BuildHistograms") -> None:
-    journal.round.append(BuildHistograms(request.routing, None))
+    """The last routing of a round has all its splits, so it takes the place of the earlier ones."""
+    earlier = [step for step in journal.round if not isinstance(step, BuildHistograms)]
+    journal.round = [*earlier, BuildHistograms(request.routing, None)]
 
 
 @dataclass(frozen=True)
 class BuildHistograms(Request[Histograms], replay=_only_routes, premerge=True):
-    """Moves the training rows one level down, and fills the histograms of the wanted nodes."""
+    """Moves the training rows down to the leaves of `routing`, and fills the histograms of the wanted nodes."""
 
     routing: Routing
     wanted: HistogramRequest | None

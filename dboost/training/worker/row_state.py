@@ -1,18 +1,19 @@
 """What a fit keeps for the rows of each page."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from dboost.kernels.jit import Array
-from dboost.kernels.routing import start_at_roots
+from dboost.kernels.routing import SPARE_SHAPE, RowLists, start_at_roots, write_node_ids
 from dboost.learning.rows import Rows
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.page import Page
 from dboost.training.protocol.resources import PageArray
 
 STATE_BYTES = 18
-"""The bytes that a fit keeps for each row and output: a score, a gradient and hessian, and a node id."""
+"""The bytes that a fit keeps for each row and output: a score, a gradient and hessian, and a place in a list."""
 
 
 @dataclass(eq=False)
@@ -24,29 +25,47 @@ class PageState:
     """Shape (outputs, rows): the base margin plus all the trees so far."""
     base_margin: PageArray | None
     """The scores before any tree. They are kept only if every round is grown at them, as in a forest."""
+    columns: PageArray | None = field(default=None, kw_only=True)
+    """A copy of the bins by feature, if there is memory to spare. It makes routing faster."""
     encoded: dict[tuple[str, ...], PageArray] = field(default_factory=dict, kw_only=True)
     """The bins of new features from target encoding, by their names, until they join `bins`."""
     folds: PageArray | None = field(default=None, kw_only=True)
     """Each training row's fold for target encoding."""
 
-    def prefetch_for_scoring(self) -> None:
-        for array in (self.bins, self.scores, self.page.arrays["labels"]):
-            array.expect()
+    def arrays(self) -> dict[str, PageArray]:
+        """The arrays that kernels reach through a page's record, by their names in `dboost.kernels.pages`."""
+        arrays = {"bins": self.bins, "scores": self.scores, "labels": self.page.arrays["labels"]}
+        return arrays | ({"columns": self.columns} if self.columns else {})
+
+    def prefetch(self, names: Collection[str] = ("bins", "scores")) -> None:
+        """Start reading these arrays from disk. A pass that reads the scores also reads the labels."""
+        for name, array in self.arrays().items():
+            if name in names or (name == "labels" and "scores" in names):
+                array.expect()
 
 
 @dataclass(eq=False)
 class TrainingState(PageState):
     grad_hess: PageArray
     """Float32 of shape (outputs, rows, 2), weighted."""
-    node_ids: PageArray
-    """Shape (outputs, rows), as `dboost.kernels.routing` describes."""
+    order: PageArray
+    runs: PageArray
+    """With `order`, the rows of each node, as `dboost.kernels.routing.RowLists` describes."""
     training_weights: PageArray | None
     """The page's weights with class weights applied and held-out rows at zero, if that changes any."""
     is_held_out: PageArray | None
 
-    def prefetch_for_routing(self) -> None:
-        for array in (self.bins, self.node_ids, self.grad_hess):
-            array.expect()
+    def arrays(self) -> dict[str, PageArray]:
+        weights, numbers = (
+            self.training_weights or self.page.arrays.get("weight"),
+            self.page.arrays.get("rows"),
+        )
+        optional = {name: x for name, x in (("weights", weights), ("row_numbers", numbers)) if x}
+        return (
+            super().arrays()
+            | optional
+            | {"grad_hess": self.grad_hess, "order": self.order, "runs": self.runs}
+        )
 
     def weights(self, scratch: Scratch) -> Array:
         return self.training_weights.load(scratch) if self.training_weights else self.page.weights(scratch)
@@ -56,11 +75,22 @@ class TrainingState(PageState):
         rows = self.page.with_scores((self.base_margin or self.scores).load(scratch), scratch)
         return replace(rows, weights=self.weights(scratch))
 
-    def move_to_roots(self, weights: Array, scratch: Scratch) -> Array:
-        """Put every row in its tree's root, and return the node ids. Rows of weight zero stay out of histograms."""
-        start_at_roots(node_ids := self.node_ids.blank(scratch), weights)
-        self.node_ids.save(node_ids)
+    def move_to_roots(self, weights: Array, scratch: Scratch) -> None:
+        """Put every row in its tree's root. Rows of weight zero stay out of histograms."""
+        lists = RowLists(self.order.blank(scratch), self.runs.blank(scratch))
+        start_at_roots(lists, self.page.rows, weights, spare_rows(scratch))
+        self.order.save(lists.order)
+        self.runs.save(lists.runs)
+
+    def node_ids(self, scratch: Scratch) -> Array:
+        """Return the node id of each output and row."""
+        node_ids = scratch.array("node ids", self.scores.shape, np.uint32)
+        write_node_ids(RowLists(self.order.load(scratch), self.runs.load(scratch)), node_ids)
         return node_ids
+
+
+def spare_rows(scratch: Scratch) -> Array:
+    return scratch.array("spare rows", SPARE_SHAPE, np.uint16)
 
 
 def overwrite(stored: PageArray, values: Array | float, scratch: Scratch) -> None:

@@ -3,11 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from dboost.kernels.jit import Array
+from dboost.kernels.passes import Fill
 from dboost.learning.histograms import Histograms, PartialHistogram
 from dboost.learning.quantisation import Quantiser
 from dboost.learning.scratch import Scratch
@@ -43,11 +45,24 @@ class Accumulator(ABC):
     layout: BinLayout
     spec: FitSpec
     buffers: ReplyBuffers
-    partials: list[PartialHistogram] = field(default_factory=list, init=False)
 
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return len(self.wanted.nodes), *self.layout.histogram_shape
+    def __post_init__(self) -> None:
+        self.shape = len(self.wanted.nodes), *self.layout.histogram_shape
+        self.partials: list[PartialHistogram] = []
+        self._slot_of_node_id = np.full(2 * self.nodes, -1, np.int32)
+        self._slot_of_node_id[2 * self.wanted.nodes] = np.arange(len(self.wanted.nodes))
+        self._scales = self.wanted.scales.gradient, self.wanted.scales.hessian
+        self._fills: dict[Scratch, Fill] = {}
+
+    def fill(self, scratch: Scratch) -> Fill:
+        """Return what the kernels of this thread add to."""
+        if scratch not in self._fills:
+            self._fills[scratch] = Fill(self._slot_of_node_id, self._scales, self._new_cells(scratch))
+        return self._fills[scratch]
+
+    def finish(self, scratch: Scratch) -> None:
+        if scratch in self._fills:
+            self._hand_over(self._fills[scratch].cells, scratch)
 
     @property
     def histograms(self) -> Histograms:
@@ -66,7 +81,8 @@ class Accumulator(ABC):
         """Return the bytes that one histogram takes on one thread."""
 
     @abstractmethod
-    def add(self, bins: Array, grad_hess: Array, node_ids: Array, scratch: Scratch) -> None: ...
+    def _new_cells(self, scratch: Scratch) -> Any: ...
 
     @abstractmethod
-    def finish(self, scratch: Scratch) -> None: ...
+    def _hand_over(self, cells: Any, scratch: Scratch) -> None:
+        """Add a thread's cells to `partials`."""

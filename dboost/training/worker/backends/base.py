@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dboost.kernels.jit import Array
+from dboost.kernels.routing import PADDING, RUN
 from dboost.learning.histograms import Histograms
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.bin_layout import BinLayout
@@ -26,6 +27,8 @@ from dboost.training.protocol.resources import PageArray, Resources
 from dboost.training.protocol.source import Source
 from dboost.training.worker.row_state import PageState, TrainingState
 
+_FIRST_RUNS = 130  # This is enough for a tree of 64 leaves.
+
 Allocate = Callable[[tuple[int, ...], DTypeLike], PageArray]
 
 
@@ -43,8 +46,8 @@ class PageBackend(ABC):
         self.spec, self.dataset, self.resources, self.store = spec, dataset, resources, resources.new_store()
         self.layout = spec.layout
         self.states: list[PageState] = []
-        depth, outputs = spec.params.max_depth, spec.objective.outputs
-        self.node_id_type = np.uint16 if depth and depth < 15 and outputs << depth + 2 <= 2**16 else np.uint32
+        self.most_runs = _FIRST_RUNS * spec.objective.outputs
+        """How many runs of rows each training page has room for, unless it has fewer rows than that."""
 
     def add_page(self, page: Page, is_sample: bool = False) -> PageState:
         """Allocate a page's row state. A sample's weights are final, and none of its rows is held out."""
@@ -57,7 +60,8 @@ class PageBackend(ABC):
             state = TrainingState(
                 **vars(state),
                 grad_hess=allocate("grad_hess", (*shape, 2), np.float32),
-                node_ids=allocate("node ids", shape, self.node_id_type),
+                order=allocate("order", (shape[0], page.rows + PADDING), np.uint16),
+                runs=allocate("runs", self._runs_shape(page), RUN),
                 training_weights=allocate("training weights", shape[1:], np.float64) if reweighs else None,
                 is_held_out=allocate("held out", shape[1:], bool) if holds_out else None,
             )
@@ -75,7 +79,23 @@ class PageBackend(ABC):
 
         state.bins = self.write_bins(layout, cells, source, allocate, scratch)
 
+    def make_room(self, nodes: int) -> None:
+        """Let every training page list its rows for a round of this many nodes. Each leaf may have two runs."""
+        if (needed := nodes + self.spec.objective.outputs + 2) > self.most_runs:
+            self.most_runs = 3 * needed
+            self.resources.map_reduce(self._grow_runs, self.states)
+
+    def _runs_shape(self, page: Page) -> tuple[int]:
+        return (min(self.most_runs, self.spec.objective.outputs * page.rows + 2),)
+
+    def _grow_runs(self, state: PageState, scratch: Scratch) -> None:
+        if isinstance(state, TrainingState) and state.runs.shape < (shape := self._runs_shape(state.page)):
+            runs = np.resize(state.runs.load(scratch), shape)
+            state.runs = self.store.allocate("runs", shape, RUN)
+            state.runs.save(runs)
+
     def absorb(self, other: Self) -> None:
+        self.most_runs = min(self.most_runs, other.most_runs)
         self.states += other.states
         self.store.absorb(other.store)
 
@@ -115,7 +135,7 @@ class PageBackend(ABC):
 
     @abstractmethod
     def build_histograms(self, routing: Routing, wanted: HistogramRequest | None) -> Histograms | None:
-        """Move the training rows one level down, and fill the histograms of the wanted nodes."""
+        """Move the training rows down to the leaves of `routing`, and fill the histograms of the wanted nodes."""
 
     @abstractmethod
     def finish_round(self, update: RoundUpdate | None, finished: int, start: RoundStart | None) -> RoundReply:

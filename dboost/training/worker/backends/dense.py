@@ -1,30 +1,37 @@
-"""Pages that have a byte for every cell, as `dboost.kernels.routing` describes."""
+"""Pages that have a byte for every cell, as `dboost.kernels.histograms` describes."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dboost.kernels.cells import GRADIENT, HESSIAN
-from dboost.kernels.histograms import MOST_PAGE_ROWS, Cells, drain, fill
+from dboost.kernels.histograms import Cells, DenseForm, drain, transpose
 from dboost.kernels.jit import Array
-from dboost.kernels.routing import route
+from dboost.kernels.pages import MOST_PAGE_ROWS
 from dboost.kernels.strips import FEATURE_STRIDE
 from dboost.learning.histograms import Histograms, PartialHistogram
-from dboost.learning.quantisation import Quantiser, Scales
+from dboost.learning.quantisation import Quantiser
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.bin_layout import BinLayout
-from dboost.training.protocol.messages import Routing
-from dboost.training.protocol.resources import PageArray
+from dboost.training.protocol.fit_spec import FitSpec
+from dboost.training.protocol.resources import PageArray, Resources
 from dboost.training.protocol.source import Source
 from dboost.training.worker.backends.accumulator import Accumulator
 from dboost.training.worker.backends.base import Allocate
 from dboost.training.worker.backends.host import HostBackend
+from dboost.training.worker.row_state import PageState
+
+_NO_HESSIANS = np.empty((0, 2), np.float32)
 
 
 class DenseBackend(HostBackend):
     is_dense = True
+
+    def __init__(self, spec: FitSpec, dataset: str, resources: Resources) -> None:
+        super().__init__(spec, dataset, resources)
+        self._column_store, self._column_layout = resources.new_store(), self.layout
+        self.store.absorb(self._column_store)
 
     @classmethod
     def suits(cls, source: Source, layout: BinLayout) -> bool:
@@ -48,62 +55,64 @@ class DenseBackend(HostBackend):
     def _accumulator_type(self) -> type[Accumulator]:
         return _WideAccumulator if self.spec.quantiser.fills_hessians_apart else _PackedAccumulator
 
-    def _route(self, bins: Array, node_ids: Array, routing: Routing, levels: int) -> None:
-        route(bins, node_ids, *routing, levels)
+    def _prepare_pages(self) -> None:
+        """Copy narrow pages by feature, if that takes at most half of the free memory. Wide ones gain too little."""
+        if self._column_layout is not self.layout:
+            self._column_store.close()
+            self._column_layout = self.layout
+            for state in self.states:
+                state.columns = None
+        lacking = [state for state in self.states if not state.columns and state.bins.resident is not None]
+        size = sum(state.page.rows for state in lacking) * self.layout.width
+        if self.layout.tiles == 1 and 0 < 2 * size <= self.resources.free_page_bytes():
+            self.resources.map_reduce(self._copy_columns, lacking)
+
+    def _copy_columns(self, state: PageState, scratch: Scratch) -> None:
+        columns = self._column_store.allocate("columns", (self.layout.width, state.page.rows), np.uint8)
+        if columns.resident is not None:
+            transpose(state.bins.load(scratch)[0], columns.resident)
+            state.columns = columns
+
+    @property
+    def _form(self) -> DenseForm:
+        return DenseForm(self.layout.tiles, self.layout.width)
 
 
-@dataclass
 class _PackedAccumulator(Accumulator):
     """Adds rows to packed cells, which lie in each thread's scratch and are all zero again once it has finished."""
-
-    name: str = "packed"
-
-    def __post_init__(self) -> None:
-        wanted, nodes, layout, spec = self.wanted, self.nodes, self.layout, self.spec
-        slots, self._cell_shape = len(wanted.nodes), spec.quantiser.cell_shape
-        self._packed_shape = slots, layout.tiles * layout.width, FEATURE_STRIDE, *self._cell_shape
-        self._first_slots = np.searchsorted(wanted.outputs, np.arange(spec.objective.outputs + 1))
-        self._slot_of_node = np.zeros(2 * nodes, np.uint16)
-        self._slot_of_node[2 * wanted.nodes] = np.arange(1, slots + 1) - self._first_slots[wanted.outputs]
-        self._cells: dict[Scratch, Cells] = {}
 
     @staticmethod
     def slot_bytes(layout: BinLayout, quantiser: Quantiser) -> int:
         cell_bytes = 8 * math.prod(quantiser.cell_shape)
         return layout.tiles * layout.width * FEATURE_STRIDE * cell_bytes + layout.histogram_bytes
 
-    def add(self, bins: Array, grad_hess: Array, node_ids: Array, scratch: Scratch) -> None:
-        if scratch not in self._cells:
-            packed = scratch.array(self.name, self._packed_shape, np.int64)
-            wide = self.buffers.empty(scratch, self.name, self.shape)
-            rows, flushed = np.zeros(len(packed), np.int64), np.zeros(len(packed), bool)
-            self._cells[scratch] = Cells(packed, rows, flushed, wide, self.layout.offsets)
-        lists = scratch.array("row lists", (3, MOST_PAGE_ROWS + 96), np.uint32)
-        cells, scales = self._cells[scratch], self.wanted.scales
-        fill(bins, grad_hess, node_ids, self._slot_of_node, self._first_slots, scales, lists, cells)
+    def _new_cells(self, scratch: Scratch) -> Cells:
+        layout, slots = self.layout, self.shape[0]
+        shape = slots, layout.tiles * layout.width, FEATURE_STRIDE, *self.spec.quantiser.cell_shape
+        packed, wide = (
+            scratch.array("packed", shape, np.int64),
+            self.buffers.empty(scratch, "wide", self.shape),
+        )
+        return Cells(
+            packed, np.zeros(slots, np.int64), np.zeros(slots, bool), wide, layout.offsets, _NO_HESSIANS
+        )
 
-    def finish(self, scratch: Scratch) -> None:
-        if (cells := self._cells.pop(scratch, None)) is None:
-            return
-        wide = int(np.count_nonzero(cells.flushed))
-        shape = len(cells.flushed) - wide, self.shape[1], math.prod(self._cell_shape)
-        drain(cells, words := self.buffers.empty(scratch, f"{self.name} words", shape))
-        if len(words):
-            self.partials.append(PartialHistogram.of(~cells.flushed, words))
-        if wide:
-            positions = np.where(cells.flushed, np.arange(len(cells.wide)), -1)
-            self.partials.append(PartialHistogram(positions, cells.wide))
+    def _hand_over(self, cells: Cells, scratch: Scratch) -> None:
+        slots, size, _ = self.shape
+        words = self.buffers.empty(scratch, "words", (slots, size, cells.packed.ndim - 2))
+        kept = drain(cells, words, positions := np.empty((2, slots), np.int64))
+        if kept:
+            self.partials += [PartialHistogram(positions[0], words[:kept])]
+        if kept < slots:
+            self.partials += [PartialHistogram(positions[1], cells.wide)]
 
 
 class _WideAccumulator(_PackedAccumulator):
-    """Sums the hessians in a second fill, as if they were gradients. Very unequal weights need the extra bits."""
+    """Sums the hessians in slots of their own, as if they were gradients. Very unequal weights need the bits."""
 
     def __post_init__(self) -> None:
-        self.wanted, hessians = (replace(self.wanted, scales=Scales(x, 0.0)) for x in self.wanted.scales)
         super().__post_init__()
-        self._hessians = _PackedAccumulator(
-            hessians, self.nodes, self.layout, self.spec, self.buffers, "packed hessians"
-        )
+        self.shape = 2 * self.shape[0], *self.shape[1:]
 
     @staticmethod
     def slot_bytes(layout: BinLayout, quantiser: Quantiser) -> int:
@@ -111,14 +120,10 @@ class _WideAccumulator(_PackedAccumulator):
 
     @property
     def histograms(self) -> Histograms:
-        cells = super().histograms.summed()
-        cells[..., HESSIAN] = self._hessians.histograms.summed()[..., GRADIENT]
+        cells, hessians = np.split(super().histograms.summed(), 2)
+        cells[..., HESSIAN] = hessians[..., GRADIENT]
         return Histograms.of(cells)
 
-    def add(self, bins: Array, grad_hess: Array, node_ids: Array, scratch: Scratch) -> None:
-        super().add(bins, grad_hess, node_ids, scratch)
-        self._hessians.add(bins, grad_hess[..., ::-1].copy(), node_ids, scratch)
-
-    def finish(self, scratch: Scratch) -> None:
-        super().finish(scratch)
-        self._hessians.finish(scratch)
+    def _new_cells(self, scratch: Scratch) -> Cells:
+        hessians = scratch.array("hessians alone", (MOST_PAGE_ROWS, 2), np.float32)
+        return super()._new_cells(scratch)._replace(hessians=hessians)

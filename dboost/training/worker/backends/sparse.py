@@ -1,17 +1,15 @@
 """Pages that hold only the non-zeros of a sparse matrix, as `dboost.kernels.sparse` describes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from dboost.kernels.jit import Array
-from dboost.kernels.sparse import add_zeros, bin_entries, fill_sparse, route_sparse
+from dboost.kernels.sparse import SparseForm, add_zeros, bin_entries
 from dboost.learning.histograms import Histograms
 from dboost.learning.quantisation import Quantiser
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.bin_layout import BinLayout
-from dboost.training.protocol.messages import Routing
 from dboost.training.protocol.resources import PageArray
 from dboost.training.protocol.source import Source
 from dboost.training.worker.backends.accumulator import Accumulator
@@ -58,8 +56,9 @@ class SparseBackend(HostBackend):
     def _accumulator_type(self) -> type[Accumulator]:
         return _SparseAccumulator
 
-    def _route(self, bins: Array, node_ids: Array, routing: Routing, levels: int) -> None:
-        route_sparse(bins, self.layout.offsets, self.layout.zero_bins, node_ids, *routing, levels)
+    @property
+    def _form(self) -> SparseForm:
+        return SparseForm(self.layout.offsets, self.layout.zero_bins)
 
 
 def _entries_per_row(source: Source, layout: BinLayout) -> float:
@@ -72,26 +71,17 @@ def _page(sizes: Array, cells: Array) -> Array:
     return np.concatenate([np.cumsum(np.append(len(sizes) + 1, sizes), dtype=np.uint32), cells])
 
 
-@dataclass
 class _SparseAccumulator(Accumulator):
     """Adds straight to wide cells, because each gets too few entries to be worth packing."""
-
-    def __post_init__(self) -> None:
-        self._slot_of_node = np.full(2 * self.nodes, -1, np.int32)
-        self._slot_of_node[2 * self.wanted.nodes] = np.arange(len(self.wanted.nodes))
-        self._cells: dict[Scratch, tuple[Array, Array]] = {}
 
     @staticmethod
     def slot_bytes(layout: BinLayout, quantiser: Quantiser) -> int:
         return layout.histogram_bytes
 
-    def add(self, bins: Array, grad_hess: Array, node_ids: Array, scratch: Scratch) -> None:
-        if scratch not in self._cells:
-            (wide := self.buffers.empty(scratch, "wide", self.shape)).fill(0)
-            self._cells[scratch] = wide, np.zeros((len(wide), 3), np.int64)
-        fill_sparse(bins, grad_hess, node_ids, self._slot_of_node, self.wanted.scales, *self._cells[scratch])
+    def _new_cells(self, scratch: Scratch) -> tuple[Array, Array]:
+        (wide := self.buffers.empty(scratch, "wide", self.shape)).fill(0)
+        return wide, np.zeros((len(wide), 3), np.int64)
 
-    def finish(self, scratch: Scratch) -> None:
-        if (cells := self._cells.pop(scratch, None)) is not None:
-            add_zeros(*cells, self.layout.offsets, self.layout.zero_bins)
-            self.partials += Histograms.of(cells[0]).partials
+    def _hand_over(self, cells: tuple[Array, Array], scratch: Scratch) -> None:
+        add_zeros(*cells, self.layout.offsets, self.layout.zero_bins)
+        self.partials += Histograms.of(cells[0]).partials

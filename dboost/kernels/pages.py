@@ -1,0 +1,51 @@
+"""Pages as kernels see them, so that one call can work on many: as records of the addresses of their arrays.
+
+Whoever makes a record must keep its arrays alive until the kernel has returned.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import carray
+
+from dboost.kernels.intrinsics import as_pointer, fetch_and_increment
+from dboost.kernels.jit import Array, inline
+
+MOST_PAGE_ROWS = 2**16
+
+PAGE_ARRAYS = "bins", "columns", "scores", "labels", "weights", "row_numbers", "grad_hess", "order", "runs"
+PAGE = np.dtype([(name, np.int64) for name in ("rows", "first_row", "outputs", "most_runs", *PAGE_ARRAYS)])
+"""The address of an array that the page lacks, or that the pass does not need, is 0."""
+
+PageRecord = Any
+
+
+class PageQueue(NamedTuple):
+    """Pages that any number of threads take one by one, each in a kernel call of its own."""
+
+    pages: Array
+    taken: Array
+    """One int64, which starts at 0."""
+
+
+@inline
+def take_page(queue: PageQueue) -> int:
+    """Return the position of a page that no other thread has, or one past the end if none is left."""
+    position: int = fetch_and_increment(queue.taken)
+    return position
+
+
+@inline
+def array_at(address: int, shape: tuple[int, ...], dtype: Any) -> Array:
+    array: Array = carray(as_pointer(address), shape, dtype)
+    return array
+
+
+@inline
+def scores_of(page: PageRecord) -> Array:
+    return array_at(page.scores, (page.outputs, page.rows), np.float64)
+
+
+@inline
+def grad_hess_of(page: PageRecord) -> Array:
+    return array_at(page.grad_hess, (page.outputs, page.rows, 2), np.float32)
