@@ -8,13 +8,13 @@ from numba.core import cgutils
 
 from dboost.kernels.cells import COARSE_COUNT_SHIFT, COARSE_GRADIENT_SHIFT, COUNT_SHIFT
 from dboost.kernels.intrinsics import BYTE, INT16, INT32, INT64, address_of, emit_prefetch, intrinsic
-from dboost.kernels.routing import LOOKAHEAD
 
 STRIP = 16
 """A *strip* is this many neighbouring features, whose histograms about fit the first-level cache."""
 FEATURE_STRIDE = 260
 """The number of cells from one feature's histogram to the next. At 256, equal bins would share one cache set."""
 
+_LOOKAHEAD = 32  # How many rows ahead to prefetch. A list of rows is padded by more than that.
 _TWO_WORDS, _DOUBLES = ir.VectorType(INT64, 2), ir.VectorType(ir.DoubleType(), 2)
 _FLOATS = ir.VectorType(ir.FloatType(), 2)
 
@@ -56,8 +56,9 @@ def _emit_strip(builder: Any, features: int, arguments: Any) -> None:
         following, term, *words = map(builder.load, carried)
         for value, variable in zip([row_at(loop.index, 2), *fetch(following)], carried, strict=True):
             builder.store(value, variable)
-        far = row_at(loop.index, LOOKAHEAD)
-        emit_prefetch(builder, builder.gep(bins, [builder.add(builder.mul(far, width), INT64(features - 1))]))
+        far = row_at(loop.index, _LOOKAHEAD)
+        for end in 0, features - 1:  # The row's bins may lie in two cache lines.
+            emit_prefetch(builder, builder.gep(bins, [builder.add(builder.mul(far, width), INT64(end))]))
         emit_prefetch(builder, builder.gep(grad_hess, [far]))
         for feature in range(features):
             word, shift = words[feature // 8], 8 * (feature - starts[feature // 8])

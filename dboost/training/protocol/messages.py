@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dboost.kernels.jit import Array
-from dboost.kernels.routing import Routing as Routing
+from dboost.kernels.routing import Routing
 from dboost.kernels.splitting import NODE
 from dboost.learning.histograms import Histograms
 from dboost.learning.merging import ExactSum, Largest

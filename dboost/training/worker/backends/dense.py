@@ -56,7 +56,7 @@ class DenseBackend(HostBackend):
         return _WideAccumulator if self.spec.quantiser.fills_hessians_apart else _PackedAccumulator
 
     def _prepare_pages(self) -> None:
-        """Copy narrow pages by feature, if that takes at most half of the free memory. Wide ones gain too little."""
+        """Copy narrow pages by feature, if that takes at most half of the free memory. Wide ones gain little."""
         if self._column_layout is not self.layout:
             self._column_store.close()
             self._column_layout = self.layout

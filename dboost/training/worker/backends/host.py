@@ -61,7 +61,7 @@ class HostBackend(PageBackend):
         """The form of the bins, as `dboost.kernels.passes` takes it."""
 
     def _prepare_pages(self) -> None:
-        """Make any arrays that speed up the passes. This is called whenever the pages or their bins have changed."""
+        """Make any arrays that speed up the passes. This is called when the pages or their bins have changed."""
 
     @cached_property
     def _loss(self) -> passes.Loss | None:
