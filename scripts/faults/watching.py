@@ -12,6 +12,7 @@ from dboost.runtime.cluster.coordinator import Coordinator
 from dboost.runtime.cluster.membership import Membership
 from dboost.runtime.cluster.runner import ClusterRunner
 from dboost.runtime.cluster.scheduler import SchedulerService
+from dboost.runtime.cluster.shard_channels import ShardChannels
 from dboost.training.protocol.partition import TRAIN
 
 PHASES = {
@@ -48,7 +49,7 @@ class Watch:
 
 @contextmanager
 def watching(on_call: Callable[[Watch], None] = lambda _: None) -> Iterator[Watch]:
-    """`on_call` runs on the scheduler's event loop, just before workers are called."""
+    """`on_call` runs on the scheduler's event loop or the reducer's thread, just before workers are called."""
     watch = Watch()
 
     def timed(method: Callable[..., Any], phase_of: Callable[[Any], str | None]) -> Callable[..., Any]:
@@ -64,11 +65,11 @@ def watching(on_call: Callable[[Watch], None] = lambda _: None) -> Iterator[Watc
         return call
 
     def noted(method: Callable[..., Any], members_of: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-        async def call(owner: Any, first: Any, *others: Any) -> Any:
+        def call(owner: Any, first: Any, *others: Any) -> Any:
             watch.asked = sorted(member.address for member in members_of(owner, first))
             watch.used.update(watch.asked)
             on_call(watch)
-            return await method(owner, first, *others)
+            return method(owner, first, *others)
 
         return call
 
@@ -77,7 +78,8 @@ def watching(on_call: Callable[[Watch], None] = lambda _: None) -> Iterator[Watc
         patch.object(Coordinator, "ask", timed(Coordinator.ask, _phase_of)),
         patch.object(ClusterRunner, "spool", timed(ClusterRunner.spool, lambda _: "spooling")),
         patch.object(Membership, "exchange", noted(Membership.exchange, lambda _, members: members)),
-        patch.object(Membership, "relay", noted(Membership.relay, lambda _, members: members)),
+        patch.object(ShardChannels, "ask_each", noted(ShardChannels.ask_each, lambda _, members: members)),
+        patch.object(ShardChannels, "relay", noted(ShardChannels.relay, lambda _, members: members)),
         patch.object(SchedulerService, "receipts", receipts),
     ):
         yield watch

@@ -4,8 +4,8 @@ from unittest.mock import patch
 
 import pytest
 
-from dboost.runtime.cluster.membership import Membership
 from dboost.runtime.cluster.relay import branches
+from dboost.runtime.cluster.shard_channels import ShardChannels
 from tests.disturbing import fit, text_of
 
 WORKERS = 7
@@ -21,16 +21,20 @@ def pick(role, members):
 @pytest.mark.parametrize("victim", [None, "leader", "follower"])
 def test_pre_merging_changes_nothing(victim, cluster, table, models):
     cluster.resize(WORKERS)
-    names, relay, merged = {address: name for name, address in cluster.workers.items()}, Membership.relay, []
+    names, relay, merged = (
+        {address: name for name, address in cluster.workers.items()},
+        ShardChannels.relay,
+        [],
+    )
 
-    async def disturbed(membership, members, calls):
+    def disturbed(channels, members, *message):
         if victim and len(merged) == FATAL_RELAY:
             cluster.kill(names[pick(victim, members)])
-        replies = await relay(membership, members, calls)
+        replies = relay(channels, members, *message)
         merged.append(replies is not None)
         return replies
 
-    with patch.object(Membership, "relay", disturbed):
+    with patch.object(ShardChannels, "relay", disturbed):
         model = fit(table, client=cluster.client)
     assert text_of(model) == text_of(models["flag"])
     assert merged[-1]

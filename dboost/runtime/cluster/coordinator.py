@@ -15,8 +15,9 @@ from typing import Any, cast
 from dboost.errors import ClusterError
 from dboost.learning.merging import merge
 from dboost.runtime.cluster.membership import Call, Member, Membership
-from dboost.runtime.cluster.relay import FAN_IN, branches
-from dboost.runtime.cluster.transport import Packed, pack
+from dboost.runtime.cluster.relay import FAN_IN
+from dboost.runtime.cluster.shard_channels import ShardChannels
+from dboost.runtime.cluster.transport import pack
 from dboost.training.protocol.partition import Partition, cut
 from dboost.training.protocol.requests import Journal, Request
 from dboost.training.protocol.resources import Result
@@ -41,6 +42,7 @@ class Coordinator:
 
     def __init__(self, membership: Membership, loop: asyncio.AbstractEventLoop) -> None:
         self._membership, self._loop = membership, loop
+        self._channels = ShardChannels(membership, loop)
         self._journal = Journal()
         self._datasets: dict[str, Partition] = {}
         self._held: dict[Member, list[RowRange]] = {}
@@ -87,26 +89,25 @@ class Coordinator:
     def _ask_holders(self, request: Request[Any]) -> list[Any]:
         """Ask each member that has rows. The rows of one that does not answer become unassigned."""
         asked = [member for member, rows in self._held.items() if rows or isinstance(request, DropDataset)]
-        if len(asked) > FAN_IN and request.premerge:
-            step, packed = next(self._steps), pack(request)
-            if (merged := self._relay(asked, step, packed)) is not None:
+        step = None
+        if request.premerge and len(asked) > FAN_IN and self._membership.workers_reach_each_other:
+            step = next(self._steps)
+            if (merged := self._channels.relay(asked, step, pack(request))) is not None:
                 return merged
-            call = "relay", pack((step, packed, ()))
+        if request.premerge:
+            each = self._channels.ask_each(asked, step, pack(request))
         else:
+            # These can take long, and on the event loop the first error ends the wait for all others.
             call = "answer", pack((request,))
+            each = self._exchange({member: [call] for member in asked})
+        if step is not None and all(each):
+            self._membership.note_unreachable()
         replies = []
-        for member, answers in zip(asked, self._exchange({member: [call] for member in asked}), strict=True):
+        for member, answers in zip(asked, each, strict=True):
             replies += answers
             if not answers:
                 self._unassigned += [replace(rows, deaths=1) for rows in self._held.pop(member)]
         return replies
-
-    def _relay(self, members: Sequence[Member], step: int, request: Packed) -> list[Any] | None:
-        """Have the workers merge their replies. After None, each must be asked for its own reply to the step."""
-        by_id = {member.id: member for member in members}
-        leaders = branches(sorted((member.address, member.id) for member in members))
-        calls = {by_id[x.member_id]: ("relay", pack((step, request, x.followers))) for x in leaders}
-        return self._wait(self._membership.relay(members, calls))
 
     def _exchange(self, calls: dict[Member, list[Call]]) -> list[list[Any]]:
         return self._wait(self._membership.exchange(calls)) if calls else []

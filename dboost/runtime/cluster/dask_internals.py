@@ -1,20 +1,27 @@
 """Every use of Dask that is not public. A new release of Dask should break nothing outside this module."""
 
 import asyncio
+import socket
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from distributed import Scheduler, Status, Worker
+from distributed.comm import connect as dask_connect
+from distributed.comm.tcp import TCP
 from distributed.protocol import pickle as dask_pickle
 from distributed.protocol.serialize import Serialized, ToPickle, deserialize
 from distributed.shuffle._core import id_from_key
 
 Peer = Any
 """A peer is Dask's handle for calls to a scheduler or a worker."""
+Connection = Any
+"""A connection is one of Dask's comms."""
+
+_ACCEPTED = "accepted"
 
 
 def add_handler(server: Scheduler | Worker, operation: str, handler: Callable[..., Any]) -> None:
@@ -27,6 +34,53 @@ def peer_at(server: Scheduler | Worker, address: str) -> Peer:
 
 async def send(peer: Peer, operation: str, **message: Any) -> Any:
     return await getattr(peer, operation)(**message)
+
+
+async def connect(server: Scheduler | Worker, address: str, operation: str, **message: Any) -> Connection:
+    """Open a connection outside Dask's pool, with the server's TLS settings, to a connection handler."""
+    connection = await dask_connect(address, **server.connection_args)
+    try:
+        await connection.write({"op": operation, **message})
+        if await connection.read() != _ACCEPTED:
+            raise ConnectionRefusedError(address)
+    except BaseException:
+        connection.abort()
+        raise
+    return connection
+
+
+def add_connection_handler(worker: Worker, operation: str, handler: Callable[..., Awaitable[None]]) -> None:
+    """Give `handler` each connection that `connect` opens. The dialler must be the first to send on it."""
+
+    async def handle(comm: Connection, **message: Any) -> Status:  # Dask looks for the name `comm`.
+        await comm.write(_ACCEPTED)
+        # The loop has not run since that write, so it has read nothing that the dialler sends next.
+        await handler(comm, **message)
+        comm.abort()
+        return Status.dont_reply
+
+    add_handler(worker, operation, handle)
+
+
+def detach_socket(connection: Connection) -> socket.socket | None:
+    """Take an idle TCP or TLS connection off the event loop, and return its socket. Others give None."""
+    if not isinstance(connection, TCP):
+        return None
+    stream: Any = connection.stream
+    if stream is None or stream.closed():
+        return None  # Its first use fails, as that of any broken connection does.
+    detached, stream.close_fd = stream.socket, lambda: None
+    connection.abort()
+    stream.socket = None
+    return cast(socket.socket, detached)
+
+
+async def write(connection: Connection, value: Any) -> None:
+    await connection.write({"value": wrap(value)})
+
+
+async def read(connection: Connection) -> Any:
+    return unwrap((await connection.read())["value"])
 
 
 def wrap(value: Any) -> Any:

@@ -6,16 +6,16 @@ Training and spooled data both go by this. All of it runs on the scheduler's eve
 import asyncio
 import time
 import uuid
-from collections.abc import Awaitable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from distributed import Scheduler, Status
 
 from dboost.errors import ClusterError, DBoostError
 from dboost.params import RuntimeParams
-from dboost.runtime.cluster import transport
+from dboost.runtime.cluster import channel, transport
 from dboost.runtime.cluster.dask_internals import peer_at
 from dboost.runtime.cluster.transport import Packed, PeerGoneError, pack, wait_while
 from dboost.runtime.cluster.versions import install_on
@@ -24,6 +24,10 @@ from dboost.training.protocol.resources import JobEndedError, PageDamagedError
 _TICK_SECONDS = 0.1
 _SECONDS_TO_CLOSE = 5
 _STAYING = (Status.running, Status.paused)
+_UNREACHABLE = (
+    "Some workers cannot reach each other, so this job sends everything through the scheduler, which is slower. "
+    "Let the workers connect to each other's Dask ports."
+)
 
 
 @dataclass(eq=False)
@@ -53,11 +57,13 @@ class Membership:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._rows_read_by_the_lost = 0
         self._has_shards = self.closed = False
+        self.workers_reach_each_other = True
         self._silent: dict[str, float] = {}
         """This has the last heartbeat of each dropped worker. A new heartbeat lets it rejoin."""
         self.refused: dict[str, DBoostError] = {}
         """This says, by address, why a worker cannot work for the job."""
         self.warnings: list[str] = []
+        self.on_drop: Callable[[Member], None] = lambda member: None
         self._review()
         self._watch = self.spawn(self._keep_watch())
 
@@ -110,12 +116,16 @@ class Membership:
 
         return await asyncio.gather(*(call_in_order(member, own) for member, own in calls.items()))
 
-    async def relay(self, members: Sequence[Member], calls: Mapping[Member, Call]) -> list[Any] | None:
-        """Call the leaders of `members`. Return None if any member fails, since it is not known which one."""
-        replies = asyncio.gather(*(self._send(leader, *call) for leader, call in calls.items()))
-        with suppress(Exception):
-            return list(await wait_while(lambda: not any(x.lost for x in members), replies))
-        return None
+    async def dial(self, member: Member) -> channel.Channel:
+        """Open a channel to a member's shard, or raise `PeerGoneError`."""
+        dialling = channel.dial(self._scheduler, member.address, member.id)
+        return cast(channel.Channel, await self._guard(member, dialling))
+
+    async def drop_for(self, member: Member, error: Exception) -> None:
+        """Drop a member whose call failed. If the error is the job's and not the worker's, raise it."""
+        if not isinstance(error, PageDamagedError | PeerGoneError | JobEndedError):
+            raise error
+        self._drop(member, str(error) if isinstance(error, PageDamagedError) else "was lost")
 
     async def rows_read(self) -> int:
         async def update(member: Member) -> None:
@@ -125,6 +135,12 @@ class Membership:
         if members := self.members:
             await asyncio.wait([self.spawn(update(member)) for member in members], timeout=5 * _TICK_SECONDS)
         return self._rows_read_by_the_lost + sum(member.rows_read for member in self.members)
+
+    def note_unreachable(self) -> None:
+        """Record that a worker could not reach another, although the scheduler can reach both."""
+        if self.workers_reach_each_other:
+            self.workers_reach_each_other = False
+            self.warnings.append(_UNREACHABLE)
 
     async def dismiss_all(self) -> None:
         """Drop every member. Each joins again with an empty shard, unless the job has closed."""
@@ -146,10 +162,8 @@ class Membership:
     async def _guard(self, member: Member, call: Awaitable[Any]) -> Any:
         try:
             return await wait_while(lambda: not member.lost, call)
-        except PageDamagedError as error:
-            self._drop(member, str(error))
-        except (PeerGoneError, JobEndedError):
-            self._drop(member, "was lost")
+        except Exception as error:
+            await self.drop_for(member, error)
         raise PeerGoneError(f"The worker {member.address} was lost.")
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
@@ -208,6 +222,7 @@ class Membership:
         if not member.lost:
             member.lost = True
             del self._members[member.address]
+            self.on_drop(member)
             self._rows_read_by_the_lost += member.rows_read
             if reason and (state := self._scheduler.workers.get(member.address)):
                 self._silent[member.address] = state.last_seen

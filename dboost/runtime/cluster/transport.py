@@ -46,14 +46,26 @@ def _wrapped(packed: Packed) -> Any:
     return packed if len(packed) == 1 and len(packed[0]) < 2**20 else wrap(packed)
 
 
-def _pack_error(error: BaseException) -> Packed:
+def pack_result(result: Any) -> Packed:
+    return pack((result, None))
+
+
+def pack_failure(error: BaseException) -> Packed:
     if not isinstance(error, DBoostError):
         error.add_note("Raised in the cluster:\n" + "".join(traceback.format_exception(error)))
     try:
-        unpack(packed := pack(error))
+        unpack(packed := pack((None, error)))
     except Exception:
-        return pack(ClusterError(f"{type(error).__name__}: {error}"))
+        return pack((None, ClusterError(f"{type(error).__name__}: {error}")))
     return packed
+
+
+def open_reply(reply: Packed) -> Any:
+    """Return the result that was packed, or raise the failure."""
+    result, error = unpack(reply)
+    if error is not None:
+        raise error
+    return result
 
 
 def serve(server: Any, service: object) -> None:
@@ -62,9 +74,9 @@ def serve(server: Any, service: object) -> None:
     async def handle(method: str, arguments: Any, target: tuple[str, ...]) -> dict[str, Any]:
         try:
             result = await getattr(service, method)(*target, *unpack(unwrap(arguments)))
-            return {"result": _wrapped(pack(result))}
+            return {"reply": _wrapped(pack_result(result))}
         except Exception as error:
-            return {"error": _wrapped(_pack_error(error))}
+            return {"reply": _wrapped(pack_failure(error))}
 
     add_handler(server, _OPERATION, handle)
 
@@ -81,9 +93,7 @@ async def call(peer: Peer, method: str, arguments: Packed, *target: str) -> Any:
         raise PeerGoneError(f"The connection to {peer.address} was lost.") from error
     if reply is None:
         raise ClusterError(f"{peer.address} does not have dboost's plugin.")
-    if "error" in reply:
-        raise unpack(unwrap(reply["error"]))
-    return unpack(unwrap(reply["result"]))
+    return open_reply(unwrap(reply["reply"]))
 
 
 async def wait_while(is_alive: Callable[[], bool | Awaitable[bool]], work: Awaitable[Any]) -> Any:

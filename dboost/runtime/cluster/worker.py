@@ -1,57 +1,42 @@
 """A worker's side: the shard of each job, one workspace for all of them, and the spool files."""
 
 import asyncio
-import copy
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from functools import reduce
 from typing import Any
 
 from distributed import Worker, WorkerPlugin, get_worker, secede
 
-from dboost.learning.merging import merge
 from dboost.params import RuntimeParams
 from dboost.runtime.cluster import dask_internals
-from dboost.runtime.cluster.relay import Branch
+from dboost.runtime.cluster.channel import Channel, accept_channels
+from dboost.runtime.cluster.hosted_shard import HostedShard
 from dboost.runtime.cluster.spool_files import STORES, Receipt, SpoolStore
-from dboost.runtime.cluster.transport import Packed, PeerGoneError, call, pack, serve, unpack
+from dboost.runtime.cluster.transport import PeerGoneError, serve
 from dboost.runtime.memory import machine_limit
 from dboost.runtime.workspace import JobResources, Workspace
 from dboost.training.protocol.partition import Partition
 from dboost.training.protocol.requests import Request
 from dboost.training.protocol.resources import JobEndedError, Result
-from dboost.training.worker.shard import Shard
-
-
-@dataclass(frozen=True)
-class _HostedShard:
-    resources: JobResources
-    shard: Shard
-    ended: threading.Event = field(default_factory=threading.Event)
-    relayed: dict[int, asyncio.Future[Any]] = field(default_factory=dict)
-    """The shard keeps its own reply to the last relayed step, in case it is asked for again."""
-
-    def end(self) -> None:
-        self.resources.end()
-        self.ended.set()
 
 
 class WorkerService(WorkerPlugin):
-    """Answers the scheduler's calls. Requests of all jobs take turns on one thread, and none waits for another."""
+    """Answers the scheduler's calls. Requests of all jobs take turns, and none waits for another."""
 
     name = "dboost"
 
     def setup(self, worker: Worker) -> None:
         self._worker = worker
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="dboost-shards")
+        self._turn = threading.Lock()
         self._workspace: Workspace | None = None
         self._closed: deque[str] = deque(maxlen=64)  # After a freeze, a close can overtake its open.
-        self.shards: dict[str, _HostedShard] = {}
+        self.shards: dict[str, HostedShard] = {}
         self.spooled = STORES[worker.id] = SpoolStore(worker)
         serve(worker, self)
+        accept_channels(worker, self._on_channel)
 
     async def open(self, member_id: str, runtime: RuntimeParams) -> list[str]:
         """Make an empty shard, and return warnings for the user."""
@@ -59,27 +44,6 @@ class WorkerService(WorkerPlugin):
 
     async def answer(self, member_id: str, request: Request[Result]) -> Result | None:
         return await self._on_thread(request.answer, self._hosted(member_id).shard)
-
-    async def relay(self, member_id: str, step: int, request: Packed, followers: Sequence[Branch]) -> Any:
-        """Answer for this worker and its followers. However often a step is asked, it is worked on once."""
-        relayed = self._hosted(member_id).relayed
-        if any(step < later for later in relayed):
-            raise PeerGoneError("The step is over.")
-        if step not in relayed:
-            relayed.clear()
-            relayed[step] = asyncio.ensure_future(self.answer(member_id, unpack(request)))
-        calls = [
-            call(
-                dask_internals.peer_at(self._worker, x.address),
-                "relay",
-                pack((step, request, x.followers)),
-                x.member_id,
-            )
-            for x in followers
-        ]
-        own, *others = await asyncio.gather(asyncio.shield(relayed[step]), *calls)
-        # Merging changes its first argument, and the replies that are kept must stay as they are.
-        return await asyncio.to_thread(lambda: reduce(merge, others, copy.deepcopy(own))) if others else own
 
     async def add_rows(
         self,
@@ -120,10 +84,10 @@ class WorkerService(WorkerPlugin):
         self.spooled.files.clear()
         for member_id, hosted in list(self.shards.items()):
             hosted.end()
-            self._thread.submit(self._close, member_id)
+            self._thread.submit(self._in_turn, self._close, member_id)
         self._thread.shutdown(wait=False)
 
-    def _hosted(self, member_id: str) -> _HostedShard:
+    def _hosted(self, member_id: str) -> HostedShard:
         """Find a shard. A worker that closes drops its shards while the scheduler may still be calling."""
         if (hosted := self.shards.get(member_id)) is None:
             raise JobEndedError
@@ -131,10 +95,20 @@ class WorkerService(WorkerPlugin):
 
     async def _on_thread(self, function: Callable[..., Result], *args: Any) -> Result:
         try:
-            turn = self._thread.submit(function, *args)
+            turn = self._thread.submit(self._in_turn, function, *args)
         except RuntimeError:
             raise PeerGoneError("The worker is closing.") from None
         return await asyncio.wrap_future(turn)
+
+    def _in_turn(self, function: Callable[..., Result], *args: Any) -> Result:
+        with self._turn:
+            return function(*args)
+
+    def _on_channel(self, member_id: str, channel: Channel) -> None:
+        if hosted := self.shards.get(member_id):
+            hosted.serve(channel)
+        else:
+            channel.close()
 
     def _open(self, member_id: str, runtime: RuntimeParams) -> list[str]:
         if member_id in self._closed:
@@ -143,7 +117,7 @@ class WorkerService(WorkerPlugin):
             threads, limit = dask_internals.threads_and_memory(self._worker)
             self._workspace = Workspace(threads, limit or machine_limit(), self._worker.local_directory)
         resources = JobResources(self._workspace, runtime)
-        self.shards[member_id] = _HostedShard(resources, Shard(resources))
+        self.shards[member_id] = HostedShard(self._worker, resources, self._turn)
         return resources.warnings
 
     def _close(self, member_id: str) -> None:
