@@ -1,7 +1,7 @@
 """Running a job on threads of this process, as one shard."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any, cast
 
 from dask.system import cpu_count
@@ -43,6 +43,11 @@ class LocalRunner:
         self._shard.partitions.append(partition)
 
     def run(self, step: Callable[..., Result], *args: Any) -> Result:
+        return step(self._reducer, *args)
+
+    def stream(
+        self, step: Callable[..., Generator[Result, None, None]], *args: Any
+    ) -> Generator[Result, None, None]:
         return step(self._reducer, *args)
 
     def rows_read(self) -> int:

@@ -3,7 +3,7 @@
 import logging
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -77,6 +77,20 @@ class ClusterRunner:
 
     def run(self, step: Callable[..., Result], *args: Any) -> Result:
         return cast(Result, self._call("run", step, args))
+
+    def stream(
+        self, step: Callable[..., Generator[Result, None, None]], *args: Any
+    ) -> Generator[Result, None, None]:
+        is_done = False
+        try:
+            self._call("start_stream", step, args)
+            while not is_done:
+                results, is_done = self._call("collect_stream")
+                yield from results
+        finally:
+            if not is_done:
+                with suppress(ClusterError, ClosedClientError):
+                    self._call("stop_stream")
 
     def rows_read(self) -> int:
         return int(self._call("rows_read"))

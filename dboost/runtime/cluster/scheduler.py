@@ -1,7 +1,7 @@
 """The scheduler's side: each job's reducer, which has a thread of its own so that the event loop stays free."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from distributed import Scheduler, SchedulerPlugin
 from dboost.params import RuntimeParams
 from dboost.runtime.cluster.coordinator import Coordinator
 from dboost.runtime.cluster.dask_internals import Tasks, peer_at
+from dboost.runtime.cluster.lookahead import Lookahead
 from dboost.runtime.cluster.membership import Membership
 from dboost.runtime.cluster.spool_files import Receipt
 from dboost.runtime.cluster.spool_tracker import SpoolTracker
@@ -34,6 +35,12 @@ class ClusterJob:
         ]
         threads = runtime.n_threads or cpu_count()
         self.reducer = Reducer(self.coordinator, reducer_memory(min(filter(None, limits))), threads)
+        self.lookahead: Lookahead | None = None
+
+    def stop_looking_ahead(self) -> None:
+        if self.lookahead:
+            self.lookahead.stop()
+        self.lookahead = None
 
     async def on_thread(self, work: Callable[[], Result]) -> Result:
         return await asyncio.wrap_future(self.thread.submit(work))
@@ -78,6 +85,9 @@ class SchedulerService(SchedulerPlugin):
         reply = call(peer_at(self._scheduler, address), "fetch", request)
         return await wait_while(partial(self.is_member, name, address), reply)
 
+    async def note_unreachable(self, name: str) -> None:
+        self._job(name).membership.note_unreachable()
+
     async def is_member(self, name: str, address: str) -> bool:
         return any(member.address == address for member in self._job(name).membership.members)
 
@@ -89,6 +99,18 @@ class SchedulerService(SchedulerPlugin):
     async def run(self, name: str, step: Callable[..., Result], args: Any) -> Result:
         job = self._job(name)
         return await job.on_thread(partial(step, job.reducer, *args))
+
+    async def start_stream(self, name: str, step: Callable[..., Iterator[Any]], args: Any) -> None:
+        job = self._job(name)
+        job.lookahead = Lookahead(job.thread, partial(step, job.reducer, *args))
+
+    async def collect_stream(self, name: str) -> tuple[list[Any], bool]:
+        if (lookahead := self._job(name).lookahead) is None:
+            raise JobEndedError
+        return await lookahead.collect()
+
+    async def stop_stream(self, name: str) -> None:
+        self._job(name).stop_looking_ahead()
 
     async def rows_read(self, name: str) -> int:
         return await self._job(name).membership.rows_read()
@@ -103,6 +125,7 @@ class SchedulerService(SchedulerPlugin):
         """End a job, and return its last warnings."""
         if (job := self.jobs.pop(name, None)) is None:
             return []
+        job.stop_looking_ahead()
         job.thread.shutdown(wait=False)
         await job.membership.close()
         return job.membership.warnings

@@ -191,7 +191,7 @@ class Fit:
                 log.start = runner.run(Reducer.validate)
             self.latest = lambda: assemble() if log.rounds else None
             try:
-                run_rounds(runner, log, total, [note, *job.monitor.callbacks])
+                run_rounds(runner, log, total, note, job.monitor.callbacks)
             finally:
                 if saver and log.rounds:
                     saver.save(assemble())

@@ -1,8 +1,10 @@
-"""The round loop, which stays in the caller's process with its callbacks."""
+"""The round loop. The caller logs each round and runs the callbacks, and the reducer may be rounds ahead."""
 
+import copy
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
 
 from dboost.errors import DataError
 from dboost.model.ensemble import History
@@ -53,6 +55,11 @@ class RoundLog:
             for name, score in scores.items():
                 self.history.setdefault(dataset, {}).setdefault(name, []).append(score)
 
+    def copy(self) -> "RoundLog":
+        other = copy.copy(self)
+        other.rounds, other.history = list(self.rounds), copy.deepcopy(self.history)
+        return other
+
     def _improves(self, scores: RoundMetrics) -> bool:
         dataset, (metric, *_) = next(iter(self._spec.metrics.items()))
         if math.isnan(latest := scores[dataset][metric.name]):
@@ -66,13 +73,33 @@ class RoundLog:
 
 
 def run_rounds(
-    runner: Runner, log: RoundLog, total: int, callbacks: Sequence[Callable[[State], object]]
+    runner: Runner,
+    log: RoundLog,
+    total: int,
+    note: Callable[[State], None],
+    callbacks: Sequence[Callable[[State], object]],
 ) -> None:
+    """Grow the remaining rounds. Each is shown to `note`, which only watches, and then to the user's callbacks."""
+    # A callback may stop the fit or act on the cluster, so then each round waits for it.
+    rounds = _in_step(runner, log, total) if callbacks else runner.stream(_ahead, log.copy(), total)
+    with closing(rounds):
+        for finished in rounds:
+            log.add(finished)
+            note(state := State(len(log.rounds), finished.metrics, log.history))
+            if any([_means_stop(callback(state)) for callback in callbacks]):  # noqa: C419  # Each one is called.
+                return
+
+
+def _in_step(runner: Runner, log: RoundLog, total: int) -> Generator[Round, None, None]:
     while not log.is_complete:
-        log.add(finished := runner.run(Reducer.boost, len(log.rounds) + 1 == total))
-        state = State(len(log.rounds), finished.metrics, log.history)
-        if any([_means_stop(callback(state)) for callback in callbacks]):  # noqa: C419  # Each one is called.
-            return
+        yield runner.run(Reducer.boost, len(log.rounds) + 1 == total)
+
+
+def _ahead(reducer: Reducer, log: RoundLog, total: int) -> Generator[Round, None, None]:
+    """Run beside the reducer, with a log of its own, so that no round is grown past an early stop."""
+    while not log.is_complete:
+        yield (finished := reducer.boost(len(log.rounds) + 1 == total))
+        log.add(replace(finished, trees=()))
 
 
 def _means_stop(answer: object) -> bool:

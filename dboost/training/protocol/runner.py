@@ -1,6 +1,6 @@
 """What the caller is lent: a handle on one job's shards and reducer, and a display of their progress."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -15,6 +15,11 @@ class Runner(Shards, Protocol):
 
     def run(self, step: Callable[..., Result], *args: Any) -> Result:
         """Call `step` where the job's `Reducer` is, with that as its first argument, which can ask the shards."""
+
+    def stream(
+        self, step: Callable[..., Generator[Result, None, None]], *args: Any
+    ) -> Generator[Result, None, None]:
+        """Like `run`, for a generator. It may run ahead of the caller, until it ends or the caller closes it."""
 
     def rows_read(self) -> int:
         """How many rows the shards have read from sources so far. Any thread may ask at any time."""
