@@ -43,6 +43,8 @@ class SpoolStore:
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
         self.files: dict[Any, tuple[SpoolFile, Receipt]] = {}
+        self.unreachable: set[tuple[str, str]] = set()
+        """This has the job and the address of each member that this worker failed to reach."""
 
     def write(self, arguments: Packed, partition: Any) -> None:
         produce, folder, owner = unpack(arguments)
@@ -115,14 +117,25 @@ class RemoteFile:
         async def ask_scheduler(method: str, *arguments: Any) -> Any:
             return await call(process.scheduler, method, pack(arguments), self.job)
 
+        async def fetch_from(address: str) -> Any:
+            # A client may be unable to reach the workers, and so may a worker.
+            store = STORES.get(process.id)
+            if isinstance(process, Client) or store is None or (self.job, address) in store.unreachable:
+                return await ask_scheduler("fetch", address, request)
+            with suppress(PeerGoneError):
+                is_alive = partial(ask_scheduler, "is_member", address)
+                return await wait_while(is_alive, call(peer_at(process, address), "fetch", request))
+            if not await ask_scheduler("is_member", address):
+                return None
+            stream = await ask_scheduler("fetch", address, request)
+            store.unreachable.add((self.job, address))
+            await ask_scheduler("note_unreachable")
+            return stream
+
         for attempt in range(_ATTEMPTS):
             address = self.address = self.address or await ask_scheduler("find", self.key, self.name)
             with suppress(PeerGoneError):
-                if isinstance(process, Client):  # A client may be unable to reach the workers.
-                    stream = await ask_scheduler("fetch", address, request)
-                else:
-                    is_alive = partial(ask_scheduler, "is_member", address)
-                    stream = await wait_while(is_alive, call(peer_at(process, address), "fetch", request))
+                stream = await fetch_from(address)
                 if stream is not None:
                     return stream
             self.address = None
