@@ -1,6 +1,11 @@
 """How much memory a job may use in this process."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +19,9 @@ MIB = 2**20
 _USABLE_SHARE = 0.68  # Dask warns at 0.7 of a worker's limit, pauses it at 0.8 and kills it at 0.95.
 _LIBRARY_BYTES = 32 * MIB  # This is for kernels and readers that load after the job has begun.
 _LEAST_WORKING, _WORKING_PER_THREAD = 32 * MIB, 1024 * MIB
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_CGROUP_FILES = {"": ("memory.max", "memory.high"), "memory": ("memory.limit_in_bytes",)}
+"""These are the files with limits, by controller. Version 2 of cgroups names no controller."""
 
 
 def must_compile() -> bool:
@@ -30,12 +37,36 @@ def resident_bytes() -> int:
 
 
 def machine_limit() -> int:
-    """Return the size that this process could grow to, inside its container if it has one."""
-    limits = [psutil.virtual_memory().available + resident_bytes()]
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return int(min(limits))
+    """Return the size that this process could grow to, given what other processes use."""
+    return min(int(psutil.virtual_memory().available) + resident_bytes(), system_limit())
+
+
+def system_limit() -> int:
+    """Return the least of the machine's memory and the limits that the system sets for this process."""
+    return min([int(_dask_system().memory_limit()), *_nested_cgroup_limits()])
+
+
+@cache
+def _dask_system() -> Any:
+    """Load `distributed.system` alone, because a fit on threads should not wait for the whole package to load."""
+    package: Any = find_spec("distributed")
+    spec: Any = PathFinder.find_spec("distributed.system", package.submodule_search_locations)
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return module
+
+
+def _nested_cgroup_limits() -> Iterator[int]:
+    """Dask reads only the root cgroup, but Slurm and systemd set their limits on the way down to the process's."""
+    with suppress(OSError):
+        for line in _OWN_CGROUPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            own = Path(path.lstrip("/"))
+            for controller in _CGROUP_FILES.keys() & controllers.split(","):
+                for group, name in product([own, *own.parents], _CGROUP_FILES[controller]):
+                    with suppress(
+                        OSError, ValueError
+                    ):  # A group with no limit lacks the file, or says "max".
+                        yield int((_CGROUP_ROOT / controller / group / name).read_text())
 
 
 def plan_budget(limit: int, resident: int, threads: int) -> Budget:

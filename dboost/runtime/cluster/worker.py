@@ -15,7 +15,7 @@ from dboost.runtime.cluster.channel import Channel, accept_channels
 from dboost.runtime.cluster.hosted_shard import HostedShard
 from dboost.runtime.cluster.spool_files import STORES, Receipt, SpoolStore
 from dboost.runtime.cluster.transport import PeerGoneError, serve
-from dboost.runtime.memory import machine_limit
+from dboost.runtime.memory import machine_limit, system_limit
 from dboost.runtime.workspace import JobResources, Workspace
 from dboost.training.protocol.partition import Partition
 from dboost.training.protocol.requests import Request
@@ -115,7 +115,8 @@ class WorkerService(WorkerPlugin):
             return []
         if self._workspace is None:
             threads, limit = dask_internals.threads_and_memory(self._worker)
-            self._workspace = Workspace(threads, limit or machine_limit(), self._worker.local_directory)
+            limit = min(limit, system_limit()) if limit else machine_limit()
+            self._workspace = Workspace(threads, limit, self._worker.local_directory)
         resources = JobResources(self._workspace, runtime)
         self.shards[member_id] = HostedShard(self._worker, resources, self._turn)
         return resources.warnings
