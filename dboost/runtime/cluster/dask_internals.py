@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 from distributed import Scheduler, Status, Worker
-from distributed.comm import connect as dask_connect
+from distributed.comm.core import connect as dask_connect
 from distributed.comm.tcp import TCP
 from distributed.protocol import pickle as dask_pickle
 from distributed.protocol.serialize import Serialized, ToPickle, deserialize

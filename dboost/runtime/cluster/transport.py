@@ -9,6 +9,7 @@ import inspect
 import pickle
 import traceback
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import cloudpickle
@@ -26,6 +27,15 @@ Packed = tuple[Any, ...]
 
 def pack(value: Any) -> Packed:
     """Pickle a value. Large arrays stay outside the pickle, so they are not copied."""
+    # Plain pickle is several times faster, but it only names classes and functions, which the peer must import.
+    if not cloudpickle.list_registry_pickle_by_value():
+        with suppress(Exception):
+            if b"__main__" not in (packed := _pack_with(pickle.dumps, value))[0]:
+                return packed
+    return _pack_with(cloudpickle.dumps, value)
+
+
+def _pack_with(dumps: Callable[..., bytes], value: Any) -> Packed:
     large: list[Any] = []
 
     def is_inside(buffer: pickle.PickleBuffer) -> bool:
@@ -34,7 +44,7 @@ def pack(value: Any) -> Packed:
         large.append(np.frombuffer(buffer.raw(), np.uint8))
         return False
 
-    return cloudpickle.dumps(value, 5, buffer_callback=is_inside), *large
+    return dumps(value, 5, buffer_callback=is_inside), *large
 
 
 def unpack(packed: Packed) -> Any:
