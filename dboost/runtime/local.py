@@ -39,6 +39,9 @@ class LocalRunner:
         self._journal.record(request)
         return cast(Result, reply)
 
+    def joins(self) -> int:
+        return 1
+
     def place(self, partition: Partition) -> None:
         self._shard.partitions.append(partition)
 

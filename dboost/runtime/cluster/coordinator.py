@@ -47,7 +47,7 @@ class Coordinator:
         self._datasets: dict[str, Partition] = {}
         self._held: dict[Member, list[RowRange]] = {}
         self._unassigned: list[RowRange] = []
-        self._steps = count()
+        self._steps, self._joins = count(), 0
         self._balanced: set[Member] = set()
 
     def place(self, partition: Partition) -> None:
@@ -67,6 +67,9 @@ class Coordinator:
             raise
         self._journal.record(request)
         return cast(Result, reduce(merge, replies, None))
+
+    def joins(self) -> int:
+        return self._joins
 
     def _wait(self, work: Coroutine[Any, Any, Result]) -> Result:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
@@ -177,6 +180,7 @@ class Coordinator:
         """Divide the unassigned rows among the members, in proportion to what each lacks of its quota."""
         assigned = defaultdict[Member, list[RowRange]](list)
         for member in members:
+            self._joins += member not in self._held
             self._held.setdefault(member, [])
         for dataset in {rows.dataset for rows in self._unassigned}:
             unassigned = _joined([rows for rows in self._unassigned if rows.dataset == dataset])

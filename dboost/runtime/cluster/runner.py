@@ -75,6 +75,9 @@ class ClusterRunner:
     def ask(self, request: Request[Result]) -> Result:
         return cast(Result, self.run(Reducer.ask, request))
 
+    def joins(self) -> int:
+        return int(self._call("joins"))
+
     def run(self, step: Callable[..., Result], *args: Any) -> Result:
         return cast(Result, self._call("run", step, args))
 

@@ -112,6 +112,9 @@ class SchedulerService(SchedulerPlugin):
     async def stop_stream(self, name: str) -> None:
         self._job(name).stop_looking_ahead()
 
+    async def joins(self, name: str) -> int:
+        return self._job(name).coordinator.joins()
+
     async def rows_read(self, name: str) -> int:
         return await self._job(name).membership.rows_read()
 

@@ -37,6 +37,9 @@ class Shards(Protocol):
     def ask(self, request: Request[Reply]) -> Reply:
         """Send the request to every shard, and merge the replies."""
 
+    def joins(self) -> int:
+        """Count the shards that have joined the job so far. A new one may have less memory than the others."""
+
 
 @dataclass
 class Journal:

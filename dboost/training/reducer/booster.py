@@ -79,6 +79,9 @@ class Booster:
     def boost(self, is_last: bool) -> Round:
         """Grow the next round. Unless it is the last, the pass that finishes it also starts the one after it."""
         spec, number = self._spec, self.finished + 1
+        if self._joins != self._shards.joins():
+            self._make_pool()
+            self._next_round = None  # Its roots may be more than one pass can now fill.
         self._rebin_if_due()
         self._sample_if_due()
         started = self._next_round or self._starter.start(None, self.finished, number, self._pool.batch)[1]
@@ -133,6 +136,11 @@ class Booster:
 
     def _use_layout(self, layout: BinLayout) -> None:
         self.layout, self._constraints = layout, Constraints(self._spec.params, layout)
+        self._make_pool()
+
+    def _make_pool(self) -> None:
+        """Size the passes for the shard that has the least memory."""
+        layout, self._joins = self.layout, self._shards.joins()
         capacity = -self._shards.ask(HistogramCapacity()).value
         batch = min(capacity, max(2, self._memory // 4 // layout.histogram_bytes))
         self._pool = HistogramPool(layout, batch, self._memory // 2, self._threads)
