@@ -16,7 +16,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 from unittest.mock import patch
 
-from distributed import Client, Worker
+from distributed import Client, Security, Worker
 
 from benchmarks.local_cluster import HOST, start_cluster
 
@@ -39,13 +39,14 @@ def fork(function: Callable[..., object], *args: Any) -> BaseProcess:
     return process
 
 
-def _work(scheduler: str, folder: str) -> None:
+def _work(scheduler: str, folder: str, security: Security) -> None:
     async def serve() -> None:
         async with Worker(
             scheduler,
             name=os.getpid(),
             nthreads=1,
             memory_limit="2GiB",
+            security=security,
             local_directory=folder,
             host=HOST,
             dashboard_address=f"{HOST}:0",
@@ -69,7 +70,7 @@ class ForkedCluster:
         return {state.name: state.address for state in list(self.scheduler.workers.values())}
 
     def add(self) -> int:
-        process = fork(_work, self.scheduler.address, self.folder)
+        process = fork(_work, self.scheduler.address, self.folder, self.client.security)
         self._processes[process.pid] = process
         return process.pid
 
@@ -94,10 +95,11 @@ class ForkedCluster:
 
 
 @contextmanager
-def forked_cluster(workers: int) -> Iterator[ForkedCluster]:
+def forked_cluster(workers: int, tls: bool = False) -> Iterator[ForkedCluster]:
+    """With `tls`, every connection uses a temporary certificate."""
     with (
         tempfile.TemporaryDirectory(prefix="dboost-workers-") as folder,
-        start_cluster(n_workers=0) as local,
+        start_cluster(n_workers=0, security=tls or None) as local,
         Client(local, set_as_default=False) as client,
     ):
         cluster = ForkedCluster(client, folder)

@@ -19,7 +19,8 @@ from faults.watching import PHASES
 @click.command(context_settings={"show_default": True})
 @click.option("--runs", type=click.IntRange(min=1), default=100, help="Only runs that a fault hits count.")
 @click.option("--seed", type=int, default=0, help="The first run's. Each further run takes the next.")
-def main(runs: int, seed: int) -> None:
+@click.option("--tls", is_flag=True, help="Encrypt every connection of the cluster.")
+def main(runs: int, seed: int, tls: bool) -> None:
     """Train and predict while worker processes are killed, frozen, added and retired.
 
     Each run must give the undisturbed model file and predictions, bit for bit. The first that does not, or that
@@ -27,7 +28,7 @@ def main(runs: int, seed: int) -> None:
     """
     logging.disable(logging.ERROR)  # Every fault is logged, by Dask and by dboost.
     hits, started = Counter[tuple[str, str]](), time.monotonic()
-    with tempfile.TemporaryDirectory(prefix="dboost-chaos-") as folder, forked_cluster(0) as cluster:
+    with tempfile.TemporaryDirectory(prefix="dboost-chaos-") as folder, forked_cluster(0, tls) as cluster:
         for run in islice(disturbed_runs(cluster, Path(folder), seed), runs):
             faults = "; ".join(f"{kind} in {phase}" for kind, phase in run.hits)
             click.echo(f"Seed {run.seed}: {run.description}: {faults}", err=True)
