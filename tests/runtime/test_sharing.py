@@ -2,11 +2,9 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import psutil
 import pytest
-from distributed import Client, LocalCluster
 
 import dboost
 from faults.cluster import fork, wait_until
@@ -16,27 +14,7 @@ from tests.files import write_parquet
 from tests.settings import PLAIN
 from tests.spilling import spill_files
 from tests.tables import features_and
-
-
-@contextmanager
-def threaded_cluster(workers, scheduler=None, **options):
-    """Workers in this process, which talk to the scheduler over sockets all the same."""
-    with (
-        LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            processes=False,
-            protocol="tls" if options.get("security") else "tcp",
-            memory_limit=0,
-            host="127.0.0.1",
-            dashboard_address=None,
-            worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", **(scheduler or {})},
-            **options,
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
+from tests.threaded import threaded_cluster
 
 
 @pytest.mark.parametrize("files", [1, 12])
@@ -84,7 +62,7 @@ def test_a_job_is_not_idleness(table, models):
 
 
 def test_tls(table, models):
-    with threaded_cluster(2, security=True) as client:
+    with threaded_cluster(2, protocol="tls") as client:
         assert client.scheduler.address.startswith("tls://127.0.0.1")
         assert text_of(fit(table, client=client)) == text_of(models["flag"])
 
