@@ -9,6 +9,7 @@ import inspect
 import pickle
 import traceback
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import cloudpickle
@@ -26,6 +27,15 @@ Packed = tuple[Any, ...]
 
 def pack(value: Any) -> Packed:
     """Pickle a value. Large arrays stay outside the pickle, so they are not copied."""
+    # Plain pickle is several times faster, but it only names classes and functions, which the peer must import.
+    if not cloudpickle.list_registry_pickle_by_value():
+        with suppress(Exception):
+            if b"__main__" not in (packed := _pack_with(pickle.dumps, value))[0]:
+                return packed
+    return _pack_with(cloudpickle.dumps, value)
+
+
+def _pack_with(dumps: Callable[..., bytes], value: Any) -> Packed:
     large: list[Any] = []
 
     def is_inside(buffer: pickle.PickleBuffer) -> bool:
@@ -34,7 +44,7 @@ def pack(value: Any) -> Packed:
         large.append(np.frombuffer(buffer.raw(), np.uint8))
         return False
 
-    return cloudpickle.dumps(value, 5, buffer_callback=is_inside), *large
+    return dumps(value, 5, buffer_callback=is_inside), *large
 
 
 def unpack(packed: Packed) -> Any:
@@ -46,14 +56,26 @@ def _wrapped(packed: Packed) -> Any:
     return packed if len(packed) == 1 and len(packed[0]) < 2**20 else wrap(packed)
 
 
-def _pack_error(error: BaseException) -> Packed:
+def pack_result(result: Any) -> Packed:
+    return pack((result, None))
+
+
+def pack_failure(error: BaseException) -> Packed:
     if not isinstance(error, DBoostError):
         error.add_note("Raised in the cluster:\n" + "".join(traceback.format_exception(error)))
     try:
-        unpack(packed := pack(error))
+        unpack(packed := pack((None, error)))
     except Exception:
-        return pack(ClusterError(f"{type(error).__name__}: {error}"))
+        return pack((None, ClusterError(f"{type(error).__name__}: {error}")))
     return packed
+
+
+def open_reply(reply: Packed) -> Any:
+    """Return the result that was packed, or raise the failure."""
+    result, error = unpack(reply)
+    if error is not None:
+        raise error
+    return result
 
 
 def serve(server: Any, service: object) -> None:
@@ -62,9 +84,9 @@ def serve(server: Any, service: object) -> None:
     async def handle(method: str, arguments: Any, target: tuple[str, ...]) -> dict[str, Any]:
         try:
             result = await getattr(service, method)(*target, *unpack(unwrap(arguments)))
-            return {"result": _wrapped(pack(result))}
+            return {"reply": _wrapped(pack_result(result))}
         except Exception as error:
-            return {"error": _wrapped(_pack_error(error))}
+            return {"reply": _wrapped(pack_failure(error))}
 
     add_handler(server, _OPERATION, handle)
 
@@ -81,9 +103,7 @@ async def call(peer: Peer, method: str, arguments: Packed, *target: str) -> Any:
         raise PeerGoneError(f"The connection to {peer.address} was lost.") from error
     if reply is None:
         raise ClusterError(f"{peer.address} does not have dboost's plugin.")
-    if "error" in reply:
-        raise unpack(unwrap(reply["error"]))
-    return unpack(unwrap(reply["result"]))
+    return open_reply(unwrap(reply["reply"]))
 
 
 async def wait_while(is_alive: Callable[[], bool | Awaitable[bool]], work: Awaitable[Any]) -> Any:
