@@ -58,10 +58,10 @@ def _move(form: Any, page: PageRecord, lists: RowLists, routing: Routing, spare:
 def _fill_run(form: Any, page: PageRecord, position: int, fill: Fill) -> None:
     lists = lists_of(page)
     run = lists.runs[position]
-    slot = np.int64(fill.slot_of_node_id[run.node_id])
+    slot = fill.slot_of_node_id[run.node_id]
     if slot >= 0:
         rows = lists.order[run.output, run.start :]
-        add_rows(form, page, np.int64(run.output), rows, run.stop - run.start, slot, fill)
+        add_rows(form, page, run.output, rows, run.stop - run.start, slot, fill)
 
 
 @kernel

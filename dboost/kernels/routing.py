@@ -116,9 +116,7 @@ def descend(
     run = lists.runs[position]
     while routing.lefts[run.node_id >> 1] != run.node_id >> 1:
         node, rows, size = run.node_id >> 1, lists.order[run.output, run.start :], run.stop - run.start
-        mark_right(
-            form, page, rows, size, np.int64(routing.features[node]), routing.goes_right[node], spare[0]
-        )
+        mark_right(form, page, rows, size, routing.features[node], routing.goes_right[node], spare[0])
         middle = run.start + _partition(rows, size, spare)
         run.node_id = 2 * routing.lefts[node] + (run.node_id & 1)
         if middle == run.start:

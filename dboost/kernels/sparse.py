@@ -138,7 +138,7 @@ class SparseForm(NamedTuple):
 
 @inline
 def _bins_of(page: PageRecord) -> Array:
-    size = np.int64(array_at(page.bins, (page.rows + 1,), np.uint32)[page.rows])
+    size = array_at(page.bins, (page.rows + 1,), np.uint32)[page.rows]
     return array_at(page.bins, (size,), np.uint32)
 
 

@@ -8,12 +8,20 @@ from dboost.kernels.gradients import coarsen
 from dboost.kernels.histograms import Cells, DenseForm, drain, transpose
 from dboost.kernels.pages import MOST_PAGE_ROWS, PAGE
 from dboost.kernels.passes import Fill, fill_pages, move_pages
-from dboost.kernels.routing import PADDING, RUN, SPARE_SHAPE, Routing, RowLists, start_at_roots, write_node_ids
+from dboost.kernels.routing import (
+    PADDING,
+    RUN,
+    SPARE_SHAPE,
+    Routing,
+    RowLists,
+    start_at_roots,
+    write_node_ids,
+)
 from dboost.kernels.splitting import NODE
-from dboost.training.worker.backends.queues import queue_of
 from dboost.kernels.strips import FEATURE_STRIDE
 from dboost.learning.histograms import Histograms, PartialHistogram
 from dboost.training.protocol.bin_layout import BinLayout, BinnedFeature
+from dboost.training.worker.backends.queues import queue_of
 
 # The last axis of packed cells, and the scales that take a gradient of 1 and a hessian of 1/2 to their limits.
 PACKINGS = {"one word": ((), (COARSE_SCALE,) * 2), "two words": ((2,), (2.0**40, 2.0 ** (HESSIAN_BITS + 1)))}
@@ -38,18 +46,28 @@ def filled(layout, bins, grad_hess, nodes, slots, packing, times):
     page = layout.tile(bins, np.empty((layout.tiles, len(bins), layout.width), np.uint8))
     packed = np.zeros((slots, layout.tiles * layout.width, FEATURE_STRIDE, *pair), np.int64)
     wide = np.full((slots, *layout.histogram_shape), -1)
-    cells = Cells(packed, np.zeros(slots, np.int64), np.zeros(slots, bool), wide, layout.offsets, np.empty((0, 2), np.float32))
+    cells = Cells(
+        packed,
+        np.zeros(slots, np.int64),
+        np.zeros(slots, bool),
+        wide,
+        layout.offsets,
+        np.empty((0, 2), np.float32),
+    )
     order = np.append(np.argsort(nodes, kind="stable"), np.zeros(PADDING)).astype(np.uint16)
     present, counts = np.unique(nodes, return_counts=True)
     runs, stops = np.zeros(len(present) + 1, RUN), np.cumsum(counts)
     runs["node_id"][:-1], runs["start"][:-1], runs["stop"][:-1] = 2 * present, stops - counts, stops
     record = record_of(len(bins), bins=page, grad_hess=grad_hess, order=order, runs=runs)
-    slot_of_node_id = np.full(2 * slots + 2, -1, np.int32)
+    slot_of_node_id = np.full(2 * slots + 2, -1, np.int64)
     slot_of_node_id[: 2 * slots : 2] = np.arange(slots)
     form, leaves = DenseForm(layout.tiles, layout.width), Routing.of(np.zeros(slots + 1, NODE))
     for _ in range(times):
         fill_pages(form, queue_of(record), leaves, SPARE, Fill(slot_of_node_id, scales, cells))
-    words, positions = np.empty((slots, layout.offsets[-1], 1 + len(pair)), np.int64), np.empty((2, slots), np.int64)
+    words, positions = (
+        np.empty((slots, layout.offsets[-1], 1 + len(pair)), np.int64),
+        np.empty((2, slots), np.int64),
+    )
     drain(cells, words, positions)
     partials = PartialHistogram(positions[0], words), PartialHistogram(positions[1], wide)
     wide = Histograms(wide.shape, partials).summed()
@@ -109,10 +127,15 @@ def test_rows_reach_the_leaves_that_a_plain_walk_finds(rows, features, has_colum
     start_at_roots(lists, rows, weights, SPARE)
     expected = np.repeat(np.arange(outputs)[:, None], rows, axis=1)
     for split in range(60):
-        node, goes_right = random.choice(np.flatnonzero(nodes["left"] == 0)), random.random(256) < random.random()
+        node, goes_right = (
+            random.choice(np.flatnonzero(nodes["left"] == 0)),
+            random.random(256) < random.random(),
+        )
         nodes["left"][node], nodes["feature"][node] = len(nodes), random.integers(features)
         nodes["goes_right"][node] = np.packbits(goes_right, bitorder="little").view(np.uint64)
-        expected = np.where(expected == node, len(nodes) + goes_right[bins[:, nodes["feature"][node]]], expected)
+        expected = np.where(
+            expected == node, len(nodes) + goes_right[bins[:, nodes["feature"][node]]], expected
+        )
         nodes = np.concatenate([nodes, np.zeros(2, NODE)], dtype=NODE)
         if split in (0, 1, 20, 59):  # A pass may move rows down several levels.
             move_pages(DenseForm(layout.tiles, layout.width), queue_of(record), Routing.of(nodes), SPARE)

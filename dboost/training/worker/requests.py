@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
+from dboost.kernels.routing import Routing
 from dboost.learning.histograms import Histograms
 from dboost.learning.merging import Largest, merge
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.fit_spec import FitSpec
-from dboost.training.protocol.messages import HistogramRequest, RoundReply, RoundStart, RoundUpdate, Routing
+from dboost.training.protocol.messages import HistogramRequest, RoundReply, RoundStart, RoundUpdate
 from dboost.training.protocol.page import Page
 from dboost.training.protocol.partition import TRAIN
 from dboost.training.protocol.requests import Journal, Reply, Request, not_replayed, replayed_with_fit

@@ -49,7 +49,7 @@ class Accumulator(ABC):
     def __post_init__(self) -> None:
         self.shape = len(self.wanted.nodes), *self.layout.histogram_shape
         self.partials: list[PartialHistogram] = []
-        self._slot_of_node_id = np.full(2 * self.nodes, -1, np.int32)
+        self._slot_of_node_id = np.full(2 * self.nodes, -1, np.int64)
         self._slot_of_node_id[2 * self.wanted.nodes] = np.arange(len(self.wanted.nodes))
         self._scales = self.wanted.scales.gradient, self.wanted.scales.hessian
         self._fills: dict[Scratch, Fill] = {}

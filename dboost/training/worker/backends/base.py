@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dboost.kernels.jit import Array
-from dboost.kernels.routing import PADDING, RUN
+from dboost.kernels.routing import PADDING, RUN, Routing
 from dboost.learning.histograms import Histograms
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.bin_layout import BinLayout
@@ -19,7 +19,6 @@ from dboost.training.protocol.messages import (
     RoundReply,
     RoundStart,
     RoundUpdate,
-    Routing,
 )
 from dboost.training.protocol.page import Page
 from dboost.training.protocol.partition import TRAIN

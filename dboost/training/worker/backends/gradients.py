@@ -42,7 +42,8 @@ def gradient_rules(spec: FitSpec, number: int, needs_noise: bool) -> GradientRul
 
 
 def new_tally() -> Tally:
-    return Tally(*np.zeros((3, DIGITS), np.int64), np.zeros(1, np.int64), np.zeros(2, np.int64))
+    loss, squares, hessians = np.zeros((3, DIGITS), np.int64)
+    return Tally(loss, squares, hessians, np.zeros(1, np.int64), np.zeros(2, np.int64))
 
 
 def summarise(tally: Tally, rules: GradientRules) -> GradientSummary:
