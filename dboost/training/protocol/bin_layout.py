@@ -101,4 +101,4 @@ class BinLayout:
     @cached_property
     def upper_edges(self) -> Array:
         """For each cell of a histogram, the highest feature value that falls in its bin."""
-        return np.concatenate([[0.0, *feature.thresholds, LARGEST] for feature in self.features])
+        return np.concatenate([part for x in self.features for part in ([0.0], x.thresholds, [LARGEST])])
