@@ -3,11 +3,20 @@
 A *wide* cell is three int64: gradient, hessian and count. A *packed* cell is two: the gradient, and the hessian
 with the count in its top bits. For coarse gradients it is one, with the gradient above the count and the
 hessian below. Cells are packed while they are filled, and while they travel.
+
+The reducer searches and keeps *running sums*. For a feature of n bins they are 3 n int64: the gradient up to and
+including each bin, then the hessian, then the count. The missing bin comes first, so it is part of them all.
 """
 
+import numpy as np
+
 from dboost.kernels.jit import Array, inline, kernel
+from dboost.kernels.views import words_at
 
 GRADIENT, HESSIAN, COUNT = range(3)
+
+WORDS, LANES, EXCEPTIONS, EXCEPTION_COUNT, POSITIONS = range(5)
+"""The columns of a table of partial histograms. `LANES` is the words a cell, and the arrays are addresses."""
 
 HESSIAN_BITS, COUNT_SHIFT = 30, 47
 PACKED_ROWS = 2**17 - 1
@@ -100,3 +109,67 @@ def add_histograms(
             for lane in range(3 if cell >= 0 else 0):
                 cells[3 * cell + lane] += exceptions[exception, 1 + lane]
             exception += 1
+
+
+@inline
+def lanes_of(sums: Array) -> tuple[Array, Array, Array]:
+    """Return the gradients, hessians and counts of one feature's running sums."""
+    bins = len(sums) // 3
+    return sums[:bins], sums[bins : 2 * bins], sums[2 * bins :]
+
+
+@inline
+def _add_to_lanes(flat: Array, two_words: bool, sums: Array) -> None:
+    gradients, hessians, counts = lanes_of(sums)
+    for i in range(len(gradients)):
+        gradient, hessian, count = _unpack(flat, two_words, i)
+        gradients[i] += gradient
+        hessians[i] += hessian
+        counts[i] += count
+
+
+@inline
+def _add_exceptions(exceptions: Array, first: int, sums: Array) -> None:
+    """Add the exceptions that belong to a feature whose cells start at position `first`."""
+    bins, low, high = len(sums) // 3, 0, len(exceptions) // 4
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if exceptions[4 * middle] < first else (low, middle)
+    while 4 * low < len(exceptions) and exceptions[4 * low] < first + bins:
+        for lane in range(3):
+            sums[lane * bins + exceptions[4 * low] - first] += exceptions[4 * low + 1 + lane]
+        low += 1
+
+
+@inline
+def read_running_sums(partials: Array, index: int, size: int, start: int, sums: Array) -> None:
+    """Add up one feature of histogram `index` over a table of partials, and write its running sums.
+
+    A histogram has `size` cells, and the feature's begin at `start`.
+    """
+    gradients, hessians, counts = lanes_of(sums)
+    bins = len(gradients)
+    for i in range(len(sums)):
+        sums[i] = 0
+    for part in range(len(partials)):
+        position, lanes = words_at(partials[part, POSITIONS], index + 1)[index], partials[part, LANES]
+        if position < 0:
+            continue
+        first = position * size + start
+        flat = words_at(partials[part, WORDS] + 8 * lanes * first, lanes * bins)
+        if lanes == 1:
+            _add_to_lanes(flat, np.bool_(False), sums)
+        elif lanes == 2:
+            _add_to_lanes(flat, np.bool_(True), sums)
+        else:
+            for i in range(bins):
+                gradients[i] += flat[3 * i + GRADIENT]
+                hessians[i] += flat[3 * i + HESSIAN]
+                counts[i] += flat[3 * i + COUNT]
+        _add_exceptions(
+            words_at(partials[part, EXCEPTIONS], 4 * partials[part, EXCEPTION_COUNT]), first, sums
+        )
+    gradient = hessian = count = 0
+    for i in range(bins):
+        gradient, hessian, count = gradient + gradients[i], hessian + hessians[i], count + counts[i]
+        gradients[i], hessians[i], counts[i] = gradient, hessian, count

@@ -1,11 +1,11 @@
-"""Choosing which of a round's splits its trees keep.
+"""Choosing which of a round's splits its trees keep, and writing those trees out.
 
 `nodes` has the dtype `NODE`, with children after their parents. `kept` is a bool for each node.
 """
 
 import numpy as np
 
-from dboost.kernels.cells import HESSIAN
+from dboost.kernels.cells import COUNT, HESSIAN
 from dboost.kernels.jit import Array, inline, kernel
 
 
@@ -81,3 +81,37 @@ def enforce_monotone(nodes: Array, kept: Array, features: Array, values: Array) 
                 middle = (values[low] + values[high]) / 2 if values[low] <= values[high] else values[node]
                 highest[low] = lowest[high] = middle
                 values[low], values[high] = min(values[low], middle), max(values[high], middle)
+
+
+@kernel
+def write_trees(
+    nodes: Array,
+    kept: Array,
+    values: Array,
+    features: Array,
+    upper_edges: Array,
+    hessian_step: float,
+    table: Array,
+    starts: Array,
+) -> None:
+    """Write each output's tree, breadth first, to a zeroed table of `TREE_NODE`s. `starts` gets the bounds."""
+    queue, position = np.empty(len(table), np.int64), 0
+    for root in range(len(starts) - 1):
+        queue[position], stop = root, position + 1
+        while position < stop:
+            number = queue[position]
+            node, row = nodes[number], table[position]
+            row["value"], row["count"] = values[number], node["sums"][COUNT]
+            row["cover"] = node["sums"][HESSIAN] * hessian_step
+            if kept[number]:
+                feature = features[node["feature"]]
+                row["left"], row["feature"], row["gain"] = stop - starts[root], node["feature"], node["gain"]
+                queue[stop], queue[stop + 1], stop = node["left"], node["left"] + 1, stop + 2
+                if feature["categorical"]:
+                    for word in range(4):
+                        row["goes_right"][word] = node["goes_right"][word]
+                else:
+                    row["threshold"] = upper_edges[feature["start"] + node["last_left"]]
+                    row["goes_right"][0] = node["goes_right"][0] & np.uint64(1)
+            position += 1
+        starts[root + 1] = stop

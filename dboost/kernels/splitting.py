@@ -1,13 +1,16 @@
-"""Choosing each node's best split from its histogram. `nodes` are `NODE`s, and `features` `SPLIT_FEATURE`s."""
+"""Choosing a node's best split on one feature, from the running sums that `dboost.kernels.cells` describes.
+
+A `node` is a `NODE`, and a `feature` is a `SPLIT_FEATURE`.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dboost.kernels.binning import MISSING_BIN
-from dboost.kernels.cells import COUNT, GRADIENT, HESSIAN
-from dboost.kernels.hashing import mix
-from dboost.kernels.jit import Array, inline, kernel
+from dboost.kernels.cells import COUNT, GRADIENT, HESSIAN, lanes_of
+from dboost.kernels.intrinsics import bits_float
+from dboost.kernels.jit import Array, inline
 
 NODE = np.dtype(
     [
@@ -79,187 +82,170 @@ def _newton_step(
 
 
 @inline
-def _step_of(sums: Array, node: Any, rules: SplitParams) -> tuple[float, float]:
+def step_of(sums: Array, node: Any, rules: SplitParams) -> tuple[float, float]:
+    """Return the value and the score of a leaf that has these sums, within a node's bounds."""
     return _newton_step(float(sums[GRADIENT]), float(sums[HESSIAN]), node["lowest"], node["highest"], rules)
 
 
 @inline
+def score_to_beat(own_score: float, rules: SplitParams) -> float:
+    return own_score + abs(own_score) * _ROUNDING + rules.min_split_gain
+
+
+@inline
+def _to_float(value: int) -> float:
+    """Return ``float(value)`` by adding its two halves, because few CPUs can convert a vector of int64."""
+    low = bits_float((value & 0xFFFFFFFF) | 0x4330000000000000)  # 2^52 plus the low half.
+    high = bits_float(((value >> 32) & 0xFFFFFFFF) ^ 0x4530000080000000)  # 2^84 + 2^63 plus the high half.
+    return float((high - (2.0**84 + 2.0**63 + 2.0**52)) + low)
+
+
+@inline
+def _may_beat(sums: Array, missing_right: bool, node: Any, rules: SplitParams, best: float) -> bool:
+    """Return False only if no threshold could score above `best`, even with no bounds on the values.
+
+    It needs no division, and spares most features their `_scan`.
+    """
+    gradients, hessians, counts = lanes_of(sums)
+    less_gradient, less_hessian = (
+        gradients[MISSING_BIN] * missing_right,
+        hessians[MISSING_BIN] * missing_right,
+    )
+    all_gradient, all_hessian = float(node["sums"][GRADIENT]), float(node["sums"][HESSIAN])
+    fewest, most = _count_limits(counts, missing_right, node, rules)
+    bar, hopeful = best * (1 - 1e-9), 0
+    for i in range(len(gradients)):
+        gradient, hessian = _to_float(gradients[i] - less_gradient), _to_float(hessians[i] - less_hessian)
+        left, right = gradient * rules.gradient_step, (all_gradient - gradient) * rules.gradient_step
+        left_curvature = hessian * rules.hessian_step + rules.reg_lambda
+        right_curvature = (all_hessian - hessian) * rules.hessian_step + rules.reg_lambda
+        score = left * left * right_curvature + right * right * left_curvature
+        is_beaten = score < bar * (left_curvature * right_curvature)
+        hopeful += (not is_beaten) & (counts[i] >= fewest) & (counts[i] <= most)
+    return hopeful > 0
+
+
+@inline
+def _count_limits(counts: Array, missing_right: bool, node: Any, rules: SplitParams) -> tuple[int, int]:
+    """Return the lowest and highest running count at which each child has enough rows.
+
+    The left child always has some that are not missing.
+    """
+    less = counts[MISSING_BIN] * missing_right
+    fewest = max(less + rules.min_samples_leaf, counts[MISSING_BIN] + 1)
+    return fewest, less + node["sums"][COUNT] - rules.min_samples_leaf
+
+
+@inline
 def _scan(
-    cells: Array,
-    order: Array,
-    missing_left: bool,
+    sums: Array,
+    missing_right: bool,
     direction: float,
     node: Any,
     rules: SplitParams,
     best: float,
     work: Array,
 ) -> tuple[float, int]:
-    """Try sending each prefix of `order` left. Return the best score above `best` and its number of bins, or 0."""
-    gradient = cells[MISSING_BIN, GRADIENT] * missing_left
-    hessian = cells[MISSING_BIN, HESSIAN] * missing_left
-    count = cells[MISSING_BIN, COUNT] * missing_left
-    for i in range(len(order)):
-        gradient += cells[order[i], GRADIENT]
-        hessian += cells[order[i], HESSIAN]
-        count += cells[order[i], COUNT]
-        work[i], work[256 + i], work[512 + i] = gradient, hessian, count
-    sums, lowest, highest = node["sums"], node["lowest"], node["highest"]
-    all_gradient, all_hessian, all_count = float(sums[GRADIENT]), float(sums[HESSIAN]), float(sums[COUNT])
-    least_count, least_hessian = float(rules.min_samples_leaf), rules.min_child_weight / rules.hessian_step
-    for i in range(len(order)):
-        left_hessian, left_count = work[256 + i], work[512 + i]
-        left, left_score = _newton_step(work[i], left_hessian, lowest, highest, rules)
-        right, right_score = _newton_step(
-            all_gradient - work[i], all_hessian - left_hessian, lowest, highest, rules
-        )
-        allowed = (left_count >= least_count) & (all_count - left_count >= least_count)
-        allowed &= (left_hessian >= least_hessian) & (all_hessian - left_hessian >= least_hessian)
-        work[768 + i] = left_score + right_score if allowed & (direction * (right - left) >= 0.0) else -np.inf
-    taken = 0
-    for i in range(len(order)):
-        if work[768 + i] > best:
-            best, taken = work[768 + i], i + 1
-    return best, taken
-
-
-@inline
-def _may_beat(
-    cells: Array, missing_left: bool, node: Any, rules: SplitParams, best: float, work: Array
-) -> bool:
-    """Return False only if no threshold could score above `best`, even with no constraints.
-
-    It needs no division and no list of bins, and spares most features their `_scan`.
-    """
-    gradient = cells[MISSING_BIN, GRADIENT] * missing_left
-    hessian = cells[MISSING_BIN, HESSIAN] * missing_left
-    for code in range(1, len(cells)):
-        gradient += cells[code, GRADIENT]
-        hessian += cells[code, HESSIAN]
-        work[code - 1], work[255 + code] = gradient, hessian
+    """Try each bin as the last to go left. Return the best score above `best` and the first bin with it, or 0."""
+    gradients, hessians, counts = lanes_of(sums)
+    less_gradient, less_hessian = (
+        gradients[MISSING_BIN] * missing_right,
+        hessians[MISSING_BIN] * missing_right,
+    )
     all_gradient, all_hessian = float(node["sums"][GRADIENT]), float(node["sums"][HESSIAN])
-    bar, beaten = best * (1 - 1e-9), 0
-    for i in range(len(cells) - 1):
-        left, right = work[i] * rules.gradient_step, (all_gradient - work[i]) * rules.gradient_step
-        left_curvature = work[256 + i] * rules.hessian_step + rules.reg_lambda
-        right_curvature = (all_hessian - work[256 + i]) * rules.hessian_step + rules.reg_lambda
-        score = left * left * right_curvature + right * right * left_curvature
-        beaten += score < bar * (left_curvature * right_curvature)
-    return beaten < len(cells) - 1
+    fewest, most = _count_limits(counts, missing_right, node, rules)
+    lowest, highest, least_hessian = (
+        node["lowest"],
+        node["highest"],
+        rules.min_child_weight / rules.hessian_step,
+    )
+    for i in range(len(gradients)):
+        gradient, hessian = _to_float(gradients[i] - less_gradient), _to_float(hessians[i] - less_hessian)
+        left, left_score = _newton_step(gradient, hessian, lowest, highest, rules)
+        right, right_score = _newton_step(
+            all_gradient - gradient, all_hessian - hessian, lowest, highest, rules
+        )
+        allowed = (counts[i] >= fewest) & (counts[i] <= most)
+        allowed &= (hessian >= least_hessian) & (all_hessian - hessian >= least_hessian)
+        work[i] = left_score + right_score if allowed & (direction * (right - left) >= 0.0) else -np.inf
+    last = 0
+    for i in range(len(gradients)):
+        if work[i] > best:
+            best, last = work[i], i
+    return best, last
 
 
 @inline
-def _order_bins(cells: Array, categorical: bool, rules: SplitParams, order: Array, ratios: Array) -> int:
-    """List the bins that hold rows, except the missing one. Numbers go by value, categories by mean gradient."""
-    size = 0
-    for code in range(1, len(cells)):
-        order[size] = code
-        size += cells[code, COUNT] != 0
-    for i in range(size if categorical else 0):
-        code = order[i]
-        curvature = cells[code, HESSIAN] * rules.hessian_step + rules.category_smoothing
-        ratio = cells[code, GRADIENT] / curvature if curvature > 0.0 else 0.0
-        while i > 0 and ratios[i - 1] > ratio:
-            order[i], ratios[i] = order[i - 1], ratios[i - 1]
-            i -= 1
-        order[i], ratios[i] = code, ratio
-    return size
-
-
-@inline
-def _record(node: Any, cells: Array, order: Array, taken: int, missing_left: bool, categorical: bool) -> None:
-    """Describe the split that sends the first `taken` bins of `order` left."""
+def _sort_categories(sums: Array, rules: SplitParams, integers: Array, ratios: Array) -> tuple[Array, Array]:
+    """Sort the categories that hold rows by mean gradient, after the missing bin. Return their sums and bins."""
+    gradients, hessians, counts = lanes_of(sums)
+    present, size = integers[:256], 0
+    for code in range(1, len(counts)):
+        curvature = (hessians[code] - hessians[code - 1]) * rules.hessian_step + rules.category_smoothing
+        ratios[size] = (gradients[code] - gradients[code - 1]) / curvature if curvature > 0.0 else 0.0
+        present[size] = code
+        size += counts[code] != counts[code - 1]
+    order, ordered = integers[256 : 257 + size], integers[512 : 515 + 3 * size]
+    for i in range(size):  # Counting each one's rank vectorises, and so is faster than sorting.
+        ratio, rank = ratios[i], 1
+        for other in range(size):
+            rank += (ratios[other] < ratio) | ((ratios[other] == ratio) & (other < i))
+        order[rank] = present[i]
     for lane in range(3):
-        node["left_sums"][lane] = cells[MISSING_BIN, lane] * missing_left
-        for i in range(taken):
-            node["left_sums"][lane] += cells[order[i], lane]
-    if cells[MISSING_BIN, COUNT] == 0:
-        missing_left = 2 * node["left_sums"][HESSIAN] >= node["sums"][HESSIAN]
+        source, target = lane * len(counts), lane * len(order)
+        total = ordered[target] = sums[source + MISSING_BIN]
+        for i in range(1, len(order)):
+            total += sums[source + order[i]] - sums[source + order[i] - 1]
+            ordered[target + i] = total
+    return ordered, order
+
+
+@inline
+def _record(node: Any, sums: Array, order: Array, bins: int, last: int, missing_right: bool) -> None:
+    """Describe the split that sends `sums` left as far as `last`. `order` is empty unless they are categories'."""
+    size, counts = len(sums) // 3, lanes_of(sums)[COUNT]
+    for lane in range(3):
+        node["left_sums"][lane] = sums[lane * size + last] - sums[lane * size + MISSING_BIN] * missing_right
+    if counts[MISSING_BIN] == 0:
+        missing_right = 2 * node["left_sums"][HESSIAN] < node["sums"][HESSIAN]
     # Numbers split midway through the bins that the node lacks. Categories that it lacks go as missing.
-    last_left = (order[taken - 1] + order[taken] - 1) // 2 if taken < len(order) else len(cells) - 1
-    node["last_left"] = last_left
+    following = last + 1
+    while following < size and counts[following] == counts[last]:
+        following += 1
+    node["last_left"] = (last + following - 1) // 2 if following < size else bins - 1
+    first_right = node["last_left"] + 1 if len(order) == 0 else 0 if missing_right else bins
     words = node["goes_right"]
     for word in range(4):
-        words[word] = 0
-    for code in range(len(cells)):
-        right = not missing_left if categorical or code == MISSING_BIN else code > last_left
-        words[code >> 6] |= np.uint64(right) << np.uint64(code & 63)
-    for i in range(len(order) if categorical else 0):
-        if (i < taken) != missing_left:
+        words[word] = _low_bits(bins - 64 * word) & ~_low_bits(first_right - 64 * word)
+    words[0] |= np.uint64(missing_right)
+    for i in range(1, len(order)):
+        if (i <= last) == missing_right:
             words[order[i] >> 6] ^= np.uint64(1) << np.uint64(order[i] & 63)
 
 
 @inline
-def _find_split(
-    node: Any, histogram: Array, features: Array, allowed: Array, rules: SplitParams, work: Array
-) -> None:
-    """Record a node's best split. Among equal splits, the first feature and then the lowest threshold wins."""
-    order = np.empty(256, np.uint8)
-    node["value"], own_score = _step_of(node["sums"], node, rules)
-    best = own_score + abs(own_score) * _ROUNDING + rules.min_split_gain
-    for number in range(len(features)):
-        if not allowed[number]:
-            continue
-        feature = features[number]
-        cells = histogram[feature["start"] : feature["stop"]]
-        for side in range(2 if cells[MISSING_BIN, COUNT] else 1):
-            if not (feature["categorical"] or _may_beat(cells, side == 1, node, rules, best, work)):
-                continue
-            present = order[: _order_bins(cells, feature["categorical"], rules, order, work)]
-            cost = rules.category_cost * (len(present) - 1) if feature["large"] else 0.0
-            score, taken = _scan(
-                cells, present, side == 1, float(feature["direction"]), node, rules, best + cost, work
-            )
-            if taken:
-                best = score - cost
-                node["feature"], node["gain"] = number, best - own_score
-                _record(node, cells, present, taken, side == 1, feature["categorical"])
+def _low_bits(count: int) -> Any:
+    return np.uint64(-1 if count >= 64 else (1 << max(count, 0)) - 1)
 
 
-@kernel
-def find_splits(
-    nodes: Array, siblings: Array, histograms: Array, features: Array, allowed: Array, rules: SplitParams
-) -> None:
-    """Give nodes their values and their best splits. `histograms` is int64 of shape (slots, cells, 3).
+@inline
+def try_feature(
+    node: Any, sums: Array, feature: Any, rules: SplitParams, best: float, integers: Array, floats: Array
+) -> tuple[float, bool]:
+    """Record a feature's best split if it scores above `best`. Return the best score, and whether it did.
 
-    A row of `siblings` has a node whose histogram is filled, and then -1 or its sibling, whose slot still holds
-    the parent's histogram. `allowed` is bool of shape (len(siblings), 2, features), and marks the features to
-    try.
+    Among equal splits the lowest threshold wins. `integers` is room for 1280 int64, and `floats` for 256 float64.
     """
-    work = np.empty(1024)
-    for index in range(len(siblings)):
-        filled = nodes[siblings[index, 0]]
-        own = histograms[filled["slot"]]
-        for cell in range(features[0]["stop"] if filled["depth"] == 0 else 0):
-            for lane in range(3):
-                filled["sums"][lane] += own[cell, lane]
-        for side in range(1 + (siblings[index, 1] >= 0)):
-            node = nodes[siblings[index, side]]
-            cells, less = histograms[node["slot"]].reshape(-1), own.reshape(-1)
-            for i in range(len(cells) if side else 0):
-                cells[i] -= less[i]
-            _find_split(node, histograms[node["slot"]], features, allowed[index, side], rules, work)
-
-
-@kernel
-def make_children(
-    nodes: Array, parents: Array, first_child: int, features: Array, rules: SplitParams
-) -> None:
-    """Split ``nodes[parents]`` into zeroed nodes from `first_child` on."""
-    for index in range(len(parents)):
-        parent = nodes[parents[index]]
-        first = first_child + 2 * index
-        parent["left"] = first
-        for side in range(2):
-            child = nodes[first + side]
-            child["output"], child["depth"] = parent["output"], parent["depth"] + 1
-            child["parent"], child["path"] = parents[index], mix(parent["path"], side)
-            child["lowest"], child["highest"] = parent["lowest"], parent["highest"]
-            child["feature"] = child["slot"] = -1
-            for lane in range(3):
-                left = parent["left_sums"][lane]
-                child["sums"][lane] = parent["sums"][lane] - left if side else left
-            child["value"], _ = _step_of(child["sums"], parent, rules)
-        direction = features[parent["feature"]]["direction"]
-        if direction != 0:
-            low, high = nodes[first + (direction < 0)], nodes[first + (direction > 0)]
-            low["highest"] = high["lowest"] = (low["value"] + high["value"]) / 2
+    bins, order, is_better = len(sums) // 3, integers[:0], False
+    if feature["categorical"]:
+        sums, order = _sort_categories(sums, rules, integers, floats)
+    cost = rules.category_cost * (len(order) - 2) if feature["large"] else 0.0
+    for side in range(2 if lanes_of(sums)[COUNT][MISSING_BIN] else 1):
+        if _may_beat(sums, side == 0, node, rules, best + cost):
+            score, last = _scan(
+                sums, side == 0, float(feature["direction"]), node, rules, best + cost, floats
+            )
+            if last:
+                best, is_better = score - cost, True
+                _record(node, sums, order, bins, last, side == 0)
+    return best, is_better

@@ -11,6 +11,11 @@ from dboost.kernels.jit import Array
 _MOST_EXCEPTIONS = 1 / 16
 
 
+def _address(array: Array) -> int:
+    assert array.flags.c_contiguous and array.dtype == np.int64
+    return int(array.__array_interface__["data"][0])
+
+
 @dataclass(frozen=True)
 class PartialHistogram:
     """Holds some of the histograms that a request asked for, summed over some of the rows."""
@@ -58,6 +63,20 @@ class Histograms:
 
     def __add__(self, other: "Histograms") -> "Histograms":
         return Histograms(self.shape, self.partials + other.partials)
+
+    def addresses(self) -> Array:
+        """Return the table of partials that `dboost.kernels.cells` reads. It is valid while this object lives."""
+        rows = [
+            (
+                _address(x.words),
+                x.words.shape[2],
+                _address(x.exceptions),
+                len(x.exceptions),
+                _address(x.positions),
+            )
+            for x in self.partials
+        ]
+        return np.array(rows, np.int64)
 
     def write(self, indices: slice, cells: Array, slots: Array) -> None:
         """Put these histograms in ``cells[slots]``."""

@@ -95,7 +95,8 @@ class Booster:
         else:
             reply, self._next_round = self._starter.start(update, number, number + 1, self._pool.batch)
         self.finished = number
-        trees = to_trees(nodes, keeps_split, values, self.layout, grower.rules.hessian_step)
+        features = self._constraints.features
+        trees = to_trees(nodes, keeps_split, values, self.layout, features, grower.rules.hessian_step)
         assert reply.loss is not None
         loss = {spec.objective.metrics[0]: spec.objective.report(reply.loss / self._total_weight)}
         return Round(trees, {TRAIN: loss, **self._validation_metrics(reply)}, reply.slow_disks > 0)
@@ -135,7 +136,7 @@ class Booster:
         self.layout, self._constraints = layout, Constraints(self._spec.params, layout)
         capacity = -self._shards.ask(HistogramCapacity()).value
         batch = min(capacity, max(2, self._memory // 4 // layout.histogram_bytes))
-        self._pool = HistogramPool(layout, batch, self._memory // 2, self._threads)
+        self._pool = HistogramPool(layout, batch, self._memory, self._threads)
 
     def _sample_if_due(self) -> None:
         every = self._spec.params.resample_every
