@@ -10,6 +10,7 @@ including each bin, then the hessian, then the count. The missing bin comes firs
 
 import numpy as np
 
+from dboost.kernels.intrinsics import prefetch
 from dboost.kernels.jit import Array, inline, kernel
 from dboost.kernels.views import words_at
 
@@ -17,6 +18,8 @@ GRADIENT, HESSIAN, COUNT = range(3)
 
 WORDS, LANES, EXCEPTIONS, EXCEPTION_COUNT, POSITIONS = range(5)
 """The columns of a table of partial histograms. `LANES` is the words a cell, and the arrays are addresses."""
+
+_ONE, _TWO, _THREE = np.arange(1, 4)  # Numba would compile a helper anew for each plain number.
 
 HESSIAN_BITS, COUNT_SHIFT = 30, 47
 PACKED_ROWS = 2**17 - 1
@@ -119,57 +122,97 @@ def lanes_of(sums: Array) -> tuple[Array, Array, Array]:
 
 
 @inline
-def _add_to_lanes(flat: Array, two_words: bool, sums: Array) -> None:
-    gradients, hessians, counts = lanes_of(sums)
+def _read_cell(flat: Array, lanes: int, cell: int) -> tuple[int, int, int]:
+    if lanes == 3:
+        return flat[3 * cell + GRADIENT], flat[3 * cell + HESSIAN], flat[3 * cell + COUNT]
+    return _unpack(flat, lanes == 2, cell)
+
+
+@inline
+def _add_cells(flat: Array, lanes: int, cells: Array) -> None:
+    gradients, hessians, counts = lanes_of(cells)
     for i in range(len(gradients)):
-        gradient, hessian, count = _unpack(flat, two_words, i)
+        gradient, hessian, count = _read_cell(flat, lanes, i)
         gradients[i] += gradient
         hessians[i] += hessian
         counts[i] += count
 
 
 @inline
-def _add_exceptions(exceptions: Array, first: int, sums: Array) -> None:
-    """Add the exceptions that belong to a feature whose cells start at position `first`."""
-    bins, low, high = len(sums) // 3, 0, len(exceptions) // 4
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if exceptions[4 * middle] < first else (low, middle)
-    while 4 * low < len(exceptions) and exceptions[4 * low] < first + bins:
-        for lane in range(3):
-            sums[lane * bins + exceptions[4 * low] - first] += exceptions[4 * low + 1 + lane]
-        low += 1
+def _run_through(flat: Array, lanes: int, sums: Array, needed_next: Array) -> None:
+    """Write the running sums of these cells. Meanwhile the memory that is used next comes into the cache."""
+    gradients, hessians, counts = lanes_of(sums)
+    all_gradient = all_hessian = all_count = 0
+    for i in range(len(gradients)):
+        prefetch(flat, len(flat) + lanes * i)
+        prefetch(sums, len(sums) + 3 * i)
+        prefetch(needed_next, 3 * i)
+        gradient, hessian, count = _read_cell(flat, lanes, i)
+        all_gradient, all_hessian, all_count = (
+            all_gradient + gradient,
+            all_hessian + hessian,
+            all_count + count,
+        )
+        gradients[i], hessians[i], counts[i] = all_gradient, all_hessian, all_count
 
 
 @inline
-def read_running_sums(partials: Array, index: int, size: int, start: int, sums: Array) -> None:
+def _exceptions_between(exceptions: Array, first: int, stop: int) -> Array:
+    """Return the flattened exceptions whose positions lie in a range."""
+    low, high = 0, len(exceptions) // 4
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if exceptions[4 * middle] < first else (low, middle)
+    while 4 * high < len(exceptions) and exceptions[4 * high] < stop:
+        high += 1
+    return exceptions[4 * low : 4 * high]
+
+
+@inline
+def read_running_sums(
+    partials: Array, index: int, size: int, start: int, sums: Array, needed_next: Array
+) -> None:
     """Add up one feature of histogram `index` over a table of partials, and write its running sums.
 
-    A histogram has `size` cells, and the feature's begin at `start`.
+    A histogram has `size` cells, and the feature's begin at `start`. Each form of cell has a call of its own, so
+    that it is compiled to a loop of its own.
     """
-    gradients, hessians, counts = lanes_of(sums)
-    bins = len(gradients)
-    for i in range(len(sums)):
-        sums[i] = 0
+    bins, holders = len(sums) // 3, 0
+    for part in range(len(partials)):
+        holders += words_at(partials[part, POSITIONS], index + 1)[index] >= 0
+    is_first = True
     for part in range(len(partials)):
         position, lanes = words_at(partials[part, POSITIONS], index + 1)[index], partials[part, LANES]
         if position < 0:
             continue
         first = position * size + start
         flat = words_at(partials[part, WORDS] + 8 * lanes * first, lanes * bins)
+        exceptions = words_at(partials[part, EXCEPTIONS], 4 * partials[part, EXCEPTION_COUNT])
+        exceptions = _exceptions_between(exceptions, first, first + bins)
+        if holders == 1 and len(exceptions) == 0:
+            if lanes == 1:
+                _run_through(flat, _ONE, sums, needed_next)
+            elif lanes == 2:
+                _run_through(flat, _TWO, sums, needed_next)
+            else:
+                _run_through(flat, _THREE, sums, needed_next)
+            return
+        for i in range(len(sums) if is_first else 0):
+            sums[i] = 0
+        is_first = False
         if lanes == 1:
-            _add_to_lanes(flat, np.bool_(False), sums)
+            _add_cells(flat, _ONE, sums)
         elif lanes == 2:
-            _add_to_lanes(flat, np.bool_(True), sums)
+            _add_cells(flat, _TWO, sums)
         else:
-            for i in range(bins):
-                gradients[i] += flat[3 * i + GRADIENT]
-                hessians[i] += flat[3 * i + HESSIAN]
-                counts[i] += flat[3 * i + COUNT]
-        _add_exceptions(
-            words_at(partials[part, EXCEPTIONS], 4 * partials[part, EXCEPTION_COUNT]), first, sums
-        )
+            _add_cells(flat, _THREE, sums)
+        for row in range(0, len(exceptions), 4):
+            for lane in range(3):
+                sums[lane * bins + exceptions[row] - first] += exceptions[row + 1 + lane]
+    gradients, hessians, counts = lanes_of(sums)
     gradient = hessian = count = 0
     for i in range(bins):
+        prefetch(sums, len(sums) + 3 * i)
+        prefetch(needed_next, 3 * i)
         gradient, hessian, count = gradient + gradients[i], hessian + hessians[i], count + counts[i]
         gradients[i], hessians[i], counts[i] = gradient, hessian, count

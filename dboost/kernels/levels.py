@@ -53,6 +53,14 @@ def _place_of(node: Any, feature: Any, kept: Array, spare: Array) -> Array:
     return kept[node["slot"]][start:stop] if node["slot"] >= 0 else spare[: stop - start]  # type: ignore[no-any-return]
 
 
+@inline
+def _begin_search(node: Any, sums: Array, rules: SplitParams) -> None:
+    """Set the score that a split must beat. A root first learns its own sums, which end any feature's."""
+    for lane in range(3 if node["depth"] == 0 else 0):
+        node["sums"][lane] = sums[(lane + 1) * (len(sums) // 3) - 1]
+    node["gain"] = score_to_beat(step_of(node["sums"], node, rules)[1], rules)
+
+
 @kernel
 def find_splits(
     nodes: Array,
@@ -84,22 +92,18 @@ def find_splits(
             choose_for_tree(nodes, output, choice, of_tree, buffers.keys)
         for side in range(sides):
             found[index, part, side] = nodes[fills[index, side]]
-            node = found[index, part, side]
-            if node["depth"] == 0:  # Any feature's last running sums are those of all the rows.
-                bins = features[0]["stop"]
-                read_running_sums(partials, index, size, features[0]["start"], spare[0][: 3 * bins])
-                for lane in range(3):
-                    node["sums"][lane] = spare[0, (lane + 1) * bins - 1]
-            node["gain"] = score_to_beat(step_of(node["sums"], node, rules)[1], rules)
             choose_for_node(nodes, fills[index, side], choice, of_tree, allowed[side], buffers.keys)
         filled, other = found[index, part, 0], found[index, part, sides - 1]
         is_kept = filled["slot"] >= 0 or other["slot"] >= 0
-        for number in range(len(features) * part // ranges, len(features) * (part + 1) // ranges):
-            if not (of_tree[number] if is_kept else allowed[0, number] | allowed[sides - 1, number]):
+        first = len(features) * part // ranges
+        for number in range(first, len(features) * (part + 1) // ranges):
+            is_needed = of_tree[number] if is_kept else allowed[0, number] | allowed[sides - 1, number]
+            if not (is_needed or number == first):
                 continue
             feature = features[number]
             own = _place_of(filled, feature, kept, spare[0])
-            read_running_sums(partials, index, size, feature["start"], own)
+            parent = kept[fills[index, PARENT_SLOT]][3 * feature["start"] :] if sides == 2 else own
+            read_running_sums(partials, index, size, feature["start"], own, parent)
             for side in range(sides):
                 node = found[index, part, side]
                 sums = _place_of(node, feature, kept, spare[side])
@@ -107,9 +111,10 @@ def find_splits(
                     for i in range(len(sums)):
                         sums[i] -= own[i]
                 elif side:
-                    parent = kept[fills[index, PARENT_SLOT]][3 * feature["start"] :]
                     for i in range(len(sums)):
                         sums[i] = parent[i] - own[i]
+                if number == first:
+                    _begin_search(node, sums, rules)
                 if allowed[side, number] and node["sums"][COUNT] >= 2 * rules.min_samples_leaf:
                     node["gain"], is_better = try_feature(
                         node, sums, feature, rules, node["gain"], integers, floats

@@ -45,6 +45,7 @@ SPLIT_FEATURE = np.dtype(
 )
 
 _ROUNDING = 1e-13  # A smaller share of the children's scores is rounding error, not gain.
+_SAFETY = 1 - 1e-6  # This covers the rounding in `_may_beat`.
 
 
 class SplitParams(NamedTuple):
@@ -104,7 +105,9 @@ def _to_float(value: int) -> float:
 def _may_beat(sums: Array, missing_right: bool, node: Any, rules: SplitParams, best: float) -> bool:
     """Return False only if no threshold could score above `best`, even with no bounds on the values.
 
-    It needs no division, and spares most features their `_scan`.
+    It spares most features their `_scan`. If the children have gradients l and r and curvatures a and b, their
+    score is l^2 / a + r^2 / b. That equals t^2 / s + (l - a t / s)^2 s / (a b), where t = l + r and s = a + b are
+    the same for all thresholds, so the loop needs no division. All of it is in the histogram's units.
     """
     gradients, hessians, counts = lanes_of(sums)
     less_gradient, less_hessian = (
@@ -113,16 +116,21 @@ def _may_beat(sums: Array, missing_right: bool, node: Any, rules: SplitParams, b
     )
     all_gradient, all_hessian = float(node["sums"][GRADIENT]), float(node["sums"][HESSIAN])
     fewest, most = _count_limits(counts, missing_right, node, rules)
-    bar, hopeful = best * (1 - 1e-9), 0
+    penalty = rules.reg_lambda / rules.hessian_step
+    curvature = all_hessian + 2 * penalty
+    mean = all_gradient / curvature
+    bar = best * _SAFETY * (rules.hessian_step / rules.gradient_step / rules.gradient_step)
+    bar = (bar - all_gradient * mean) / curvature
+    if not (0.0 < bar < 1e100 and 0.0 < curvature < 1e100):
+        return True
+    hopeful = 0
     for i in range(len(gradients)):
         gradient, hessian = _to_float(gradients[i] - less_gradient), _to_float(hessians[i] - less_hessian)
-        left, right = gradient * rules.gradient_step, (all_gradient - gradient) * rules.gradient_step
-        left_curvature = hessian * rules.hessian_step + rules.reg_lambda
-        right_curvature = (all_hessian - hessian) * rules.hessian_step + rules.reg_lambda
-        score = left * left * right_curvature + right * right * left_curvature
-        is_beaten = score < bar * (left_curvature * right_curvature)
-        hopeful += (not is_beaten) & (counts[i] >= fewest) & (counts[i] <= most)
-    return hopeful > 0
+        left, right = hessian + penalty, all_hessian - hessian + penalty
+        excess = gradient - left * mean
+        if excess * excess >= bar * left * right:
+            hopeful |= ~((counts[i] - fewest) | (most - counts[i]))  # Negative if neither difference is.
+    return hopeful < 0
 
 
 @inline

@@ -1,10 +1,13 @@
 """Histograms stay exact however they are packed for the journey."""
 
 import pickle
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
+from dboost.kernels.cells import read_running_sums
+from dboost.kernels.jit import kernel
 from dboost.learning.histograms import Histograms
 from dboost.learning.merging import merge
 
@@ -35,10 +38,18 @@ def sent(histograms):
     return pickle.loads(pickle.dumps(histograms))
 
 
+@kernel
+def read(partials, index, size, start, sums):
+    read_running_sums(partials, index, size, start, sums, sums)
+
+
 def cells_of(histograms):
+    """The cells as the reducer reads them, in features of uneven widths."""
     cells = np.full(histograms.shape, -1)
-    for index in reversed(range(len(cells))):
-        histograms.write(slice(index, index + 1), cells, np.array([index]))
+    for index in range(len(cells)):
+        for start, stop in pairwise([0, 2, 5, 70, SHAPE[1]]):
+            read(histograms.addresses(), index, SHAPE[1], start, sums := np.full(3 * (stop - start), -1))
+            cells[index, start:stop] = np.diff(sums.reshape(3, -1), prepend=0).T
     np.testing.assert_array_equal(histograms.summed(), cells)
     return cells
 
