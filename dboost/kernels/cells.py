@@ -8,6 +8,8 @@ The reducer searches and keeps *running sums*. For a feature of n bins they are 
 including each bin, then the hessian, then the count. The missing bin comes first, so it is part of them all.
 """
 
+from typing import Any
+
 import numpy as np
 
 from dboost.kernels.intrinsics import prefetch
@@ -16,8 +18,10 @@ from dboost.kernels.views import words_at
 
 GRADIENT, HESSIAN, COUNT = range(3)
 
-WORDS, LANES, EXCEPTIONS, EXCEPTION_COUNT, POSITIONS = range(5)
-"""The columns of a table of partial histograms. `LANES` is the words a cell, and the arrays are addresses."""
+PARTIAL = np.dtype(
+    [(name, "i8") for name in ("words", "exceptions", "positions", "lanes", "exception_count")]
+)
+"""The addresses of a partial histogram's three arrays, its words a cell, and its number of exceptions."""
 
 _ONE, _TWO, _THREE = np.arange(1, 4)  # Numba would compile a helper anew for each plain number.
 
@@ -86,18 +90,16 @@ def to_words(wide: Array, slots: Array, words: Array, exceptions: Array) -> int:
 
 
 @kernel
-def add_histograms(
-    words: Array, exceptions: Array, positions: Array, wide: Array, slots: Array, written: Array
-) -> None:
-    """Add ``words[positions]``, as `to_words` gave them, to ``wide[slots]``. A position of -1 is skipped.
+def add_histograms(words: Array, exceptions: Array, positions: Array, wide: Array, written: Array) -> None:
+    """Add ``words[positions]``, as `to_words` gave them, to `wide`. A position of -1 is skipped.
 
-    A slot that is not yet marked in the bool vector `written` is overwritten, and then marked.
+    A histogram that is not yet marked in the bool vector `written` is overwritten, and then marked.
     """
     size, lanes, exception = words.shape[1], words.shape[2], 0
     for index in range(len(positions)):
         if positions[index] < 0:
             continue
-        flat, cells = words[positions[index]].reshape(-1), wide[slots[index]].reshape(-1)
+        flat, cells = words[positions[index]].reshape(-1), wide[index].reshape(-1)
         first = not written[index]
         written[index] = True
         if lanes == 1:
@@ -114,6 +116,17 @@ def add_histograms(
             exception += 1
 
 
+@kernel
+def note_addresses(words: Array, exceptions: Array, positions: Array, table: Array, row: int) -> None:
+    """Describe a partial histogram in a row of `PARTIAL`s."""
+    assert words.flags.c_contiguous and exceptions.flags.c_contiguous and positions.flags.c_contiguous
+    assert words.itemsize == exceptions.itemsize == positions.itemsize == 8
+    partial = table[row]
+    partial["words"], partial["lanes"] = words.ctypes.data, words.shape[2]
+    partial["exceptions"], partial["exception_count"] = exceptions.ctypes.data, len(exceptions)
+    partial["positions"] = positions.ctypes.data
+
+
 @inline
 def lanes_of(sums: Array) -> tuple[Array, Array, Array]:
     """Return the gradients, hessians and counts of one feature's running sums."""
@@ -122,14 +135,14 @@ def lanes_of(sums: Array) -> tuple[Array, Array, Array]:
 
 
 @inline
-def _read_cell(flat: Array, lanes: int, cell: int) -> tuple[int, int, int]:
+def _read_cell(flat: Array, lanes: Any, cell: int) -> tuple[int, int, int]:
     if lanes == 3:
         return flat[3 * cell + GRADIENT], flat[3 * cell + HESSIAN], flat[3 * cell + COUNT]
     return _unpack(flat, lanes == 2, cell)
 
 
 @inline
-def _add_cells(flat: Array, lanes: int, cells: Array) -> None:
+def _add_cells(flat: Array, lanes: Any, cells: Array) -> None:
     gradients, hessians, counts = lanes_of(cells)
     for i in range(len(gradients)):
         gradient, hessian, count = _read_cell(flat, lanes, i)
@@ -139,7 +152,7 @@ def _add_cells(flat: Array, lanes: int, cells: Array) -> None:
 
 
 @inline
-def _run_through(flat: Array, lanes: int, sums: Array, needed_next: Array) -> None:
+def _run_through(flat: Array, lanes: Any, sums: Array, needed_next: Array) -> None:
     """Write the running sums of these cells. Meanwhile the memory that is used next comes into the cache."""
     gradients, hessians, counts = lanes_of(sums)
     all_gradient = all_hessian = all_count = 0
@@ -172,22 +185,22 @@ def _exceptions_between(exceptions: Array, first: int, stop: int) -> Array:
 def read_running_sums(
     partials: Array, index: int, size: int, start: int, sums: Array, needed_next: Array
 ) -> None:
-    """Add up one feature of histogram `index` over a table of partials, and write its running sums.
+    """Add up one feature of histogram `index` over a table of `PARTIAL`s, and write its running sums.
 
     A histogram has `size` cells, and the feature's begin at `start`. Each form of cell has a call of its own, so
     that it is compiled to a loop of its own.
     """
     bins, holders = len(sums) // 3, 0
     for part in range(len(partials)):
-        holders += words_at(partials[part, POSITIONS], index + 1)[index] >= 0
+        holders += words_at(partials[part]["positions"], index + 1)[index] >= 0
     is_first = True
     for part in range(len(partials)):
-        position, lanes = words_at(partials[part, POSITIONS], index + 1)[index], partials[part, LANES]
+        position, lanes = words_at(partials[part]["positions"], index + 1)[index], partials[part]["lanes"]
         if position < 0:
             continue
         first = position * size + start
-        flat = words_at(partials[part, WORDS] + 8 * lanes * first, lanes * bins)
-        exceptions = words_at(partials[part, EXCEPTIONS], 4 * partials[part, EXCEPTION_COUNT])
+        flat = words_at(partials[part]["words"] + 8 * lanes * first, lanes * bins)
+        exceptions = words_at(partials[part]["exceptions"], 4 * partials[part]["exception_count"])
         exceptions = _exceptions_between(exceptions, first, first + bins)
         if holders == 1 and len(exceptions) == 0:
             if lanes == 1:

@@ -24,7 +24,7 @@ class LevelLimits(NamedTuple):
     likely_gain: float
     """Splits that gain less wait until no other does."""
     batch: int
-    """The most histograms that one pass fills."""
+    """The most fills at a time. A node's two children need room for two."""
     slots: int
     """The most histograms that are kept."""
 
@@ -50,7 +50,7 @@ class SearchBuffers(NamedTuple):
 def _place_of(node: Any, feature: Any, kept: Array, spare: Array) -> Array:
     """Return where a node's running sums of one feature go. Those of a node with no slot never leave the cache."""
     start, stop = 3 * feature["start"], 3 * feature["stop"]
-    return kept[node["slot"]][start:stop] if node["slot"] >= 0 else spare[: stop - start]  # type: ignore[no-any-return]
+    return kept[node["slot"]][start:stop] if node["slot"] >= 0 else spare[: stop - start]
 
 
 @inline
@@ -88,7 +88,7 @@ def find_splits(
         index, part = task // ranges, task % ranges
         sides = 1 + (fills[index, SIBLING] >= 0)
         if output != nodes[fills[index, FILLED]]["output"]:
-            output = np.int64(nodes[fills[index, FILLED]]["output"])
+            output = int(nodes[fills[index, FILLED]]["output"])
             choose_for_tree(nodes, output, choice, of_tree, buffers.keys)
         for side in range(sides):
             found[index, part, side] = nodes[fills[index, side]]

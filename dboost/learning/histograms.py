@@ -5,15 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from dboost.kernels.cells import add_histograms, to_words
+from dboost.kernels.cells import PARTIAL, add_histograms, note_addresses, to_words
 from dboost.kernels.jit import Array
 
 _MOST_EXCEPTIONS = 1 / 16
-
-
-def _address(array: Array) -> int:
-    assert array.flags.c_contiguous and array.dtype == np.int64
-    return int(array.__array_interface__["data"][0])
 
 
 @dataclass(frozen=True)
@@ -49,7 +44,7 @@ class PartialHistogram:
 
 @dataclass(frozen=True)
 class Histograms:
-    """Histograms of shape (nodes, all bins, 3), as partial ones that are added when written out.
+    """Histograms of shape (nodes, all bins, 3), as partial ones that are added when they are read.
 
     Each histogram is in at least one of the partials. Pickling leaves it in exactly one, of narrow cells.
     """
@@ -66,26 +61,15 @@ class Histograms:
 
     def addresses(self) -> Array:
         """Return the table of partials that `dboost.kernels.cells` reads. It is valid while this object lives."""
-        rows = [
-            (
-                _address(x.words),
-                x.words.shape[2],
-                _address(x.exceptions),
-                len(x.exceptions),
-                _address(x.positions),
-            )
-            for x in self.partials
-        ]
-        return np.array(rows, np.int64)
-
-    def write(self, indices: slice, cells: Array, slots: Array) -> None:
-        """Put these histograms in ``cells[slots]``."""
-        written = np.zeros(len(slots), bool)
-        for part in self.partials:
-            add_histograms(part.words, part.exceptions, part.positions[indices], cells, slots, written)
+        table = np.empty(len(self.partials), PARTIAL)
+        for row, part in enumerate(self.partials):
+            note_addresses(part.words, part.exceptions, part.positions, table, row)
+        return table
 
     def summed(self) -> Array:
-        self.write(slice(None), cells := np.empty(self.shape, np.int64), np.arange(len(cells)))
+        cells, written = np.empty(self.shape, np.int64), np.zeros(self.shape[0], bool)
+        for part in self.partials:
+            add_histograms(part.words, part.exceptions, part.positions, cells, written)
         return cells
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -135,7 +135,8 @@ class Booster:
     def _use_layout(self, layout: BinLayout) -> None:
         self.layout, self._constraints = layout, Constraints(self._spec.params, layout)
         capacity = -self._shards.ask(HistogramCapacity()).value
-        batch = min(capacity, max(2, self._memory // 4 // layout.histogram_bytes))
+        affordable = self._memory // layout.histogram_bytes
+        batch = min(capacity, max(2, affordable // 4)) if affordable else 1
         self._pool = HistogramPool(layout, batch, self._memory, self._threads)
 
     def _sample_if_due(self) -> None:

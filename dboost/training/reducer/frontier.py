@@ -17,7 +17,7 @@ class Frontier:
         """Best-first growth puts off splits under `likely_gain`. That changes its cost, never its trees."""
         self._params = params = spec.params
         outputs, bound = spec.objective.outputs, spec.boosting.largest_step
-        self._limits = LevelLimits(params.max_depth or 2**31 - 1, float(likely_gain), batch, slots)
+        self._limits = LevelLimits(params.max_depth or 2**31 - 1, float(likely_gain), max(2, batch), slots)
         self._outputs, self._table = outputs, np.zeros(128 * outputs, NODE)
         self.nodes = self._table[:outputs]
         self.nodes["output"] = roots = np.arange(outputs)

@@ -50,14 +50,15 @@ class Grower:
     def grow(self) -> Array:
         """Split nodes until none is left to split, and return all the round's nodes."""
         frontier, batch = self.frontier, self._pool.batch
-        for start in range(0, len(frontier.root_fills), batch):
-            self._examine(frontier.root_fills[start : start + batch], self._started.root_histograms)
-        while (fills := frontier.split(self._constraints.features, self.rules)) is not None:
-            if len(fills):
-                self._examine(fills)
+        fills: Array | None = frontier.root_fills
+        histograms = self._started.root_histograms
+        while fills is not None:
+            for start in range(0, len(fills), batch):
+                self._examine(fills[start : start + batch], histograms)
+            fills, histograms = frontier.split(self._constraints.features, self.rules), None
         return frontier.nodes
 
-    def _examine(self, fills: Array, histograms: Histograms | None = None) -> None:
+    def _examine(self, fills: Array, histograms: Histograms | None) -> None:
         """Have the shards fill these histograms, unless they have already, and find the nodes' splits."""
         nodes = self.frontier.nodes
         if histograms is None:

@@ -14,13 +14,13 @@ from dboost.training.protocol.partition import cut
 from dboost.training.reducer.constraints import Constraints
 
 _MOST_SLOTS = 2**13
-_MOST_THREADS, _CELLS_PER_THREAD = 16, 50_000
+_MOST_THREADS, _CELLS_PER_THREAD = 16, 40_000
 
 
 class HistogramPool:
     """Keeps each histogram in a slot of one buffer. One that finds no slot costs another fill, and changes no tree.
 
-    The slots take half of `memory`, or all of it if that is what two of them need.
+    The slots take half of `memory`, or up to all of it if there would be fewer than two.
     """
 
     def __init__(self, layout: BinLayout, batch: int, memory: int, threads: int) -> None:
