@@ -3,11 +3,27 @@
 A *wide* cell is three int64: gradient, hessian and count. A *packed* cell is two: the gradient, and the hessian
 with the count in its top bits. For coarse gradients it is one, with the gradient above the count and the
 hessian below. Cells are packed while they are filled, and while they travel.
+
+The reducer searches and keeps *running sums*. For a feature of n bins they are 3 n int64: the gradient up to and
+including each bin, then the hessian, then the count. The missing bin comes first, so it is part of them all.
 """
 
+from typing import Any
+
+import numpy as np
+
+from dboost.kernels.intrinsics import prefetch
 from dboost.kernels.jit import Array, inline, kernel
+from dboost.kernels.views import words_at
 
 GRADIENT, HESSIAN, COUNT = range(3)
+
+PARTIAL = np.dtype(
+    [(name, "i8") for name in ("words", "exceptions", "positions", "lanes", "exception_count")]
+)
+"""The addresses of a partial histogram's three arrays, its words a cell, and its number of exceptions."""
+
+_ONE, _TWO, _THREE = np.arange(1, 4)  # Numba would compile a helper anew for each plain number.
 
 HESSIAN_BITS, COUNT_SHIFT = 30, 47
 PACKED_ROWS = 2**17 - 1
@@ -74,18 +90,16 @@ def to_words(wide: Array, slots: Array, words: Array, exceptions: Array) -> int:
 
 
 @kernel
-def add_histograms(
-    words: Array, exceptions: Array, positions: Array, wide: Array, slots: Array, written: Array
-) -> None:
-    """Add ``words[positions]``, as `to_words` gave them, to ``wide[slots]``. A position of -1 is skipped.
+def add_histograms(words: Array, exceptions: Array, positions: Array, wide: Array, written: Array) -> None:
+    """Add ``words[positions]``, as `to_words` gave them, to `wide`. A position of -1 is skipped.
 
-    A slot that is not yet marked in the bool vector `written` is overwritten, and then marked.
+    A histogram that is not yet marked in the bool vector `written` is overwritten, and then marked.
     """
     size, lanes, exception = words.shape[1], words.shape[2], 0
     for index in range(len(positions)):
         if positions[index] < 0:
             continue
-        flat, cells = words[positions[index]].reshape(-1), wide[slots[index]].reshape(-1)
+        flat, cells = words[positions[index]].reshape(-1), wide[index].reshape(-1)
         first = not written[index]
         written[index] = True
         if lanes == 1:
@@ -100,3 +114,118 @@ def add_histograms(
             for lane in range(3 if cell >= 0 else 0):
                 cells[3 * cell + lane] += exceptions[exception, 1 + lane]
             exception += 1
+
+
+@kernel
+def note_addresses(words: Array, exceptions: Array, positions: Array, table: Array, row: int) -> None:
+    """Describe a partial histogram in a row of `PARTIAL`s."""
+    assert words.flags.c_contiguous and exceptions.flags.c_contiguous and positions.flags.c_contiguous
+    assert words.itemsize == exceptions.itemsize == positions.itemsize == 8
+    partial = table[row]
+    partial["words"], partial["lanes"] = words.ctypes.data, words.shape[2]
+    partial["exceptions"], partial["exception_count"] = exceptions.ctypes.data, len(exceptions)
+    partial["positions"] = positions.ctypes.data
+
+
+@inline
+def lanes_of(sums: Array) -> tuple[Array, Array, Array]:
+    """Return the gradients, hessians and counts of one feature's running sums."""
+    bins = len(sums) // 3
+    return sums[:bins], sums[bins : 2 * bins], sums[2 * bins :]
+
+
+@inline
+def _read_cell(flat: Array, lanes: Any, cell: int) -> tuple[int, int, int]:
+    if lanes == 3:
+        return flat[3 * cell + GRADIENT], flat[3 * cell + HESSIAN], flat[3 * cell + COUNT]
+    return _unpack(flat, lanes == 2, cell)
+
+
+@inline
+def _add_cells(flat: Array, lanes: Any, cells: Array) -> None:
+    gradients, hessians, counts = lanes_of(cells)
+    for i in range(len(gradients)):
+        gradient, hessian, count = _read_cell(flat, lanes, i)
+        gradients[i] += gradient
+        hessians[i] += hessian
+        counts[i] += count
+
+
+@inline
+def _run_through(flat: Array, lanes: Any, sums: Array, needed_next: Array) -> None:
+    """Write the running sums of these cells. Meanwhile the memory that is used next comes into the cache."""
+    gradients, hessians, counts = lanes_of(sums)
+    all_gradient = all_hessian = all_count = 0
+    for i in range(len(gradients)):
+        prefetch(flat, len(flat) + lanes * i)
+        prefetch(sums, len(sums) + 3 * i)
+        prefetch(needed_next, 3 * i)
+        gradient, hessian, count = _read_cell(flat, lanes, i)
+        all_gradient, all_hessian, all_count = (
+            all_gradient + gradient,
+            all_hessian + hessian,
+            all_count + count,
+        )
+        gradients[i], hessians[i], counts[i] = all_gradient, all_hessian, all_count
+
+
+@inline
+def _exceptions_between(exceptions: Array, first: int, stop: int) -> Array:
+    """Return the flattened exceptions whose positions lie in a range."""
+    low, high = 0, len(exceptions) // 4
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if exceptions[4 * middle] < first else (low, middle)
+    while 4 * high < len(exceptions) and exceptions[4 * high] < stop:
+        high += 1
+    return exceptions[4 * low : 4 * high]
+
+
+@inline
+def read_running_sums(
+    partials: Array, index: int, size: int, start: int, sums: Array, needed_next: Array
+) -> None:
+    """Add up one feature of histogram `index` over a table of `PARTIAL`s, and write its running sums.
+
+    A histogram has `size` cells, and the feature's begin at `start`. Each form of cell has a call of its own, so
+    that it is compiled to a loop of its own.
+    """
+    bins, holders = len(sums) // 3, 0
+    for part in range(len(partials)):
+        holders += words_at(partials[part]["positions"], index + 1)[index] >= 0
+    is_first = True
+    for part in range(len(partials)):
+        position, lanes = words_at(partials[part]["positions"], index + 1)[index], partials[part]["lanes"]
+        if position < 0:
+            continue
+        first = position * size + start
+        flat = words_at(partials[part]["words"] + 8 * lanes * first, lanes * bins)
+        exceptions = words_at(partials[part]["exceptions"], 4 * partials[part]["exception_count"])
+        exceptions = _exceptions_between(exceptions, first, first + bins)
+        if holders == 1 and len(exceptions) == 0:
+            if lanes == 1:
+                _run_through(flat, _ONE, sums, needed_next)
+            elif lanes == 2:
+                _run_through(flat, _TWO, sums, needed_next)
+            else:
+                _run_through(flat, _THREE, sums, needed_next)
+            return
+        for i in range(len(sums) if is_first else 0):
+            sums[i] = 0
+        is_first = False
+        if lanes == 1:
+            _add_cells(flat, _ONE, sums)
+        elif lanes == 2:
+            _add_cells(flat, _TWO, sums)
+        else:
+            _add_cells(flat, _THREE, sums)
+        for row in range(0, len(exceptions), 4):
+            for lane in range(3):
+                sums[lane * bins + exceptions[row] - first] += exceptions[row + 1 + lane]
+    gradients, hessians, counts = lanes_of(sums)
+    gradient = hessian = count = 0
+    for i in range(bins):
+        prefetch(sums, len(sums) + 3 * i)
+        prefetch(needed_next, 3 * i)
+        gradient, hessian, count = gradient + gradients[i], hessian + hessians[i], count + counts[i]
+        gradients[i], hessians[i], counts[i] = gradient, hessian, count

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dboost.kernels.cells import add_histograms, to_words
+from dboost.kernels.cells import PARTIAL, add_histograms, note_addresses, to_words
 from dboost.kernels.jit import Array
 
 _MOST_EXCEPTIONS = 1 / 16
@@ -44,7 +44,7 @@ class PartialHistogram:
 
 @dataclass(frozen=True)
 class Histograms:
-    """Histograms of shape (nodes, all bins, 3), as partial ones that are added when written out.
+    """Histograms of shape (nodes, all bins, 3), as partial ones that are added when they are read.
 
     Each histogram is in at least one of the partials. Pickling leaves it in exactly one, of narrow cells.
     """
@@ -59,14 +59,17 @@ class Histograms:
     def __add__(self, other: "Histograms") -> "Histograms":
         return Histograms(self.shape, self.partials + other.partials)
 
-    def write(self, indices: slice, cells: Array, slots: Array) -> None:
-        """Put these histograms in ``cells[slots]``."""
-        written = np.zeros(len(slots), bool)
-        for part in self.partials:
-            add_histograms(part.words, part.exceptions, part.positions[indices], cells, slots, written)
+    def addresses(self) -> Array:
+        """Return the table of partials that `dboost.kernels.cells` reads. It is valid while this object lives."""
+        table = np.empty(len(self.partials), PARTIAL)
+        for row, part in enumerate(self.partials):
+            note_addresses(part.words, part.exceptions, part.positions, table, row)
+        return table
 
     def summed(self) -> Array:
-        self.write(slice(None), cells := np.empty(self.shape, np.int64), np.arange(len(cells)))
+        cells, written = np.empty(self.shape, np.int64), np.zeros(self.shape[0], bool)
+        for part in self.partials:
+            add_histograms(part.words, part.exceptions, part.positions, cells, written)
         return cells
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -98,7 +98,8 @@ class Booster:
         else:
             reply, self._next_round = self._starter.start(update, number, number + 1, self._pool.batch)
         self.finished = number
-        trees = to_trees(nodes, keeps_split, values, self.layout, grower.rules.hessian_step)
+        features = self._constraints.features
+        trees = to_trees(nodes, keeps_split, values, self.layout, features, grower.rules.hessian_step)
         assert reply.loss is not None
         loss = {spec.objective.metrics[0]: spec.objective.report(reply.loss / self._total_weight)}
         return Round(trees, {TRAIN: loss, **self._validation_metrics(reply)}, reply.slow_disks > 0)
@@ -142,8 +143,9 @@ class Booster:
         """Size the passes for the shard that has the least memory."""
         layout, self._joins = self.layout, self._shards.joins()
         capacity = -self._shards.ask(HistogramCapacity()).value
-        batch = min(capacity, max(2, self._memory // 4 // layout.histogram_bytes))
-        self._pool = HistogramPool(layout, batch, self._memory // 2, self._threads)
+        affordable = self._memory // layout.histogram_bytes
+        batch = min(capacity, max(2, affordable // 4)) if affordable else 1
+        self._pool = HistogramPool(layout, batch, self._memory, self._threads)
 
     def _sample_if_due(self) -> None:
         every = self._spec.params.resample_every
