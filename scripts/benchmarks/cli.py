@@ -3,6 +3,7 @@
 import click
 
 from benchmarks.commands.accuracy.command import accuracy
+from benchmarks.commands.cores.command import cores
 from benchmarks.commands.disk.command import disk
 from benchmarks.commands.explaining import explaining
 from benchmarks.commands.export import export
@@ -19,6 +20,7 @@ from benchmarks.commands.speed.command import speed
 
 COMMANDS = [
     accuracy,
+    cores,
     disk,
     explaining,
     export,

@@ -21,7 +21,7 @@ class Job:
     client: Client | None
 
 
-# Features to probabilities: (rows, classes), or (rows,) for the second of two classes.
+# Features to probabilities: (rows, classes), or (rows,) for the second of two classes. A regression gives values.
 Predict = Callable[[pa.Table], np.ndarray]
 Fit = Callable[[Job], Predict]
 

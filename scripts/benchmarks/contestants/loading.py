@@ -10,8 +10,9 @@ import pyarrow.parquet as pq
 from distributed import Client, wait
 
 from benchmarks.data.sparse import read_sparse
-from benchmarks.data.synthetic import TARGET
+from benchmarks.data.synthetic import TARGET, WEIGHT
 
+SIDE_COLUMNS = {TARGET: "label", WEIGHT: "weight"}  # Each comes with the peers' keyword for it.
 TRANSPOSE_ROWS = 4096  # Few enough to turn columns into rows inside the CPU's cache.
 
 
@@ -23,7 +24,7 @@ def categorical_features(folder: Path) -> list[bool]:
     if not list_files(folder):
         return []
     schema = pq.read_schema(list_files(folder)[0])
-    return [pa.types.is_dictionary(field.type) for field in schema if field.name != TARGET]
+    return [pa.types.is_dictionary(field.type) for field in schema if field.name not in SIDE_COLUMNS]
 
 
 def _as_codes(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -46,38 +47,49 @@ def to_matrix(features: pa.Table, out: np.ndarray | None = None) -> np.ndarray:
     return matrix
 
 
-def read_arrays(files: list[Path]) -> tuple[np.ndarray, np.ndarray]:
-    """Return features (rows, features) and labels (rows,), holding one file at a time beside them."""
-    features, labels = np.empty(_shape(files), np.float32), []
+def read_arrays(files: list[Path]) -> dict[str, np.ndarray]:
+    """Return the arrays "data", "label" and perhaps "weight", holding one file at a time beside them."""
+    arrays = {keyword: np.empty(shape, np.float32) for keyword, shape in _shapes(files).items()}
     start = 0
     for file in files:
         table = pq.ParquetFile(file).read()
-        to_matrix(table.drop_columns(TARGET), out=features[start : start + len(table)])
-        labels.append(table[TARGET].to_numpy())
-        start += len(table)
-    return features, np.concatenate(labels, dtype=np.float32)
+        rows = slice(start, start + len(table))
+        to_matrix(features_of(table), out=arrays["data"][rows])
+        for name in SIDE_COLUMNS.keys() & table.column_names:
+            arrays[SIDE_COLUMNS[name]][rows] = table[name].to_numpy()
+        start = rows.stop
+    return arrays
 
 
-def read_folder(folder: Path) -> tuple[np.ndarray, np.ndarray]:
-    return read_sparse(folder) or read_arrays(list_files(folder))
+def features_of(table: pa.Table) -> pa.Table:
+    return table.drop_columns([name for name in SIDE_COLUMNS if name in table.column_names])
 
 
-def read_dask_arrays(files: list[Path], client: Client) -> tuple[da.Array, da.Array]:
-    """Return features and labels with one equal chunk on each worker, read by that worker."""
+def read_folder(folder: Path) -> dict[str, np.ndarray]:
+    if sparse := read_sparse(folder):
+        return {"data": sparse[0], "label": sparse[1]}
+    return read_arrays(list_files(folder))
+
+
+def read_dask_arrays(files: list[Path], client: Client) -> dict[str, da.Array]:
+    """Return what `read_arrays` does, with one equal chunk on each worker, read by that worker."""
     workers = list(client.nthreads())
     chunks = [_read_on(worker, files[index :: len(workers)], client) for index, worker in enumerate(workers)]
-    features, labels = client.persist([da.concatenate(arrays) for arrays in zip(*chunks, strict=True)])
-    wait([features, labels])
-    return features, labels
+    arrays = client.persist([da.concatenate([chunk[keyword] for chunk in chunks]) for keyword in chunks[0]])
+    wait(arrays)
+    return dict(zip(chunks[0], arrays, strict=True))
 
 
-def _read_on(worker: str, files: list[Path], client: Client) -> tuple[da.Array, da.Array]:
-    shape = _shape(files)
+def _read_on(worker: str, files: list[Path], client: Client) -> dict[str, da.Array]:
     arrays = client.submit(read_arrays, files, workers=[worker])
-    features, labels = (client.submit(getitem, arrays, part, workers=[worker]) for part in (0, 1))
-    return da.from_delayed(features, shape, np.float32), da.from_delayed(labels, shape[:1], np.float32)
+    return {
+        keyword: da.from_delayed(client.submit(getitem, arrays, keyword, workers=[worker]), shape, np.float32)
+        for keyword, shape in _shapes(files).items()
+    }
 
 
-def _shape(files: list[Path]) -> tuple[int, int]:
+def _shapes(files: list[Path]) -> dict[str, tuple[int, ...]]:
     footers = [pq.read_metadata(file) for file in files]
-    return sum(footer.num_rows for footer in footers), footers[0].num_columns - 1
+    rows, names = sum(footer.num_rows for footer in footers), footers[0].schema.names
+    sides = {keyword: (rows,) for name, keyword in SIDE_COLUMNS.items() if name in names}
+    return {"data": (rows, len(names) - len(sides)), **sides}

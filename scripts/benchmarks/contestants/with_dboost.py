@@ -8,19 +8,21 @@ import dboost
 from benchmarks.contestants import Job, Predict
 from benchmarks.data import workloads
 from benchmarks.data.sparse import read_sparse
-from benchmarks.data.synthetic import TARGET
+from benchmarks.data.synthetic import TARGET, WEIGHT
 from dboost.storage.sources import Beside
 
 
 def train(folder: Path, workload: workloads.Workload, **keywords: object) -> dboost.Model:
     best_first = {"max_leaves": workload.max_leaves} if workload.max_leaves else {}
+    task = {"objective": "binary" if workload.is_binary else "multiclass"}
+    if workload.is_regression:
+        task = {"objective": "squared_error", "weight": WEIGHT}
     return dboost.train(
         Beside(sparse[0], {TARGET: sparse[1]}) if (sparse := read_sparse(folder)) else str(folder),
         target=TARGET,
-        objective="binary" if workload.is_binary else "multiclass",
         n_estimators=workload.rounds,
         max_depth=workload.max_depth,
-        **workloads.DBOOST_SETTINGS | best_first | keywords,
+        **workloads.DBOOST_SETTINGS | task | best_first | keywords,
     )
 
 
@@ -29,4 +31,6 @@ def fit(job: Job) -> Predict:
 
 
 def predictor(model: dboost.Model) -> Predict:
+    if model.classes is None:
+        return model.predict
     return lambda features: model.predict_proba(features)[:, np.argsort(model.classes)]

@@ -15,7 +15,7 @@ from benchmarks.local_cluster import THREADS
 
 
 def fit(job: Job, **extra: object) -> Predict:
-    dataset = lightgbm.Dataset(*read_folder(job.folder), categorical_feature=_categories(job))
+    dataset = lightgbm.Dataset(**read_folder(job.folder), categorical_feature=_categories(job))
     parameters = _parameters(job.workload) | {"num_threads": THREADS} | extra
     return _predictor(lightgbm.train(parameters, dataset, job.workload.rounds))
 
@@ -25,10 +25,12 @@ def fit_quantized(job: Job) -> Predict:
 
 
 def fit_on_dask(job: Job) -> Predict:
-    estimator = lightgbm.DaskLGBMClassifier(
+    kind = lightgbm.DaskLGBMRegressor if job.workload.is_regression else lightgbm.DaskLGBMClassifier
+    estimator = kind(
         client=job.client, n_estimators=job.workload.rounds, tree_learner="data", **_parameters(job.workload)
     )
-    estimator.fit(*read_dask_arrays(list_files(job.folder), job.client), categorical_feature=_categories(job))
+    arrays = read_dask_arrays(list_files(job.folder), job.client)
+    estimator.fit(arrays["data"], arrays["label"], arrays.get("weight"), categorical_feature=_categories(job))
     return _predictor(estimator.booster_)
 
 
@@ -40,7 +42,8 @@ def _categories(job: Job) -> list[int] | str:
 
 def _parameters(workload: workloads.Workload) -> dict[str, object]:
     multiclass = {"objective": "multiclass", "num_class": workload.classes}
-    return ({"objective": "binary"} if workload.is_binary else multiclass) | {
+    objectives = {0: {"objective": "regression"}, 2: {"objective": "binary"}}
+    return objectives.get(workload.classes, multiclass) | {
         **workloads.PENALTIES,
         "learning_rate": workloads.TREES["learning_rate"],
         "max_depth": workload.max_depth or -1,

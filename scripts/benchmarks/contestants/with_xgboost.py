@@ -23,7 +23,7 @@ def fit(job: Job) -> Predict:
 
 
 def train_in_memory(job: Job) -> xgboost.Booster:
-    matrix = xgboost.QuantileDMatrix(*read_folder(job.folder), nthread=THREADS, **_binning(job))
+    matrix = xgboost.QuantileDMatrix(**read_folder(job.folder), nthread=THREADS, **_binning(job))
     return train_on(matrix, job.workload)
 
 
@@ -35,8 +35,8 @@ def train_on(
 
 
 def fit_on_dask(job: Job) -> Predict:
-    features, labels = read_dask_arrays(list_files(job.folder), job.client)
-    matrix = xgboost.dask.DaskQuantileDMatrix(job.client, features, labels, **_binning(job))
+    arrays = read_dask_arrays(list_files(job.folder), job.client)
+    matrix = xgboost.dask.DaskQuantileDMatrix(job.client, **arrays, **_binning(job))
     tracker = Config(tracker_host_ip=HOST, tracker_port=0)
     output = xgboost.dask.train(
         job.client, _parameters(job.workload), matrix, job.workload.rounds, coll_cfg=tracker
@@ -52,7 +52,8 @@ def _binning(job: Job) -> dict[str, Any]:
 
 def _parameters(workload: workloads.Workload) -> dict[str, object]:
     multiclass = {"objective": "multi:softprob", "num_class": workload.classes}
-    return ({"objective": "binary:logistic"} if workload.is_binary else multiclass) | {
+    objectives = {0: {"objective": "reg:squarederror"}, 2: {"objective": "binary:logistic"}}
+    return objectives.get(workload.classes, multiclass) | {
         "tree_method": "hist",
         **workloads.PENALTIES,
         "learning_rate": workloads.TREES["learning_rate"],

@@ -23,8 +23,7 @@ class _Files(xgboost.DataIter):
 
     def next(self, input_data: Callable[..., None]) -> bool:
         if (file := next(self._files, None)) is not None:
-            features, labels = read_arrays([file])
-            input_data(data=features, label=labels)
+            input_data(**read_arrays([file]))
         return file is not None
 
 

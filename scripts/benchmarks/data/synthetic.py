@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # Importing pandas would add 30 MiB to the client that `memor
     import pandas as pd
 
 TARGET = "label"
+WEIGHT = "weight"
 QUERY = "query"
 SEEDS = {"signal": 0, "train": 1, "test": 2, "warm-up": 3}
 TEST_ROWS = 200_000
@@ -41,7 +42,15 @@ def _draw_classes(generator: np.random.Generator, columns: np.ndarray, workload:
     return {TARGET: np.argmax(scores + generator.gumbel(size=scores.shape), axis=0).astype(np.int8)}
 
 
+def _draw_weighted_numbers(
+    generator: np.random.Generator, columns: np.ndarray, workload: Workload
+) -> Columns:
+    labels, weights = generator.normal(signal(columns)), generator.uniform(0.5, 2, columns.shape[1])
+    return {TARGET: labels.astype(np.float32), WEIGHT: weights.astype(np.float32)}
+
+
 CLASSES = Recipe("classes", _draw_classes)
+WEIGHTED_NUMBERS = Recipe("weighted-numbers", _draw_weighted_numbers)
 
 
 def ensure_dataset(data_dir: Path, workload: Workload, split: str, recipe: Recipe = CLASSES) -> Path:
@@ -53,7 +62,10 @@ def ensure_dataset(data_dir: Path, workload: Workload, split: str, recipe: Recip
 
 
 def ensure_splits(data_dir: Path, workload: Workload) -> dict[str, Path]:
-    return {split: ensure_dataset(data_dir, workload, split) for split in ("warm-up", "train", "test")}
+    recipe = WEIGHTED_NUMBERS if workload.is_regression else CLASSES
+    return {
+        split: ensure_dataset(data_dir, workload, split, recipe) for split in ("warm-up", "train", "test")
+    }
 
 
 def _write_files(workload: Workload, recipe: Recipe, seed: int, folder: Path) -> None:

@@ -16,6 +16,7 @@ class Workload:
     rows: int
     features: int = 28
     classes: int = 2
+    """With no classes, the labels are numbers and the rows have weights."""
     max_depth: int | None = 6
     max_leaves: int | None = None
     rounds: int = 100
@@ -26,15 +27,21 @@ class Workload:
     def is_binary(self) -> bool:
         return self.classes == 2
 
+    @property
+    def is_regression(self) -> bool:
+        return self.classes == 0
+
     def __str__(self) -> str:
         trees = f"{self.max_leaves} leaves" if self.max_leaves else f"depth {self.max_depth}"
-        return f"{self.rows:,} x {self.features}, {self.classes} classes, {trees}, {self.rounds} rounds"
+        task = "weighted regression" if self.is_regression else f"{self.classes} classes"
+        return f"{self.rows:,} x {self.features}, {task}, {trees}, {self.rounds} rounds"
 
 
 WORKLOADS = {
     "tall": Workload(rows=4_000_000),
     "wide": Workload(rows=400_000, features=400),
     "classes": Workload(rows=1_000_000, classes=5),
+    "regression": Workload(rows=4_000_000, classes=0),
     "small": Workload(rows=50_000),
     "mixed": Workload(rows=3_000_000),  # A real table gives the features and the classes.
     "sparse": Workload(rows=1_000_000, features=10_000, density=0.005),

@@ -13,6 +13,7 @@ import pandas as pd
 import xgboost
 import zarr
 from scipy import sparse
+from sklearn.base import clone
 
 import dboost
 from benchmarks.commands.objectives import learners
@@ -24,6 +25,7 @@ from benchmarks.data.workloads import PENALTIES
 from benchmarks.local_cluster import THREADS
 
 FEATURES = 28
+WIDE_FEATURES, WIDE_TRAINING_ROWS = 1000, 2000
 OURS = TREES | PENALTIES | {"colsample_bynode": 1.0}
 THEIRS = learners.THEIRS | {"num_threads": THREADS}
 BINARY = THEIRS | {"objective": "binary"}
@@ -161,6 +163,7 @@ class Cases:
             "one row of a frame": self.X[:1],
         }.items():
             yield name, lambda X=X: ours().predict_proba(X), lambda X=X: theirs().predict_proba(X)
+        yield "wide frame", *self._wide_predictions(clone(peer))
 
         def peer_files() -> None:
             chances = theirs().predict_proba(pd.read_parquet(self.parquet, columns=list(self.X)))
@@ -171,6 +174,13 @@ class Cases:
             lambda: dboost.predict(ours(), self.parquet, self.folder / "ours"),
             peer_files,
         )
+
+    def _wide_predictions(self, peer: xgboost.XGBClassifier) -> tuple[Callable[[], object], ...]:
+        """Predict on a tenth of the rows. The models learn from only a few, because training is not timed."""
+        X, scores = draw_frame(self.random, len(self.y) // 10, WIDE_FEATURES)
+        few, y = X[:WIDE_TRAINING_ROWS], labels.two_classes(self.random, scores[:WIDE_TRAINING_ROWS])
+        ours, theirs = cache(lambda: self.train(few.assign(**{TARGET: y}))), cache(lambda: peer.fit(few, y))
+        return lambda: ours().predict_proba(X), lambda: theirs().predict_proba(X)
 
 
 def _python(*arguments: object) -> None:

@@ -16,7 +16,7 @@ from benchmarks.isolation import has_private_network
 from benchmarks.options import COUNT, ROWS, data_dir_option, only_option
 from benchmarks.report import MIB, format_table, print_heading
 
-HEADER = ["Contestant", "Time (s)", "Range (s)", "Peak memory (MiB)", "Test log loss"]
+HEADER = ["Contestant", "Time (s)", "Range (s)", "Peak memory (MiB)", "Test loss"]
 
 
 @click.command()
@@ -52,7 +52,8 @@ def speed(
     """Time dboost, XGBoost and LightGBM from Parquet on disk to a model.
 
     Each runs in a fresh process, after an untimed warm-up fit, with the same settings and no sampling.
-    Peak memory is the summed RSS of its processes during the timed fit.
+    Peak memory is the summed RSS of its processes during the timed fit. The loss is the log loss, or for
+    `regression`, which is `tall` with numbers as labels and weighted rows, the weighted RMSE.
 
     On Dask, XGBoost and LightGBM listen on every network interface, so they run in a private network
     namespace. Where `unshare` and `ip` cannot make one, they are skipped unless --open-ports is given.

@@ -9,12 +9,13 @@ import click
 import pyarrow.parquet as pq
 
 from benchmarks.contestants import CONTESTANTS, Contestant, Job, Predict
+from benchmarks.contestants.loading import features_of
 from benchmarks.data.sparse import read_sparse
-from benchmarks.data.synthetic import TARGET
+from benchmarks.data.synthetic import TARGET, WEIGHT
 from benchmarks.data.workloads import Workload
 from benchmarks.isolation import RunError, has_private_network, run_isolated
 from benchmarks.local_cluster import local_client
-from benchmarks.losses import log_loss
+from benchmarks.losses import log_loss, rmse
 from benchmarks.rss import TreePeak
 from benchmarks.timing import timed
 
@@ -76,4 +77,7 @@ def held_out_loss(predict: Predict, folder: Path) -> float:
     if sparse := read_sparse(folder):
         return log_loss(sparse[1], predict(sparse[0]))
     table = pq.read_table(folder)
-    return log_loss(table[TARGET].to_numpy(), predict(table.drop_columns(TARGET)))
+    labels, predictions = table[TARGET].to_numpy(), predict(features_of(table))
+    if WEIGHT in table.column_names:
+        return rmse(labels, predictions, table[WEIGHT].to_numpy())
+    return log_loss(labels, predictions)

@@ -1,0 +1,1 @@
+"""What limits a fit on many cores, measured in ways that need only a few."""
