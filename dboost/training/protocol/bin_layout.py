@@ -71,9 +71,11 @@ class BinLayout:
 
     def tile(self, cells: Array, page: Array) -> Array:
         """Copy bins of shape (rows, features) into a page."""
-        for tile, start in zip(page, range(0, len(self), self.width), strict=True):
-            part = cells[:, start : start + self.width]
-            tile[:, : part.shape[1]], tile[:, part.shape[1] :] = part, 0
+        full, rest = divmod(len(self), self.width)
+        # NumPy copies a row of a tile several times faster as one opaque value than as single bytes.
+        opaque = np.dtype((np.void, self.width))
+        page[:full].view(opaque)[:, :, 0] = cells[:, : full * self.width].view(opaque).T
+        page[full:, :, :rest], page[full:, :, rest:] = cells[:, full * self.width :], 0
         return page
 
     def untile(self, page: Array, cells: Array) -> Array:
@@ -101,4 +103,4 @@ class BinLayout:
     @cached_property
     def upper_edges(self) -> Array:
         """For each cell of a histogram, the highest feature value that falls in its bin."""
-        return np.concatenate([[0.0, *feature.thresholds, LARGEST] for feature in self.features])
+        return np.concatenate([part for x in self.features for part in ([0.0], x.thresholds, [LARGEST])])
