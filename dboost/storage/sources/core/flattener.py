@@ -1,7 +1,9 @@
 """Turning the stored batches of any piece into flat, typed columns."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -25,17 +27,16 @@ class Flattener:
     def __init__(self, layout: FlatSchema, columns: Sequence[Column], limits: ReadLimits) -> None:
         self._columns = columns
         self._names = [column.name for column in columns]
-        self._leaves_by_path: dict[FieldPath, list[LeafColumn]] = {}
-        for name in dict.fromkeys(self._names):
-            leaf = layout.leaves.get(name)
-            if leaf is not None and leaf.path != flat_schema.NOT_STORED and not leaf.column.unreadable:
-                self._leaves_by_path.setdefault(leaf.path, []).append(leaf)
+        known = [layout.leaves[name] for name in dict.fromkeys(self._names) if name in layout.leaves]
+        self._leaves = [x for x in known if x.path != flat_schema.NOT_STORED and not x.column.unreadable]
+        self._paths = list({leaf.path: None for leaf in self._leaves})
+        self._types = [column.type for column in columns]
         self._limits = replace(limits, batch_rows=rows_within(batch_bytes(limits), self._row_bytes(), limits))
         self._ready_schema: pa.Schema | None = None
 
     def read(self, part: Part) -> Iterator[pa.RecordBatch]:
-        if self._leaves_by_path:
-            batches = part.piece.read(list(self._leaves_by_path), part.start, part.stop, self._limits)
+        if self._paths:
+            batches = part.piece.read(self._paths, part.start, part.stop, self._limits)
         else:
             batches = blank_batches(part.rows, self._limits.batch_rows)
         row = part.start
@@ -45,11 +46,18 @@ class Flattener:
         if row != part.stop:
             raise DataError(f"{part.piece.name} ends at row {row}, but should have {part.stop} rows.")
 
+    @cached_property
+    def _leaves_by_path(self) -> dict[FieldPath, list[LeafColumn]]:
+        by_path: dict[FieldPath, list[LeafColumn]] = {path: [] for path in self._paths}
+        for leaf in self._leaves:
+            by_path[leaf.path].append(leaf)
+        return by_path
+
     def _row_bytes(self) -> int:
         # A list is decoded whole, however few of its elements are wanted.
-        firsts = [leaves[0] for leaves in self._leaves_by_path.values() if leaves[0].element is not None]
-        list_bytes = sum(leaf.length * value_bytes(leaf.column.type) for leaf in firsts)
-        return list_bytes + sum(value_bytes(column.type) for column in self._columns)
+        lists_by_path = {leaf.path: leaf for leaf in self._leaves if leaf.element is not None}
+        list_bytes = sum(leaf.length * value_bytes(leaf.column.type) for leaf in lists_by_path.values())
+        return list_bytes + sum(value_bytes(x) * count for x, count in Counter(self._types).items())
 
     def _is_ready(self, schema: pa.Schema) -> bool:
         """Return whether stored batches are already flat and typed, so that they can be passed on as they are."""
@@ -57,7 +65,7 @@ class Flattener:
             return True
         if schema.names != self._names:
             return False
-        if all(map(is_delivered_as, schema.types, (column.type for column in self._columns))):
+        if (stored := schema.types) == self._types or all(map(is_delivered_as, stored, self._types)):
             self._ready_schema = schema
         return schema is self._ready_schema
 

@@ -4,7 +4,7 @@ A column's reader holds its dictionary and one page, each both compressed and no
 The footer gives only the sum of a column's pages, so where that sum is large the first page headers are read.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
 from typing import Any
@@ -20,6 +20,7 @@ _READER_OVERHEAD_BYTES = 8 * 1024
 _SMALL_CHUNK_BYTES, _SMALL_GROUP_BYTES = 64 * 1024, 256 * 1024
 # Writers give up on a dictionary at about 1 MiB, so one well below that holds all the chunk's values.
 _COMPLETE_DICTIONARY_BYTES = 768 * 1024
+_LIKE_BYTES = 4096
 _HEADER_BYTES = 48
 _DICTIONARY_PAGE = 2
 _THRIFT_INTEGER, _THRIFT_STRUCT = 5, 12
@@ -69,7 +70,7 @@ class Planner:
         stored_paths = reader.column_paths
         self._fields = _columns_by_field(stored_paths, paths)
         self._columns = list(chain(*self._fields))
-        self._nested = {column for column in self._columns if len(stored_paths[column]) > 1}
+        self._nested = {column for column in self._columns if stored_paths[column][1:]}
 
     def plan(self, group: int) -> ReadPlan:
         metadata = self._metadata.row_group(group)
@@ -91,16 +92,33 @@ class Planner:
         budget = reader_bytes(self._limits)
         chunks = {column: metadata.column(column) for column in self._columns}
         is_tight = sum(map(_whole_chunk_bytes, chunks.values())) > budget
-        costs = {
-            column: self._cost(chunk, column in self._nested, is_tight) for column, chunk in chunks.items()
-        }
-        field_costs = [sum(costs[column].reader_bytes for column in field) for field in self._fields]
-        row_bytes = sum(cost.decoded_bytes for cost in costs.values()) / metadata.num_rows
+        costs = self._costs(chunks, is_tight)
+        held = {column: cost.reader_bytes for column, cost in costs.items()}
+        blocks = [self._columns]
+        if sum(held.values()) > budget:
+            field_costs = [sum(map(held.__getitem__, field)) for field in self._fields]
+            blocks = [list(chain(*block)) for block in pack(self._fields, field_costs, budget)]
+        row_bytes = sum([cost.decoded_bytes for cost in costs.values()]) / metadata.num_rows
         return ReadPlan(
-            [list(chain(*block)) for block in pack(self._fields, field_costs, budget)],
+            blocks,
             tuple(column for column, cost in costs.items() if cost.as_dictionary),
             rows_within(batch_bytes(self._limits), row_bytes, self._limits),
         )
+
+    def _costs(self, chunks: Mapping[int, pq.ColumnChunkMetaData], is_tight: bool) -> dict[int, _Cost]:
+        """Cost each column. Flat number chunks of one type and nearly one size have like pages, so one is read."""
+        costs, by_likeness = {}, dict[object, _Cost]()
+        for column, chunk in chunks.items():
+            likeness: object = column
+            if chunk.physical_type != "BYTE_ARRAY" and column not in self._nested:
+                stored, decompressed = chunk.total_compressed_size, chunk.total_uncompressed_size
+                dictionary = chunk.data_page_offset - (chunk.dictionary_page_offset or chunk.data_page_offset)
+                steps = stored // _LIKE_BYTES, decompressed // _LIKE_BYTES, dictionary // _LIKE_BYTES
+                likeness = chunk.physical_type, steps
+            if likeness not in by_likeness:
+                by_likeness[likeness] = self._cost(chunk, column in self._nested, is_tight)
+            costs[column] = by_likeness[likeness]
+        return costs
 
     def _cost(self, chunk: pq.ColumnChunkMetaData, is_nested: bool, is_tight: bool) -> _Cost:
         physical_type = chunk.physical_type
@@ -136,8 +154,12 @@ class Planner:
 
 def _columns_by_field(stored_paths: Sequence[Sequence[str]], paths: Sequence[FieldPath]) -> list[list[int]]:
     """Return the Parquet columns under these paths, grouped by top-level field, in the order asked for."""
+    flat = {stored[0]: column for column, stored in enumerate(stored_paths) if not stored[1:]}
+    names = dict.fromkeys([path[0] for path in paths])
+    if len(flat) == len(stored_paths) and names.keys() <= flat.keys():
+        return [[flat[name]] for name in names]
     wanted = set(paths)
-    fields: dict[str, list[int]] = {path[0]: [] for path in paths}
+    fields: dict[str, list[int]] = {name: [] for name in names}
     for column, stored in enumerate(stored_paths):
         if stored[0] in fields and (
             len(stored) == 1 or any(tuple(stored[: depth + 1]) in wanted for depth in range(len(stored)))
