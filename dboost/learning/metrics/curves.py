@@ -13,41 +13,48 @@ from dboost.model.links import INVERSE_LINKS
 
 _ROW_BITS = 16
 _MOST_KEYS = 2**16
+_KEYS_OF_ALL_CLASSES, _LEAST_KEYS = 2**20, 2**11  # Many classes share one budget, of 24 bytes a key.
 
 
 @dataclass(frozen=True)
 class ScoreHistogram:
     """The weight of negative and of positive rows at each score, ascending.
 
-    Scores lose as few low bits as leave at most `_MOST_KEYS` of them. More rows never need fewer bits lost,
+    Scores lose as few low bits as leave at most `most_keys` of them. More rows never need fewer bits lost,
     so the result does not depend on the order of merging.
     """
 
     keys: Array
     weights: Array
     shift: int
+    most_keys: int
 
     @classmethod
-    def of(cls, scores: Array, positive: Array, weights: Array) -> "ScoreHistogram":
+    def of(cls, scores: Array, positive: Array, weights: Array, most_keys: int) -> "ScoreHistogram":
         """Sum the integer weights of at most 2 ** 16 rows by score."""
         tagged = np.sort(tag_scores(np.ascontiguousarray(scores)))
         order = tagged.astype(np.uint16)
         split = np.empty((len(order), 2), np.int64)
         split[:, 1] = (weights * positive).take(order)
         split[:, 0] = weights.take(order) - split[:, 1]
-        return cls(*merge_tallies(tagged, split, len(order), _ROW_BITS), _ROW_BITS)
+        return cls(*merge_tallies(tagged, split, len(order), _ROW_BITS), _ROW_BITS, most_keys)._within_limit()
 
     def __add__(self, other: "ScoreHistogram") -> "ScoreHistogram":
         shift = max(self.shift, other.shift)
         both = np.concatenate([self.keys, other.keys]), np.concatenate([self.weights, other.weights])
         # Each run is still ascending at the coarser shift, but the two compare only once both are cut.
         keys, weights = merge_tallies(both[0] >> shift << shift, both[1], len(self.keys), shift)
-        if len(keys) > _MOST_KEYS:
+        return ScoreHistogram(keys, weights, shift, self.most_keys)._within_limit()
+
+    def _within_limit(self) -> "ScoreHistogram":
+        keys, weights, shift, most = self.keys, self.weights, self.shift, self.most_keys
+        if len(keys) > most:
             # Neighbours stay apart while the highest bit in which they differ survives.
-            differences = np.partition(keys[1:] ^ keys[:-1], -_MOST_KEYS)
-            shift = int(differences[-_MOST_KEYS]).bit_length()
+            shift = int(np.partition(keys[1:] ^ keys[:-1], -most)[-most]).bit_length()
             keys, weights = merge_tallies(keys, weights, len(keys), shift)
-        return ScoreHistogram(keys, weights, shift)
+        if most < _MOST_KEYS:  # These are views, which would keep the longer arrays of every class alive.
+            keys, weights = keys.copy(), weights.copy()
+        return ScoreHistogram(keys, weights, shift, most)
 
 
 class CurveMetric(BuiltInMetric):
@@ -66,16 +73,23 @@ class CurveMetric(BuiltInMetric):
         weights = np.rint(rows.weights * self.context.weight_scale).astype(np.int64)
         if len(rows.scores) == 1:
             code, scores = (0, -rows.scores[0]) if only == 0 else (1, rows.scores[0])
-            return {code: ScoreHistogram.of(scores, rows.labels == code, weights)}
+            return {code: ScoreHistogram.of(scores, rows.labels == code, weights, _MOST_KEYS)}
         probabilities = INVERSE_LINKS[self.context.objective.link](rows.scores)
-        # Odds keep probabilities near 1 apart when low bits are lost.
-        odds = probabilities / np.maximum(1 - probabilities, 1e-300)
-        codes = range(len(odds)) if only is None else [only]
-        return {code: ScoreHistogram.of(odds[code], rows.labels == code, weights) for code in codes}
+        codes = range(len(probabilities)) if only is None else [only]
+        most_keys = min(_MOST_KEYS, max(_LEAST_KEYS, _KEYS_OF_ALL_CLASSES // len(codes)))
+        return {
+            code: ScoreHistogram.of(_odds(probabilities[code]), rows.labels == code, weights, most_keys)
+            for code in codes
+        }
 
     def finish(self, total: dict[int, ScoreHistogram]) -> float:
         sums = [x.weights.T for x in total.values() if x.weights.any(axis=0).all()]
         return math.fsum(self.area(*weights) for weights in sums) / len(sums) if sums else math.nan
+
+
+def _odds(probabilities: Array) -> Array:
+    """Odds keep probabilities near 1 apart when low bits are lost."""
+    return np.asarray(probabilities / np.maximum(1 - probabilities, 1e-300))
 
 
 def _weighted_mean(values: Array, weights: Array) -> float:
