@@ -14,15 +14,25 @@ def bin_values(values: Array, thresholds: Array, cells: Array, column: int) -> N
     """Write 1 + the number of thresholds below each value into one column of `cells`.
 
     `cells` is uint8 of shape (rows, columns). `thresholds` is ascending, and padded with infinity to 256.
+    It has the type of `values`, which is float32 or float64.
     """
-    sixteenths, starts = thresholds[15::16].copy(), np.empty(_RUN, np.int64)
+    sixteenths, starts = thresholds[15::16].copy(), np.empty(_RUN, np.int32)
     for first in range(0, len(values), _RUN):
         some, their_cells = values[first : first + _RUN], cells[first : first + _RUN]
         for i in range(len(some)):  # The coarse search vectorises only in a loop of its own.
-            below = 0
+            below = np.int32(0)
             for j in range(15):
-                below += sixteenths[j] < some[i]
+                below = np.int32(below + (sixteenths[j] < some[i]))
             starts[i] = 16 * below
         for i in range(len(some)):
-            below = starts[i] + count_below(thresholds, starts[i], some[i])
-            their_cells[i, np.uint64(column)] = below + (some[i] == some[i])
+            within = count_below(thresholds, starts[i], some[i])
+            their_cells[i, np.uint64(column)] = starts[i] + within + (some[i] == some[i])
+
+
+@kernel
+def bin_columns(matrix: Array, features: Array, thresholds: Array, cells: Array, first_column: int) -> None:
+    """Bin a block of shape (features, rows). Feature f has ``thresholds[f]``, and column ``first_column + f``."""
+    for first in range(0, matrix.shape[1], _RUN):  # These rows' cells stay in the cache for all the features.
+        for index in range(len(features)):
+            some, feature = matrix[index, first : first + _RUN], features[index]
+            bin_values(some, thresholds[feature], cells[first:], first_column + feature)

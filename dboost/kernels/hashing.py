@@ -71,11 +71,26 @@ def float_keys(values: Array, keys: Array) -> None:
             keys[i] = mix(_FRACTIONAL, float_bits(value)) if value == value else np.uint64(0)
 
 
+@inline
+def number_key(value: Any) -> Any:
+    """Hash a float64 faster than `float_keys` does, where it need not match any category."""
+    return mix(_FRACTIONAL, float_bits(value + 0.0)) * np.uint64(value == value)
+
+
 @kernel
 def number_keys(values: Array, keys: Array) -> None:
-    """Hash floats faster than `float_keys` does, where they need not match any category."""
     for i in range(len(values)):
-        keys[i] = mix(_FRACTIONAL, float_bits(values[i] + 0.0)) * np.uint64(values[i] == values[i])
+        keys[i] = number_key(values[i])
+
+
+def numbers_from_keys(keys: Array) -> Array:
+    """Return the floats that `number_key` hashed to these keys, by undoing each step of `mix`."""
+    z = keys
+    for shift, factor in ((31, _SECOND), (27, _FIRST)):
+        z = (z ^ (z >> shift) ^ (z >> 2 * shift)) * np.uint64(pow(int(factor), -1, 2**64))
+    z ^= (z >> 30) ^ (z >> 60)
+    bits: Array = (z - _FRACTIONAL) * np.uint64(pow(int(_GOLDEN), -1, 2**64)) - np.uint64(1)
+    return bits.view(np.float64)
 
 
 @kernel
@@ -115,7 +130,7 @@ def checksum(keys: Array, first_row: int) -> int:
 
 
 @inline
-def _position_of(table: Array, key: Any) -> Any:
+def position_of(table: Array, key: Any) -> Any:
     """Return where the table holds the key, or the empty place where it belongs. Its length is a power of two."""
     mask = np.uint64(len(table) - 1)
     position = key & mask
@@ -134,7 +149,7 @@ def insert_new_keys(table: Array, keys: Array, start: int, limit: np.uint64, row
     for row in range(start, len(keys)):
         key = keys[np.uint64(row)]
         if key <= limit and key != 0:
-            position = _position_of(table, key)
+            position = position_of(table, key)
             if table[position] == 0:
                 if found == len(rows):
                     return found, row
@@ -148,4 +163,4 @@ def insert_new_keys(table: Array, keys: Array, start: int, limit: np.uint64, row
 def find_positions(table: Array, keys: Array, positions: Array) -> None:
     """Write each key's int64 position in `table`. An unknown or missing key finds an empty position."""
     for i in range(len(keys)):
-        positions[i] = _position_of(table, keys[i])
+        positions[i] = position_of(table, keys[i])

@@ -48,14 +48,14 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def count_below(_: Any, array: Any, start: Any, value: Any) -> Any:
-    """Count how many of the 16 float64 from `start` on are below `value`."""
+    """Count how many of the 16 floats from `start` on are below `value`."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(ir.DoubleType(), 16)
+        vector = ir.VectorType(context.get_value_type(array.dtype), 16)
         address = builder.bitcast(address_of(context, builder, array, *arguments[:2]), vector.as_pointer())
         first = builder.insert_element(ir.Constant(vector, None), arguments[2], INT32(0))
         values = builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(INT32, 16), None))
-        below = builder.fcmp_ordered("<", builder.load(address, align=8), values)
+        below = builder.fcmp_ordered("<", builder.load(address, align=4), values)
         return builder.zext(builder.ctpop(builder.bitcast(below, INT16)), INT64)
 
-    return types.int64(array, types.int64, types.float64), generate
+    return types.int64(array, types.int64, array.dtype), generate

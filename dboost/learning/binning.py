@@ -4,6 +4,7 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
+from dboost.kernels.thresholds import count_runs, equal_cuts
 from dboost.model.vocabulary import Vocabulary
 
 
@@ -12,30 +13,33 @@ def choose_thresholds(sample: Array, weights: Array | None, distinct: Array, bin
 
     `sample` is in row order and may hold NaN. `distinct` adds values that it may have missed.
     """
-    masses: Array
-    present = ~np.isnan(sample)
-    if weights is None:
-        values, masses = np.unique(np.concatenate([sample[present], distinct]), return_counts=True)
-        masses[np.searchsorted(values, np.sort(distinct))] -= 1
-    else:
-        values, inverse = np.unique(np.concatenate([sample[present], distinct]), return_inverse=True)
-        masses = np.bincount(inverse[: present.sum()], weights[present], len(values))
+    values, masses = _count(sample, distinct) if weights is None else _weigh(sample, weights, distinct)
     if len(values) <= bins:
         return _between(values[:-1], values[1:])
-    lightest = masses[masses > 0].min() if masses.any() else 1
-    last_of_bin = _equal_cuts(np.maximum(masses, lightest / 2), bins)
+    # A value that the sample missed counts as half of the lightest one that it has.
+    ascending, cuts = np.sort(masses), np.empty(bins - 1, np.int64)
+    missed = ascending.searchsorted(0.0, side="right")
+    ascending[:missed] = least = ascending[missed] / 2 if missed < len(masses) else 0.5
+    last_of_bin = cuts[: equal_cuts(np.maximum(masses, least), ascending, cuts)]
     return _between(values[last_of_bin], values[last_of_bin + 1])
 
 
-def _equal_cuts(masses: Array, bins: int) -> Array:
-    """Return the last value of each bin but the last. A value that outweighs a bin's share takes only one bin."""
-    ascending = np.sort(masses)
-    heaviest, lighter = ascending[: -bins - 1 : -1], np.cumsum(ascending)[: -bins - 1 : -1]
-    shares = lighter / np.arange(bins, 0, -1)
-    capped = np.minimum(masses, shares[np.argmax(heaviest <= shares)])
-    totals = np.cumsum(capped)
-    bin_of_value = np.minimum((totals - capped / 2) * (bins / totals[-1]), bins - 1).astype(np.int64)
-    return np.flatnonzero(np.diff(bin_of_value))
+def _count(sample: Array, distinct: Array) -> tuple[Array, Array]:
+    """Return all the values in ascending order, and how often the sample has each."""
+    ascending = np.concatenate([sample, distinct], dtype=np.float64)
+    ascending.sort()
+    values, counts = np.empty((2, len(ascending)))
+    size = count_runs(ascending, values, counts)
+    counts[values[:size].searchsorted(np.sort(distinct))] -= 1
+    return values[:size], counts[:size]
+
+
+def _weigh(sample: Array, weights: Array, distinct: Array) -> tuple[Array, Array]:
+    """Return all the values in ascending order, and the weight that the sample has at each."""
+    present = ~np.isnan(sample)
+    values, inverse = np.unique(np.concatenate([sample[present], distinct]), return_inverse=True)
+    masses = np.bincount(inverse[: np.count_nonzero(present)], weights[present], len(values))
+    return values, masses.astype(np.float64, copy=False)
 
 
 def _between(lower: Array, upper: Array) -> Array:

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dboost.kernels.hashing import insert_new_keys
+from dboost.kernels.hashing import insert_new_keys, numbers_from_keys
 from dboost.kernels.jit import Array
+from dboost.kernels.summaries import DISTINCT_KEPT, KeyTables, add_key_rows, take_lowest_keys
 from dboost.model.values import plain_values, take
 from dboost.model.vocabulary import NO_LIMIT, Vocabulary
-
-DISTINCT_KEPT = 1024
 
 
 @dataclass(frozen=True)
@@ -20,13 +19,15 @@ class Distinct:
 
     keys: Array
     values: Array
-    """The values: float64 for a number column, and else objects, which are None unless the set is `complete`."""
+    """The values. If they are objects, they are None unless the set is `complete`."""
 
     @classmethod
     def among(cls, keys: list[Array], values: list[Array]) -> "Distinct":
         all_keys = np.concatenate(keys)
         order = np.argsort(all_keys)  # Several times as fast as `np.unique`'s stable sort.
-        first = order[np.flatnonzero(np.diff(all_keys[order], prepend=np.uint64(0)))[:DISTINCT_KEPT]]
+        ascending, is_first = all_keys[order], np.ones(len(order), bool)
+        is_first[1:] = ascending[1:] != ascending[:-1]
+        first = order[is_first][:DISTINCT_KEPT]
         kept = np.concatenate(values)[first]
         if kept.dtype == object and len(first) == DISTINCT_KEPT:
             kept[:] = None
@@ -89,6 +90,38 @@ class DistinctFinder:
         self._room, self._limit = DISTINCT_KEPT, kept.keys[-1]
         self._seen[:] = 0
         insert_new_keys(self._seen, kept.keys, 0, NO_LIMIT, np.empty(DISTINCT_KEPT, np.int64))
+
+
+def empty_key_tables(columns: int, rows: int) -> KeyTables:
+    """Make the tables that find the distinct values of some number columns, among at most this many rows."""
+    size = min(4 * DISTINCT_KEPT, 2 << rows.bit_length())
+    return KeyTables(
+        np.zeros((columns, size), np.uint64), np.zeros(columns, np.int64), np.full(columns, NO_LIMIT)
+    )
+
+
+@dataclass(frozen=True)
+class DistinctNumbers:
+    """What a `Distinct` holds, for many number columns at once. A number can be recovered from its key."""
+
+    keys: Array
+    """Each column has a row, with its keys in any order and then zeros."""
+
+    @classmethod
+    def taken_from(cls, found: KeyTables) -> "DistinctNumbers":
+        keys = np.zeros((len(found.counts), min(DISTINCT_KEPT, found.counts.max(initial=0))), np.uint64)
+        take_lowest_keys(found, keys)
+        return cls(keys)
+
+    def __add__(self, other: "DistinctNumbers") -> "DistinctNumbers":
+        keys = np.concatenate([self.keys, other.keys], axis=1)
+        add_key_rows(found := empty_key_tables(*keys.shape), keys)
+        return DistinctNumbers.taken_from(found)
+
+    def values(self) -> list[Array]:
+        """Return each column's values. Those are all that it has if they are fewer than `DISTINCT_KEPT`."""
+        counts = np.count_nonzero(self.keys, axis=1)
+        return [row[:count] for row, count in zip(numbers_from_keys(self.keys), counts, strict=True)]
 
 
 def sample_size(features: int) -> int:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from dboost.kernels.hashing import mix_each
 from dboost.kernels.jit import Array
+from dboost.model.number_blocks import NumberBlocks
 from dboost.model.values import keys_of, numbers_of
 from dboost.model.vocabulary import Vocabulary
 
@@ -77,6 +78,12 @@ class Statistic:
         out[:] = self.values.take(codes)
         out[codes < 0] = 0.0
         return int(np.count_nonzero(keys[0][codes < 0])) if len(keys) == 1 else 0
+
+
+def split_off_numbers(encodings: Sequence[Encoding]) -> tuple[NumberBlocks, dict[int, Encoding]]:
+    """Return a reader of all the plain numbers among these encodings, and the other encodings by position."""
+    numbers = {index: x.columns[0] for index, x in enumerate(encodings) if isinstance(x, Numbers)}
+    return NumberBlocks(numbers), {index: x for index, x in enumerate(encodings) if index not in numbers}
 
 
 def combine_keys(columns: Sequence[Array]) -> Array:

@@ -10,7 +10,7 @@ from dboost.errors import DataError
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import BLOCK, add_trees, add_trees_sparse, gather_columns
 from dboost.kernels.sparse import Entries
-from dboost.model.encodings import Numbers
+from dboost.model.encodings import Numbers, split_off_numbers
 from dboost.model.ensemble import Ensemble
 from dboost.model.packed_trees import lay_out
 
@@ -34,6 +34,7 @@ class Predictor:
         self.encodings = [ensemble.encodings[feature] for feature in used]
         offset = ensemble.target.offset
         self._inputs = [*self.encodings, *([] if offset is None else [Numbers((offset,))])]
+        self._numbers, self._others = split_off_numbers(self._inputs)
         self._step = self._rows_at_once(ensemble.outputs)
         self.positions: Array | None = None
         """Where the features are among the model's inputs, if all of those are plain numbers."""
@@ -49,8 +50,10 @@ class Predictor:
     def encode(self, batch: pa.RecordBatch, unseen: Counter[str]) -> Array:
         """Return the (features, rows) matrix to split on, with any offset last. `unseen` counts new categories."""
         matrix, new = np.empty((len(self._inputs), batch.num_rows)), Counter[str]()
-        for encoding, out in zip(self._inputs, matrix, strict=True):
-            if count := encoding.encode(batch, out):
+        for features, rows, block in self._numbers.of(batch):
+            matrix[features, rows] = block
+        for feature, encoding in self._others.items():
+            if count := encoding.encode(batch, matrix[feature]):
                 new[encoding.columns[0]] = count
         unseen.update(new)
         if (offset := self.ensemble.target.offset) is not None and not np.isfinite(matrix[-1]).all():

@@ -3,15 +3,17 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from dboost.errors import DataError
-from dboost.kernels.binning import bin_values
+from dboost.kernels.binning import bin_columns, bin_values
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
+from dboost.model.encodings import split_off_numbers
 from dboost.model.ensemble import Target
 from dboost.model.predictor import Predictor
 from dboost.model.values import Family, family_of, keys_of, numbers_of, plain_values
@@ -120,18 +122,29 @@ class LabelsAndSides:
 
 class Bins:
     def __init__(self, features: Sequence[BinnedFeature]) -> None:
-        self._features = features
+        self._numbers, self._others = split_off_numbers([feature.encoding for feature in features])
         self.columns = [column for feature in features for column in feature.encoding.columns]
         self.fields: Fields = [("bins", "u1", (len(features),))]
         self._thresholds = np.full((len(features), 256), np.inf)
         for padded, feature in zip(self._thresholds, features, strict=True):
             padded[: len(feature.thresholds)] = feature.thresholds
 
+    @cached_property
+    def _float32_thresholds(self) -> Array:
+        """The thresholds, rounded down. A float32 exceeds one of these exactly when it exceeds the original."""
+        with np.errstate(over="ignore"):
+            nearest = self._thresholds.astype(np.float32)
+            np.nextafter(nearest, np.float32(-np.inf), out=nearest, where=nearest > self._thresholds)
+        return nearest
+
     def convert(self, rows: NumberedBatch, out: Array, scratch: Scratch) -> None:
         numbers, start = scratch.array("numbers", out.shape), dict(out.dtype.fields or {})["bins"][1]
         cells = out.view(np.uint8).reshape(len(out), -1)
-        for index, feature in enumerate(self._features):
-            feature.encoding.encode(rows.batch, numbers)
+        for features, some_rows, matrix in self._numbers.of(rows.batch):
+            thresholds = self._float32_thresholds if matrix.dtype == np.float32 else self._thresholds
+            bin_columns(matrix, features, thresholds, cells[some_rows], start)
+        for index, encoding in self._others.items():
+            encoding.encode(rows.batch, numbers)
             bin_values(numbers, self._thresholds[index], cells, start + index)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dboost.kernels.jit import Array
+from dboost.kernels.summaries import DISTINCT_KEPT
 from dboost.learning.binning import category_thresholds, choose_thresholds
 from dboost.learning.sketch import sample_size
 from dboost.model.encodings import Categories, Numbers
@@ -52,6 +53,11 @@ class Sketch:
         by_non_zeros = _BINS_IF_FULL * int(np.count_nonzero(sample)) // len(sample)
         return min(self.max_bins - 1, max(_LEAST_BINS, by_non_zeros))
 
+    def _bin_numbers(self, name: str, sample: Array, weights: Array | None, distinct: Array) -> BinnedFeature:
+        thresholds = choose_thresholds(sample, weights, distinct, self._bins_for(sample))
+        lost = lost_in_float32(thresholds, sample, distinct if len(distinct) < DISTINCT_KEPT else None)
+        return BinnedFeature(Numbers((name,), lost), thresholds)
+
     def summary_specs(self) -> Iterator[SummarySpec]:
         """Yield what each pass is to summarise. Columns go in blocks, so that their sample fits in memory."""
         names = sorted(self.categorical, key=natural_key)
@@ -71,14 +77,13 @@ class Sketch:
             if samples and (weigh or self.target.weight is not None):
                 weights = np.concatenate([weigh(x.rows) if weigh else x.weights for x in samples])
             columns = zip(*(sample.numbers for sample in samples), strict=True)
+            distinct_numbers = iter(summary.numbers.distinct.values())
             for name, categorical in spec.categorical.items():
-                distinct = summary.distinct[name]
                 if not categorical:
                     values = np.concatenate(next(columns, [np.empty(0)]))
-                    thresholds = choose_thresholds(values, weights, distinct.values, self._bins_for(values))
-                    lost = lost_in_float32(thresholds, values, distinct.values if distinct.complete else None)
-                    features.append(BinnedFeature(Numbers((name,), lost), thresholds))
+                    features.append(self._bin_numbers(name, values, weights, next(distinct_numbers)))
                     continue
+                distinct = summary.categories[name]
                 cardinalities[name] = distinct.count
                 if distinct.count < self.max_bins:
                     vocabulary = distinct.vocabulary()

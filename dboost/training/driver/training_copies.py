@@ -34,4 +34,5 @@ def _is_training_data(data: Preparation, name: str, summary: Summary, target: Ta
 
 
 def _agree(summary: Summary, data: Preparation, columns: list[str]) -> bool:
-    return all((summary.checksums[name] - data.checksums[name]) % 2**64 == 0 for name in columns)
+    checksums = summary.checksums
+    return all((checksums[name] - data.checksums[name]) % 2**64 == 0 for name in columns)
