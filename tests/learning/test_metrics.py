@@ -1,13 +1,19 @@
 """Metrics merged across workers, against scikit-learn's on all rows at once."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from scipy.special import softmax
 from sklearn import metrics
 
 import dboost
+from dboost.learning.merging import merge
+from dboost.learning.metrics.base import MetricContext
+from dboost.learning.metrics.curves import RocArea
+from dboost.learning.rows import Rows
 from tests.files import write_parquet
 from tests.settings import PLAIN
 from tests.tables import table_of
@@ -102,3 +108,17 @@ def test_the_auc_of_one_class_is_nan(models, table):
 def test_an_unknown_metric_gets_the_nearest_name(models, table):
     with pytest.raises(dboost.ParameterError, match="Did you mean 'log_loss'"):
         dboost.evaluate(models["flag"], table, "logloss")
+
+
+def test_the_curves_of_many_classes_are_small_and_do_not_depend_on_the_cutting():
+    random, classes, count = np.random.default_rng(0), 300, 8000
+    labels, scores = np.arange(count) % classes, random.normal(size=(classes, count))
+    scores[labels, np.arange(count)] += 1
+    rows = Rows(labels[None].astype(float), scores, np.ones(count))
+    metric = RocArea("auc", MetricContext(SimpleNamespace(link="softmax"), 0.0, 1.0, None))
+    whole = metric.partial(rows)
+    merged = merge(*(metric.partial(rows.take(part)) for part in np.split(np.arange(count), [1000])))
+    assert metric.finish(merged) == metric.finish(whole)
+    assert sum(x.keys.nbytes + x.weights.nbytes for x in merged.values()) < 25 * 2**20
+    expected = metrics.roc_auc_score(labels, softmax(scores, axis=0).T, multi_class="ovr")
+    assert metric.finish(whole) == pytest.approx(expected, abs=1e-4)

@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from dboost.learning.sketch import DISTINCT_KEPT, DistinctFinder
+from dboost.kernels.hashing import checksum, number_keys
+from dboost.kernels.summaries import DISTINCT_KEPT, summarise_numbers
+from dboost.learning.sketch import DistinctFinder, DistinctNumbers, empty_key_tables
 from dboost.model.values import keys_of
 
 
@@ -32,3 +34,26 @@ def test_the_summary_ignores_order_and_cutting(count):
     assert whole.complete == (count < DISTINCT_KEPT)
     if whole.complete:
         assert sorted(whole.values) == sorted(distinct)
+
+
+def summarise_block(matrix, weights, first_row):
+    found, checksums = empty_key_tables(*matrix.shape), np.zeros(len(matrix), np.uint64)
+    summarise_numbers(matrix.copy(), np.arange(len(matrix)), first_row, weights, found, checksums)
+    return DistinctNumbers.taken_from(found), checksums
+
+
+@pytest.mark.parametrize("cuts", [[], [3, 700, 701, 20_000]], ids=["whole", "cut"])
+def test_a_block_keeps_the_values_of_lowest_keys_in_each_column(cuts):
+    random, rows = np.random.default_rng(0), 30_000
+    counts = [1, DISTINCT_KEPT - 1, DISTINCT_KEPT, DISTINCT_KEPT + 1, 2 * DISTINCT_KEPT, rows]
+    pools = [*(random.normal(size=count) for count in counts), [np.nan], [np.nan, -np.inf, -0.0, 0.0, 5e-324]]
+    matrix, weights = np.array([random.choice(pool, rows) for pool in pools]), np.ones(rows)
+    matrix[:, 5], weights[5] = 99.0, 0.0
+    parts = map(summarise_block, np.split(matrix, cuts, axis=1), np.split(weights, cuts), [0, *cuts])
+    distinct, checksums = (reduce(operator.add, each) for each in zip(*parts, strict=True))
+    for column, found, total in zip(matrix, distinct.values(), checksums, strict=True):
+        number_keys(column, keys := np.empty(rows, np.uint64))
+        counted = (weights > 0) & ~np.isnan(column)
+        lowest = np.unique(keys[counted], return_index=True)[1][:DISTINCT_KEPT]
+        np.testing.assert_array_equal(np.sort(found), np.sort(column[counted][lowest]))
+        assert total == checksum(keys, 0)
