@@ -22,12 +22,15 @@ from dboost.runtime.inputs import Inputs
 from dboost.storage.sources import open_source
 from dboost.storage.sources.csv.options import Expected
 from dboost.storage.sources.memory.dask_collections import is_collection
-from dboost.storage.sources.memory.frames import NamedArray
+from dboost.storage.sources.memory.frames import PANDAS, NamedArray
 from dboost.storage.sources.memory.sparse import entries_of, is_sparse
 from dboost.training.dataset.schema import Schema
 from dboost.training.protocol.partition import LEAST_PART_ROWS, SCORED, Partition, cut
 from dboost.training.protocol.source import ReadLimits, Source
 from dboost.training.scoring.evaluation import log_unseen
+
+_FLOATS = np.float32, np.float64
+_FRAME_CELLS = 2**22  # A thread copies about this many values of a frame at a time.
 
 
 @dataclass(frozen=True)
@@ -74,22 +77,55 @@ def thread_count(options: Mapping[str, Any]) -> int:
 def score_matrix(
     predictor: Predictor, data: Any, finish: Callable[[Array], Array], threads: int = CPU_COUNT
 ) -> Array | None:
-    """Score a matrix of floats without opening a source, which is slow for a few rows. Other data gives None."""
+    """Score a matrix or frame of numbers without opening a source, which is slow. Other data gives None."""
+    if predictor.positions is None or (scorer := _scorer_of(predictor, predictor.positions, data)) is None:
+        return None
+    rows, score = scorer
+    spans = cut(range(rows), min(threads, 1 + rows // LEAST_PART_ROWS))
+    return np.concatenate(_map_in_threads(lambda span: finish(score(span)), spans)) if rows else None
+
+
+_Scorer = tuple[int, Callable[[range], Array]]
+"""The number of rows in some data, and a function that scores a span of them."""
+
+
+def _scorer_of(predictor: Predictor, positions: Array, data: Any) -> _Scorer | None:
+    if PANDAS.recognises(data):
+        return _frame_scorer(predictor, positions, data)
     inputs = predictor.ensemble.inputs
     array = data.array if isinstance(data, NamedArray) and data.names == list(inputs) else data
-    if not (type(array) is np.ndarray or is_sparse(array)) or array.dtype not in (np.float32, np.float64):
+    if not (type(array) is np.ndarray or is_sparse(array)) or array.dtype not in _FLOATS:
         return None
-    if array.shape[1:] != (len(inputs),) or not array.shape[0] or predictor.positions is None:
+    if array.shape[1:] != (len(inputs),):
         return None
-    spans = cut(range(array.shape[0]), min(threads, 1 + array.shape[0] // LEAST_PART_ROWS))
     if isinstance(array, np.ndarray):
-        return np.concatenate(
-            _map_in_threads(lambda x: finish(predictor.score_array(array[x.start : x.stop])), spans)
-        )
-    entries = entries_of(array).choosing(predictor.positions)
-    return np.concatenate(
-        _map_in_threads(lambda rows: finish(predictor.score_entries(entries.rows(rows))), spans)
-    )
+        return len(array), lambda rows: predictor.score_array(array[rows.start : rows.stop], positions)
+    entries = entries_of(array).choosing(positions)
+    return array.shape[0], lambda rows: predictor.score_entries(entries.rows(rows))
+
+
+def _frame_scorer(predictor: Predictor, positions: Array, frame: Any) -> _Scorer | None:
+    """Return a scorer if the pandas frame has each of the model's inputs once, as NumPy numbers."""
+    inputs, dtypes = predictor.ensemble.inputs, frame.dtypes.to_numpy()
+    column_of = {str(name): column for column, name in enumerate(frame.columns.tolist())}
+    if len(column_of) < len(dtypes) or not inputs.keys() <= column_of.keys():
+        return None
+    columns = np.array([column_of[name] for name in inputs])
+    if not all(isinstance(x, np.dtype) and x.isnative and x.kind in "biuf" for x in set(dtypes[columns])):
+        return None
+    used, step = columns[positions], max(LEAST_PART_ROWS, _FRAME_CELLS // len(dtypes))
+    is_matrix = len(set(dtypes)) == 1 and dtypes[0] in _FLOATS  # Then pandas often needs no copy.
+
+    def score_slice(part: Any) -> Array:
+        if is_matrix:
+            return predictor.score_array(part.to_numpy(), used)
+        return predictor.score_array(part.take(used, axis=1).to_numpy(np.float64), np.arange(len(used)))
+
+    def score(rows: range) -> Array:
+        slices = (frame.iloc[start : min(start + step, rows.stop)] for start in rows[::step])
+        return np.concatenate([score_slice(part) for part in slices], axis=1)
+
+    return len(frame), score
 
 
 def batches_of(

@@ -3,9 +3,10 @@
 import numpy as np
 
 from dboost.kernels.intrinsics import count_below
-from dboost.kernels.jit import Array, kernel
+from dboost.kernels.jit import Array, inline, kernel
 
 MISSING_BIN = 0
+FEW_THRESHOLDS = 16
 _RUN = 512
 
 
@@ -27,6 +28,19 @@ def bin_values(values: Array, thresholds: Array, cells: Array, column: int) -> N
         for i in range(len(some)):
             within = count_below(thresholds, starts[i], some[i])
             their_cells[i, np.uint64(column)] = starts[i] + within + (some[i] == some[i])
+
+
+@inline
+def bin_by_few_thresholds(values: Array, thresholds: Array, bins: Array) -> None:
+    """Bin as `bin_values` does, into a vector. Up to `FEW_THRESHOLDS`, trying each is faster than a search."""
+    for i in range(len(values)):
+        bins[i] = values[i] == values[i]
+    for j in range(FEW_THRESHOLDS):
+        threshold = thresholds[j]
+        if threshold == np.inf:
+            break
+        for i in range(len(values)):
+            bins[i] += np.uint8(threshold < values[i])
 
 
 @kernel

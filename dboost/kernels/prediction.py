@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dboost.kernels.binning import bin_values
+from dboost.kernels.binning import FEW_THRESHOLDS, bin_by_few_thresholds, bin_values
 from dboost.kernels.jit import Array, inline, kernel
 from dboost.kernels.sparse import Entries, bin_of
 
@@ -49,7 +49,11 @@ def bin_block(matrix: Array, start: int, size: int, packed: PackedTrees, bins: A
     """Bin some rows of `matrix`, of shape (features, rows), into `bins`, of shape (channels, rows or more)."""
     for channel in range(len(bins)):
         values = matrix[packed.features[channel], start : start + size]
-        bin_values(values, packed.thresholds[channel], bins[channel].reshape(-1, 1), 0)
+        thresholds = packed.thresholds[channel]
+        if thresholds[FEW_THRESHOLDS] == np.inf:
+            bin_by_few_thresholds(values, thresholds, bins[channel])
+        else:
+            bin_values(values, thresholds, bins[channel].reshape(-1, 1), 0)
 
 
 @inline
@@ -145,8 +149,10 @@ def add_trees_sparse(entries: Entries, packed: PackedTrees, trees: Array, scores
 @kernel
 def gather_columns(array: Array, first_row: int, positions: Any, matrix: Array) -> None:
     """Copy some columns of a (rows, columns) array into the rows of `matrix`."""
-    for start in range(0, matrix.shape[1], _GATHERED_ROWS):
+    # Where a row is contiguous, only a few at a time stay in the cache while their columns are picked out.
+    step = _GATHERED_ROWS if array.strides[0] > array.strides[1] else BLOCK
+    for start in range(0, matrix.shape[1], step):
         for feature in range(len(positions)):
-            for row in range(start, min(start + _GATHERED_ROWS, matrix.shape[1])):
+            for row in range(start, min(start + step, matrix.shape[1])):
                 value = array[np.uint64(first_row + row), np.uint64(positions[feature])]
                 matrix[feature, np.uint64(row)] = value

@@ -40,7 +40,7 @@ class Predictor:
         """Where the features are among the model's inputs, if all of those are plain numbers."""
         plain = all(isinstance(encoding, Numbers) for encoding in self.encodings) and offset is None
         if plain and ensemble.takes_only_numbers:
-            self.positions = np.array(ensemble.positions_of(x.columns[0] for x in self.encodings))
+            self.positions = np.array(ensemble.positions_of(x.columns[0] for x in self.encodings), int)
 
     @property
     def columns(self) -> list[str]:
@@ -76,12 +76,12 @@ class Predictor:
         least = _LEAST_SLICE_ROWS if width > _LEAST_SLICE_ROWS else BLOCK
         return max(least, _BYTES_AT_ONCE // (8 * (len(self._inputs) + width)))
 
-    def score_array(self, array: Array) -> Array:
-        """Score an array of shape (rows, inputs). The predictor must have `positions`."""
+    def score_array(self, array: Array, positions: Array) -> Array:
+        """Score a (rows, columns) array that has the features at `positions`. They must be plain numbers."""
         scores = np.empty((self.ensemble.outputs, len(array)))
         for start in range(0, len(array), self._step):
             matrix = np.empty((len(self.encodings), min(self._step, len(array) - start)))
-            gather_columns(array, start, self.positions, matrix)
+            gather_columns(array, start, positions, matrix)
             scores[:, start : start + self._step] = self.scores(matrix)
         return scores
 

@@ -73,7 +73,8 @@ def describe_schema(schema: pa.Schema, find_length: LengthFinder) -> list[LeafCo
             return leaves  # They are already too many for a layout.
     wanted = [labels.get((leaf.path[0], leaf.element)) for leaf in leaves]
     names = labelled_names([leaf.column for leaf in leaves], wanted)
-    return [with_column(leaf, name=name) for leaf, name in zip(leaves, names, strict=True)]
+    pairs = zip(leaves, names, strict=True)
+    return [leaf if name == leaf.column.name else with_column(leaf, name=name) for leaf, name in pairs]
 
 
 def scalar_leaf(name: str, stored: pa.DataType) -> LeafColumn:

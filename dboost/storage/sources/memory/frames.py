@@ -187,8 +187,9 @@ def _to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
         return pa.array(values)
     if is_instance("pandas", "SparseDtype", values.dtype):
         values = np.asarray(values)
-    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iuf":
-        return from_numpy(np.asarray(values))
+    if isinstance(dtype := values.dtype, np.dtype) and dtype.kind in "iuf":
+        # NumPy would first search a Series' index for the names of its own protocols, which is slow.
+        return from_numpy(values.values if is_instance("pandas", "Series", values) else np.asarray(values))
     return pa.array(values, from_pandas=True)
 
 
