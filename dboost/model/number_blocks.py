@@ -10,6 +10,7 @@ from dboost.kernels.jit import Array
 from dboost.model.values import numbers_of
 
 _BLOCK_COLUMNS, _BLOCK_CELLS = 64, 2**19
+_LONG_ROWS = 2**14
 
 
 class Block(NamedTuple):
@@ -17,7 +18,7 @@ class Block(NamedTuple):
     """The number that the reader was given for each of the block's columns."""
     rows: slice
     matrix: Array
-    """The values that `numbers_of` gives, in the shape (columns, rows). They are float32 if that is exact."""
+    """The values that `numbers_of` gives, in the shape (columns, rows). They may be float32 if that is exact."""
 
 
 class _Group(NamedTuple):
@@ -69,9 +70,12 @@ def _is_plain(arrow_type: pa.DataType) -> bool:
 
 
 def _matrix_of(batch: pa.RecordBatch, is_plain: bool) -> Array:
-    if is_plain:
+    # Arrow fills in nulls one value at a time, so long columns that have some are converted faster by NumPy.
+    is_long = batch.num_rows >= _LONG_ROWS
+    if is_plain and not (is_long and sum([array.null_count for array in batch.columns])):
         return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False)).T
-    matrix = np.empty((batch.num_columns, batch.num_rows))
+    dtype = np.float32 if batch.column(0).type == pa.float32() else np.float64
+    matrix = np.empty((batch.num_columns, batch.num_rows), dtype)
     for array, out in zip(batch.columns, matrix, strict=True):
         numbers_of(array, out)
     return matrix

@@ -44,6 +44,13 @@ def test_a_batch_of_many_blocks_is_read_whole():
     np.testing.assert_array_equal(read(NumberBlocks(dict(enumerate(names))), batch), matrix)
 
 
+def test_a_long_column_has_nan_for_its_nulls():
+    values = np.arange(20_000, dtype=np.float32)
+    batch = pa.record_batch({"x": pa.array(values, mask=values % 3 == 0)})
+    expected = np.where(values % 3 == 0, np.nan, values)
+    np.testing.assert_array_equal(read(NumberBlocks({0: "x"}), batch), [expected])
+
+
 def test_float32_values_get_the_bins_of_their_exact_values():
     values = np.array([-np.inf, -3e38, 0, 1e-45, 0.1, 0.7, 1, 3e38, np.inf, np.nan], np.float32)
     thresholds = np.array([-LARGEST, -1e-300, 1e-300, 0.1, 0.7, np.nextafter(1, 0), 1, 1e300])
