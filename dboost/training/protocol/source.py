@@ -60,6 +60,10 @@ class Source(Protocol):
     def fingerprint(self) -> str | None:
         """A digest that changes whenever the stored data does. None for data in memory or spooled."""
 
+    @property
+    def row_groups(self) -> int:
+        """About how many runs of rows can be decoded apart. Reading a run's last rows decodes all of them."""
+
     def slice(self, start: int, stop: int) -> "Source":
         """Return a source of these rows, numbered from 0 again. It pickles only what is needed to read them."""
 

@@ -46,6 +46,10 @@ class JoinedSource:
         return [place for source in self.sources for place in source.locations]
 
     @property
+    def row_groups(self) -> int:
+        return min(source.row_groups for source in self.sources)
+
+    @property
     def fingerprint(self) -> None:
         """There is no fingerprint, because the extra columns are in memory or spooled."""
 

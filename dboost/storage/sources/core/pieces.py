@@ -23,6 +23,11 @@ class Piece(ABC):
     def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
         """Yield these rows in their stored types, with at least these fields, within the limits."""
 
+    @property
+    def group_rows(self) -> int:
+        """About how many consecutive rows can only be decoded from the first of them on."""
+        return 1
+
     def narrow(self, start: int, stop: int) -> "Piece":
         """Return a piece with the same row numbers that holds no rows in memory but these."""
         return self

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 
 from dboost.errors import DataError, suggestion
@@ -48,6 +49,10 @@ class PiecewiseSource:
                 return None
             marks.append((part.piece.name, fingerprint, part.start, part.stop))
         return digest(marks) if marks else None
+
+    @cached_property
+    def row_groups(self) -> int:
+        return sum(-(-part.rows // part.piece.group_rows) for part in self.parts)
 
     def slice(self, start: int, stop: int) -> "PiecewiseSource":
         parts = []

@@ -30,6 +30,11 @@ _TINY_FILE_BYTES = 256 * 1024
 class ParquetPiece(FilePiece):
     rows: int
     stamp: Stamp
+    row_groups: int
+
+    @property
+    def group_rows(self) -> int:
+        return -(-self.rows // self.row_groups)
 
     def fingerprint(self) -> str:
         return repr(self.stamp)
@@ -125,7 +130,7 @@ def _read_footer(sets: dict[Hashable, _FileSet], location: Location) -> tuple[Pa
         schema = reader.schema_arrow
         fields = schema.remove_metadata().serialize().to_pybytes()
         key = fields, pandas_index_names(schema), tuple(spark_labels(schema).items())
-        piece = ParquetPiece(location, reader.metadata.num_rows, stamp)
+        piece = ParquetPiece(location, reader.metadata.num_rows, stamp, reader.metadata.num_row_groups)
         return piece, sets.setdefault(key, _FileSet(schema))
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from dboost.errors import DataError, StorageError
@@ -147,3 +148,10 @@ def test_reading_imports_nothing_heavy(tmp_path: Path) -> None:
         "print({'pandas', 'zarr', 'xarray', 'pyarrow.dataset', 'distributed', 'dask'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "set()\n"
+
+
+def test_a_source_counts_the_row_groups_of_its_rows(tmp_path):
+    for name, group_rows in (("a", 25), ("b", 100)):
+        pq.write_table(pa.table({"x": range(100)}), tmp_path / f"{name}.parquet", row_group_size=group_rows)
+    source = open_source(str(tmp_path))
+    assert (source.row_groups, source.slice(50, 200).row_groups) == (5, 3)
