@@ -12,6 +12,7 @@ from dboost.training.protocol.source import ReadLimits, Source
 from dboost.training.worker.fit import PageSet, ShardFit
 
 _LEAST_READER_BYTES = 24 * 2**20
+_FEW_READERS = 4
 
 
 class Shard:
@@ -33,8 +34,13 @@ class Shard:
 
     @property
     def readers(self) -> int:
-        """The number of threads that can read a source at once within the memory budget."""
-        return max(1, min(self.resources.threads, self.resources.budget.working // _LEAST_READER_BYTES))
+        """The number of threads that can read a source at once within the memory budget.
+
+        Threads that share a row group each decode it from its start, so only a few are worth their memory.
+        """
+        useful = max(_FEW_READERS, sum(partition.source.row_groups for partition in self.partitions))
+        affordable = self.resources.budget.working // _LEAST_READER_BYTES
+        return max(1, min(self.resources.threads, useful, affordable))
 
     def partitions_of(self, dataset: str) -> list[Partition]:
         return [partition for partition in self.partitions if partition.dataset == dataset]
