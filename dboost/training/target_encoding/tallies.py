@@ -42,11 +42,14 @@ class FrequentCategories:
         """Find the categories in a sample large enough to meet all but the rarest of the `expected` ones."""
         size = min(_MOST_SAMPLED_KEYS, max(_LEAST_SAMPLED_KEYS, 16 * min(expected, most)))
         keys = np.concatenate(shards.ask(SampleKeys(columns, size / rows)), axis=1)
-        _, firsts, counts = np.unique(combine_keys(list(keys)), return_index=True, return_counts=True)
+        # Any row can stand for its category, so this sort need not be stable, as that of `np.unique` is.
+        ascending = np.argsort(combined := combine_keys(list(keys)))
+        counts = np.unique(combined, return_counts=True)[1]
+        examples = ascending[np.cumsum(counts) - 1]
         order = np.argsort(-counts, kind="stable")[:most]
         counts = counts[order]
         new_share = 1 - int(counts[counts > 1].sum()) / keys.shape[1]
-        return cls(columns, keys[:, firsts[order]], counts * max(1.0, rows / size), new_share)
+        return cls(columns, keys[:, examples[order]], counts * max(1.0, rows / size), new_share)
 
     def __len__(self) -> int:
         return len(self.counts)
