@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dboost.kernels.intrinsics import count_below
+from dboost.kernels.intrinsics import count_below, zero_as_wide_as
 from dboost.kernels.jit import Array, inline, kernel
 
 MISSING_BIN = 0
@@ -17,13 +17,13 @@ def bin_values(values: Array, thresholds: Array, cells: Array, column: int) -> N
     `cells` is uint8 of shape (rows, columns). `thresholds` is ascending, and padded with infinity to 256.
     It has the type of `values`, which is float32 or float64.
     """
-    sixteenths, starts = thresholds[15::16].copy(), np.empty(_RUN, np.int32)
+    sixteenths, starts = thresholds[15::16].copy(), np.full(_RUN, zero_as_wide_as(values))
     for first in range(0, len(values), _RUN):
         some, their_cells = values[first : first + _RUN], cells[first : first + _RUN]
         for i in range(len(some)):  # The coarse search vectorises only in a loop of its own.
-            below = np.int32(0)
+            below = zero_as_wide_as(values)
             for j in range(15):
-                below = np.int32(below + (sixteenths[j] < some[i]))
+                below = starts.dtype.type(below + (sixteenths[j] < some[i]))
             starts[i] = 16 * below
         for i in range(len(some)):
             within = count_below(thresholds, starts[i], some[i])

@@ -47,6 +47,13 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def zero_as_wide_as(_: Any, array: Any) -> Any:
+    """Return 0 as an integer of the width of an array's floats. Counting comparisons in it needs no shuffles."""
+    integer = types.Integer.from_bitwidth(array.dtype.bitwidth)
+    return integer(array), lambda context, *_: context.get_constant(integer, 0)
+
+
+@intrinsic
 def count_below(_: Any, array: Any, start: Any, value: Any) -> Any:
     """Count how many of the 16 floats from `start` on are below `value`."""
 
