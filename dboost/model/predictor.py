@@ -10,7 +10,7 @@ from dboost.errors import DataError
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import BLOCK, add_trees, add_trees_sparse, gather_columns
 from dboost.kernels.sparse import Entries
-from dboost.model.encodings import Numbers
+from dboost.model.encodings import Numbers, split_off_numbers
 from dboost.model.ensemble import Ensemble
 from dboost.model.packed_trees import lay_out
 
@@ -34,12 +34,13 @@ class Predictor:
         self.encodings = [ensemble.encodings[feature] for feature in used]
         offset = ensemble.target.offset
         self._inputs = [*self.encodings, *([] if offset is None else [Numbers((offset,))])]
+        self._numbers, self._others = split_off_numbers(self._inputs)
         self._step = self._rows_at_once(ensemble.outputs)
         self.positions: Array | None = None
         """Where the features are among the model's inputs, if all of those are plain numbers."""
         plain = all(isinstance(encoding, Numbers) for encoding in self.encodings) and offset is None
         if plain and ensemble.takes_only_numbers:
-            self.positions = np.array(ensemble.positions_of(x.columns[0] for x in self.encodings))
+            self.positions = np.array(ensemble.positions_of(x.columns[0] for x in self.encodings), int)
 
     @property
     def columns(self) -> list[str]:
@@ -49,8 +50,10 @@ class Predictor:
     def encode(self, batch: pa.RecordBatch, unseen: Counter[str]) -> Array:
         """Return the (features, rows) matrix to split on, with any offset last. `unseen` counts new categories."""
         matrix, new = np.empty((len(self._inputs), batch.num_rows)), Counter[str]()
-        for encoding, out in zip(self._inputs, matrix, strict=True):
-            if count := encoding.encode(batch, out):
+        for features, rows, block in self._numbers.of(batch):
+            matrix[features, rows] = block
+        for feature, encoding in self._others.items():
+            if count := encoding.encode(batch, matrix[feature]):
                 new[encoding.columns[0]] = count
         unseen.update(new)
         if (offset := self.ensemble.target.offset) is not None and not np.isfinite(matrix[-1]).all():
@@ -73,12 +76,12 @@ class Predictor:
         least = _LEAST_SLICE_ROWS if width > _LEAST_SLICE_ROWS else BLOCK
         return max(least, _BYTES_AT_ONCE // (8 * (len(self._inputs) + width)))
 
-    def score_array(self, array: Array) -> Array:
-        """Score an array of shape (rows, inputs). The predictor must have `positions`."""
+    def score_array(self, array: Array, positions: Array) -> Array:
+        """Score a (rows, columns) array that has the features at `positions`. They must be plain numbers."""
         scores = np.empty((self.ensemble.outputs, len(array)))
         for start in range(0, len(array), self._step):
             matrix = np.empty((len(self.encodings), min(self._step, len(array) - start)))
-            gather_columns(array, start, self.positions, matrix)
+            gather_columns(array, start, positions, matrix)
             scores[:, start : start + self._step] = self.scores(matrix)
         return scores
 

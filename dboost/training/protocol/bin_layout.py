@@ -71,9 +71,11 @@ class BinLayout:
 
     def tile(self, cells: Array, page: Array) -> Array:
         """Copy bins of shape (rows, features) into a page."""
-        for tile, start in zip(page, range(0, len(self), self.width), strict=True):
-            part = cells[:, start : start + self.width]
-            tile[:, : part.shape[1]], tile[:, part.shape[1] :] = part, 0
+        full, rest = divmod(len(self), self.width)
+        # NumPy copies a row of a tile several times faster as one opaque value than as single bytes.
+        opaque = np.dtype((np.void, self.width))
+        page[:full].view(opaque)[:, :, 0] = cells[:, : full * self.width].view(opaque).T
+        page[full:, :, :rest], page[full:, :, rest:] = cells[:, full * self.width :], 0
         return page
 
     def untile(self, page: Array, cells: Array) -> Array:

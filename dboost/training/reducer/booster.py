@@ -6,6 +6,7 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.pruning import enforce_monotone
+from dboost.kernels.routing import Routing
 from dboost.learning.metrics.base import finish_metrics
 from dboost.model.encodings import Numbers
 from dboost.model.ensemble import Ensemble
@@ -16,7 +17,7 @@ from dboost.training.dataset.sketch import Sketch
 from dboost.training.leaf_refit import refit_leaves
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.fit_spec import FitSpec
-from dboost.training.protocol.messages import RoundReply, RoundUpdate, Routing
+from dboost.training.protocol.messages import RoundReply, RoundUpdate
 from dboost.training.protocol.partition import TRAIN
 from dboost.training.protocol.requests import Shards
 from dboost.training.rebinning import rebin

@@ -8,12 +8,13 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.pruning import write_trees
+from dboost.kernels.routing import Routing
 from dboost.kernels.splitting import NODE
 from dboost.model.encodings import Encoding, identity_of
 from dboost.model.packed_trees import BINS_ABOVE
 from dboost.model.tree import TREE_NODE, Tree
 from dboost.training.protocol.bin_layout import BinLayout
-from dboost.training.protocol.messages import RoundUpdate, Routing
+from dboost.training.protocol.messages import RoundUpdate
 
 
 def to_trees(

@@ -4,10 +4,11 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.levels import FILLED
+from dboost.kernels.routing import Routing
 from dboost.kernels.splitting import SplitParams
 from dboost.learning.histograms import Histograms
 from dboost.training.protocol.fit_spec import FitSpec
-from dboost.training.protocol.messages import HistogramRequest, Routing
+from dboost.training.protocol.messages import HistogramRequest
 from dboost.training.protocol.requests import Shards
 from dboost.training.reducer.constraints import Constraints
 from dboost.training.reducer.frontier import Frontier
