@@ -14,7 +14,7 @@ import numpy as np
 
 from dboost.kernels.intrinsics import prefetch
 from dboost.kernels.jit import Array, inline, kernel
-from dboost.kernels.views import words_at
+from dboost.kernels.views import array_at
 
 GRADIENT, HESSIAN, COUNT = range(3)
 
@@ -192,15 +192,17 @@ def read_running_sums(
     """
     bins, holders = len(sums) // 3, 0
     for part in range(len(partials)):
-        holders += words_at(partials[part]["positions"], index + 1)[index] >= 0
+        holders += _position(partials[part], index) >= 0
     is_first = True
     for part in range(len(partials)):
-        position, lanes = words_at(partials[part]["positions"], index + 1)[index], partials[part]["lanes"]
+        position, lanes = _position(partials[part], index), partials[part]["lanes"]
         if position < 0:
             continue
         first = position * size + start
-        flat = words_at(partials[part]["words"] + 8 * lanes * first, lanes * bins)
-        exceptions = words_at(partials[part]["exceptions"], 4 * partials[part]["exception_count"])
+        flat = array_at(partials[part]["words"] + 8 * lanes * first, (lanes * bins,), np.int64)
+        exceptions = array_at(
+            partials[part]["exceptions"], (4 * partials[part]["exception_count"],), np.int64
+        )
         exceptions = _exceptions_between(exceptions, first, first + bins)
         if holders == 1 and len(exceptions) == 0:
             if lanes == 1:
@@ -229,3 +231,9 @@ def read_running_sums(
         prefetch(needed_next, 3 * i)
         gradient, hessian, count = gradient + gradients[i], hessian + hessians[i], count + counts[i]
         gradients[i], hessians[i], counts[i] = gradient, hessian, count
+
+
+@inline
+def _position(partial: Any, index: int) -> int:
+    position: int = array_at(partial["positions"], (index + 1,), np.int64)[index]
+    return position

@@ -7,9 +7,10 @@ import numpy as np
 from dboost.kernels.cells import COARSE_SCALE
 from dboost.kernels.hashing import draw_uniform, draw_uniform_for
 from dboost.kernels.jit import Array, helper, inline, kernel
-from dboost.kernels.pages import PageRecord, array_at, grad_hess_of
+from dboost.kernels.pages import PageRecord, grad_hess_of
 from dboost.kernels.routing import lists_of, start_at_roots
 from dboost.kernels.sums import add_exactly
+from dboost.kernels.views import array_at
 
 
 class GradientRules(NamedTuple):

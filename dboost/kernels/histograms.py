@@ -12,9 +12,10 @@ import numpy as np
 from dboost.kernels.cells import COARSE_ROWS, PACKED_ROWS, add_packed
 from dboost.kernels.intrinsics import prefetch
 from dboost.kernels.jit import Array, helper, inline, kernel
-from dboost.kernels.pages import MOST_PAGE_ROWS, PageRecord, array_at, grad_hess_of
+from dboost.kernels.pages import MOST_PAGE_ROWS, PageRecord, grad_hess_of
 from dboost.kernels.routing import LOOKAHEAD, is_right
 from dboost.kernels.strips import FEATURE_STRIDE, STRIP, add_strip
+from dboost.kernels.views import array_at
 
 _BLOCK_ROWS = 4096  # The bins of this many rows stay in the second-level cache from one strip to the next.
 _TRANSPOSED_ROWS = 512

@@ -66,15 +66,7 @@ def count_below(_: Any, array: Any, start: Any, value: Any) -> Any:
         below = builder.fcmp_ordered("<", builder.load(address, align=4), values)
         return builder.zext(builder.ctpop(builder.bitcast(below, INT16)), INT64)
 
-    return types.int64(array, types.int64, types.float64), generate
-
-
-@intrinsic
-def as_pointer(_: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
-
-    return types.voidptr(types.int64), generate
+    return types.int64(array, types.int64, array.dtype), generate
 
 
 @intrinsic
@@ -127,5 +119,3 @@ def call_kernel(_: Any, address: Any, values: Any) -> Any:
         )
 
     return types.void(types.int64, values), generate
-
-    return types.int64(array, types.int64, array.dtype), generate

@@ -6,10 +6,10 @@ Whoever makes a record must keep its arrays alive until the kernel has returned.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import carray
 
-from dboost.kernels.intrinsics import as_pointer, fetch_and_increment
+from dboost.kernels.intrinsics import fetch_and_increment
 from dboost.kernels.jit import Array, inline
+from dboost.kernels.views import array_at
 
 MOST_PAGE_ROWS = 2**16
 
@@ -33,12 +33,6 @@ def take_page(queue: PageQueue) -> int:
     """Return the position of a page that no other thread has, or one past the end if none is left."""
     position: int = fetch_and_increment(queue.taken)
     return position
-
-
-@inline
-def array_at(address: int, shape: tuple[int, ...], dtype: Any) -> Array:
-    array: Array = carray(as_pointer(address), shape, dtype)
-    return array
 
 
 @inline

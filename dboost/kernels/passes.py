@@ -10,7 +10,7 @@ import numpy as np
 from dboost.kernels.gradients import GradientRules, Tally, start_page
 from dboost.kernels.intrinsics import call_kernel
 from dboost.kernels.jit import Array, helper, kernel, method
-from dboost.kernels.pages import PageQueue, PageRecord, array_at, scores_of, take_page
+from dboost.kernels.pages import PageQueue, PageRecord, scores_of, take_page
 from dboost.kernels.routing import (
     Routing,
     RowLists,
@@ -21,6 +21,7 @@ from dboost.kernels.routing import (
     start_at_roots,
 )
 from dboost.kernels.sums import add_exactly
+from dboost.kernels.views import array_at
 
 
 class Fill(NamedTuple):

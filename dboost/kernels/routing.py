@@ -13,7 +13,8 @@ import numpy as np
 
 from dboost.kernels.intrinsics import permute_bytes, prefetch
 from dboost.kernels.jit import Array, inline, kernel, method
-from dboost.kernels.pages import MOST_PAGE_ROWS, PageRecord, array_at
+from dboost.kernels.pages import MOST_PAGE_ROWS, PageRecord
+from dboost.kernels.views import array_at
 
 LOOKAHEAD = 64
 """How many rows ahead a loop over a run prefetches."""
@@ -47,9 +48,21 @@ class Routing(NamedTuple):
 
     @classmethod
     def of(cls, nodes: Array) -> "Routing":
-        is_split = nodes["left"] > 0
-        lefts = np.where(is_split, nodes["left"], np.arange(len(nodes), dtype=np.int32))
-        return cls(nodes["feature"] * is_split, lefts, nodes["goes_right"] * is_split[:, None])
+        count = len(nodes)
+        routing = cls(np.zeros(count, np.int32), np.empty(count, np.int32), np.zeros((count, 4), np.uint64))
+        _copy_splits(nodes, *routing)
+        return routing
+
+
+@kernel
+def _copy_splits(nodes: Array, features: Array, lefts: Array, goes_right: Array) -> None:
+    for number in range(len(nodes)):
+        node = nodes[number]
+        lefts[number] = node["left"] or number
+        if node["left"]:
+            features[number] = node["feature"]
+            for word in range(4):
+                goes_right[number, word] = node["goes_right"][word]
 
 
 @method

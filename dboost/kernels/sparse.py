@@ -11,8 +11,9 @@ import numpy as np
 from dboost.kernels.cells import COUNT, GRADIENT, HESSIAN
 from dboost.kernels.intrinsics import prefetch
 from dboost.kernels.jit import Array, inline, kernel
-from dboost.kernels.pages import PageRecord, array_at, grad_hess_of
+from dboost.kernels.pages import PageRecord, grad_hess_of
 from dboost.kernels.routing import is_right
+from dboost.kernels.views import array_at
 
 
 class Entries(NamedTuple):

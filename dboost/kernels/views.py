@@ -6,12 +6,11 @@ other. The arrays made here are not counted.
 
 from typing import Any
 
-from numba import types
-from numba.np.arrayobj import populate_array
+from numba import carray, types
+from numba.core import cgutils
 
-from dboost.kernels.intrinsics import INT64, intrinsic
-
-_WORDS = types.Array(types.int64, 1, "C")
+from dboost.kernels.intrinsics import intrinsic
+from dboost.kernels.jit import Array, inline
 
 
 @intrinsic
@@ -27,13 +26,15 @@ def borrowed(_: Any, array: Any) -> Any:
 
 
 @intrinsic
-def words_at(_: Any, address: Any, count: Any) -> Any:
-    """Return the vector of `count` int64 at an address. A kernel can so read any number of arrays."""
-
+def _as_pointer(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        view = context.make_array(_WORDS)(context, builder)
-        data = builder.inttoptr(arguments[0], INT64.as_pointer())
-        populate_array(view, data, [arguments[1]], [INT64(8)], INT64(8), meminfo=None)
-        return view._getvalue()
+        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
 
-    return _WORDS(types.int64, types.int64), generate
+    return types.voidptr(types.int64), generate
+
+
+@inline
+def array_at(address: int, shape: tuple[int, ...], dtype: Any) -> Array:
+    """Return the array at an address. A kernel can so reach any number of arrays."""
+    array: Array = carray(_as_pointer(address), shape, dtype)
+    return array

@@ -4,45 +4,17 @@ import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from queue import SimpleQueue
 
 import pyarrow as pa
 
 from dboost.learning.merging import merge
 from dboost.learning.scratch import Scratch
+from dboost.learning.threads import Helpers
 from dboost.params import RuntimeParams
 from dboost.runtime.memory import must_compile, plan_budget, resident_bytes
 from dboost.storage.disks import DiskClock, check_space, memory_warnings
 from dboost.storage.pages import PinnedBytes, SpillingStore
 from dboost.training.protocol.resources import Item, JobEndedError, Result
-
-
-class Helpers:
-    """Threads that help the one that answers a request. An executor takes five times the Python for each task."""
-
-    def __init__(self) -> None:
-        self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._threads: list[threading.Thread] = []
-
-    def start(self, tasks: Sequence[Callable[[], None]]) -> None:
-        """Run these tasks side by side. They must not raise."""
-        while len(self._threads) < len(tasks):
-            self._threads.append(threading.Thread(target=self._serve, name="dboost", daemon=True))
-            self._threads[-1].start()
-        for task in tasks:
-            self._tasks.put(task)
-
-    def close(self) -> None:
-        threads, self._threads = self._threads, []
-        for _ in threads:
-            self._tasks.put(None)
-        for thread in threads:
-            thread.join()
-
-    def _serve(self) -> None:
-        while task := self._tasks.get():
-            task()
-            del task  # An idle thread must not keep a job's pages alive.
 
 
 class Workspace:
@@ -122,8 +94,7 @@ class JobResources:
     ) -> Result | None:
         queue, lead = enumerate(items), 2 * self.threads
         errors: list[BaseException] = []
-        totals: dict[Scratch, Result | None] = {}
-        finished: SimpleQueue[None] = SimpleQueue()
+        totals: list[Result] = []
 
         def drain(scratch: Scratch) -> None:
             total = None
@@ -132,31 +103,20 @@ class JobResources:
                     self.check_alive()
                     if ahead and index + lead < len(items):
                         ahead(items[index + lead])
-                    total = work(item, scratch) if total is None else merge(total, work(item, scratch))
+                    result = work(item, scratch)
+                    total = result if total is None else merge(total, result)
                 if finish is not None:
                     finish(scratch)
             except BaseException as error:
                 errors.append(error)
                 self._failed = True
                 scratch.clear()  # Half-filled histograms must not reach the next request.
-            totals[scratch] = total
-            finished.put(None)
-
-        def wait() -> None:
-            for scratch in others:
-                while scratch not in totals:
-                    finished.get()
+            if total is not None:
+                totals.append(total)
 
         self._failed = False
-        own, *others = self._workspace.scratches[: max(1, min(threads or self.threads, len(items)))]
-        self._workspace.helpers.start([partial(drain, scratch) for scratch in others])
-        try:
-            drain(own)
-            wait()
-        except BaseException:
-            self._failed = True
-            wait()
-            raise
+        scratches = self._workspace.scratches[: max(1, min(threads or self.threads, len(items)))]
+        self._workspace.helpers.run([partial(drain, scratch) for scratch in scratches])
         if errors:
             raise errors[0]
-        return reduce(merge, [total for total in totals.values() if total is not None], None)
+        return reduce(merge, totals) if totals else None

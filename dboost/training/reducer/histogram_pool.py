@@ -1,7 +1,7 @@
 """The histograms that the reducer keeps for subtraction. Nothing else in the reducer touches their cells."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from dboost.kernels.jit import Array
 from dboost.kernels.levels import SearchBuffers, adopt_splits, find_splits
 from dboost.kernels.splitting import NODE, SplitParams
 from dboost.learning.histograms import Histograms
+from dboost.learning.threads import Helpers
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.partition import cut
 from dboost.training.reducer.constraints import Constraints
@@ -33,7 +34,7 @@ class HistogramPool:
         # The cost of large categories rounds differently if the features before them are searched apart.
         self._most_ranges = 1 if layout.large_categories.any() else len(layout)
         self._buffers = [SearchBuffers.of(len(layout)) for _ in range(min(_MOST_THREADS, threads))]
-        self._helpers = ThreadPoolExecutor(len(self._buffers), thread_name_prefix="dboost-splits")
+        self._helpers = Helpers()
 
     def search(
         self, nodes: Array, fills: Array, histograms: Histograms, constraints: Constraints, rules: SplitParams
@@ -48,28 +49,7 @@ class HistogramPool:
         found = np.empty((count, ranges, 2), NODE)
         features, choice, partials = constraints.features, constraints.choice, histograms.addresses()
 
-        def search_tasks(tasks: range, buffers: SearchBuffers, _: Histograms = histograms) -> None:
-            """The last argument keeps the addresses valid, even if the calling thread is interrupted."""
-            find_splits(
-                nodes,
-                fills,
-                partials,
-                self._kept,
-                features,
-                choice,
-                rules,
-                found,
-                tasks[0],
-                tasks[-1],
-                buffers,
-            )
-
-        own, *others = cut(range(count * ranges), threads)
-        helping = [
-            self._helpers.submit(search_tasks, tasks, buffers)
-            for tasks, buffers in zip(others, self._buffers[1:], strict=False)
-        ]
-        search_tasks(own, self._buffers[0])
-        for future in helping:
-            future.result()
+        search = partial(find_splits, nodes, fills, partials, self._kept, features, choice, rules, found)
+        shares = zip(cut(range(count * ranges), threads), self._buffers, strict=False)
+        self._helpers.run([partial(search, tasks[0], tasks[-1], buffers) for tasks, buffers in shares])
         adopt_splits(nodes, fills, found, rules)
