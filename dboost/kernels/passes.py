@@ -83,6 +83,9 @@ def fill_pages(form: Any, queue: PageQueue, routing: Routing, spare: Array, fill
         lists = lists_of(page)
         count = count_runs(lists.runs)
         for first in range(count):
+            node_id = lists.runs[first].node_id
+            if routing.lefts[node_id >> 1] == node_id >> 1 and fill.slot_of_node_id[node_id] < 0:
+                continue  # Most runs of a large tree are in leaves that this pass leaves alone.
             position, following = first, count
             while position < count:
                 count = descend(form, page, lists, position, count, routing, spare)

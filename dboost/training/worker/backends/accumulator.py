@@ -28,6 +28,8 @@ class ReplyBuffers:
     def __init__(self, resources: Resources) -> None:
         self._most_bytes = resources.budget.working // 16 // resources.threads
         self._buffers = defaultdict[Scratch, Scratch](Scratch)
+        self.shared = Scratch()
+        """Stands in for the thread when all threads write one array."""
 
     def empty(self, thread: Scratch, name: str, shape: tuple[int, ...]) -> Array:
         if 8 * math.prod(shape) > self._most_bytes:

@@ -9,19 +9,25 @@ from dboost.kernels.cells import GRADIENT, HESSIAN
 from dboost.kernels.histograms import Cells, DenseForm, drain, transpose
 from dboost.kernels.jit import Array
 from dboost.kernels.pages import MOST_PAGE_ROWS
+from dboost.kernels.passes import Fill, fill_pages
+from dboost.kernels.routing import Routing
 from dboost.kernels.strips import FEATURE_STRIDE
 from dboost.learning.histograms import Histograms, PartialHistogram
 from dboost.learning.quantisation import Quantiser
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.fit_spec import FitSpec
+from dboost.training.protocol.messages import HistogramRequest
+from dboost.training.protocol.partition import cut
 from dboost.training.protocol.resources import PageArray, Resources
 from dboost.training.protocol.source import Source
 from dboost.training.worker.backends.accumulator import Accumulator
 from dboost.training.worker.backends.base import Allocate
 from dboost.training.worker.backends.host import HostBackend
-from dboost.training.worker.row_state import PageState
+from dboost.training.worker.backends.queues import queue_of
+from dboost.training.worker.row_state import PageState, spare_rows
 
+_SHARES_PER_THREAD = 2
 _NO_HESSIANS = np.empty((0, 2), np.float32)
 
 
@@ -55,6 +61,18 @@ class DenseBackend(HostBackend):
     def _accumulator_type(self) -> type[Accumulator]:
         return _WideAccumulator if self.spec.quantiser.fills_hessians_apart else _PackedAccumulator
 
+    def build_histograms(self, routing: Routing, wanted: HistogramRequest | None) -> Histograms | None:
+        """Threads divide a wide table in memory by features, so that they need only one set of histograms."""
+        table, threads = self._current_table(), self.resources.threads
+        is_wide = 1 < min(threads, self.layout.tiles) >= min(threads, len(self.states))
+        if wanted is None or not is_wide or table.spilled or not self.states:
+            return super().build_histograms(routing, wanted)
+        super().build_histograms(routing, None)
+        accumulator = self._accumulator(wanted, len(routing.lefts))
+        assert isinstance(accumulator, _PackedAccumulator)
+        accumulator.fill_by_tiles(self._current_table().records, routing, self.resources)
+        return accumulator.histograms
+
     def _prepare_pages(self) -> None:
         """Copy narrow pages by feature, if that takes at most half of the free memory. Wide ones gain little."""
         if self._column_layout is not self.layout:
@@ -86,25 +104,49 @@ class _PackedAccumulator(Accumulator):
         cell_bytes = 8 * math.prod(quantiser.cell_shape)
         return layout.tiles * layout.width * FEATURE_STRIDE * cell_bytes + layout.histogram_bytes
 
+    def fill_by_tiles(self, pages: Array, routing: Routing, resources: Resources) -> None:
+        """Fill from pages whose rows have been moved. Each thread takes some tiles of every page at a time.
+
+        All tiles count the same rows, so each histogram is flushed in all of them or in none.
+        """
+        width, owner = self.layout.width, self.buffers.shared
+        wide, words = self.buffers.empty(owner, "wide", self.shape), self._words(owner)
+
+        def work(tiles: range, scratch: Scratch) -> None:
+            own = pages.copy()
+            own["bins"] += tiles.start * width * own["rows"]
+            cells = self._cells(tiles, wide, scratch)
+            fill = Fill(self._slot_of_node_id, self._scales, cells)
+            fill_pages(DenseForm(len(tiles), width), queue_of(own), routing, spare_rows(scratch), fill)
+            partials = self._drain(cells, words)
+            if tiles.start == 0:
+                self.partials += partials
+
+        shares = min(self.layout.tiles, _SHARES_PER_THREAD * resources.threads)
+        resources.map_reduce(work, cut(range(self.layout.tiles), shares))
+
     def _new_cells(self, scratch: Scratch) -> Cells:
-        layout, slots = self.layout, self.shape[0]
-        shape = slots, layout.tiles * layout.width, FEATURE_STRIDE, *self.spec.quantiser.cell_shape
-        packed, wide = (
-            scratch.array("packed", shape, np.int64),
-            self.buffers.empty(scratch, "wide", self.shape),
-        )
-        return Cells(
-            packed, np.zeros(slots, np.int64), np.zeros(slots, bool), wide, layout.offsets, _NO_HESSIANS
-        )
+        return self._cells(range(self.layout.tiles), self.buffers.empty(scratch, "wide", self.shape), scratch)
 
     def _hand_over(self, cells: Cells, scratch: Scratch) -> None:
-        slots, size, _ = self.shape
-        words = self.buffers.empty(scratch, "words", (slots, size, cells.packed.ndim - 2))
+        self.partials += self._drain(cells, self._words(scratch))
+
+    def _cells(self, tiles: range, wide: Array, scratch: Scratch) -> Cells:
+        first, stop, slots = tiles.start * self.layout.width, tiles.stop * self.layout.width, self.shape[0]
+        shape = slots, stop - first, FEATURE_STRIDE, *self.spec.quantiser.cell_shape
+        packed, offsets = scratch.array("packed", shape, np.int64), self.layout.offsets[first : stop + 1]
+        return Cells(packed, np.zeros(slots, np.int64), np.zeros(slots, bool), wide, offsets, _NO_HESSIANS)
+
+    def _words(self, owner: Scratch) -> Array:
+        return self.buffers.empty(
+            owner, "words", (*self.shape[:2], *(self.spec.quantiser.cell_shape or (1,)))
+        )
+
+    def _drain(self, cells: Cells, words: Array) -> list[PartialHistogram]:
+        slots = self.shape[0]
         kept = drain(cells, words, positions := np.empty((2, slots), np.int64))
-        if kept:
-            self.partials += [PartialHistogram(positions[0], words[:kept])]
-        if kept < slots:
-            self.partials += [PartialHistogram(positions[1], cells.wide)]
+        packed = [PartialHistogram(positions[0], words[:kept])] if kept else []
+        return [*packed, PartialHistogram(positions[1], cells.wide)] if kept < slots else packed
 
 
 class _WideAccumulator(_PackedAccumulator):
@@ -124,6 +166,6 @@ class _WideAccumulator(_PackedAccumulator):
         cells[..., HESSIAN] = hessians[..., GRADIENT]
         return Histograms.of(cells)
 
-    def _new_cells(self, scratch: Scratch) -> Cells:
+    def _cells(self, tiles: range, wide: Array, scratch: Scratch) -> Cells:
         hessians = scratch.array("hessians alone", (MOST_PAGE_ROWS, 2), np.float32)
-        return super()._new_cells(scratch)._replace(hessians=hessians)
+        return super()._cells(tiles, wide, scratch)._replace(hessians=hessians)
