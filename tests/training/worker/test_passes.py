@@ -1,0 +1,65 @@
+"""However a pass divides its work, and whichever of its paths it takes, the model is the same."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import dboost
+from dboost.kernels.routing import Routing
+from dboost.kernels.splitting import NODE
+from dboost.learning.objectives.squared_error import SquaredError
+from dboost.training.protocol.messages import RoundStart
+from dboost.training.protocol.requests import Journal
+from dboost.training.worker.backends.finishing import compiled_loss
+from dboost.training.worker.requests import BeginFit, BuildHistograms, FinishRound
+from tests.disturbing import SPILLED, text_of
+from tests.settings import PLAIN
+
+
+def table_of(rows, features):
+    random = np.random.default_rng(features)
+    values = random.normal(size=(features, rows)).astype(np.float32)
+    labels = values[0] * values[-1] + random.normal(size=rows)
+    weights = 2.0 ** random.integers(0, 2, rows) + 2.0**20 * (np.arange(rows) == 7)
+    return pa.table({f"x{i}": column for i, column in enumerate(values)} | {"y": labels, "w": weights})
+
+
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_threads_that_divide_a_wide_table_by_features_give_the_model_of_one(weight):
+    table = table_of(3000, 70)
+    one, several = (dboost.train(table, "y", weight=weight, **PLAIN, n_threads=x) for x in (1, 3))
+    assert text_of(one) == text_of(several)
+
+
+def test_trees_with_a_leaf_for_every_row_are_the_same_in_memory_and_on_disk():
+    table, deep = (
+        table_of(700, 3),
+        {"max_depth": None, "n_estimators": 2, "learning_rate": 1, "reg_lambda": 0},
+    )
+    resident, spilled = (dboost.train(table, "y", exclude=["w"], **PLAIN | deep | x) for x in ({}, SPILLED))
+    assert text_of(resident) == text_of(spilled)
+    np.testing.assert_allclose(resident.predict(table), table["y"], atol=0.5)
+
+
+def test_a_subclass_that_changes_the_derivatives_does_not_run_its_parents_kernel():
+    class Doubled(SquaredError):
+        name = "doubled"
+
+        def differentiate(self, rows, out):
+            super().differentiate(rows, out)
+            out.hessians[:] *= 2
+
+    assert compiled_loss(SquaredError()) and not compiled_loss(Doubled())
+    table, free = table_of(2000, 3), PLAIN | {"reg_lambda": 0, "min_child_weight": 0}
+    doubled = dboost.train(table, "y", objective=Doubled(), **free)
+    halved = dboost.train(table, "y", **free | {"learning_rate": free["learning_rate"] / 2})
+    np.testing.assert_allclose(doubled.predict(table), halved.predict(table), atol=1e-6)
+
+
+def test_the_journal_keeps_one_routing_however_many_passes_a_round_takes():
+    journal = Journal(fit=[BeginFit(None)])
+    journal.record(FinishRound(None, 0, RoundStart(1)))
+    for nodes in range(1, 100, 2):
+        journal.record(BuildHistograms(Routing.of(np.zeros(nodes, NODE)), None))
+    started, routed = journal.round
+    assert started.start.number == 1 and len(routed.routing.lefts) == 99
