@@ -1,7 +1,7 @@
 """The channels between threads, and the rounds that run ahead of the caller."""
 
 import socket
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from unittest.mock import patch
 
 import numpy as np
@@ -28,6 +28,18 @@ def test_arrays_of_any_size_arrive_whole_and_writable():
     assert all(
         np.array_equal(*both) and both[0].flags.writeable for both in zip(received, arrays, strict=True)
     )
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="Only Linux has this timeout.")
+def test_a_reply_may_wait_unread_past_the_connections_timeout():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        ends = socket.create_connection(server.getsockname()), server.accept()[0]
+    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 100)
+    (near, far), array = map(channel.SocketChannel, ends), np.arange(2**22)
+    with ThreadPoolExecutor(1) as thread:
+        sending = thread.submit(near.send, pack(array))
+        assert not wait([sending], timeout=1.5).done
+        assert np.array_equal(unpack(far.receive()), array)
 
 
 @pytest.mark.parametrize("closed", [0, 1])

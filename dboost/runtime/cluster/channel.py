@@ -43,6 +43,9 @@ class SocketChannel:
         self._socket = connected
         self._flags = 0 if isinstance(connected, SSLSocket) else socket.MSG_WAITALL
         connected.setblocking(True)
+        # A reply may wait unread for as long as another worker needs, which Dask's timeout would take for a loss.
+        if hasattr(socket, "TCP_USER_TIMEOUT") and connected.family != socket.AF_UNIX:
+            connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 0)
         # The descriptor is freed only when no thread can still use it, because its number is then given out again.
         weakref.finalize(self, connected.close)
 

@@ -8,6 +8,7 @@ import dboost
 from dboost.kernels.routing import Routing
 from dboost.kernels.splitting import NODE
 from dboost.learning.objectives.squared_error import SquaredError
+from dboost.storage.pages import SpillingStore
 from dboost.training.protocol.messages import RoundStart
 from dboost.training.protocol.requests import Journal
 from dboost.training.worker.backends.finishing import compiled_loss
@@ -39,6 +40,19 @@ def test_trees_with_a_leaf_for_every_row_are_the_same_in_memory_and_on_disk():
     resident, spilled = (dboost.train(table, "y", exclude=["w"], **PLAIN | deep | x) for x in ({}, SPILLED))
     assert text_of(resident) == text_of(spilled)
     np.testing.assert_allclose(resident.predict(table), table["y"], atol=0.5)
+
+
+def test_a_wide_page_whose_runs_outgrow_the_memory_is_still_filled(monkeypatch):
+    table, deep = table_of(3000, 40), PLAIN | {"max_depth": 14, "n_estimators": 1, "n_threads": 2}
+    expected, allocate = dboost.train(table, "y", **deep), SpillingStore.allocate
+
+    def spill_long_runs(store, name, shape, dtype):
+        if name == "runs" and shape[0] > 200:
+            store._arena, store._limit = store._arena[:0], 0
+        return allocate(store, name, shape, dtype)
+
+    monkeypatch.setattr(SpillingStore, "allocate", spill_long_runs)
+    assert text_of(dboost.train(table, "y", **deep)) == text_of(expected)
 
 
 def test_a_subclass_that_changes_the_derivatives_does_not_run_its_parents_kernel():

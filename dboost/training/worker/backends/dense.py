@@ -63,6 +63,7 @@ class DenseBackend(HostBackend):
 
     def build_histograms(self, routing: Routing, wanted: HistogramRequest | None) -> Histograms | None:
         """Threads divide a wide table in memory by features, so that they need only one set of histograms."""
+        self.make_room(len(routing.lefts))  # This may put a part of a page on disk.
         table, threads = self._current_table(), self.resources.threads
         is_wide = 1 < min(threads, self.layout.tiles) >= min(threads, len(self.states))
         if wanted is None or not is_wide or table.spilled or not self.states:
@@ -70,7 +71,7 @@ class DenseBackend(HostBackend):
         super().build_histograms(routing, None)
         accumulator = self._accumulator(wanted, len(routing.lefts))
         assert isinstance(accumulator, _PackedAccumulator)
-        accumulator.fill_by_tiles(self._current_table().records, routing, self.resources)
+        accumulator.fill_by_tiles(table.records, routing, self.resources)
         return accumulator.histograms
 
     def _prepare_pages(self) -> None:
