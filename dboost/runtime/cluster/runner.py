@@ -1,5 +1,6 @@
 """The caller's side of a job on a cluster."""
 
+import asyncio
 import logging
 import threading
 import uuid
@@ -134,7 +135,15 @@ class ClusterRunner:
             return await wait_while(self._is_connected, reply)
 
         try:
-            return self._client.sync(call)
+            # `Client.sync` logs a traceback if an interrupt comes before the call has started.
+            loop: Any = self._client.loop
+            if loop is None or loop.asyncio_loop.is_closed():
+                raise CancelledError
+            calling = asyncio.run_coroutine_threadsafe(call(), loop.asyncio_loop)
+            try:
+                return calling.result()
+            finally:
+                calling.cancel()
         except PeerGoneError:
             raise ClusterError("The connection to the scheduler was lost.") from None
         except (RuntimeError, CancelledError):
