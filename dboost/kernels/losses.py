@@ -12,7 +12,12 @@ _LEAST_HESSIAN = 1e-16
 
 @kernel
 def squared_error(
-    labels: Array, scores: Array, settings: Array, losses: Array, gradients: Array, hessians: Array
+    labels: Array,
+    scores: Array,
+    losses: Array,
+    gradients: Array,
+    hessians: Array,
+    settings: Array | None = None,
 ) -> None:
     """The loss is the squared error, and the derivatives are those of half of it."""
     for i in range(len(labels)):
@@ -24,7 +29,12 @@ def squared_error(
 
 @kernel
 def logistic(
-    labels: Array, scores: Array, settings: Array, losses: Array, gradients: Array, hessians: Array
+    labels: Array,
+    scores: Array,
+    losses: Array,
+    gradients: Array,
+    hessians: Array,
+    settings: Array | None = None,
 ) -> None:
     # Three short loops keep more rows in flight than one long one.
     for i in range(len(labels)):
@@ -63,7 +73,7 @@ def softmax(scores: Array, probabilities: Array, log_totals: Array, totals: Arra
 
 @kernel
 def cross_entropy(
-    labels: Array, scores: Array, settings: Array, losses: Array, gradients: Array, hessians: Array
+    labels: Array, scores: Array, losses: Array, gradients: Array, hessians: Array, settings: Array
 ) -> None:
     """The hessian is the diagonal times the one setting."""
     damping = settings[0]
@@ -80,7 +90,12 @@ def cross_entropy(
 
 @kernel
 def exponential(
-    labels: Array, scores: Array, settings: Array, losses: Array, gradients: Array, hessians: Array
+    labels: Array,
+    scores: Array,
+    losses: Array,
+    gradients: Array,
+    hessians: Array,
+    settings: Array | None = None,
 ) -> None:
     for i in range(len(labels)):
         sign = 2.0 * labels[i] - 1.0
@@ -90,7 +105,7 @@ def exponential(
 
 @kernel
 def huber(
-    labels: Array, scores: Array, settings: Array, losses: Array, gradients: Array, hessians: Array
+    labels: Array, scores: Array, losses: Array, gradients: Array, hessians: Array, settings: Array
 ) -> None:
     """The hessian is 1 throughout, as it is where the loss is square, so that splits fit the clipped errors."""
     delta = settings[0]
@@ -104,7 +119,7 @@ def huber(
 
 @kernel
 def pinball(
-    labels: Array, scores: Array, settings: Array, losses: Array, gradients: Array, hessians: Array
+    labels: Array, scores: Array, losses: Array, gradients: Array, hessians: Array, settings: Array
 ) -> None:
     """The loss is the mean over the quantiles in `settings`. A score that equals its label has a gradient of 0."""
     levels = settings
@@ -121,7 +136,7 @@ def pinball(
 
 @kernel
 def tweedie(
-    labels: Array, scores: Array, settings: Array, losses: Array, gradients: Array, hessians: Array
+    labels: Array, scores: Array, losses: Array, gradients: Array, hessians: Array, settings: Array
 ) -> None:
     """Write the deviance under a log link, and the derivatives of half of it. Power 1 is Poisson and 2 is gamma."""
     power = settings[0]

@@ -140,7 +140,7 @@ def finish_pages(
         labels, losses = array_at(page.labels, (rows,), np.float64), buffers[0, :rows]
         gradients = array_at(buffers[1].ctypes.data, scores.shape, np.float64)
         hessians = array_at(buffers[2].ctypes.data, scores.shape, np.float64)
-        call_kernel(loss.address, (labels, scores, loss.settings, losses, gradients, hessians))
+        call_kernel(loss.address, (labels, scores, losses, gradients, hessians, loss.settings))
         weights = array_at(page.weights, (rows,), np.float64) if page.weights else ones[:rows]
         add_exactly(tally.loss, losses, weights)
         start_page(page, gradients, hessians, weights, rules, tally, losses, spare)

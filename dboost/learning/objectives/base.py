@@ -105,4 +105,4 @@ class CompiledObjective(Objective):
 
     def differentiate(self, rows: Rows, out: Derivatives) -> None:
         function, settings = self.kernel()
-        function(rows.labels, rows.scores, np.array(settings, np.float64), *out)
+        function(rows.labels, rows.scores, *out, np.array(settings, np.float64))

@@ -40,7 +40,7 @@ def compiled_loss(objective: Objective) -> passes.Loss | None:
     if not (isinstance(objective, CompiledObjective) and is_unchanged):
         return None
     (function, settings), line, table = objective.kernel(), np.empty(1), np.empty((1, 1))
-    address = kernel_address(function, line, table, line, line, table, table)
+    address = kernel_address(function, line, table, line, table, table, line)
     return passes.Loss(address, np.array(settings, np.float64))
 
 
