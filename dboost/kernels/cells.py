@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dboost.kernels.intrinsics import prefetch
-from dboost.kernels.jit import Array, inline, kernel
+from dboost.kernels.jit import Array, helper, inline, kernel
 from dboost.kernels.views import array_at
 
 GRADIENT, HESSIAN, COUNT = range(3)
@@ -21,7 +21,7 @@ GRADIENT, HESSIAN, COUNT = range(3)
 PARTIAL = np.dtype(
     [(name, "i8") for name in ("words", "exceptions", "positions", "lanes", "exception_count")]
 )
-"""The addresses of a partial histogram's three arrays, its words a cell, and its number of exceptions."""
+"""One layer of a partial histogram: its arrays' addresses, its words a cell, and its number of exceptions."""
 
 _ONE, _TWO, _THREE = np.arange(1, 4)  # Numba would compile a helper anew for each plain number.
 
@@ -29,8 +29,8 @@ HESSIAN_BITS, COUNT_SHIFT = 30, 47
 PACKED_ROWS = 2**17 - 1
 """A cell of two words can hold this many rows."""
 
-COARSE_SCALE = 2.0**11
-"""Coarse gradients, which are at most 1, and hessians, which are at most 1/2, are multiplied by this."""
+COARSE_GRADIENT_BITS, COARSE_HESSIAN_BITS = 11, 10
+"""As integers, coarse gradients and hessians are at most 2 to these powers."""
 COARSE_COUNT_SHIFT, COARSE_GRADIENT_SHIFT = 24, 38
 COARSE_ROWS = 2**14 - 1
 """A cell of one word can hold this many rows."""
@@ -117,14 +117,17 @@ def add_histograms(words: Array, exceptions: Array, positions: Array, wide: Arra
 
 
 @kernel
-def note_addresses(words: Array, exceptions: Array, positions: Array, table: Array, row: int) -> None:
-    """Describe a partial histogram in a row of `PARTIAL`s."""
+def note_addresses(words: Array, exceptions: Array, positions: Array, table: Array, row: int) -> int:
+    """Describe each layer of a partial histogram in a `PARTIAL`, from `row` on. Return the next free row."""
     assert words.flags.c_contiguous and exceptions.flags.c_contiguous and positions.flags.c_contiguous
     assert words.itemsize == exceptions.itemsize == positions.itemsize == 8
-    partial = table[row]
-    partial["words"], partial["lanes"] = words.ctypes.data, words.shape[2]
-    partial["exceptions"], partial["exception_count"] = exceptions.ctypes.data, len(exceptions)
-    partial["positions"] = positions.ctypes.data
+    for layer in positions:
+        if layer.max() >= 0:
+            partial, row = table[row], row + 1
+            partial["words"], partial["lanes"] = words.ctypes.data, words.shape[2]
+            partial["exceptions"], partial["exception_count"] = exceptions.ctypes.data, len(exceptions)
+            partial["positions"] = layer.ctypes.data
+    return row
 
 
 @inline
@@ -181,7 +184,7 @@ def _exceptions_between(exceptions: Array, first: int, stop: int) -> Array:
     return exceptions[4 * low : 4 * high]
 
 
-@inline
+@helper
 def read_running_sums(
     partials: Array, index: int, size: int, start: int, sums: Array, needed_next: Array
 ) -> None:
@@ -193,7 +196,8 @@ def read_running_sums(
     bins, holders = len(sums) // 3, 0
     for part in range(len(partials)):
         holders += _position(partials[part], index) >= 0
-    is_first = True
+    for i in range(len(sums) if holders != 1 else 0):
+        sums[i] = 0
     for part in range(len(partials)):
         position, lanes = _position(partials[part], index), partials[part]["lanes"]
         if position < 0:
@@ -212,9 +216,8 @@ def read_running_sums(
             else:
                 _run_through(flat, _THREE, sums, needed_next)
             return
-        for i in range(len(sums) if is_first else 0):
+        for i in range(len(sums) if holders == 1 else 0):
             sums[i] = 0
-        is_first = False
         if lanes == 1:
             _add_cells(flat, _ONE, sums)
         elif lanes == 2:

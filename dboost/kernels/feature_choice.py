@@ -5,14 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dboost.kernels.hashing import mix
-from dboost.kernels.jit import Array, inline
+from dboost.kernels.jit import Array, inline, kernel
 
 _TREE_SALT = np.uint64(0x7EE5)
 _LAST_KEY = np.uint64(2**64 - 1)
 
 
 class FeatureChoice(NamedTuple):
-    share_of_tree: float
+    of_trees: Array
+    """Bool of shape (outputs, features): the features of each of the round's trees."""
     share_of_node: float
     members: Array
     """Bool of shape (sets, features): the features that lie wholly in each set that may interact."""
@@ -44,19 +45,18 @@ def keep_share(stream: np.uint64, allowed: Array, share: float, keys: Array) -> 
         allowed[feature] = keys[feature] < limit
 
 
-@inline
-def choose_for_tree(nodes: Array, output: int, choice: FeatureChoice, allowed: Array, keys: Array) -> None:
-    """Mark the features of an output's tree. `keys` is room for a uint64 a feature."""
-    for feature in range(len(allowed)):
-        allowed[feature] = True
-    keep_share(nodes[output]["path"] ^ _TREE_SALT, allowed, choice.share_of_tree, keys)
+@kernel
+def choose_for_trees(paths: Array, share: float, allowed: Array) -> None:
+    """Keep a share of each line of `allowed`, which has the features of the tree whose root has that path."""
+    keys = np.empty(allowed.shape[1], np.uint64)
+    for output in range(len(paths)):
+        keep_share(paths[output] ^ _TREE_SALT, allowed[output], share, keys)
 
 
 @inline
-def choose_for_node(
-    nodes: Array, node: int, choice: FeatureChoice, of_tree: Array, allowed: Array, keys: Array
-) -> None:
+def choose_for_node(nodes: Array, node: int, choice: FeatureChoice, allowed: Array, keys: Array) -> None:
     """Mark a node's features. They come from the sets that hold every feature on its path from the root."""
+    of_tree = choice.of_trees[nodes[node]["output"]]
     for feature in range(len(allowed)):
         allowed[feature] = False
     for group in range(len(choice.members)):

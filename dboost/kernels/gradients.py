@@ -4,13 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dboost.kernels.cells import COARSE_SCALE
 from dboost.kernels.hashing import draw_uniform, draw_uniform_for
+from dboost.kernels.intrinsics import atomic_add, atomic_max
 from dboost.kernels.jit import Array, helper, inline, kernel
 from dboost.kernels.pages import PageRecord, grad_hess_of
 from dboost.kernels.routing import lists_of, start_at_roots
 from dboost.kernels.sums import add_exactly
 from dboost.kernels.views import array_at
+
+_GOLDEN = 0x9E3779B1
+_RUN = 256
+_STEPS = (np.arange(2 * _RUN) * _GOLDEN).astype(np.uint32)
 
 
 class GradientRules(NamedTuple):
@@ -18,6 +22,7 @@ class GradientRules(NamedTuple):
     """Gradients are stored as multiples of this."""
     rounding_seed: int
     """The seed for `coarsen`, or -1 to leave the gradients as they are."""
+    rounding_scales: tuple[float, float]
     stream: np.uint64
     """The seed of the rows' draws."""
     times_by_draw: Array
@@ -27,7 +32,7 @@ class GradientRules(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """What a thread has found in its pages. The first three are exact sums, as `dboost.kernels.sums` keeps them."""
+    """What all threads have found in their pages. The first three are exact sums, as in `dboost.kernels.sums`."""
 
     loss: Array
     noise_squares: Array
@@ -60,12 +65,14 @@ def start_page(
         weights = buffer
     grad_hess = grad_hess_of(page)
     gradient, hessian = store_gradients(gradients, hessians, weights, rules.unit, grad_hess)
-    tally.largest[0], tally.largest[1] = max(tally.largest[0], gradient), max(tally.largest[1], hessian)
-    if rules.rounding_seed >= 0:
-        coarsen(grad_hess, page.first_row, rules.rounding_seed)
-    start_at_roots(lists_of(page), page.rows, weights, spare)
+    atomic_max(tally.largest, 0, gradient)
+    atomic_max(tally.largest, 1, hessian)
     if rules.noise_step:
         _measure_noise(page, weights, rules.noise_step, tally)
+    if rules.rounding_seed >= 0:
+        numbers = array_at(page.row_numbers, (page.rows if page.row_numbers else 0,), np.int64)
+        coarsen(grad_hess, page.first_row, numbers, rules.rounding_seed, rules.rounding_scales)
+    start_at_roots(lists_of(page), page.rows, weights, spare)
 
 
 @kernel
@@ -84,13 +91,14 @@ def _measure_noise(page: PageRecord, weights: Array, step: int, tally: Tally) ->
     first, stride = (0, 1) if page.row_numbers else (-page.first_row % step, step)
     terms = np.ones((3, page.rows // stride + 1))
     for output in range(page.outputs):
-        count = 0
+        count = learnt = 0
         for row in range(first, page.rows, stride):
             if not page.row_numbers or numbers[row] % step == 0:
                 gradient = np.float64(grad_hess[output, row, 0])
                 terms[0, count], terms[1, count] = gradient * gradient, grad_hess[output, row, 1]
-                tally.noise_count[0] += weights[row] != 0
+                learnt += weights[row] != 0
                 count += 1
+        atomic_add(tally.noise_count, 0, learnt)
         add_exactly(tally.noise_squares, terms[0, :count], terms[2, :count])
         add_exactly(tally.noise_hessians, terms[1, :count], terms[2, :count])
 
@@ -120,13 +128,24 @@ def store_gradients(
 
 
 @kernel
-def coarsen(grad_hess: Array, first_row: int, seed: int) -> None:
-    """Round to multiples of 1 / `COARSE_SCALE`, up or down at random so that sums stay unbiased."""
-    for output in range(len(grad_hess)):
-        flat, salt = grad_hess[output].reshape(-1), np.uint32(seed + output * 0x632BE5AB)
-        for i in range(len(flat)):
-            # A 32-bit hash of the global position, which vectorises.
-            bits = np.uint32(np.uint32(np.uint32(2 * first_row + i) * np.uint32(0x9E3779B1)) + salt)
-            bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(15))) * np.uint32(0x85EBCA6B))
-            draw = np.float32(np.int32(bits >> np.uint32(20))) * np.float32(2.0**-12)
-            flat[i] = np.floor(flat[i] * np.float32(COARSE_SCALE) + draw) * np.float32(1 / COARSE_SCALE)
+def coarsen(grad_hess: Array, first_row: int, numbers: Array, seed: int, scales: tuple[float, float]) -> None:
+    """Round to multiples of 1 / scale, up or down by a hash of the row's number, so that sums stay unbiased.
+
+    The rows have these `numbers`, or if that is empty, those from `first_row` on.
+    """
+    # With tables in place of a counter and two scales, the inner loop works on eight values at once.
+    steps, factors = _STEPS.copy(), np.empty((2, 2 * _RUN), np.float32)
+    for i in range(2 * _RUN):
+        factors[0, i], factors[1, i] = scales[i % 2], 1 / scales[i % 2]
+    for start in range(0, grad_hess.shape[1], _RUN):
+        some, first = numbers[start : start + _RUN], 0 if len(numbers) else first_row + start
+        for i in range(len(some)):
+            steps[2 * i], steps[2 * i + 1] = 2 * some[i] * _GOLDEN, (2 * some[i] + 1) * _GOLDEN
+        for output in range(len(grad_hess)):
+            flat = grad_hess[output, start : start + _RUN].reshape(-1)
+            salt = np.uint32(2 * first * _GOLDEN + seed + output * 0x632BE5AB)
+            for i in range(len(flat)):
+                bits = np.uint32(steps[i] + salt)
+                bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(15))) * np.uint32(0x85EBCA6B))
+                draw = np.float32(np.int32(bits >> np.uint32(20))) * np.float32(2.0**-12)
+                flat[i] = np.floor(flat[i] * factors[0, i] + draw) * factors[1, i]

@@ -69,15 +69,19 @@ def count_below(_: Any, array: Any, start: Any, value: Any) -> Any:
     return types.int64(array, types.int64, array.dtype), generate
 
 
-@intrinsic
-def fetch_and_increment(_: Any, counter: Any) -> Any:
-    """Add 1 to the first element of an int64 array, and return what it was. No two threads get the same."""
+def _atomic(operation: str) -> Any:
+    def typer(_: Any, array: Any, index: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            address = address_of(context, builder, array, *arguments[:2])
+            return builder.atomic_rmw(operation, address, arguments[2], "monotonic")
 
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        address = address_of(context, builder, counter, arguments[0], INT64(0))
-        return builder.atomic_rmw("add", address, INT64(1), "monotonic")
+        return types.int64(array, types.int64, types.int64), generate
 
-    return types.int64(counter), generate
+    return intrinsic(typer)
+
+
+atomic_add, atomic_max = _atomic("add"), _atomic("max")
+"""These take an int64 array that threads share, an index and a value. They return what the element was before."""
 
 
 @intrinsic

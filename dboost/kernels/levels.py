@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dboost.kernels.cells import COUNT, read_running_sums
-from dboost.kernels.feature_choice import FeatureChoice, choose_for_node, choose_for_tree
+from dboost.kernels.feature_choice import FeatureChoice, choose_for_node
 from dboost.kernels.hashing import mix
+from dboost.kernels.intrinsics import atomic_add
 from dboost.kernels.jit import Array, inline, kernel
 from dboost.kernels.splitting import SplitParams, score_to_beat, step_of, try_feature
 from dboost.kernels.views import borrowed
@@ -42,7 +43,7 @@ class SearchBuffers(NamedTuple):
     def of(cls, features: int) -> "SearchBuffers":
         sums, integers = np.empty((2, 3 * 256), np.int64), np.empty(1280, np.int64)
         return cls(
-            sums, integers, np.empty(256), np.empty((3, features), bool), np.empty(features, np.uint64)
+            sums, integers, np.empty(256), np.empty((2, features), bool), np.empty(features, np.uint64)
         )
 
 
@@ -54,11 +55,15 @@ def _place_of(node: Any, feature: Any, kept: Array, spare: Array) -> Array:
 
 
 @inline
-def _begin_search(node: Any, sums: Array, rules: SplitParams) -> None:
-    """Set the score that a split must beat. A root first learns its own sums, which end any feature's."""
-    for lane in range(3 if node["depth"] == 0 else 0):
-        node["sums"][lane] = sums[(lane + 1) * (len(sums) // 3) - 1]
-    node["gain"] = score_to_beat(step_of(node["sums"], node, rules)[1], rules)
+def _read_root_sums(
+    root: Any, partials: Array, index: int, features: Array, of_tree: Array, spare: Array
+) -> None:
+    """A root learns its own sums from any feature that was filled, because they end that feature's running sums."""
+    feature = features[of_tree.argmax()]
+    sums = spare[: 3 * (feature["stop"] - feature["start"])]
+    read_running_sums(partials, index, features[-1]["stop"], feature["start"], sums, sums)
+    for lane in range(3):
+        root["sums"][lane] = sums[(lane + 1) * (len(sums) // 3) - 1]
 
 
 @kernel
@@ -71,34 +76,37 @@ def find_splits(
     choice: FeatureChoice,
     rules: SplitParams,
     found: Array,
-    first_task: int,
-    last_task: int,
+    taken: Array,
     buffers: SearchBuffers,
 ) -> None:
-    """Search one range of features for the two nodes of one fill, in each task from the first to the last.
+    """Search one range of features for the two nodes of one fill, in each task that no other thread has `taken`.
 
     `found` has the shape (fills, ranges, 2), and gets copies of the nodes with their best splits, whose gain is
     the children's score for now. `partials` is the table of the filled histograms, and `kept` has a row of
     running sums for each slot. Among equal splits, the first feature wins.
     """
-    kept, spare, allowed = borrowed(kept), borrowed(buffers.sums), borrowed(buffers.allowed)
-    partials, integers, floats = borrowed(partials), borrowed(buffers.integers), borrowed(buffers.floats)
-    size, ranges, of_tree, output = features[-1]["stop"], found.shape[1], allowed[2], -1
-    for task in range(first_task, last_task + 1):
-        index, part = task // ranges, task % ranges
-        sides = 1 + (fills[index, SIBLING] >= 0)
-        if output != nodes[fills[index, FILLED]]["output"]:
-            output = int(nodes[fills[index, FILLED]]["output"])
-            choose_for_tree(nodes, output, choice, of_tree, buffers.keys)
+    partials, kept, choice, buffers = borrowed((partials, kept, choice, buffers))
+    spare, integers, floats, allowed, keys = buffers
+    size, ranges = features[-1]["stop"], found.shape[1]
+    while True:
+        index, part = divmod(atomic_add(taken, 0, 1), ranges)
+        if index >= len(fills):
+            return
+        sides, of_tree = (
+            1 + (fills[index, SIBLING] >= 0),
+            choice.of_trees[nodes[fills[index, FILLED]]["output"]],
+        )
         for side in range(sides):
             found[index, part, side] = nodes[fills[index, side]]
-            choose_for_node(nodes, fills[index, side], choice, of_tree, allowed[side], buffers.keys)
+            node = found[index, part, side]
+            choose_for_node(nodes, fills[index, side], choice, allowed[side], keys)
+            if node["depth"] == 0:
+                _read_root_sums(node, partials, index, features, of_tree, spare[0])
+            node["gain"] = score_to_beat(step_of(node["sums"], node, rules)[1], rules)
         filled, other = found[index, part, 0], found[index, part, sides - 1]
         is_kept = filled["slot"] >= 0 or other["slot"] >= 0
-        first = len(features) * part // ranges
-        for number in range(first, len(features) * (part + 1) // ranges):
-            is_needed = of_tree[number] if is_kept else allowed[0, number] | allowed[sides - 1, number]
-            if not (is_needed or number == first):
+        for number in range(len(features) * part // ranges, len(features) * (part + 1) // ranges):
+            if not (of_tree[number] if is_kept else allowed[0, number] | allowed[sides - 1, number]):
                 continue
             feature = features[number]
             own = _place_of(filled, feature, kept, spare[0])
@@ -113,8 +121,6 @@ def find_splits(
                 elif side:
                     for i in range(len(sums)):
                         sums[i] = parent[i] - own[i]
-                if number == first:
-                    _begin_search(node, sums, rules)
                 if allowed[side, number] and node["sums"][COUNT] >= 2 * rules.min_samples_leaf:
                     node["gain"], is_better = try_feature(
                         node, sums, feature, rules, node["gain"], integers, floats

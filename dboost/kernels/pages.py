@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dboost.kernels.intrinsics import fetch_and_increment
+from dboost.kernels.intrinsics import atomic_add
 from dboost.kernels.jit import Array, inline
 from dboost.kernels.views import array_at
 
@@ -26,12 +26,14 @@ class PageQueue(NamedTuple):
     pages: Array
     taken: Array
     """One int64, which starts at 0."""
+    is_last: bool
+    """Whether a thread has no more pages in this pass after these."""
 
 
 @inline
 def take_page(queue: PageQueue) -> int:
     """Return the position of a page that no other thread has, or one past the end if none is left."""
-    position: int = fetch_and_increment(queue.taken)
+    position: int = atomic_add(queue.taken, 0, 1)
     return position
 
 

@@ -1,15 +1,17 @@
 """Whole passes. Each thread makes one call, which takes pages from a queue until none is left.
 
-`form` describes the pages' bins. It is a named tuple whose class has the methods `mark_right` and `add_rows`.
+`form` describes the pages' bins. It is a named tuple whose class has the methods `mark_right`, `add_rows` and
+`hand_over`.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dboost.kernels.filling import Fill, Room, Share, add_rows, hand_over
 from dboost.kernels.gradients import GradientRules, Tally, start_page
-from dboost.kernels.intrinsics import call_kernel
-from dboost.kernels.jit import Array, helper, kernel, method
+from dboost.kernels.intrinsics import atomic_add, call_kernel
+from dboost.kernels.jit import Array, helper, inline, kernel
 from dboost.kernels.pages import PageQueue, PageRecord, scores_of, take_page
 from dboost.kernels.routing import (
     Routing,
@@ -21,16 +23,7 @@ from dboost.kernels.routing import (
     start_at_roots,
 )
 from dboost.kernels.sums import add_exactly
-from dboost.kernels.views import array_at
-
-
-class Fill(NamedTuple):
-    """Says which histograms a thread fills, and where."""
-
-    slot_of_node_id: Array
-    """The histogram of each node id, or -1 for none."""
-    scales: tuple[float, float]
-    cells: Any
+from dboost.kernels.views import array_at, borrowed
 
 
 class Loss(NamedTuple):
@@ -38,13 +31,6 @@ class Loss(NamedTuple):
 
     address: int
     settings: Array
-
-
-@method
-def add_rows(
-    form: Any, page: PageRecord, output: int, rows: Array, count: int, slot: int, fill: Fill
-) -> None:
-    """Add one output's gradients of the first `count` of `rows` to the histogram in `slot`."""
 
 
 @helper
@@ -56,18 +42,24 @@ def _move(form: Any, page: PageRecord, lists: RowLists, routing: Routing, spare:
 
 
 @helper
-def _fill_run(form: Any, page: PageRecord, position: int, fill: Fill) -> None:
+def _fill_run(form: Any, page: PageRecord, position: int, fill: Fill, share: Share, room: Room) -> None:
     lists = lists_of(page)
     run = lists.runs[position]
     slot = fill.slot_of_node_id[run.node_id]
     if slot >= 0:
         rows = lists.order[run.output, run.start :]
-        add_rows(form, page, run.output, rows, run.stop - run.start, slot, fill)
+        add_rows(form, page, run.output, rows, run.stop - run.start, slot, fill, share, room)
+
+
+@inline
+def _own_layer(whole: Share, room: Room) -> Share:
+    return Share(room.thread, whole.first_slot, whole.stop_slot, whole.first_bundle, whole.stop_bundle)
 
 
 @kernel
 def move_pages(form: Any, queue: PageQueue, routing: Routing, spare: Array) -> None:
     """Move the training rows down to the leaves of the trees so far."""
+    form, routing, spare = borrowed((form, routing, spare))
     taken = take_page(queue)
     while taken < len(queue.pages):
         _move(form, queue.pages[taken], lists_of(queue.pages[taken]), routing, spare)
@@ -75,9 +67,10 @@ def move_pages(form: Any, queue: PageQueue, routing: Routing, spare: Array) -> N
 
 
 @kernel
-def fill_pages(form: Any, queue: PageQueue, routing: Routing, spare: Array, fill: Fill) -> None:
-    """Move the rows as `move_pages` does, and fill histograms. A run is filled while its rows are in the cache."""
-    taken = take_page(queue)
+def fill_pages(form: Any, queue: PageQueue, routing: Routing, fill: Fill, whole: Share, room: Room) -> None:
+    """Move the rows as `move_pages` does, and fill the thread's layer. A run is filled while it is in the cache."""
+    form, routing, fill, room = borrowed((form, routing, fill, room))
+    taken, share = take_page(queue), _own_layer(whole, room)
     while taken < len(queue.pages):
         page = queue.pages[taken]
         lists = lists_of(page)
@@ -88,10 +81,32 @@ def fill_pages(form: Any, queue: PageQueue, routing: Routing, spare: Array, fill
                 continue  # Most runs of a large tree are in leaves that this pass leaves alone.
             position, following = first, count
             while position < count:
-                count = descend(form, page, lists, position, count, routing, spare)
-                _fill_run(form, page, position, fill)
+                count = descend(form, page, lists, position, count, routing, room.spare)
+                _fill_run(form, page, position, fill, share, room)
                 position, following = following, following + 1
         taken = take_page(queue)
+    if queue.is_last:
+        hand_over(form, fill, share, room)
+
+
+@kernel
+def fill_shares(
+    form: Any, pages: Array, slot_bounds: Array, bundle_bounds: Array, taken: Array, fill: Fill, room: Room
+) -> None:
+    """Fill one layer from pages whose rows have been moved. Threads take shares between these bounds, not pages."""
+    form, fill, room = borrowed((form, fill, room))
+    part, group = divmod(atomic_add(taken, 0, 1), len(slot_bounds) - 1)
+    while part < len(bundle_bounds) - 1:
+        share = Share(
+            0, slot_bounds[group], slot_bounds[group + 1], bundle_bounds[part], bundle_bounds[part + 1]
+        )
+        for page in pages:
+            runs = lists_of(page).runs
+            for position in range(count_runs(runs)):
+                if share.first_slot <= fill.slot_of_node_id[runs[position].node_id] < share.stop_slot:
+                    _fill_run(form, page, position, fill, share, room)
+        hand_over(form, fill, share, room)
+        part, group = divmod(atomic_add(taken, 0, 1), len(slot_bounds) - 1)
 
 
 @kernel
@@ -102,6 +117,7 @@ def add_round(
 
     A page that has row lists goes on from them. Any other starts at the roots, in the lists that are `lent`.
     """
+    form, routing, spare, lent = borrowed((form, routing, spare, lent))
     taken = take_page(queue)
     while taken < len(queue.pages):
         page = queue.pages[taken]
@@ -119,19 +135,21 @@ def finish_pages(
     queue: PageQueue,
     routing: Routing,
     values: Array,
-    spare: Array,
     fill: Fill,
+    whole: Share,
     loss: Loss,
     rules: GradientRules,
     tally: Tally,
-    buffers: Array,
     ones: Array,
+    buffers: Array,
+    room: Room,
 ) -> None:
     """Add a round's trees to the scores, sum the loss, start the next round and fill its roots' histograms.
 
     `buffers` has three lines of outputs * rows floats, and `ones` has a weight for each row of the largest page.
     """
-    taken = take_page(queue)
+    form, routing, fill, room = borrowed((form, routing, fill, room))
+    taken, share, spare = take_page(queue), _own_layer(whole, room), room.spare
     while taken < len(queue.pages):
         page = queue.pages[taken]
         lists, scores, rows = lists_of(page), scores_of(page), page.rows
@@ -145,8 +163,9 @@ def finish_pages(
         add_exactly(tally.loss, losses, weights)
         start_page(page, gradients, hessians, weights, rules, tally, losses, spare)
         for position in range(count_runs(lists.runs)):
-            _fill_run(form, page, position, fill)
+            _fill_run(form, page, position, fill, share, room)
         taken = take_page(queue)
+    hand_over(form, fill, share, room)
 
 
 @kernel

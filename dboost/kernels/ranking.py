@@ -11,32 +11,55 @@ from dboost.kernels.jit import Array, inline, kernel
 
 _TOP = 30  # Two rows are compared only if one of them ranks this high.
 _CLOSE = 0.01
+_SHORT = 64
+
+
+@inline
+def _sort_by_counting(rows: Array, scores: Array, spare: Array, own_scores: Array) -> None:
+    """Sort rows by falling score, keeping the order of ties. Counting each one's rank vectorises."""
+    for i in range(len(rows)):
+        spare[i], own_scores[i] = rows[i], scores[rows[i]]
+    for i in range(len(rows)):
+        score, rank = own_scores[i], 0
+        for other in range(len(rows)):
+            rank += (own_scores[other] > score) | ((own_scores[other] == score) & (other < i))
+        rows[rank] = spare[i]
+
+
+@inline
+def _sort_by_merging(rows: Array, scores: Array, spare: Array) -> None:
+    """Sort as `_sort_by_counting` does, and faster if the rows are many."""
+    width = 1
+    while width < len(rows):
+        for low in range(0, len(rows), 2 * width):
+            middle, high = min(low + width, len(rows)), min(low + 2 * width, len(rows))
+            first, second = low, middle
+            for i in range(low, high):
+                from_first = second == high or (
+                    first < middle and scores[rows[first]] >= scores[rows[second]]
+                )
+                spare[i] = rows[first if from_first else second]
+                first, second = first + from_first, second + (not from_first)
+        for i in range(len(rows)):
+            rows[i] = spare[i]
+        width *= 2
 
 
 @kernel
 def rank_rows(starts: Array, scores: Array) -> Array:
     """List each query's rows as int64, best first. Ties are shuffled, because files often put the best first."""
     ranked, spare = np.empty(len(scores), np.int64), np.empty(len(scores), np.int64)
+    own_scores = np.empty(_SHORT)
     for query in range(len(starts) - 1):
         start, stop = starts[query], starts[query + 1]
         for i in range(stop - start):
             other = start + np.int64(mix(stop - start, i) % np.uint64(i + 1))
             ranked[start + i] = ranked[other]
             ranked[other] = start + i
-        width = 1
-        while width < stop - start:
-            for low in range(start, stop, 2 * width):
-                middle, high = min(low + width, stop), min(low + 2 * width, stop)
-                first, second = low, middle
-                for i in range(low, high):
-                    from_first = second == high or (
-                        first < middle and scores[ranked[first]] >= scores[ranked[second]]
-                    )
-                    spare[i] = ranked[first if from_first else second]
-                    first, second = first + from_first, second + (not from_first)
-            for i in range(start, stop):
-                ranked[i] = spare[i]
-            width *= 2
+        if stop - start <= _SHORT:
+            _sort_by_counting(ranked[start:stop], scores, spare, own_scores)
+        else:
+            _sort_by_merging(ranked[start:stop], scores, spare)
     return ranked
 
 
@@ -96,37 +119,60 @@ def lambda_gradients(
 
     `ideals` holds each query's best DCG. A query's derivatives are damped so that a long one cannot dominate.
     """
-    all_found, all_reciprocals, odds = np.empty((3, len(scores)))
+    longest = 0
+    for query in range(len(starts) - 1):
+        longest = max(longest, starts[query + 1] - starts[query])
+    by_rank = np.empty((10, longest))  # These lines hold one query's rows, best first.
+    found, reciprocals, odds, own_scores, own_gains = (
+        by_rank[0],
+        by_rank[1],
+        by_rank[2],
+        by_rank[3],
+        by_rank[4],
+    )
+    pulls, curves, changes, pair_pulls, pair_curves = (
+        by_rank[5],
+        by_rank[6],
+        by_rank[7],
+        by_rank[8],
+        by_rank[9],
+    )
     for query in range(len(starts) - 1):
         rows = ranked[starts[query] : starts[query + 1]]
-        found, reciprocals = all_found[: len(rows)], all_reciprocals[: len(rows)]
-        count = reciprocal = total = 0.0
+        size, count, reciprocal, total = len(rows), 0.0, 0.0, 0.0
         for rank, row in enumerate(rows):
-            gradients[row] = hessians[row] = 0.0
-            odds[row] = exp(scores[row] - scores[rows[0]])
+            own_scores[rank], own_gains[rank], pulls[rank], curves[rank] = scores[row], gains[row], 0.0, 0.0
             count, reciprocal = count + (gains[row] > 0.0), reciprocal + (gains[row] > 0.0) / (rank + 1)
             found[rank], reciprocals[rank] = count, reciprocal
-        for high in range(min(_TOP, len(rows))):
-            for low in range(high + 1, len(rows)):
-                one, other = rows[high], rows[low]
-                if gains[one] == gains[other]:
-                    continue
-                if by_precision:
-                    change = _precision_change(high, low, found, reciprocals)
-                else:
-                    change = (
-                        abs(gains[one] - gains[other]) * (discounts[high] - discounts[low]) / ideals[query]
-                    )
-                if scores[rows[0]] != scores[rows[-1]]:  # Rows whose scores are close can still be put right.
-                    change /= _CLOSE + (scores[one] - scores[other])
-                better, worse = (one, other) if gains[one] > gains[other] else (other, one)
-                wrong = odds[worse] / (odds[worse] + odds[better])
-                gradients[better] -= wrong * change
-                gradients[worse] += wrong * change
-                hessians[better] += wrong * (1.0 - wrong) * change
-                hessians[worse] += wrong * (1.0 - wrong) * change
-                total += 2.0 * wrong * change
+        for rank in range(size):
+            odds[rank] = exp(own_scores[rank] - own_scores[0])
+        ideal, is_ranked = ideals[query], own_scores[0] != own_scores[size - 1]
+        for high in range(min(_TOP, size)):
+            gain, score, own_odds = own_gains[high], own_scores[high], odds[high]
+            lower = range(np.uint64(high + 1), np.uint64(size))
+            if by_precision:
+                for low in range(high + 1, size):
+                    changes[low] = _precision_change(high, low, found[:size], reciprocals)
+            else:
+                for i in lower:
+                    changes[i] = abs(gain - own_gains[i]) * (discounts[high] - discounts[i]) / ideal
+            for i in lower:  # This has no branches and no running sums, so it vectorises.
+                # Rows whose scores are close can still be put right.
+                change = changes[i] / (_CLOSE + (score - own_scores[i]) if is_ranked else 1.0)
+                change, is_better = change if gain != own_gains[i] else 0.0, gain > own_gains[i]
+                wrong = (odds[i] if is_better else own_odds) / (odds[i] + own_odds)
+                pair_pulls[i] = wrong * change if is_better else -(wrong * change)
+                pair_curves[i] = wrong * (1.0 - wrong) * change
+            pull, curve = pulls[high], curves[high]
+            for i in lower:
+                pull, curve, total = (
+                    pull - pair_pulls[i],
+                    curve + pair_curves[i],
+                    total + 2.0 * abs(pair_pulls[i]),
+                )
+                pulls[i] += pair_pulls[i]
+                curves[i] += pair_curves[i]
+            pulls[high], curves[high] = pull, curve
         damping = log(1.0 + total) * LOG2_E / total if total > 1e-12 else 1.0
-        for row in rows:
-            gradients[row] *= damping
-            hessians[row] *= damping
+        for rank, row in enumerate(rows):
+            gradients[row], hessians[row] = pulls[rank] * damping, curves[rank] * damping

@@ -14,7 +14,7 @@ import numpy as np
 from dboost.kernels.intrinsics import permute_bytes, prefetch
 from dboost.kernels.jit import Array, inline, kernel, method
 from dboost.kernels.pages import MOST_PAGE_ROWS, PageRecord
-from dboost.kernels.views import array_at
+from dboost.kernels.views import array_at, borrowed
 
 LOOKAHEAD = 64
 """How many rows ahead a loop over a run prefetches."""
@@ -69,7 +69,10 @@ def _copy_splits(nodes: Array, features: Array, lefts: Array, goes_right: Array)
 def mark_right(
     form: Any, page: PageRecord, rows: Array, count: int, feature: int, goes_right: Array, marks: Array
 ) -> None:
-    """Set bit i % 8 of ``marks[i // 8]`` if ``rows[i]`` goes right, and clear it if not, for i below `count`."""
+    """Set bit i % 8 of ``marks[i // 8]`` if ``rows[i]`` goes right, and clear it if not, for i below `count`.
+
+    The rest of `marks` is free for the form to use.
+    """
 
 
 @inline
@@ -185,7 +188,9 @@ def add_values(scores: Array, lists: RowLists, values: Array) -> None:
 @kernel
 def write_node_ids(lists: RowLists, node_ids: Array) -> None:
     """Write each row's node id into an array of shape (outputs, rows)."""
+    lists, node_ids = borrowed((lists, node_ids))
     for position in range(count_runs(lists.runs)):
         run = lists.runs[position]
-        for row in lists.order[run.output, run.start : run.stop]:
-            node_ids[run.output, row] = run.node_id
+        own, rows, node_id = node_ids[run.output], lists.order[run.output, run.start :], run.node_id
+        for i in range(run.stop - run.start):
+            own[rows[i]] = node_id

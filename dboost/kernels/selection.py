@@ -1,4 +1,4 @@
-"""One step of a radix selection of each group's quantile."""
+"""One step of a radix selection of each group's quantile, and a robust mean around it."""
 
 import numpy as np
 
@@ -32,3 +32,24 @@ def tally_buckets(
                 buckets[group, bucket, WEIGHT] += np.uint64(max(1, int(weights[row] * scale)))
                 buckets[group, bucket, LEAST] = min(buckets[group, bucket, LEAST], key)
                 buckets[group, bucket, MOST] = max(buckets[group, bucket, MOST], key)
+
+
+@kernel
+def sum_clipped(
+    members: Array,
+    group_of: Array,
+    values: Array,
+    weights: Array,
+    scale: float,
+    centres: Array,
+    clip: float,
+    sums: Array,
+) -> None:
+    """Sum each group's weighted distances from its centre over `clip`, at most 1 in size, and its weights.
+
+    `members` and `values` are vectors, and `sums` is int64 of shape (2, groups).
+    """
+    for row in range(len(weights)):
+        group, weight = np.uint64(group_of[members[row]]), weights[row] * scale
+        sums[0, group] += int(min(max((values[row] - centres[group]) / clip, -1.0), 1.0) * weight)
+        sums[1, group] += int(weight)

@@ -101,8 +101,35 @@ def _to_float(value: int) -> float:
     return float((high - (2.0**84 + 2.0**63 + 2.0**52)) + low)
 
 
+class _Children(NamedTuple):
+    """What is the same for all of a feature's thresholds, given the side that missing values go to."""
+
+    less_gradient: int
+    less_hessian: int
+    """These are taken from the running sums to give the left child's sums."""
+    all_gradient: float
+    all_hessian: float
+    fewest: int
+    most: int
+    """Between these running counts each child has enough rows, and the left has some that are not missing."""
+
+
 @inline
-def _may_beat(sums: Array, missing_right: bool, node: Any, rules: SplitParams, best: float) -> bool:
+def _children(sums: Array, missing_right: bool, node: Any, rules: SplitParams) -> _Children:
+    gradients, hessians, counts = lanes_of(sums)
+    less_count = counts[MISSING_BIN] * missing_right
+    return _Children(
+        gradients[MISSING_BIN] * missing_right,
+        hessians[MISSING_BIN] * missing_right,
+        float(node["sums"][GRADIENT]),
+        float(node["sums"][HESSIAN]),
+        max(less_count + rules.min_samples_leaf, counts[MISSING_BIN] + 1),
+        less_count + node["sums"][COUNT] - rules.min_samples_leaf,
+    )
+
+
+@inline
+def _may_beat(sums: Array, children: _Children, rules: SplitParams, best: float) -> bool:
     """Return False only if no threshold could score above `best`, even with no bounds on the values.
 
     It spares most features their `_scan`. If the children have gradients l and r and curvatures a and b, their
@@ -110,12 +137,7 @@ def _may_beat(sums: Array, missing_right: bool, node: Any, rules: SplitParams, b
     the same for all thresholds, so the loop needs no division. All of it is in the histogram's units.
     """
     gradients, hessians, counts = lanes_of(sums)
-    less_gradient, less_hessian = (
-        gradients[MISSING_BIN] * missing_right,
-        hessians[MISSING_BIN] * missing_right,
-    )
-    all_gradient, all_hessian = float(node["sums"][GRADIENT]), float(node["sums"][HESSIAN])
-    fewest, most = _count_limits(counts, missing_right, node, rules)
+    less_gradient, less_hessian, all_gradient, all_hessian, fewest, most = children
     penalty = rules.reg_lambda / rules.hessian_step
     curvature = all_hessian + 2 * penalty
     mean = all_gradient / curvature
@@ -134,20 +156,9 @@ def _may_beat(sums: Array, missing_right: bool, node: Any, rules: SplitParams, b
 
 
 @inline
-def _count_limits(counts: Array, missing_right: bool, node: Any, rules: SplitParams) -> tuple[int, int]:
-    """Return the lowest and highest running count at which each child has enough rows.
-
-    The left child always has some that are not missing.
-    """
-    less = counts[MISSING_BIN] * missing_right
-    fewest = max(less + rules.min_samples_leaf, counts[MISSING_BIN] + 1)
-    return fewest, less + node["sums"][COUNT] - rules.min_samples_leaf
-
-
-@inline
 def _scan(
     sums: Array,
-    missing_right: bool,
+    children: _Children,
     direction: float,
     node: Any,
     rules: SplitParams,
@@ -156,12 +167,7 @@ def _scan(
 ) -> tuple[float, int]:
     """Try each bin as the last to go left. Return the best score above `best` and the first bin with it, or 0."""
     gradients, hessians, counts = lanes_of(sums)
-    less_gradient, less_hessian = (
-        gradients[MISSING_BIN] * missing_right,
-        hessians[MISSING_BIN] * missing_right,
-    )
-    all_gradient, all_hessian = float(node["sums"][GRADIENT]), float(node["sums"][HESSIAN])
-    fewest, most = _count_limits(counts, missing_right, node, rules)
+    less_gradient, less_hessian, all_gradient, all_hessian, fewest, most = children
     lowest, highest, least_hessian = (
         node["lowest"],
         node["highest"],
@@ -249,10 +255,9 @@ def try_feature(
         sums, order = _sort_categories(sums, rules, integers, floats)
     cost = rules.category_cost * (len(order) - 2) if feature["large"] else 0.0
     for side in range(2 if lanes_of(sums)[COUNT][MISSING_BIN] else 1):
-        if _may_beat(sums, side == 0, node, rules, best + cost):
-            score, last = _scan(
-                sums, side == 0, float(feature["direction"]), node, rules, best + cost, floats
-            )
+        children = _children(sums, side == 0, node, rules)
+        if _may_beat(sums, children, rules, best + cost):
+            score, last = _scan(sums, children, float(feature["direction"]), node, rules, best + cost, floats)
             if last:
                 best, is_better = score - cost, True
                 _record(node, sums, order, bins, last, side == 0)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dboost.kernels.intrinsics import float_bits
+from dboost.kernels.intrinsics import atomic_add, float_bits
 from dboost.kernels.jit import Array, inline, kernel
 
 MANTISSA_BITS = 46
@@ -17,7 +17,7 @@ _RUN = 512
 def add_exactly(digits: Array, values: Array, weights: Array) -> None:
     """Round each product to `MANTISSA_BITS` bits, and add it to the digit of its biased binary exponent.
 
-    Rows of weight zero are left out whatever their value.
+    Rows of weight zero are left out whatever their value. Several threads may add to the same digits.
     """
     # Neighbouring rows add to different lanes, so that no addition waits for the one before.
     lanes = np.zeros((2048, 4), np.int64)
@@ -46,9 +46,9 @@ def _empty_lanes(lanes: Array, digits: Array) -> None:
         for lane in range(4):
             total, lanes[exponent, lane] = total + lanes[exponent, lane], 0
         if total and exponent:  # Exponent 0 holds the zeros.
-            digits[exponent] += total & (2**32 - 1)
-            digits[exponent + 32] += total >> 32
-            digits[-1] += exponent == 2047
+            atomic_add(digits, exponent, total & (2**32 - 1))
+            atomic_add(digits, exponent + 32, total >> 32)
+            atomic_add(digits, DIGITS - 1, np.int64(exponent == 2047))
 
 
 @kernel

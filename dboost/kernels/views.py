@@ -1,7 +1,7 @@
 """Arrays that do not own their memory, which the caller must keep alive.
 
-Numba counts references to an array whenever it is sliced, and threads that share the array then wait for each
-other. The arrays made here are not counted.
+Numba counts references to an array, with a slow atomic instruction, whenever it is sliced or
+passed on. The arrays made here are not counted.
 """
 
 from typing import Any
@@ -13,16 +13,21 @@ from dboost.kernels.intrinsics import intrinsic
 from dboost.kernels.jit import Array, inline
 
 
-@intrinsic
-def borrowed(_: Any, array: Any) -> Any:
-    """Return a view of one of the kernel's arguments."""
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        view = context.make_array(array)(context, builder, arguments[0])
+def _emit_borrowed(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    if isinstance(kind, types.Array):
+        view = context.make_array(kind)(context, builder, value)
         view.meminfo, view.parent = view.meminfo.type(None), view.parent.type(None)
         return view._getvalue()
+    for index, member in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+        borrowed_member = _emit_borrowed(context, builder, member, builder.extract_value(value, index))
+        value = builder.insert_value(value, borrowed_member, index)
+    return value
 
-    return array(array), generate
+
+@intrinsic
+def borrowed(_: Any, kind: Any) -> Any:
+    """Return a view of one of the kernel's arguments, which is an array or a tuple that has some."""
+    return kind(kind), lambda context, builder, _, values: _emit_borrowed(context, builder, kind, *values)
 
 
 @intrinsic

@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-from dboost.kernels.cells import COARSE_SCALE, HESSIAN_BITS
+from dboost.kernels.cells import COARSE_GRADIENT_BITS, COARSE_HESSIAN_BITS, HESSIAN_BITS
 from dboost.learning.randomness import stream
 
 MANY_ROWS = 2**18
+_LEAST_STEPS = 8  # If a typical value is this many steps, rounding adds under 0.4% to its square.
+_LEAST_DAMPING_STEPS = 64  # With this many steps of damping, no leaf's value can be led astray by rounding.
+_MOST_COARSE_EXPONENT = 64  # Coarse scales must fit a float32.
 
 
 def integer_bits(rows: int) -> int:
@@ -33,36 +36,89 @@ class Scales(NamedTuple):
     hessian: float
 
 
+class Noise(NamedTuple):
+    """The hessian and the gradient's variance of a typical training row, in the units of stored gradients."""
+
+    hessian: float
+    dispersion: float
+    """The squared gradient per unit of hessian. This is the gain that one free parameter makes by chance."""
+    count: int
+    """The number of gradients that were measured."""
+
+
+class Precision(NamedTuple):
+    """How one round's gradients and hessians become integers."""
+
+    scales: Scales
+    is_coarse: bool = False
+    """Coarse ones are rounded at random when they are stored, to so few bits that a cell fits one word."""
+
+    @property
+    def cell_words(self) -> int:
+        return 1 if self.is_coarse else 2
+
+
+def _coarse(gradient_exponent: int, hessian_exponent: int) -> Precision:
+    """Return the coarse precision for gradients and hessians of at most 2 to these powers."""
+    gradient_bits, hessian_bits = (
+        COARSE_GRADIENT_BITS - gradient_exponent,
+        COARSE_HESSIAN_BITS - hessian_exponent,
+    )
+    return Precision(Scales(2.0**gradient_bits, 2.0**hessian_bits), is_coarse=True)
+
+
 @dataclass(frozen=True)
 class Quantiser:
     """Truncates gradients and hessians at scales that follow the largest of each round."""
 
-    cell_shape: tuple[int, ...] = (2,)
-    """The int64 words of a packed histogram cell, as `dboost.kernels.cells` describes them."""
     fills_hessians_apart: bool = False
     """Whether hessians have as many bits as gradients, which takes a second fill."""
+    most_cell_words: ClassVar[int] = 2
+    needs_noise: ClassVar[bool] = False
+    constant: ClassVar[Precision | None] = None
+    """The precision of all rounds, if that does not depend on their gradients."""
 
-    def scales(self, largest_gradient: float, largest_hessian: float, rows: int) -> Scales:
+    def precision(self, largest: tuple[float, float], noise: Noise | None, rows: int) -> Precision:
+        """Choose a round's precision, given its largest gradient and hessian."""
         bits = integer_bits(rows)
         hessian_bits = bits if self.fills_hessians_apart else min(bits, HESSIAN_BITS)
-        gradient = 2.0 ** (bits - _exponent(largest_gradient))
-        return Scales(gradient, 2.0 ** (hessian_bits - _exponent(largest_hessian)))
-
-    def rounding_seed(self, number: int) -> int:
-        """Return the seed with which round `number` rounds its gradients at random, or -1 if it does not."""
-        return -1
+        gradient, hessian = map(_exponent, largest)
+        return self.constant or Precision(Scales(2.0 ** (bits - gradient), 2.0 ** (hessian_bits - hessian)))
 
 
 class _CoarseQuantiser(Quantiser):
-    def scales(self, largest_gradient: float, largest_hessian: float, rows: int) -> Scales:
-        return Scales(COARSE_SCALE, COARSE_SCALE)
+    most_cell_words = 1
+    constant = _coarse(0, -1)
 
-    def rounding_seed(self, number: int) -> int:
-        return int(stream("rounding", number)) >> 33
+
+@dataclass(frozen=True)
+class AdaptiveQuantiser(Quantiser):
+    """Is coarse in each round in which that adds far less noise than the labels have, and else plain."""
+
+    damping: float = 0.0
+    """The hessian that the penalties put under every leaf's step."""
+    needs_noise = True
+
+    def precision(self, largest: tuple[float, float], noise: Noise | None, rows: int) -> Precision:
+        gradient, hessian = map(_exponent, largest)
+        if noise and max(abs(gradient), abs(hessian)) <= _MOST_COARSE_EXPONENT:
+            steps = [1 / scale for scale in _coarse(gradient, hessian).scales]
+            # One outlier among the measured gradients must not pass for noise.
+            variance = noise.hessian * noise.dispersion - largest[0] * largest[0] / noise.count
+            typical_gradient = math.sqrt(max(variance, 0.0))
+            typical_hessian = min(noise.hessian, self.damping * _LEAST_STEPS / _LEAST_DAMPING_STEPS)
+            if typical_gradient >= _LEAST_STEPS * steps[0] and typical_hessian >= _LEAST_STEPS * steps[1]:
+                return _coarse(gradient, hessian)
+        return super().precision(largest, noise, rows)
+
+
+def rounding_seed(number: int) -> int:
+    """Return the seed with which round `number` rounds coarse gradients."""
+    return int(stream("rounding", number)) >> 33
 
 
 PLAIN = Quantiser()
 WIDE = Quantiser(fills_hessians_apart=True)
 """The quantiser for very unequal weights."""
-COARSE = _CoarseQuantiser(cell_shape=())
-"""The quantiser for many rows whose gradients are bounded. It keeps eleven bits, rounded at random."""
+COARSE = _CoarseQuantiser()
+"""The quantiser for many rows whose gradients are at most 1, and whose hessians are at most 1/2."""

@@ -5,11 +5,16 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dboost.kernels.filling import Room
 from dboost.kernels.jit import Array
 
 
 class Scratch:
-    def __init__(self) -> None:
+    def __init__(self, thread: int = 0) -> None:
+        self.thread = thread
+        """The thread's number, counted from 0."""
+        self.room: Room | None = None
+        """The buffers of the passes, which are kept ready because every thread needs them for every pass."""
         self._buffers: dict[str, Array] = {}
 
     def array(self, name: str, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
@@ -31,4 +36,5 @@ class Scratch:
         return ones
 
     def clear(self) -> None:
+        self.room = None
         self._buffers.clear()

@@ -3,53 +3,43 @@
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial
 from queue import SimpleQueue
+from typing import Any, TypeVar
 
-Task = Callable[[], None]
+Argument = TypeVar("Argument")
+_Task = tuple[Callable[[Any], object], Any, list[BaseException], "threading.Lock"]
+"""A function, its argument, where to put its error, and a lock that is held until it has ended."""
 
 
 class Helpers:
     """Threads that start when they are first needed, and end when this is closed or collected."""
 
     def __init__(self) -> None:
-        self._tasks: SimpleQueue[Task | None] = SimpleQueue()
+        self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._stop = weakref.finalize(self, self._tasks.put, None)
 
-    def run(self, tasks: Sequence[Task]) -> None:
-        """Run the first task on this thread and each other on a helper. None is still running on any exit."""
-        own, *others = tasks
-        ended: list[BaseException | None] = []
-        signals: SimpleQueue[None] = SimpleQueue()
-
-        def guarded(task: Task) -> None:
-            error = None
-            try:
-                task()
-            except BaseException as raised:
-                error = raised
-            ended.append(error)
-            signals.put(None)
-
-        def wait() -> None:
-            while len(ended) < len(others):
-                signals.get()
-
+    def run(self, work: Callable[[Argument], object], arguments: Sequence[Argument]) -> None:
+        """Call `work` on the first argument here, and on each other on a helper. None still runs on any exit."""
+        own, *others = arguments
+        errors: list[BaseException] = []
+        running: list[threading.Lock] = []
         while len(self._threads) < len(others):
             thread = threading.Thread(target=_serve, args=[self._tasks], name="dboost", daemon=True)
             thread.start()
             self._threads.append(thread)
-        for task in others:
-            self._tasks.put(partial(guarded, task))
         try:
-            own()
-            wait()
+            for argument in others:
+                (lock := threading.Lock()).acquire()
+                self._tasks.put((work, argument, errors, lock))
+                running += [lock]
+            work(own)
+            _wait_for(running)
         except BaseException:
-            wait()
+            _wait_for(running)
             raise
-        for error in filter(None, ended):
-            raise error
+        if errors:
+            raise errors[0]
 
     def close(self) -> None:
         self._stop()
@@ -57,8 +47,19 @@ class Helpers:
             thread.join()
 
 
-def _serve(tasks: "SimpleQueue[Task | None]") -> None:
+def _wait_for(locks: "Sequence[threading.Lock]") -> None:
+    for lock in locks:
+        with lock:
+            pass
+
+
+def _serve(tasks: "SimpleQueue[_Task | None]") -> None:
     while task := tasks.get():
-        task()
-        del task  # An idle thread must not keep a job's pages alive.
+        work, argument, errors, lock = task
+        try:
+            work(argument)
+        except BaseException as error:
+            errors.append(error)
+        del task, work, argument, errors  # An idle thread must not keep a job's pages alive.
+        lock.release()
     tasks.put(None)  # This ends the next thread.

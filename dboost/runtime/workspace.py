@@ -3,7 +3,7 @@
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import reduce
 
 import pyarrow as pa
 
@@ -23,7 +23,7 @@ class Workspace:
         self._compiling = must_compile()
         self.resident = resident_bytes()
         self.pinned = PinnedBytes()
-        self.scratches = [Scratch() for _ in range(threads)]
+        self.scratches = [Scratch(thread) for thread in range(threads)]
         self.helpers = Helpers()
 
     def take_warnings(self) -> list[str]:
@@ -80,9 +80,22 @@ class JobResources:
             raise JobEndedError
 
     def release_buffers(self) -> None:
+        self._drop_buffers()
+        pa.default_memory_pool().release_unused()
+
+    def _drop_buffers(self) -> None:
+        """After an error this is a must, because half-filled histograms would reach the next request."""
         for scratch in self._workspace.scratches:
             scratch.clear()
-        pa.default_memory_pool().release_unused()
+
+    def on_threads(self, work: Callable[[Scratch], object], threads: int) -> None:
+        if self._ended:
+            raise JobEndedError
+        try:
+            self._workspace.helpers.run(work, self._workspace.scratches[: max(1, min(threads, self.threads))])
+        except BaseException:
+            self._drop_buffers()
+            raise
 
     def map_reduce(
         self,
@@ -110,13 +123,12 @@ class JobResources:
             except BaseException as error:
                 errors.append(error)
                 self._failed = True
-                scratch.clear()  # Half-filled histograms must not reach the next request.
             if total is not None:
                 totals.append(total)
 
         self._failed = False
-        scratches = self._workspace.scratches[: max(1, min(threads or self.threads, len(items)))]
-        self._workspace.helpers.run([partial(drain, scratch) for scratch in scratches])
+        self.on_threads(drain, min(threads or self.threads, len(items)))
         if errors:
+            self._drop_buffers()
             raise errors[0]
         return reduce(merge, totals) if totals else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dboost.kernels.jit import Array
+from dboost.kernels.selection import sum_clipped
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.partition import TRAIN
@@ -32,7 +33,7 @@ class Residuals:
 
 
 @dataclass(frozen=True)
-class SumClipped(StatesRequest[Array], replay=not_replayed):
+class SumClipped(StatesRequest[Array], replay=not_replayed, premerge=True):
     """Replies with two sums for each leaf: of weighted residuals from `centres` over `clip`, and of weights."""
 
     residuals: Residuals
@@ -41,11 +42,9 @@ class SumClipped(StatesRequest[Array], replay=not_replayed):
 
     def on_state(self, fit: ShardFit, state: TrainingState, scratch: Scratch) -> Array:
         node_ids, residuals, weights = _residuals(state, scratch)
-        leaves, scaled = self.residuals.leaf_of_node_id[node_ids[0]], weights * self.residuals.weight_scale
-        clipped = np.clip((residuals[0] - self.centres[leaves]) / self.clip, -1, 1)
+        leaves, scale = self.residuals.leaf_of_node_id, self.residuals.weight_scale
         sums = np.zeros((2, len(self.centres)), np.int64)
-        np.add.at(sums[0], leaves, (clipped * scaled).astype(np.int64))
-        np.add.at(sums[1], leaves, scaled.astype(np.int64))
+        sum_clipped(node_ids[0], leaves, residuals[0], weights, scale, self.centres, self.clip, sums)
         return sums
 
 

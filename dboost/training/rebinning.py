@@ -44,12 +44,12 @@ class BinAgain(Request[None], replay=replayed_with_fit):
         shard.fit.set_layout(self.layout)
 
     def _rebin(self, shard: Shard, backend: PageBackend) -> None:
-        layout = self.layout
+        layout, before = self.layout, backend.layout
         changed = [index for index, encoding in enumerate(layout.encodings) if isinstance(encoding, Numbers)]
 
         def from_records(state: PageState, records: Array, scratch: Scratch) -> None:
             cells = scratch.array("cells", (state.page.rows, len(layout)), np.uint8)
-            layout.untile(state.bins.load(scratch), cells)[:, changed] = records["bins"]
+            before.untile(state.bins.load(scratch), cells)[:, changed] = records["bins"]
             backend.replace_bins(state, layout, cells, None, scratch)
 
         def from_source(state: PageState, scratch: Scratch) -> None:

@@ -30,7 +30,7 @@ _Block = dict[str, Array]
 
 
 def _without_histograms(journal: Journal, request: "SampleInPlace") -> None:
-    journal.round.append(replace(request, start=RoundStart(request.start.number)))
+    journal.round.append(replace(request, start=replace(request.start, roots=None)))
 
 
 @dataclass(frozen=True)

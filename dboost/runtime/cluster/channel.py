@@ -5,8 +5,10 @@ socket, both ends take it off their event loops, and a message then goes straigh
 """
 
 import asyncio
+import os
 import socket
 import struct
+import sys
 import weakref
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError
@@ -113,6 +115,14 @@ class LoopChannel:
             return asyncio.run_coroutine_threadsafe(until_closed(), self._loop).result()
         except (OSError, RuntimeError, CancelledError) as error:
             raise PeerGoneError("The connection was lost.") from error
+
+
+def give_way_when_woken() -> None:
+    """Keep this thread from taking the core of the thread that wakes it, which may have more messages to send."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 async def dial(server: Scheduler | Worker, address: str, member_id: str) -> Channel:

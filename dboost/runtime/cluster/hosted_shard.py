@@ -11,7 +11,7 @@ from typing import Any
 from distributed import Worker
 
 from dboost.learning.merging import merge
-from dboost.runtime.cluster.channel import Channel, dial
+from dboost.runtime.cluster.channel import Channel, dial, give_way_when_woken
 from dboost.runtime.cluster.relay import Branch
 from dboost.runtime.cluster.transport import (
     Packed,
@@ -60,6 +60,7 @@ class HostedShard:
 
     def _answer_all(self, caller: Channel, loop: asyncio.AbstractEventLoop) -> None:
         dialled: dict[str, Channel] = {}
+        give_way_when_woken()
 
         def hang_up() -> None:
             self._close(list(dialled.values()))

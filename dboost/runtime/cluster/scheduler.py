@@ -10,6 +10,7 @@ from dask.system import cpu_count
 from distributed import Scheduler, SchedulerPlugin
 
 from dboost.params import RuntimeParams
+from dboost.runtime.cluster.channel import give_way_when_woken
 from dboost.runtime.cluster.coordinator import Coordinator
 from dboost.runtime.cluster.dask_internals import Tasks, peer_at
 from dboost.runtime.cluster.lookahead import Lookahead
@@ -26,7 +27,7 @@ class ClusterJob:
     def __init__(self, scheduler: Scheduler, client: str, runtime: RuntimeParams) -> None:
         self.client, self.membership = client, Membership(scheduler, runtime)
         self.spool = SpoolTracker(self.membership, Tasks(scheduler))
-        self.thread = ThreadPoolExecutor(1, thread_name_prefix="dboost-reducer")
+        self.thread = ThreadPoolExecutor(1, "dboost-reducer", give_way_when_woken)
         self.coordinator = Coordinator(self.membership, asyncio.get_running_loop())
         limits = [
             machine_limit(),

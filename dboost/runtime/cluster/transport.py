@@ -5,7 +5,9 @@ job and never a broken connection.
 """
 
 import asyncio
+import copyreg
 import inspect
+import io
 import pickle
 import traceback
 from collections.abc import Awaitable, Callable
@@ -16,6 +18,7 @@ import cloudpickle
 import numpy as np
 
 from dboost.errors import ClusterError, DBoostError
+from dboost.kernels.jit import Array
 from dboost.runtime.cluster.dask_internals import Peer, add_handler, send, unwrap, wrap
 
 _OPERATION = "dboost_call"
@@ -30,9 +33,23 @@ def pack(value: Any) -> Packed:
     # Plain pickle is several times faster, but it only names classes and functions, which the peer must import.
     if not cloudpickle.list_registry_pickle_by_value():
         with suppress(Exception):
-            if b"__main__" not in (packed := _pack_with(pickle.dumps, value))[0]:
+            if b"__main__" not in (packed := _pack_with(_dumps, value))[0]:
                 return packed
     return _pack_with(cloudpickle.dumps, value)
+
+
+def _reduce_array(array: Array) -> Any:
+    """Name a plain array's type as text. NumPy pickles a whole dtype, which takes several times as long."""
+    if array.dtype.kind in "biuf" and array.flags.c_contiguous:
+        return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(array.data))
+    return array.__reduce_ex__(5)
+
+
+def _dumps(value: Any, protocol: int, buffer_callback: Callable[[pickle.PickleBuffer], bool]) -> bytes:
+    pickler = pickle.Pickler(file := io.BytesIO(), protocol, buffer_callback=buffer_callback)
+    pickler.dispatch_table = {**copyreg.dispatch_table, np.ndarray: _reduce_array}
+    pickler.dump(value)
+    return file.getvalue()
 
 
 def _pack_with(dumps: Callable[..., bytes], value: Any) -> Packed:

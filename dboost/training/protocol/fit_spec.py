@@ -14,7 +14,8 @@ from dboost.learning.boosting.gradient import GradientBoosting
 from dboost.learning.metrics.base import Metric
 from dboost.learning.objectives import OBJECTIVES
 from dboost.learning.objectives.base import Objective
-from dboost.learning.quantisation import COARSE, MANY_ROWS, PLAIN, WIDE, Quantiser
+from dboost.learning.quantisation import COARSE, MANY_ROWS, PLAIN, WIDE, AdaptiveQuantiser, Quantiser
+from dboost.learning.randomness import stream
 from dboost.learning.rows import Rows
 from dboost.learning.sampling import RowSampler
 from dboost.learning.scratch import Scratch
@@ -69,13 +70,24 @@ class FitSpec:
         params, positive = self.params, [weight for weight in self.class_weights or () if weight > 0] or [1.0]
         if self.weight_spread + math.frexp(max(positive))[1] - math.frexp(min(positive))[1] > _NARROW_SPREAD:
             return WIDE
+        if self.rows < MANY_ROWS or self.round_sampler.needs_gradients:
+            return PLAIN
         is_weighted = (
             self.weighted or self.class_weights or params.resample_every or params.sampling != "uniform"
         )
-        is_damped = params.reg_lambda + params.min_child_weight >= _COARSE_DAMPING
+        damping = params.reg_lambda + params.min_child_weight
         # A user's subclass inherits the promise of small derivatives, but need not keep it.
         is_bounded = self.objective.has_small_derivatives and self.objective.name in OBJECTIVES
-        return COARSE if is_bounded and is_damped and not is_weighted and self.rows >= MANY_ROWS else PLAIN
+        return (
+            COARSE
+            if is_bounded and damping >= _COARSE_DAMPING and not is_weighted
+            else AdaptiveQuantiser(damping=damping)
+        )
+
+    def root_paths(self, number: int) -> Array:
+        """Return the hashes from which all the random choices of each tree of a round are made."""
+        seed, outputs = self.params.random_state, range(self.objective.outputs)
+        return np.array([stream("tree", seed, number, output) for output in outputs], np.uint64)
 
     def with_class_weights(self, rows: Rows) -> Rows:
         if not self.class_weights:

@@ -10,7 +10,7 @@ from dboost.kernels.routing import Routing
 from dboost.kernels.splitting import NODE
 from dboost.learning.histograms import Histograms
 from dboost.learning.merging import ExactSum, Largest
-from dboost.learning.quantisation import Scales
+from dboost.learning.quantisation import Precision
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class HistogramRequest:
     """Names the nodes whose histograms a pass is to fill."""
 
     nodes: Array
-    outputs: Array
-    """Each node's output, in ascending order."""
-    scales: Scales
+    precision: Precision
+    features: Array | None
+    """Bool of shape (outputs, features): those that each tree may use, unless it is all of them."""
 
 
 @dataclass(frozen=True)
@@ -42,15 +42,9 @@ class RoundStart:
 
     number: int
     """Round 0 is never grown. It draws no sample, so that target statistics see every row."""
+    precision: Precision | None = None
+    """If this is coarse, the gradients are rounded to it."""
     roots: HistogramRequest | None = None
-
-
-class Noise(NamedTuple):
-    """The hessian and the gradient's variance of a typical training row, in the units of stored gradients."""
-
-    hessian: float
-    dispersion: float
-    """The squared gradient per unit of hessian. This is the gain that one free parameter makes by chance."""
 
 
 class GradientSummary(NamedTuple):

@@ -83,6 +83,9 @@ class Resources(Protocol):
     def expect(self, size: int) -> None:
         """Fail now if pages of this many bytes will not fit in memory and on disk."""
 
+    def on_threads(self, work: Callable[[Scratch], object], threads: int) -> None:
+        """Call `work` once on each of at most this many threads, and on at least one."""
+
     def map_reduce(
         self,
         work: Callable[[Item, Scratch], Result],

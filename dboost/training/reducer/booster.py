@@ -67,7 +67,7 @@ class Booster:
     ) -> None:
         self._shards, self._memory, self._threads, self._sketch = shards, memory, threads, plan.sketch
         self._spec, sums = begin_fit(shards, plan.spec)
-        self._total_weight, self._starter = sums.weight, RoundStarter(shards, self._spec)
+        self._total_weight = sums.weight
         self._next_round: StartedRound | None = None
         if scores_of is None:
             self.base_score, self.finished = add_base_score(shards, self._spec, sums), 0
@@ -75,7 +75,8 @@ class Booster:
             shards.ask(TakeScores(Predictor(scores_of)))
             self.base_score, self.finished = scores_of.base_score, scores_of.best_iteration
         self._likely_gain, self._first_round = -np.inf, self.finished
-        self._use_layout(self._encode_categories(plan.categories))
+        self._use_layout(self._spec.layout)
+        self._encode_categories(plan.categories)
 
     def boost(self, is_last: bool) -> Round:
         """Grow the next round. Unless it is the last, the pass that finishes it also starts the one after it."""
@@ -86,7 +87,7 @@ class Booster:
         self._rebin_if_due()
         self._sample_if_due()
         started = self._next_round or self._starter.start(None, self.finished, number, self._pool.batch)[1]
-        grower = Grower(spec, self._constraints, number, started, self._pool, self._shards, self._likely_gain)
+        grower = Grower(spec, self._constraints, started, self._pool, self._shards, self._likely_gain)
         nodes, self._likely_gain = grower.grow(), grower.frontier.least_gain()
         keeps_split, leaf_of_node = grower.frontier.settle()
         routing = Routing.of(nodes)
@@ -130,14 +131,14 @@ class Booster:
         self._next_round = None
         return self._starter.start(None, self.finished, 0, 0)[1]
 
-    def _encode_categories(self, columns: CategoryColumns) -> BinLayout:
+    def _encode_categories(self, columns: CategoryColumns) -> None:
         encoder = CategoryEncoder(self._shards, self._spec, columns)
         if encoder.large and (started := self._store_all_gradients()).noise:
-            return encoder.add_features(started.scales, started.noise)
-        return self._spec.layout
+            self._use_layout(encoder.add_features(started.precision.scales, started.noise))
 
     def _use_layout(self, layout: BinLayout) -> None:
         self.layout, self._constraints = layout, Constraints(self._spec.params, layout)
+        self._starter = RoundStarter(self._shards, self._spec, self._constraints)
         self._make_pool()
 
     def _make_pool(self) -> None:

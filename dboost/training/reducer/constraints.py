@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Set
 
 import numpy as np
 
-from dboost.kernels.feature_choice import FeatureChoice
+from dboost.kernels.feature_choice import FeatureChoice, choose_for_trees
+from dboost.kernels.jit import Array
 from dboost.kernels.splitting import SPLIT_FEATURE
 from dboost.params import TreeParams
 from dboost.training.protocol.bin_layout import BinLayout
@@ -23,7 +24,13 @@ class Constraints:
         if (sets := params.interaction_constraints) is not None:
             rest = set(layout.columns).difference(*sets)
             members = np.array([_within(layout, names) for names in (*map(set, sets), rest)])
-        self.choice = FeatureChoice(float(params.colsample_bytree), float(params.colsample_bynode), members)
+        self._params, self._members = params, members
+
+    def choice(self, root_paths: Array) -> FeatureChoice:
+        """Draw the features of one round's trees."""
+        of_trees = np.ones((len(root_paths), len(self.features)), bool)
+        choose_for_trees(root_paths, float(self._params.colsample_bytree), of_trees)
+        return FeatureChoice(of_trees, float(self._params.colsample_bynode), self._members)
 
 
 def _within(layout: BinLayout, names: Set[str]) -> Iterable[bool]:

@@ -6,14 +6,13 @@ from dboost.kernels.jit import Array
 from dboost.kernels.levels import FILLED, LevelLimits, split_level
 from dboost.kernels.pruning import choose_best_first, settle
 from dboost.kernels.splitting import NODE, SplitParams
-from dboost.learning.randomness import stream
 from dboost.training.protocol.fit_spec import FitSpec
 
 _MARGIN = 0.9
 
 
 class Frontier:
-    def __init__(self, spec: FitSpec, number: int, likely_gain: float, batch: int, slots: int) -> None:
+    def __init__(self, spec: FitSpec, root_paths: Array, likely_gain: float, batch: int, slots: int) -> None:
         """Best-first growth puts off splits under `likely_gain`. That changes its cost, never its trees."""
         self._params = params = spec.params
         outputs, bound = spec.objective.outputs, spec.boosting.largest_step
@@ -21,7 +20,7 @@ class Frontier:
         self._outputs, self._table = outputs, np.zeros(128 * outputs, NODE)
         self.nodes = self._table[:outputs]
         self.nodes["output"] = roots = np.arange(outputs)
-        self.nodes["path"] = [stream("tree", params.random_state, number, x) for x in range(outputs)]
+        self.nodes["path"] = root_paths
         self.nodes["lowest"], self.nodes["highest"] = -bound, bound
         self.nodes["feature"] = self.nodes["slot"] = -1
         self.nodes["slot"][:slots] = roots[:slots]
@@ -40,8 +39,6 @@ class Frontier:
             self._table[:count] = self.nodes
         grown, fills = split_level(self._table, count, self._chosen(), features, rules, self._limits)
         self.nodes = self._table[:grown]
-        if self._outputs > 1:
-            fills = fills[self.nodes["output"][fills[:, FILLED]].argsort(kind="stable")]
         return fills if grown > count else None
 
     def _chosen(self) -> Array:

@@ -8,12 +8,11 @@ from dboost.kernels.routing import Routing
 from dboost.kernels.splitting import SplitParams
 from dboost.learning.histograms import Histograms
 from dboost.training.protocol.fit_spec import FitSpec
-from dboost.training.protocol.messages import HistogramRequest
 from dboost.training.protocol.requests import Shards
 from dboost.training.reducer.constraints import Constraints
 from dboost.training.reducer.frontier import Frontier
 from dboost.training.reducer.histogram_pool import HistogramPool
-from dboost.training.reducer.round_start import StartedRound
+from dboost.training.reducer.round_start import StartedRound, request_for
 from dboost.training.worker.requests import BuildHistograms
 
 _CATEGORY_SMOOTHING = 10.0
@@ -27,15 +26,14 @@ class Grower:
         self,
         spec: FitSpec,
         constraints: Constraints,
-        number: int,
         started: StartedRound,
         pool: HistogramPool,
         shards: Shards,
         likely_gain: float,
     ) -> None:
-        params, scales, noise = spec.params, started.scales, started.noise
+        params, scales, noise = spec.params, started.precision.scales, started.noise
         self._constraints, self._started, self._pool, self._shards = constraints, started, pool, shards
-        self.frontier = Frontier(spec, number, likely_gain, pool.batch, pool.slots)
+        self.frontier = Frontier(spec, started.root_paths, likely_gain, pool.batch, pool.slots)
         self.rules = SplitParams(
             gradient_step=spec.gradient_unit / scales.gradient,
             hessian_step=1 / scales.hessian,
@@ -61,9 +59,8 @@ class Grower:
 
     def _examine(self, fills: Array, histograms: Histograms | None) -> None:
         """Have the shards fill these histograms, unless they have already, and find the nodes' splits."""
-        nodes = self.frontier.nodes
+        nodes, choice = self.frontier.nodes, self._started.choice
         if histograms is None:
-            ids = fills[:, FILLED].copy()
-            wanted = HistogramRequest(ids, nodes["output"][ids], self._started.scales)
+            wanted = request_for(fills[:, FILLED].copy(), self._started.precision, choice)
             histograms = self._shards.ask(BuildHistograms(Routing.of(nodes), wanted))
-        self._pool.search(nodes, fills, histograms, self._constraints, self.rules)
+        self._pool.search(nodes, fills, histograms, self._constraints.features, choice, self.rules)

@@ -5,14 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from dboost.kernels.feature_choice import FeatureChoice
 from dboost.kernels.jit import Array
 from dboost.kernels.levels import SearchBuffers, adopt_splits, find_splits
 from dboost.kernels.splitting import NODE, SplitParams
 from dboost.learning.histograms import Histograms
 from dboost.learning.threads import Helpers
 from dboost.training.protocol.bin_layout import BinLayout
-from dboost.training.protocol.partition import cut
-from dboost.training.reducer.constraints import Constraints
 
 _MOST_SLOTS = 2**13
 _MOST_THREADS, _CELLS_PER_THREAD = 16, 40_000
@@ -32,12 +31,18 @@ class HistogramPool:
         self._cells = layout.histogram_shape[0]
         self._kept = np.empty((self.slots, 3 * self._cells), np.int64)
         # The cost of large categories rounds differently if the features before them are searched apart.
-        self._most_ranges = 1 if layout.large_categories.any() else len(layout)
+        self._most_ranges = 1 if layout.has_large_categories else len(layout)
         self._buffers = [SearchBuffers.of(len(layout)) for _ in range(min(_MOST_THREADS, threads))]
         self._helpers = Helpers()
 
     def search(
-        self, nodes: Array, fills: Array, histograms: Histograms, constraints: Constraints, rules: SplitParams
+        self,
+        nodes: Array,
+        fills: Array,
+        histograms: Histograms,
+        features: Array,
+        choice: FeatureChoice,
+        rules: SplitParams,
     ) -> None:
         """Give the nodes of these fills their best splits, and keep the histograms of those that have slots.
 
@@ -47,9 +52,9 @@ class HistogramPool:
         threads = min(len(self._buffers), 1 + count * self._cells // _CELLS_PER_THREAD)
         ranges = min(self._most_ranges, threads // math.gcd(count, threads) if count < 4 * threads else 1)
         found = np.empty((count, ranges, 2), NODE)
-        features, choice, partials = constraints.features, constraints.choice, histograms.addresses()
-
-        search = partial(find_splits, nodes, fills, partials, self._kept, features, choice, rules, found)
-        shares = zip(cut(range(count * ranges), threads), self._buffers, strict=False)
-        self._helpers.run([partial(search, tasks[0], tasks[-1], buffers) for tasks, buffers in shares])
+        partials, taken = histograms.addresses(), np.zeros(1, np.int64)
+        search = partial(
+            find_splits, nodes, fills, partials, self._kept, features, choice, rules, found, taken
+        )
+        self._helpers.run(search, self._buffers[:threads])
         adopt_splits(nodes, fills, found, rules)

@@ -6,25 +6,29 @@ from dataclasses import dataclass
 import numpy as np
 
 from dboost.errors import ParameterError
+from dboost.kernels.feature_choice import FeatureChoice
+from dboost.kernels.jit import Array
 from dboost.learning.histograms import Histograms
-from dboost.learning.quantisation import Scales
+from dboost.learning.quantisation import Noise, Precision
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.messages import (
     GradientSummary,
     HistogramRequest,
-    Noise,
     RoundReply,
     RoundStart,
     RoundUpdate,
 )
 from dboost.training.protocol.requests import Shards
+from dboost.training.reducer.constraints import Constraints
 from dboost.training.sampling import SampleInPlace
 from dboost.training.worker.requests import FinishRound
 
 
 @dataclass(frozen=True)
 class StartedRound:
-    scales: Scales
+    root_paths: Array
+    choice: FeatureChoice
+    precision: Precision
     noise: Noise | None
     root_histograms: Histograms | None
 
@@ -38,43 +42,54 @@ def diverged(number: int) -> ParameterError:
     return ParameterError(f"Training diverged at round {number}. Lower learning_rate, or raise reg_lambda.")
 
 
-class RoundStarter:
-    """Starts rounds. The roots' histograms are filled at the last round's scales, and dropped if those change."""
+def request_for(nodes: Array, precision: Precision, choice: FeatureChoice) -> HistogramRequest:
+    return HistogramRequest(nodes, precision, None if choice.of_trees.all() else choice.of_trees)
 
-    def __init__(self, shards: Shards, spec: FitSpec) -> None:
-        self._shards, self._spec = shards, spec
-        self._last_scales: Scales | None = None
+
+class RoundStarter:
+    """Starts rounds at the last round's precision. What depends on that is done again if the precision changes."""
+
+    def __init__(self, shards: Shards, spec: FitSpec, constraints: Constraints) -> None:
+        self._shards, self._spec, self._constraints = shards, spec, constraints
+        self._last_precision = spec.quantiser.constant
 
     def start(
         self, update: RoundUpdate | None, finished: int, number: int, capacity: int
     ) -> tuple[RoundReply, StartedRound]:
         """Add round `finished` and start round `number`. One pass can fill `capacity` histograms."""
-        roots, sampler = np.arange(self._spec.objective.outputs), self._spec.round_sampler
-        guess = self._last_scales
-        wanted = HistogramRequest(roots, roots, guess) if guess and len(roots) <= capacity else None
+        paths, sampler = self._spec.root_paths(number), self._spec.round_sampler
+        roots, choice = np.arange(len(paths)), self._constraints.choice(paths)
+
+        def at(precision: Precision | None) -> RoundStart:
+            wanted = request_for(roots, precision, choice) if precision and len(roots) <= capacity else None
+            return RoundStart(number, precision, wanted)
+
+        guess = self._last_precision
         samples_afterwards = number > 0 and sampler.needs_gradients and not sampler.takes_all_rows
-        start = RoundStart(number, None if samples_afterwards else wanted)
-        reply = self._shards.ask(FinishRound(update, finished, start))
+        reply = self._shards.ask(FinishRound(update, finished, at(None if samples_afterwards else guess)))
         if (gradients := reply.gradients) is None:
             raise ParameterError("The sample has no rows. Raise subsample.")
-        scales = self._scales(gradients, finished)
+        precision = self._precision(gradients, finished, number)
         if gradients.sizes is not None:
-            certain_size = sampler.certain_size(gradients.sizes)
-            gradients = self._shards.ask(SampleInPlace(RoundStart(number, wanted), certain_size))
-            scales = self._scales(gradients, finished)
-        self._last_scales = scales
-        histograms = gradients.histograms if scales == guess else None
-        return reply, StartedRound(scales, _noise(gradients), histograms)
+            gradients = self._shards.ask(SampleInPlace(at(guess), sampler.certain_size(gradients.sizes)))
+            precision = self._precision(gradients, finished, number)
+        histograms = gradients.histograms if precision == guess else None
+        if precision != guess and (precision.is_coarse or (guess and guess.is_coarse)):
+            again = self._shards.ask(FinishRound(None, finished, at(precision))).gradients
+            histograms = again.histograms if again else None
+        self._last_precision = precision
+        return reply, StartedRound(paths, choice, precision, _noise(gradients), histograms)
 
-    def _scales(self, gradients: GradientSummary, finished: int) -> Scales:
+    def _precision(self, gradients: GradientSummary, finished: int, number: int) -> Precision:
         gradient, hessian = np.array([x.value for x in gradients.largest], np.int32).view(np.float32).tolist()
         if not math.isfinite(gradient + hessian):
             raise diverged(finished)
-        return self._spec.quantiser.scales(gradient, hessian, self._spec.rows)
+        noise = _noise(gradients) if number else None  # Round 0 serves statistics, which need no speed.
+        return self._spec.quantiser.precision((gradient, hessian), noise, self._spec.rows)
 
 
 def _noise(gradients: GradientSummary) -> Noise | None:
     if gradients.noise is None:
         return None
     count, squares, hessians = gradients.noise
-    return Noise(float(hessians) / count, squares / hessians) if squares / hessians > 0 else None
+    return Noise(float(hessians) / count, squares / hessians, count) if squares / hessians > 0 else None

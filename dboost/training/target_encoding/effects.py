@@ -16,7 +16,7 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.target_statistics import fit_main_effects, score_effects
-from dboost.training.protocol.messages import Noise
+from dboost.learning.quantisation import Noise
 
 SMOOTHINGS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0)  # These are numbers of rows.
 

@@ -8,13 +8,12 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.learning.binning import category_thresholds, choose_thresholds
-from dboost.learning.quantisation import Scales
+from dboost.learning.quantisation import Noise, Scales
 from dboost.model.encodings import Categories, Statistic
 from dboost.model.ensemble import Ensemble
 from dboost.model.vocabulary import Vocabulary
 from dboost.training.protocol.bin_layout import SMALL_CATEGORIES, BinLayout, BinnedFeature
 from dboost.training.protocol.fit_spec import FitSpec
-from dboost.training.protocol.messages import Noise
 from dboost.training.protocol.partition import TRAIN, cut
 from dboost.training.protocol.requests import Shards
 from dboost.training.target_encoding.evidence import Examiner, Verdict

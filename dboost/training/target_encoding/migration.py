@@ -8,12 +8,11 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.learning.binning import choose_thresholds
-from dboost.learning.quantisation import Scales
+from dboost.learning.quantisation import Noise, Scales
 from dboost.model.encodings import Statistic
 from dboost.model.ensemble import Ensemble
 from dboost.model.vocabulary import Vocabulary
 from dboost.training.protocol.bin_layout import BinnedFeature
-from dboost.training.protocol.messages import Noise
 from dboost.training.protocol.requests import Shards
 from dboost.training.target_encoding.effects import SMOOTHINGS
 from dboost.training.target_encoding.folds import RandomFolds

@@ -41,7 +41,7 @@ class SampleContents(StatesRequest[list[tuple[Array, ...]]], replay=not_replayed
         rows = _sampled(state, state.weights(scratch), self.share, scratch)
         labels = state.page.labels(scratch)[rows]
         (keys,) = _keys(fit, state, [self.column], scratch, rows)
-        return [(_contents(state, scratch, rows), labels, keys)]
+        return [(_contents(fit, state, scratch, rows), labels, keys)]
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class AssignFolds(StatesRequest[None], replay=replayed_with_fit):
         seed = stream("statistics", fit.spec.params.random_state)
         draws = state.page.draws(seed, scratch, self.by_group)
         if self.by_content:
-            draw_uniform_for(seed, _contents(state, scratch).view(np.int64), draws)
+            draw_uniform_for(seed, _contents(fit, state, scratch).view(np.int64), draws)
         state.folds = state.folds or fit.backends[TRAIN].store.allocate("folds", draws.shape, np.uint8)
         folds = np.where(state.weights(scratch) == 0, 1, draws) * RandomFolds.count
         state.folds.save(folds.astype(np.uint8))
@@ -276,9 +276,10 @@ def _weights_and_gradients(fit: ShardFit, state: PageState, scratch: Scratch) ->
     return rows.weights, fit.spec.grad_hess(rows, scratch)
 
 
-def _contents(state: PageState, scratch: Scratch, rows: Array | slice = slice(None)) -> Array:
-    arrays = state.page.arrays
-    keys = row_keys(np.ascontiguousarray(arrays["bins"].load(scratch)[:, rows]))
+def _contents(fit: ShardFit, state: PageState, scratch: Scratch, rows: Array | slice = slice(None)) -> Array:
+    arrays, layout = state.page.arrays, fit.spec.layout
+    page = arrays["bins"].load(scratch)[:, rows]
+    keys = row_keys(layout.untile(page, scratch.array("cells", (page.shape[1], len(layout)), np.uint8))[None])
     for name in sorted(name for name in arrays if name.startswith("keys:")):
         keys = mix_each(keys, arrays[name].load(scratch)[rows])
     return keys

@@ -11,8 +11,8 @@ import numpy as np
 from dboost.kernels.hashing import mix_each
 from dboost.kernels.jit import Array
 from dboost.kernels.target_statistics import contrasts_of, slope_evidence
+from dboost.learning.quantisation import Noise
 from dboost.model.encodings import combine_keys
-from dboost.training.protocol.messages import Noise
 from dboost.training.target_encoding.effects import Effects, FoldSums, Lag, number_parts, ordered_sum
 from dboost.training.target_encoding.folds import RandomFolds
 from dboost.training.target_encoding.requests import Contrast, SampledRows

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from dboost.kernels.jit import Array
+from dboost.learning.quantisation import Noise
 from dboost.model.encodings import combine_keys
 from dboost.model.vocabulary import Vocabulary
-from dboost.training.protocol.messages import Noise
 from dboost.training.protocol.requests import Shards
 from dboost.training.target_encoding.effects import Effects, FoldSums, Lag, seen_by_each
 from dboost.training.target_encoding.folds import Folds

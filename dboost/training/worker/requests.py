@@ -6,7 +6,7 @@ After `BeginFit` and the base score, each round is one `BuildHistograms` for eac
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from dboost.kernels.routing import Routing
@@ -118,7 +118,7 @@ def _keeps_only_trees(journal: Journal, request: "FinishRound") -> None:
         journal.fit[-1] = AddRounds([*last.updates, update])
     elif update:
         journal.fit.append(AddRounds([update]))
-    journal.round = [FinishRound(None, request.finished, RoundStart(start.number))] if start else []
+    journal.round = [FinishRound(None, request.finished, replace(start, roots=None))] if start else []
 
 
 @dataclass(frozen=True)

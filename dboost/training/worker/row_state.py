@@ -5,13 +5,17 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from dboost.kernels.filling import Room
 from dboost.kernels.jit import Array
+from dboost.kernels.pages import MOST_PAGE_ROWS
 from dboost.kernels.routing import SPARE_SHAPE, RowLists, start_at_roots, write_node_ids
 from dboost.learning.rows import Rows
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.page import Page
 from dboost.training.protocol.resources import PageArray
 
+MOST_SLOTS = 4096
+"""One pass fills at most this many histograms."""
 STATE_BYTES = 18
 """The bytes that a fit keeps for each row and output: a score, a gradient and hessian, and a place in a list."""
 
@@ -78,7 +82,7 @@ class TrainingState(PageState):
     def move_to_roots(self, weights: Array, scratch: Scratch) -> None:
         """Put every row in its tree's root. Rows of weight zero stay out of histograms."""
         lists = RowLists(self.order.blank(scratch), self.runs.blank(scratch))
-        start_at_roots(lists, self.page.rows, weights, spare_rows(scratch))
+        start_at_roots(lists, self.page.rows, weights, room_of(scratch).spare)
         self.order.save(lists.order)
         self.runs.save(lists.runs)
 
@@ -89,8 +93,20 @@ class TrainingState(PageState):
         return node_ids
 
 
-def spare_rows(scratch: Scratch) -> Array:
-    return scratch.array("spare rows", SPARE_SHAPE, np.uint16)
+def room_of(scratch: Scratch, words: int = 0) -> Room:
+    """Return a thread's room for passes, with at least this many int64 for cells."""
+    if scratch.room is None or scratch.room.cells.size < words:
+        scratch.room = None  # This frees the smaller cells first.
+        scratch.room = Room(
+            scratch.thread,
+            spare=scratch.array("spare rows", SPARE_SHAPE, np.uint16),
+            cells=scratch.array("packed cells", (words,), np.int64),
+            rows=np.zeros(2 * MOST_SLOTS, np.int64),
+            is_wide=np.zeros(2 * MOST_SLOTS, bool),
+            integers=np.empty(2 * 256, np.int64),
+            hessians=scratch.array("hessians alone", (MOST_PAGE_ROWS, 2), np.float32),
+        )
+    return scratch.room
 
 
 def overwrite(stored: PageArray, values: Array | float, scratch: Scratch) -> None:

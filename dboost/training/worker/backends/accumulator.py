@@ -2,89 +2,94 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from dboost.kernels.filling import PACKED, WIDE, Fill, Share
 from dboost.kernels.jit import Array
-from dboost.kernels.passes import Fill
 from dboost.learning.histograms import Histograms, PartialHistogram
 from dboost.learning.quantisation import Quantiser
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.bin_layout import BinLayout
-from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.messages import HistogramRequest
 from dboost.training.protocol.resources import Resources
+from dboost.training.worker.row_state import MOST_SLOTS
 
-_MOST_SLOTS = 4096
 _MOST_REPLY_BYTES = 64 * 2**20
+_ALL_USED = np.empty((0, 0), bool)
 
 
-class ReplyBuffers:
-    """Lends the arrays of a backend's replies until its next pass. Small ones are reused, to save page faults."""
+class Filling(NamedTuple):
+    """What the threads of one pass need."""
 
-    def __init__(self, resources: Resources) -> None:
-        self._most_bytes = resources.budget.working // 16 // resources.threads
-        self._buffers = defaultdict[Scratch, Scratch](Scratch)
-        self.shared = Scratch()
-        """Stands in for the thread when all threads write one array."""
-
-    def empty(self, thread: Scratch, name: str, shape: tuple[int, ...]) -> Array:
-        if 8 * math.prod(shape) > self._most_bytes:
-            return np.empty(shape, np.int64)
-        return self._buffers[thread].array(name, shape, np.int64)
-
-
-@dataclass
-class Accumulator(ABC):
-    """Fills the wanted histograms. Each thread adds its pages to cells of its own, and then calls `finish`."""
-
-    wanted: HistogramRequest
-    nodes: int
-    """How many nodes the round has so far."""
-    layout: BinLayout
-    spec: FitSpec
-    buffers: ReplyBuffers
-
-    def __post_init__(self) -> None:
-        self.shape = len(self.wanted.nodes), *self.layout.histogram_shape
-        self.partials: list[PartialHistogram] = []
-        self._slot_of_node_id = np.full(2 * self.nodes, -1, np.int64)
-        self._slot_of_node_id[2 * self.wanted.nodes] = np.arange(len(self.wanted.nodes))
-        self._scales = self.wanted.scales.gradient, self.wanted.scales.hessian
-        self._fills: dict[Scratch, Fill] = {}
-
-    def fill(self, scratch: Scratch) -> Fill:
-        """Return what the kernels of this thread add to."""
-        if scratch not in self._fills:
-            self._fills[scratch] = Fill(self._slot_of_node_id, self._scales, self._new_cells(scratch))
-        return self._fills[scratch]
-
-    def finish(self, scratch: Scratch) -> None:
-        if scratch in self._fills:
-            self._hand_over(self._fills[scratch].cells, scratch)
+    fill: Fill
+    whole: Share
+    """The share that has all the slots and all the bundles."""
+    words: int
+    """The int64 that a thread needs in its room for each slot and bundle."""
 
     @property
-    def histograms(self) -> Histograms:
-        """The sums of the threads that have finished."""
-        return Histograms(self.shape, tuple(self.partials))
+    def room_words(self) -> int:
+        return self.words * self.whole.stop_slot * self.whole.stop_bundle
 
-    @classmethod
-    def capacity(cls, layout: BinLayout, quantiser: Quantiser, resources: Resources) -> int:
-        size = resources.threads * cls.slot_bytes(layout, quantiser) + layout.histogram_bytes
-        affordable = resources.budget.working // 2 // size
-        return max(2, min(affordable, _MOST_SLOTS, _MOST_REPLY_BYTES // layout.histogram_bytes))
 
-    @staticmethod
+class Accumulator(ABC):
+    """Sets up the passes that fill a backend's histograms. Their results are valid until its next pass."""
+
+    def __init__(self, layout: BinLayout, quantiser: Quantiser, resources: Resources) -> None:
+        self.layout, self.quantiser, self._resources = layout, quantiser, resources
+        self._results = Scratch()
+
+    def begin(self, wanted: HistogramRequest, nodes: int, layers: int) -> Filling:
+        """Make room for the wanted histograms, in a round that has this many nodes so far."""
+        count, scales, words = len(wanted.nodes), wanted.precision.scales, wanted.precision.cell_words
+        slot_of_node_id = np.full(2 * nodes, -1)
+        slot_of_node_id[2 * wanted.nodes] = np.arange(count)
+        shape = layers, count * (1 + self.hessians_apart), self.layout.histogram_shape[0]
+        fill = Fill(
+            slot_of_node_id,
+            (scales.gradient, scales.hessian),
+            _ALL_USED if wanted.features is None else self._used_bundles(wanted.features),
+            self.hessians_apart,
+            self._empty("packed", (*shape, words)),
+            self._empty("wide", (*shape, 3)),
+            np.full((2, *shape[:2]), -1),
+        )
+        return Filling(fill, Share(0, 0, count, 0, self.strip_bounds[-1]), self._room_words(words))
+
+    def result(self, fill: Fill) -> Histograms:
+        partials = [
+            PartialHistogram(fill.positions[kind], cells.reshape(-1, *cells.shape[2:]))
+            for kind, cells in ((PACKED, fill.packed), (WIDE, fill.wide))
+        ]
+        return Histograms(fill.wide.shape[1:], tuple(partials))
+
+    def capacity(self) -> int:
+        """Return how many histograms one pass can fill within the memory budget."""
+        size, sides = self.layout.histogram_bytes, 1 + self.hessians_apart
+        in_room = 8 * self._room_words(self.quantiser.most_cell_words) * self.strip_bounds[-1]
+        slot_bytes = self._resources.threads * (in_room + sides * size) + (2 * sides - 1) * size
+        affordable = self._resources.budget.working // 2 // slot_bytes
+        return max(2, min(affordable, MOST_SLOTS, _MOST_REPLY_BYTES // size))
+
+    def _empty(self, name: str, shape: tuple[int, ...]) -> Array:
+        """Small results are reused, to save page faults."""
+        if 8 * math.prod(shape) > self._resources.budget.working // 16:
+            return np.empty(shape, np.int64)
+        return self._results.array(name, shape, np.int64)
+
+    @property
+    def hessians_apart(self) -> bool:
+        return False
+
+    @property
     @abstractmethod
-    def slot_bytes(layout: BinLayout, quantiser: Quantiser) -> int:
-        """Return the bytes that one histogram takes on one thread."""
+    def strip_bounds(self) -> tuple[int, ...]:
+        """The bundles at which threads can divide a histogram, from 0 to the number of bundles."""
 
     @abstractmethod
-    def _new_cells(self, scratch: Scratch) -> Any: ...
+    def _room_words(self, cell_words: int) -> int: ...
 
-    @abstractmethod
-    def _hand_over(self, cells: Any, scratch: Scratch) -> None:
-        """Add a thread's cells to `partials`."""
+    def _used_bundles(self, features: Array) -> Array:
+        return _ALL_USED

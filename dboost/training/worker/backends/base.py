@@ -39,7 +39,7 @@ class PageBackend(ABC):
     """
 
     is_dense: ClassVar[bool]
-    """Whether a page has a byte for every cell. If not, `write_bins` is given no cells and reads the source."""
+    """Whether a page has a bin for every cell. If not, `write_bins` is given no cells and reads the source."""
 
     def __init__(self, spec: FitSpec, dataset: str, resources: Resources) -> None:
         self.spec, self.dataset, self.resources, self.store = spec, dataset, resources, resources.new_store()

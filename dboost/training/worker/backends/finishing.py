@@ -1,11 +1,12 @@
 """The pass that ends one round and starts the next.
 
-`finish_queue` does it all in one kernel. `finish_page` takes the same steps with Python between them, for a page on
-disk, an objective without a kernel, a forest, a sample by gradient or a validation set.
+For pages in memory, one kernel does it all. `finish_page` takes the same steps with Python between them, for a
+page on disk, an objective without a kernel, a forest, a sample by gradient or a validation set.
 """
 
-from dataclasses import dataclass, field, replace
-from functools import cache
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -14,23 +15,25 @@ from dboost.kernels import passes
 from dboost.kernels.gradients import GradientRules, Tally
 from dboost.kernels.intrinsics import kernel_address
 from dboost.kernels.jit import Array
-from dboost.kernels.pages import PageQueue
+from dboost.kernels.pages import MOST_PAGE_ROWS, PAGE, PageQueue
 from dboost.kernels.routing import PADDING, RUN, Routing, RowLists
 from dboost.kernels.sums import DIGITS
-from dboost.learning.merging import ExactSum, Largest
+from dboost.learning.merging import ExactSum, Largest, merge
 from dboost.learning.objectives.base import CompiledObjective, Objective
+from dboost.learning.quantisation import rounding_seed
 from dboost.learning.rows import Rows
 from dboost.learning.sampling import count_sizes
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.fit_spec import FitSpec
-from dboost.training.protocol.messages import GradientSummary, RoundReply, RoundUpdate
+from dboost.training.protocol.messages import GradientSummary, RoundReply, RoundStart, RoundUpdate
 from dboost.training.worker.backends.accumulator import Accumulator
-from dboost.training.worker.backends.queues import OpenPage
-from dboost.training.worker.row_state import PageState, TrainingState, spare_rows
+from dboost.training.worker.backends.queues import OpenPage, queue_of
+from dboost.training.worker.row_state import PageState, TrainingState, room_of
 
 LISTS = "order", "runs"
 _NOISE_ROWS = 2**14  # About this many rows estimate a round's noise.
 _ALL_ROWS = np.empty((0, 2))
+_NO_PAGES = np.empty(0, PAGE)
 
 
 def compiled_loss(objective: Objective) -> passes.Loss | None:
@@ -50,64 +53,77 @@ def add_round(form: Any, update: RoundUpdate, page: OpenPage, scratch: Scratch, 
     order = scratch.array("lent order", (outputs, rows + PADDING), np.uint16)
     runs = scratch.array("lent runs", (min(len(update.values), outputs * rows) + 2,), RUN)
     queue = page.queue(without=LISTS if from_roots else ())
-    passes.add_round(form, queue, update.routing, update.values, spare_rows(scratch), RowLists(order, runs))
+    passes.add_round(
+        form, queue, update.routing, update.values, room_of(scratch).spare, RowLists(order, runs)
+    )
 
 
-@dataclass
 class RoundStarting:
-    """Stores the gradients of round `number` page by page, and fills its roots' histograms if they are wanted."""
+    """Stores the gradients of a round page by page, and fills its roots' histograms if they are wanted."""
 
-    spec: FitSpec
-    form: Any
-    number: int
-    accumulator: Accumulator | None
-    needs_noise: bool
-    """Whether splits on large categories must beat chance. Round 0 always measures the noise, on every row."""
-
-    def __post_init__(self) -> None:
-        spec, sampler, number = self.spec, self.spec.round_sampler, self.number
+    def __init__(
+        self,
+        spec: FitSpec,
+        form: Any,
+        start: RoundStart,
+        accumulator: Accumulator,
+        layers: int,
+        needs_noise: bool,
+    ) -> None:
+        """Round 0 always measures the noise, and on every row."""
+        sampler, number, precision = spec.round_sampler, start.number, start.precision
+        self._spec, self._form, self._number, self._accumulator = spec, form, number, accumulator
+        self.filling = start.roots and accumulator.begin(start.roots, spec.objective.outputs, layers)
+        loss, squares, hessians = np.zeros((3, DIGITS), np.int64)
+        self.tally = Tally(loss, squares, hessians, np.zeros(1, np.int64), np.zeros(2, np.int64))
+        self._sizes: dict[Scratch, Array] = {}
         is_drawn = number > 0 and not sampler.takes_all_rows and not sampler.needs_gradients
         self.rules = GradientRules(
             unit=float(spec.gradient_unit),
-            rounding_seed=spec.quantiser.rounding_seed(number),
+            rounding_seed=rounding_seed(number) if precision and precision.is_coarse else -1,
+            rounding_scales=(precision.scales.gradient, precision.scales.hessian)
+            if precision
+            else (1.0, 1.0),
             stream=np.uint64(sampler.stream(number) if is_drawn else 0),
             times_by_draw=sampler.times_by_draw if is_drawn else _ALL_ROWS,
-            noise_step=(spec.rows // _NOISE_ROWS | 1) * self.needs_noise if number else 1,
+            noise_step=(spec.rows // _NOISE_ROWS | 1) * needs_noise if number else 1,
         )
 
     def store(
         self, page: OpenPage, gradients: Array, hessians: Array, weights: Array, scratch: Scratch
-    ) -> GradientSummary:
+    ) -> None:
         """Start the round on one page, and count the sizes of its gradients if rows are drawn by them."""
-        sampler = self.spec.round_sampler
-        summary = self._start(page, gradients, hessians, weights, self.rules, scratch)
-        if self.number and sampler.needs_gradients and not sampler.takes_all_rows:
-            return summary._replace(sizes=count_sizes(page.arrays["grad_hess"], weights))
-        return summary
+        sampler = self._spec.round_sampler
+        self._start(page, gradients, hessians, weights, self.rules, scratch)
+        if self._number and sampler.needs_gradients and not sampler.takes_all_rows:
+            self._sizes[scratch] = np.add(
+                count_sizes(page.arrays["grad_hess"], weights), self._sizes.get(scratch, 0)
+            )
 
-    def keep_drawn_rows(self, certain_size: float, page: OpenPage, scratch: Scratch) -> GradientSummary:
-        state, grad_hess, sampler = page.state, page.arrays["grad_hess"], self.spec.round_sampler
+    def keep_drawn_rows(self, certain_size: float, page: OpenPage, scratch: Scratch) -> None:
+        state, grad_hess, sampler = page.state, page.arrays["grad_hess"], self._spec.round_sampler
         assert isinstance(state, TrainingState)
-        draws = state.page.draws(sampler.stream(self.number), scratch)
+        draws = state.page.draws(sampler.stream(self._number), scratch)
         factors = sampler.factors_by_gradient(draws, grad_hess, certain_size)
         factors *= state.weights(scratch) > 0
         gradients, hessians = (scratch.array(name, grad_hess.shape[:2]) for name in ("gradients", "hessians"))
         gradients[:], hessians[:] = grad_hess[..., 0], grad_hess[..., 1]
-        return self._start(page, gradients, hessians, factors, self.rules._replace(unit=1.0), scratch)
+        self._start(page, gradients, hessians, factors, self.rules._replace(unit=1.0), scratch)
 
-    def summarise(self, tally: Tally) -> GradientSummary:
-        gradient, hessian = tally.largest.tolist()
-        summary = GradientSummary((Largest(gradient), Largest(hessian)))
-        if not self.rules.noise_step:
-            return summary
-        squares, hessians = ExactSum.of_digits(tally.noise_squares), ExactSum.of_digits(tally.noise_hessians)
-        return summary._replace(noise=(int(tally.noise_count[0]), squares, hessians))
+    def hand_over(self, scratch: Scratch) -> None:
+        """Each thread calls this after its last page."""
+        self._fill_roots(queue_of(_NO_PAGES), scratch)
 
-    def with_histograms(self, summary: GradientSummary | None) -> GradientSummary | None:
-        """Add the roots' histograms to the merged summary of all pages."""
-        if summary and self.accumulator:
-            return summary._replace(histograms=self.accumulator.histograms)
-        return summary
+    def summary(self) -> GradientSummary:
+        """Describe all the pages, once all threads have ended."""
+        tally, (gradient, hessian) = self.tally, self.tally.largest.tolist()
+        noise = None
+        if self.rules.noise_step:
+            sums = map(ExactSum.of_digits, (tally.noise_squares, tally.noise_hessians))
+            noise = int(tally.noise_count[0]), next(sums), next(sums)
+        sizes = reduce(merge, self._sizes.values(), None)
+        histograms = self._accumulator.result(self.filling.fill) if self.filling else None
+        return GradientSummary((Largest(gradient), Largest(hessian)), noise, sizes, histograms)
 
     def _start(
         self,
@@ -117,13 +133,15 @@ class RoundStarting:
         weights: Array,
         rules: GradientRules,
         scratch: Scratch,
-    ) -> GradientSummary:
-        tally, spare, buffer = _new_tally(), spare_rows(scratch), scratch.array("draws", weights.shape)
-        passes.start_one_page(page.queue(), gradients, hessians, weights, rules, tally, buffer, spare)
-        if self.accumulator:
-            roots = _roots(self.spec.objective.outputs)
-            passes.fill_pages(self.form, page.queue(), roots, spare, self.accumulator.fill(scratch))
-        return self.summarise(tally)
+    ) -> None:
+        spare, buffer = room_of(scratch).spare, scratch.array("draws", weights.shape)
+        passes.start_one_page(page.queue(), gradients, hessians, weights, rules, self.tally, buffer, spare)
+        self._fill_roots(page.queue(), scratch)
+
+    def _fill_roots(self, queue: PageQueue, scratch: Scratch) -> None:
+        if filling := self.filling:
+            roots, room = _roots(self._spec.objective.outputs), room_of(scratch, filling.room_words)
+            passes.fill_pages(self._form, queue, roots, filling.fill, filling.whole, room)
 
 
 @dataclass
@@ -136,35 +154,26 @@ class RoundFinishing:
     update: RoundUpdate | None
     finished: int
     starting: RoundStarting | None
-    _tallies: list[Tally] = field(default_factory=list, init=False)
 
-    def finish_queue(self, loss: passes.Loss, most_rows: int, queue: PageQueue, scratch: Scratch) -> None:
-        """Finish the pages that this thread can take. `queues_reply` has the result of all threads."""
+    def queue_finisher(
+        self, loss: passes.Loss, queue: PageQueue, most_rows: int
+    ) -> Callable[[Scratch], None]:
+        """Return the work of each thread on the pages in memory. Afterwards `queue_reply` has their loss."""
         update, starting = self.update, self.starting
-        assert update and starting and starting.accumulator
-        self._tallies += [tally := _new_tally()]
-        fill, spare, ones = starting.accumulator.fill(scratch), spare_rows(scratch), scratch.ones(most_rows)
-        buffers = scratch.array("gradients", (3, self.spec.objective.outputs * most_rows))
-        passes.finish_pages(
-            self.form,
-            queue,
-            update.routing,
-            update.values,
-            spare,
-            fill,
-            loss,
-            starting.rules,
-            tally,
-            buffers,
-            ones,
-        )
+        assert update and starting and starting.filling
+        (fill, whole, _), words = starting.filling, starting.filling.room_words
+        arguments = update.routing, update.values, fill, whole, loss, starting.rules, starting.tally, _ones()
+        shape = 3, self.spec.objective.outputs * most_rows
 
-    def queues_reply(self) -> RoundReply | None:
-        if not (self._tallies and self.starting):
-            return None
-        *sums, largest = map(np.array, zip(*self._tallies, strict=True))
-        total = Tally._make([*(each.sum(axis=0) for each in sums), largest.max(axis=0)])
-        return RoundReply(ExactSum.of_digits(total.loss), None, self.starting.summarise(total))
+        def finish_queue(scratch: Scratch) -> None:
+            buffers = scratch.array("gradients", shape)
+            passes.finish_pages(self.form, queue, *arguments, buffers, room_of(scratch, words))
+
+        return finish_queue
+
+    def queue_reply(self) -> RoundReply:
+        assert self.starting
+        return RoundReply(ExactSum.of_digits(self.starting.tally.loss))
 
     def finish_page(self, page: OpenPage, scratch: Scratch) -> RoundReply:
         spec, objective, state, sums = self.spec, self.spec.objective, page.state, page.arrays["scores"]
@@ -182,10 +191,11 @@ class RoundFinishing:
             return reply
         if state.base_margin:
             derivatives = objective.derivatives(replace(rows, scores=margin), scratch)
-        return reply._replace(gradients=self.starting.store(page, *derivatives[1:], rows.weights, scratch))
+        self.starting.store(page, *derivatives[1:], rows.weights, scratch)
+        return reply
 
     def measure_finished(self, state: PageState, scratch: Scratch) -> RoundReply:
-        """Measure the held-out rows of a page that `finish_queue` has finished."""
+        """Measure the held-out rows of a page that the kernel has finished."""
         assert isinstance(state, TrainingState)
         return self._measure_held_out(
             state, state.page.with_scores(state.scores.load(scratch), scratch), scratch
@@ -209,6 +219,6 @@ def _roots(outputs: int) -> Routing:
     return RoundUpdate.constant(np.zeros(outputs)).routing
 
 
-def _new_tally() -> Tally:
-    loss, squares, hessians = np.zeros((3, DIGITS), np.int64)
-    return Tally(loss, squares, hessians, np.zeros(1, np.int64), np.zeros(2, np.int64))
+@cache
+def _ones() -> Array:
+    return np.ones(MOST_PAGE_ROWS)

@@ -4,11 +4,14 @@ Each thread makes one kernel call for the pages that are in memory. A page on di
 through the same kernels by itself. So does every page in a pass that needs Python, as a user's own objective does.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
+
+import numpy as np
 
 from dboost.kernels import passes
 from dboost.kernels.jit import Array
@@ -28,7 +31,7 @@ from dboost.training.protocol.messages import (
 )
 from dboost.training.protocol.partition import TRAIN
 from dboost.training.protocol.resources import Resources, Result
-from dboost.training.worker.backends.accumulator import Accumulator, ReplyBuffers
+from dboost.training.worker.backends.accumulator import Accumulator
 from dboost.training.worker.backends.base import PageBackend
 from dboost.training.worker.backends.finishing import (
     LISTS,
@@ -38,8 +41,10 @@ from dboost.training.worker.backends.finishing import (
     compiled_loss,
 )
 from dboost.training.worker.backends.queues import OpenPage, PageTable, open_page, queue_of
-from dboost.training.worker.row_state import PageState, TrainingState, spare_rows
+from dboost.training.worker.backends.shares import choose_shares
+from dboost.training.worker.row_state import PageState, TrainingState, room_of
 
+_LEAST_MOVED_ROWS = 2**15  # Moving fewer rows takes less time than waking a thread.
 _BINS = "bins", "columns"
 _STARTED = "grad_hess", *LISTS  # Starting a round writes these.
 
@@ -47,7 +52,9 @@ _STARTED = "grad_hess", *LISTS  # Starting a round writes these.
 class HostBackend(PageBackend):
     def __init__(self, spec: FitSpec, dataset: str, resources: Resources) -> None:
         super().__init__(spec, dataset, resources)
-        self._buffers = ReplyBuffers(resources)
+        self._last_accumulator: Accumulator | None = None
+        self._column_store, self._column_layout = resources.new_store(), self.layout
+        self.store.absorb(self._column_store)
         self._table, self._described = PageTable([]), list[object]()
 
     @property
@@ -59,17 +66,28 @@ class HostBackend(PageBackend):
     def _form(self) -> Any:
         """The form of the bins, as `dboost.kernels.passes` takes it."""
 
-    def _prepare_pages(self) -> None:
-        """Make any arrays that speed up the passes. This is called when the pages or their bins have changed."""
+    def _as_stored(self, routing: Routing) -> Routing:
+        """Return the same splits, as `_form` takes them."""
+        return routing
+
+    @abstractmethod
+    def _columns_shape(self, state: PageState) -> tuple[int, ...] | None:
+        """Return the shape of a page's copy by column, which makes routing faster, or None if it needs none."""
+
+    @abstractmethod
+    def _write_columns(self, bins: Array, columns: Array) -> None: ...
 
     @cached_property
     def _loss(self) -> passes.Loss | None:
         return compiled_loss(self.spec.objective) if self.spec.boosting.is_sequential else None
 
     def histogram_capacity(self) -> int:
-        return self._accumulator_type.capacity(self.layout, self.spec.quantiser, self.resources)
+        return self._accumulator.capacity()
 
     def add_rounds(self, updates: Sequence[RoundUpdate], counts_sizes: bool = False) -> Array | None:
+        self._current_table()
+        updates = list(map(self._stored_update, updates))
+
         def on_page(page: OpenPage, scratch: Scratch) -> Array | None:
             for update in updates:
                 add_round(self._form, update, page, scratch, from_roots=True)
@@ -81,90 +99,160 @@ class HostBackend(PageBackend):
             return count_sizes(self.spec.grad_hess(rows, scratch), rows.weights)
 
         if not updates:
-            return self._run(on_page, ["scores"], []) if counts_sizes else None
-        return self._run(on_page, [*_BINS, "scores"], ["scores"])
+            return self._run(on_page, self.states, ["scores"], []) if counts_sizes else None
+        return self._run(on_page, self.states, [*_BINS, "scores"], ["scores"])
 
     def build_histograms(self, routing: Routing, wanted: HistogramRequest | None) -> Histograms | None:
-        self.make_room(len(routing.lefts))
-        form, accumulator = self._form, self._accumulator(wanted, len(routing.lefts))
+        self.make_room(len(routing.lefts))  # This may put a part of a page on disk.
+        table, routing, threads = self._current_table(), self._as_stored(routing), self.resources.threads
+        if wanted is None or not self.states:
+            self._move(table, routing)
+            return None
+        form, accumulator, slots = self._form, self._accumulator, len(wanted.nodes)
+        shares = choose_shares(accumulator.strip_bounds, slots, table.rows, len(self.states), threads)
+        if shares and not table.spilled:
+            self._move(table, routing)
+            fill, _, words = accumulator.begin(wanted, len(routing.lefts), layers=1)
+            work = partial(passes.fill_shares, form, table.records, *shares[:2], np.zeros(1, np.int64), fill)
+            size = words * shares.largest
+            self.resources.on_threads(lambda scratch: work(room_of(scratch, size)), shares.number)
+            return accumulator.result(fill)
+        filling = accumulator.begin(wanted, len(routing.lefts), self._layers)
+        fill, whole, size = filling.fill, filling.whole, filling.room_words
 
         def on_queue(queue: PageQueue, scratch: Scratch) -> None:
-            if accumulator:
-                passes.fill_pages(form, queue, routing, spare_rows(scratch), accumulator.fill(scratch))
-            else:
-                passes.move_pages(form, queue, routing, spare_rows(scratch))
+            passes.fill_pages(form, queue, routing, fill, whole, room_of(scratch, size))
 
-        reads = [*_BINS, *(_STARTED if accumulator else LISTS)]
-        self._run(lambda page, scratch: on_queue(page.queue(), scratch), reads, LISTS, accumulator, on_queue)
-        return accumulator.histograms if accumulator else None
+        self._run_kernel(table, on_queue, [*_BINS, *_STARTED], LISTS)
+        return accumulator.result(fill)
 
     def finish_round(self, update: RoundUpdate | None, finished: int, start: RoundStart | None) -> RoundReply:
         self.make_room(len(update.values) if update else 0)
-        starting = self._starting(start) if start and self.dataset == TRAIN else None
+        table, update = self._current_table(), update and self._stored_update(update)
+        starting = self._starting(start) if start and self.dataset == TRAIN and self.states else None
         finishing = RoundFinishing(self.spec, self._form, self.dataset, update, finished, starting)
-        accumulator, has_splits = starting.accumulator if starting else None, update and update.depth
+        has_splits, hand_over = update and update.depth, starting.hand_over if starting else None
         reads = [*_BINS, "scores", "row_numbers", *(LISTS if has_splits else [])]
         writes = [*(["scores"] if update else []), *(_STARTED if starting else [])]
-        if has_splits and accumulator and self._loss:
-            table = self._current_table()
-            on_queue = partial(finishing.finish_queue, self._loss, table.most_rows)
-            reply = self._run(finishing.finish_page, reads, writes, accumulator, on_queue)
-            reply = merge(reply, finishing.queues_reply())
+        if has_splits and starting and starting.filling and self._loss:
+            on_queue = finishing.queue_finisher(self._loss, queue_of(table.records), table.most_rows)
+            reply = self._run(
+                finishing.finish_page, table.spilled, reads, writes, on_queue, len(table.records)
+            )
+            reply = merge(reply, finishing.queue_reply())
             if self.spec.holdout:
                 reply = merge(reply, self.resources.map_reduce(finishing.measure_finished, table.resident))
         else:
-            reply = self._run(finishing.finish_page, reads, writes, accumulator)
+            reply = self._run(finishing.finish_page, self.states, reads, writes, hand_over)
         reply = reply or RoundReply()
-        return reply._replace(gradients=starting.with_histograms(reply.gradients)) if starting else reply
+        return reply._replace(gradients=starting.summary()) if starting else reply
 
     def sample_in_place(self, start: RoundStart, certain_size: float) -> GradientSummary | None:
+        if not self.states:
+            return None
         starting, reads = self._starting(start), ["bins", "grad_hess", "row_numbers"]
-        on_page = partial(starting.keep_drawn_rows, certain_size)
-        return starting.with_histograms(self._run(on_page, reads, _STARTED, starting.accumulator))
+        self._run(
+            partial(starting.keep_drawn_rows, certain_size), self.states, reads, _STARTED, starting.hand_over
+        )
+        return starting.summary()
+
+    @property
+    def _accumulator(self) -> Accumulator:
+        if self._last_accumulator is None or self._last_accumulator.layout is not self.layout:
+            self._last_accumulator = self._accumulator_type(self.layout, self.spec.quantiser, self.resources)
+        return self._last_accumulator
+
+    @property
+    def _layers(self) -> int:
+        return min(self.resources.threads, len(self.states))
+
+    def _stored_update(self, update: RoundUpdate) -> RoundUpdate:
+        return RoundUpdate(self._as_stored(update.routing), update.depth, update.values)
+
+    def _move(self, table: PageTable, routing: Routing) -> None:
+        form = self._form
+
+        def on_queue(queue: PageQueue, scratch: Scratch) -> None:
+            passes.move_pages(form, queue, routing, room_of(scratch).spare)
+
+        self._run_kernel(table, on_queue, [*_BINS, *LISTS], LISTS, table.rows // _LEAST_MOVED_ROWS)
 
     def _current_table(self) -> PageTable:
         # Every change to the pages, or to where their arrays lie, shows in this list.
         described = [self.layout, self.most_runs, *[state.bins for state in self.states]]
         if described != self._described:
-            self._prepare_pages()
+            self._copy_by_column()
             self._table, self._described = PageTable(self.states), described
         return self._table
+
+    def _copy_by_column(self) -> None:
+        """Copy the pages that are in memory, if that takes at most half of the memory that is free."""
+        if self._column_layout is not self.layout:
+            self._column_store.close()
+            self._column_layout = self.layout
+            for state in self.states:
+                state.columns = None
+        lacking = [
+            (state, bins, shape)
+            for state in self.states
+            if not state.columns
+            and (bins := state.bins.resident) is not None
+            and (shape := self._columns_shape(state))
+        ]
+
+        def copy(item: tuple[PageState, Array, tuple[int, ...]], scratch: Scratch) -> None:
+            state, bins, shape = item
+            columns = self._column_store.allocate("columns", shape, bins.dtype)
+            if columns.resident is not None:
+                self._write_columns(bins, columns.resident)
+                state.columns = columns
+
+        size = sum(math.prod(shape) * bins.itemsize for _, bins, shape in lacking)
+        if 0 < 2 * size <= self.resources.free_page_bytes():
+            self.resources.map_reduce(copy, lacking)
+
+    def _run_kernel(
+        self,
+        table: PageTable,
+        on_queue: Callable[[PageQueue, Scratch], None],
+        reads: Collection[str],
+        writes: Collection[str],
+        most_threads: int | None = None,
+    ) -> None:
+        """Give `on_queue` each page on disk by itself, and then on every thread the queue of those in memory."""
+        threads = len(table.records) if most_threads is None else min(most_threads, len(table.records))
+        last = partial(on_queue, queue_of(table.records))
+        self._run(
+            lambda page, scratch: on_queue(page.queue(), scratch), table.spilled, reads, writes, last, threads
+        )
 
     def _run(
         self,
         on_page: Callable[[OpenPage, Scratch], Result],
+        states: Sequence[PageState],
         reads: Collection[str],
         writes: Collection[str],
-        accumulator: Accumulator | None = None,
-        on_queue: Callable[[PageQueue, Scratch], None] | None = None,
+        last: Callable[[Scratch], None] | None = None,
+        threads: int = 0,
     ) -> Result | None:
-        """Merge what `on_page` makes of the pages. If there is an `on_queue`, it gets those in memory instead."""
-        table = self._current_table()
-        queue, count = queue_of(table.records), len(table.records)
-        # The shared queue comes last, once for each thread, so that all the threads end together.
-        items = [*table.spilled, *[None] * min(self.resources.threads, count)] if on_queue else self.states
+        """Merge what `on_page` makes of these pages. Each thread then calls `last`, and at least `threads` do."""
+        if last and not states:
+            self.resources.on_threads(last, threads)
+            return None
 
         def work(state: PageState | None, scratch: Scratch) -> Result | None:
-            if state is not None:
-                with open_page(state, reads, writes, scratch) as page:
-                    return on_page(page, scratch)
-            if on_queue and queue.taken[0] < count:  # A thread that comes too late needs no histograms.
-                on_queue(queue, scratch)
-            return None
+            if state is None:
+                return None
+            with open_page(state, reads, writes, scratch) as page:
+                return on_page(page, scratch)
 
         def prefetch(state: PageState | None) -> None:
             if state is not None:
                 state.prefetch(reads)
 
-        finish = accumulator.finish if accumulator else None
-        return self.resources.map_reduce(work, items, finish, ahead=prefetch if table.spilled else None)
-
-    def _accumulator(self, wanted: HistogramRequest | None, nodes: int) -> Accumulator | None:
-        if wanted is None or not self.states:
-            return None
-        return self._accumulator_type(wanted, nodes, self.layout, self.spec, self._buffers)
+        items, ahead = [*states, *[None] * threads], prefetch if self._table.spilled else None
+        return self.resources.map_reduce(work, items, last, ahead=ahead)
 
     def _starting(self, start: RoundStart) -> RoundStarting:
-        accumulator = self._accumulator(start.roots, self.spec.objective.outputs)
-        needs_noise = bool(self.layout.large_categories.any())
-        return RoundStarting(self.spec, self._form, start.number, accumulator, needs_noise)
+        needs_noise = self.spec.quantiser.needs_noise or self.layout.has_large_categories
+        return RoundStarting(self.spec, self._form, start, self._accumulator, self._layers, needs_noise)

@@ -17,8 +17,8 @@ def _record(state: PageState, arrays: Mapping[str, Array | None]) -> tuple[int, 
     return state.page.rows, state.page.span.start, state.scores.shape[0], most_runs, *addresses
 
 
-def queue_of(pages: Array) -> PageQueue:
-    return PageQueue(pages, np.zeros(1, np.int64))
+def queue_of(pages: Array, is_last: bool = True) -> PageQueue:
+    return PageQueue(pages, np.zeros(1, np.int64), is_last)
 
 
 class PageTable:
@@ -36,6 +36,7 @@ class PageTable:
                 self.resident.append(state)
                 self._arrays.append(arrays)
         self.records = np.array(list(map(_record, self.resident, self._arrays)), PAGE)
+        self.rows = sum(state.page.rows for state in states)
         self.most_rows = max((state.page.rows for state in states), default=0)
 
 
@@ -48,7 +49,7 @@ class OpenPage:
     def queue(self, without: Collection[str] = ()) -> PageQueue:
         """Return a new queue that holds only this page, with the named arrays hidden."""
         arrays = {name: array for name, array in self.arrays.items() if name not in without}
-        return queue_of(np.array([_record(self.state, arrays)], PAGE))
+        return queue_of(np.array([_record(self.state, arrays)], PAGE), is_last=False)
 
 
 @contextmanager

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dboost.kernels.jit import Array
-from dboost.kernels.sparse import SparseForm, add_zeros, bin_entries
-from dboost.learning.histograms import Histograms
-from dboost.learning.quantisation import Quantiser
+from dboost.kernels.sparse import SparseForm, bin_entries, list_by_column
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.resources import PageArray
@@ -15,6 +13,7 @@ from dboost.training.protocol.source import Source
 from dboost.training.worker.backends.accumulator import Accumulator
 from dboost.training.worker.backends.base import Allocate
 from dboost.training.worker.backends.host import HostBackend
+from dboost.training.worker.row_state import PageState
 
 _MOST_DENSITY = 0.1  # An entry takes four bytes, and several times as long to add as a dense cell.
 
@@ -56,6 +55,12 @@ class SparseBackend(HostBackend):
     def _accumulator_type(self) -> type[Accumulator]:
         return _SparseAccumulator
 
+    def _columns_shape(self, state: PageState) -> tuple[int, ...] | None:
+        return (state.bins.shape[0] - state.page.rows + len(self.layout),)
+
+    def _write_columns(self, bins: Array, columns: Array) -> None:
+        list_by_column(bins, self.layout.feature_of_cell, self.layout.offsets, columns)
+
     @property
     def _form(self) -> SparseForm:
         return SparseForm(self.layout.offsets, self.layout.zero_bins)
@@ -72,16 +77,9 @@ def _page(sizes: Array, cells: Array) -> Array:
 
 
 class _SparseAccumulator(Accumulator):
-    """Adds straight to wide cells, because each gets too few entries to be worth packing."""
+    """A row's entries are not grouped by feature, so all the features count as one bundle."""
 
-    @staticmethod
-    def slot_bytes(layout: BinLayout, quantiser: Quantiser) -> int:
-        return layout.histogram_bytes
+    strip_bounds = 0, 1
 
-    def _new_cells(self, scratch: Scratch) -> tuple[Array, Array]:
-        (wide := self.buffers.empty(scratch, "wide", self.shape)).fill(0)
-        return wide, np.zeros((len(wide), 3), np.int64)
-
-    def _hand_over(self, cells: tuple[Array, Array], scratch: Scratch) -> None:
-        add_zeros(*cells, self.layout.offsets, self.layout.zero_bins)
-        self.partials += Histograms.of(cells[0]).partials
+    def _room_words(self, cell_words: int) -> int:
+        return 3
