@@ -25,6 +25,7 @@ SPARE_SHAPE = 2, MOST_PAGE_ROWS + 8
 
 RUN = np.dtype([(name, np.int32) for name in ("node_id", "output", "start", "stop")])
 
+_COUNTING = np.arange(512, dtype=np.uint16)
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
 _MARKED = _BITS.sum(axis=1, dtype=np.int64)
 # For each mark, the order of the bytes of eight rows that brings the marked rows to the front.
@@ -147,8 +148,10 @@ def descend(
 def start_at_roots(lists: RowLists, rows: int, weights: Array, spare: Array) -> None:
     """Put every row in its tree's root. Rows of weight zero are left out, unless `weights` is empty."""
     first, marks, zeros = lists.order[0], spare[0], 0
-    for row in range(rows):
-        first[row] = row
+    for start in range(0, rows, len(_COUNTING)):  # With a table, the loop stays in 16 bits.
+        some = first[start : min(start + len(_COUNTING), rows)]
+        for i in range(len(some)):
+            some[i] = _COUNTING[i] + np.uint16(start)
     first[rows : rows + PADDING] = 0
     for row in range(len(weights)):
         zeros += weights[row] == 0.0

@@ -120,7 +120,7 @@ class SparseForm(NamedTuple):
     ) -> None:
         if page.columns:
             bounds = array_at(page.columns + 4 * feature, (2,), np.uint32)
-            start, stop = np.int64(bounds[0]), np.int64(bounds[1])
+            start, stop = np.int64(bounds[0]).item(), np.int64(bounds[1]).item()
             if stop - start <= _MOST_LISTED * count:
                 listed = array_at(page.columns + 4 * start, (stop - start,), np.uint32)
                 _mark_by_column(listed, self.zero_bins[feature], page.rows, rows, count, goes_right, marks)

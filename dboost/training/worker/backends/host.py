@@ -40,7 +40,7 @@ from dboost.training.worker.backends.finishing import (
     add_round,
     compiled_loss,
 )
-from dboost.training.worker.backends.queues import OpenPage, PageTable, open_page, queue_of
+from dboost.training.worker.backends.queues import OpenPage, PageTable, open_page
 from dboost.training.worker.backends.shares import choose_shares
 from dboost.training.worker.row_state import PageState, TrainingState, room_of
 
@@ -135,7 +135,7 @@ class HostBackend(PageBackend):
         reads = [*_BINS, "scores", "row_numbers", *(LISTS if has_splits else [])]
         writes = [*(["scores"] if update else []), *(_STARTED if starting else [])]
         if has_splits and starting and starting.filling and self._loss:
-            on_queue = finishing.queue_finisher(self._loss, queue_of(table.records), table.most_rows)
+            on_queue = finishing.queue_finisher(self._loss, table.queue(), table.most_rows)
             reply = self._run(
                 finishing.finish_page, table.spilled, reads, writes, on_queue, len(table.records)
             )
@@ -221,7 +221,7 @@ class HostBackend(PageBackend):
     ) -> None:
         """Give `on_queue` each page on disk by itself, and then on every thread the queue of those in memory."""
         threads = len(table.records) if most_threads is None else min(most_threads, len(table.records))
-        last = partial(on_queue, queue_of(table.records))
+        last = partial(on_queue, table.queue())
         self._run(
             lambda page, scratch: on_queue(page.queue(), scratch), table.spilled, reads, writes, last, threads
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 
 import numpy as np
 
@@ -38,6 +39,11 @@ class PageTable:
         self.records = np.array(list(map(_record, self.resident, self._arrays)), PAGE)
         self.rows = sum(state.page.rows for state in states)
         self.most_rows = max((state.page.rows for state in states), default=0)
+        self._orders = cycle([self.records, self.records[::-1].copy()])
+
+    def queue(self) -> PageQueue:
+        """Queue the pages in memory. Each pass turns round, so that it begins with pages that are still cached."""
+        return queue_of(next(self._orders))
 
 
 class OpenPage:

@@ -33,7 +33,7 @@ HEADER = ["Contestant", "Time (s)", "Range (s)", "Peak memory (MiB)", "Test loss
     "--repeats",
     type=COUNT,
     default=1,
-    help="Runs of dboost on the cluster, and of the peer that was fastest in its first.",
+    help="Runs of dboost, and of the peer that was fastest in its first.",
 )
 @only_option(CONTESTANTS)
 @click.option("--open-ports", is_flag=True, help="Run the peers on Dask even without a network namespace.")

@@ -20,7 +20,6 @@ from benchmarks.rss import TreePeak
 from benchmarks.timing import timed
 
 WARM_UP_ROUNDS = 3
-TARGETED = "dboost"
 
 
 @dataclass(frozen=True)
@@ -33,13 +32,12 @@ class Timing:
 def race(
     names: list[str], workload: Workload, repeats: int, folders: dict[str, Path]
 ) -> dict[str, list[Timing]]:
-    """Return the timings of the contestants that never failed. Only `TARGETED` and the fastest peer run again."""
+    """Return the timings of the contestants that never failed. Only dboost and the fastest peer run again."""
     timings: dict[str, list[Timing]] = {name: [] for name in names}
     # Taking turns spreads any drift in the machine's speed over all contestants.
     for name in names * repeats:
         peers = {x: runs[0].seconds for x, runs in timings.items() if runs and CONTESTANTS[x].is_peer}
-        is_due = not timings.get(name) or name in (TARGETED, min(peers, key=peers.get, default=None))
-        if name not in timings or not is_due:
+        if name not in timings or (name in peers and name != min(peers, key=peers.get)):
             continue
         try:
             timings[name].append(_run(CONTESTANTS[name], workload, folders))
