@@ -42,7 +42,7 @@ class Noise(NamedTuple):
     hessian: float
     dispersion: float
     """The squared gradient per unit of hessian. This is the gain that one free parameter makes by chance."""
-    count: int
+    measured: int
     """The number of gradients that were measured."""
 
 
@@ -104,7 +104,7 @@ class AdaptiveQuantiser(Quantiser):
         if noise and max(abs(gradient), abs(hessian)) <= _MOST_COARSE_EXPONENT:
             steps = [1 / scale for scale in _coarse(gradient, hessian).scales]
             # One outlier among the measured gradients must not pass for noise.
-            variance = noise.hessian * noise.dispersion - largest[0] * largest[0] / noise.count
+            variance = noise.hessian * noise.dispersion - largest[0] * largest[0] / noise.measured
             typical_gradient = math.sqrt(max(variance, 0.0))
             typical_hessian = min(noise.hessian, self.damping * _LEAST_STEPS / _LEAST_DAMPING_STEPS)
             if typical_gradient >= _LEAST_STEPS * steps[0] and typical_hessian >= _LEAST_STEPS * steps[1]:
