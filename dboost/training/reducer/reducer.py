@@ -19,9 +19,13 @@ class Reducer:
     def __init__(self, shards: Shards, memory: int, threads: int) -> None:
         self._shards, self._new_booster = shards, partial(Booster, shards, memory, threads)
         self._booster: Booster | None = None
+        self.threads = threads
 
     def ask(self, request: Request[Result]) -> Result:
         return self._shards.ask(request)
+
+    def joins(self) -> int:
+        return self._shards.joins()
 
     def begin(
         self, plan: FitPlan, initial: Ensemble | None, resumed: Ensemble | None
