@@ -28,6 +28,7 @@ import numpy as np
 from numba.core import config
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.misc.appdirs import AppDirs
 
@@ -122,7 +123,8 @@ class KernelCache(NullCache):  # type: ignore[misc]
         self._name = f"{function.__module__}.{function.__qualname__}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Compiled code needs only Numba's runtime. Loading all that compiling needs takes a quarter of a second.
+        rtsys.initialize(context)
         with suppress(Exception):  # Whatever goes wrong, compiling gives the same code.
             if (path := self._path(signature, context.codegen())) and (content := _read_entry(path)):
                 with suppress(OSError):
