@@ -2,7 +2,6 @@
 
 import logging
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -10,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from tqdm import tqdm
 
 from dboost.errors import DBoostError
+from dboost.storage.repetition import repeating
 from dboost.training.protocol.runner import Report
 
 logger = logging.getLogger("dboost")
@@ -40,20 +40,15 @@ class Display:
             with self.timing(title):
                 yield
             return
-        before, finished = rows_read(), threading.Event()
+        before = rows_read()
         with self._phase(title, rows, "rows") as report:
 
             def poll() -> None:
-                while not finished.wait(_POLL_SECONDS):
-                    with suppress(DBoostError):  # The job's own thread reports the failure.
-                        report(min(rows, max(0, rows_read() - before)), "")
+                with suppress(DBoostError):  # The job's own thread reports the failure.
+                    report(min(rows, max(0, rows_read() - before)), "")
 
-            (poller := threading.Thread(target=poll, name="dboost-progress", daemon=True)).start()
-            try:
+            with repeating(poll, _POLL_SECONDS, "dboost-progress"):
                 yield
-            finally:
-                finished.set()
-                poller.join()
             report(rows, "")
 
     def rounds(self, title: str, total: int) -> AbstractContextManager[Report]:

@@ -9,15 +9,14 @@ import os
 import re
 import shutil
 import socket
-import threading
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 
 import psutil
 
 from dboost.storage.locations import Location
+from dboost.storage.repetition import repeating
 
 # The first release did not name the process.
 _NAME = re.compile(r"\..+?(\.(?P<machine>[0-9a-f]{16})-(?P<pid>\d{1,9}))?\.[0-9a-f]{12}\.partial")
@@ -35,22 +34,14 @@ def is_partial(name: str) -> bool:
     return name.endswith(".partial") and bool(_NAME.fullmatch(name))
 
 
-@contextmanager
-def heartbeat(folder: Location) -> Iterator[None]:
+def heartbeat(folder: Location) -> AbstractContextManager[None]:
     """Keep changing a file in this partial folder, so that runs on other machines leave the folder alone."""
-    finished = threading.Event()
 
     def beat() -> None:
-        while not finished.wait(_HEARTBEAT_SECONDS):
-            with suppress(folder.failures):
-                folder.filesystem.pipe_file(folder.child("heartbeat").path, b"alive")
+        with suppress(folder.failures):
+            folder.filesystem.pipe_file(folder.child("heartbeat").path, b"alive")
 
-    (thread := threading.Thread(target=beat, name="dboost-heartbeat", daemon=True)).start()
-    try:
-        yield
-    finally:
-        finished.set()
-        thread.join()
+    return repeating(beat, _HEARTBEAT_SECONDS, "dboost-heartbeat")
 
 
 def remove_abandoned(folder: Location) -> None:
