@@ -13,6 +13,22 @@ _SNIFF = """
     SELECT Delimiter, Escape, SkipRows, HasHeader, len(Columns)
     FROM sniff_csv($path, quote = '"', comment = '', nullstr = $nullstr {})
 """
+_NUMBERS_AND_COMMAS = re.compile(r"[-+.,0-9eE\n]+")
+_LIKE_A_VALUE = re.compile(r"nan|inf|infinity|epoch", re.IGNORECASE)
+
+
+def _is_plain_numbers(sample: str, missing: list[str]) -> bool:
+    """Whether these are names over rows of numbers, with commas between. The sniffer takes long to say so."""
+    header, _, body = sample.replace("\r\n", "\n").partition("\n")
+    names = header.split(",")
+    return (
+        all(
+            name.isidentifier() and name not in missing and not _LIKE_A_VALUE.fullmatch(name)
+            for name in names
+        )
+        and _NUMBERS_AND_COMMAS.fullmatch(body) is not None
+        and {row.count(",") for row in body.split()} == {len(names) - 1}
+    )
 
 
 def sniff(sample: str, name: str, options: CsvOptions, missing: list[str]) -> CsvOptions:
@@ -20,6 +36,8 @@ def sniff(sample: str, name: str, options: CsvOptions, missing: list[str]) -> Cs
     duckdb = import_extra("duckdb", "csv", f"{name} is a CSV file")
     known = {"delim": options.delimiter, "skip": options.skip_rows, "header": options.header}
     given = {key: value for key, value in known.items() if value is not None}
+    if not given and _is_plain_numbers(sample, missing):
+        return replace(options, delimiter=",", skip_rows=0, header=True)
     query = _SNIFF.format("".join(f", {key} = ${key}" for key in given))
     # DuckDB gets a copy of the sample, and so never sees a URL or a credential.
     with TemporaryDirectory(prefix="dboost-") as folder, duckdb.connect(config=_OFFLINE) as database:
