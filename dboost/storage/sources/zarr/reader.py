@@ -1,6 +1,7 @@
 """Zarr stores in formats 2 and 3, as folders or zip files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from dboost.storage.sources.zarr.changes import Watch, unchanged, watch_arrays
 from dboost.storage.sources.zarr.columns import describe_plain, describe_variables
 from dboost.storage.sources.zarr.grids import Band, Grid, GridColumn, plan_bands
 from dboost.storage.sources.zarr.nodes import METADATA_NAMES, log_absent_chunks, members_of, open_node
+from dboost.storage.sources.zarr.small_arrays import KEPT_BYTES, SmallArrays, size_if_kept
 from dboost.training.protocol.source import ReadLimits
 
 
@@ -25,6 +27,8 @@ class ZarrPiece(FilePiece):
     columns: Mapping[str, GridColumn]
     by_xarray: bool
     watches: Mapping[str, Watch]
+    small_arrays: SmallArrays | None
+    """This is None unless the store is small enough to keep."""
 
     def fingerprint(self) -> str:
         with self.location.reading("Zarr"):
@@ -37,14 +41,25 @@ class ZarrPiece(FilePiece):
         bands = plan_bands(self.grid, columns, limits.batch_rows, budget // 4)
         costs = [band.window_bytes for band in bands]
         names = {band.variable.name for band in bands}
-        # The store is opened afresh, because absent chunks are legal: one that is gone would read as zeros.
-        with unchanged({self.watches[name] for name in names}), open_node(self.location) as node:
-            arrays = (
-                xarray_store.decode(node, self.name).variables if self.by_xarray else members_of(node, names)
-            )
+        with self._arrays(names) as arrays:
             streams = [self._decode(band, arrays[band.variable.name], start, stop, limits) for band in bands]
             blocks = [side_by_side(block) for block in pack(streams, costs, budget - 2 * max(costs))]
             yield from read_blocks(blocks, limits.scratch)
+
+    def _arrays(self, names: set[str]) -> AbstractContextManager[Mapping[str, Any]]:
+        if self.small_arrays is None:
+            return self._opened(names)
+        for name in names:
+            self.watches[name].check()
+        return nullcontext(self.small_arrays.get(names, self._opened))
+
+    @contextmanager
+    def _opened(self, names: set[str]) -> Iterator[Mapping[str, Any]]:
+        # The store is opened afresh, because absent chunks are legal: one that is gone would read as zeros.
+        with unchanged({self.watches[name] for name in names}), open_node(self.location) as node:
+            yield (
+                xarray_store.decode(node, self.name).variables if self.by_xarray else members_of(node, names)
+            )
 
     def _decode(self, band: Band, array: Any, start: int, stop: int, limits: ReadLimits) -> Batches:
         with self.location.reading("Zarr"):
@@ -55,7 +70,7 @@ def _recognises(location: Location, names: frozenset[str] | None) -> bool:
     return location.base_name.lower().endswith(".zip") if names is None else bool(names & METADATA_NAMES)
 
 
-def _open_store(entry: Entry) -> Part:
+def _open_store(entry: Entry, kept_bytes: int) -> Part:
     name = entry.location.name
     with open_node(entry.location) as node:
         members = members_of(node)
@@ -71,7 +86,8 @@ def _open_store(entry: Entry) -> Part:
         contents = xarray_store.describe(node, arrays, name) if by_xarray else describe_plain(arrays, name)
     leaves, columns = describe_variables(contents)
     leaves += [unreadable_leaf((group,), "it is a nested group", is_left_out=True) for group in groups]
-    piece = ZarrPiece(entry.location, contents.grid, columns, by_xarray, watches)
+    small_arrays = SmallArrays() if size_if_kept(contents.variables) <= kept_bytes else None
+    piece = ZarrPiece(entry.location, contents.grid, columns, by_xarray, watches, small_arrays)
     return Part(piece, FlatSchema.of(leaves, name), 0, contents.rows, entry=entry)
 
 
@@ -86,7 +102,7 @@ def _refuse_pickles(arrays: Mapping[str, Any], store_name: str) -> None:
 
 
 def _open_stores(entries: Sequence[Entry]) -> list[Part]:
-    parts = [_open_store(entry) for entry in entries]
+    parts = [_open_store(entry, KEPT_BYTES // len(entries)) for entry in entries]
     _check_widths(parts)
     return parts
 

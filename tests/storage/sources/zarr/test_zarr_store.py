@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 import logging
+import pickle
 import shutil
 from pathlib import Path
 from typing import Any
@@ -134,3 +135,23 @@ def test_pickled_chunks_are_never_decoded(tmp_path: Path) -> None:
     (tmp_path / ".zarray").write_text(json.dumps(metadata | {"compressor": {"id": "pickle"}}))
     with pytest.raises(DataError, match="is pickled"):
         open_source(tmp_path)
+
+
+def test_a_small_store_is_decoded_once_and_still_watched(tmp_path, monkeypatch):
+    group = zarr.open_group(tmp_path, mode="w")
+    group["x"] = np.arange(5000.0)
+    source = open_source(tmp_path)
+    size = len(pickle.dumps(source))
+
+    def read(start, stop):
+        (batch,) = source.slice(start, stop).read(["x"], ReadLimits())
+        return batch["x"].to_pylist()
+
+    assert read(0, 2) == [0, 1]
+    assert len(pickle.dumps(source)) < size + 1000
+    with monkeypatch.context() as patch:
+        patch.setattr(zarr.Array, "__getitem__", None)
+        assert read(4998, 5000) == [4998, 4999]
+    group["x"][:] = 1.0
+    with pytest.raises(DataError, match="has changed"):
+        read(0, 2)
