@@ -1,7 +1,9 @@
 """From a source's batches to one array of records for each page."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -56,7 +58,11 @@ class PageReader:
             if partition.group is not None:
                 total = merge(total, read_queries(self.shard, partition, self.converter, spans, sink))
                 continue
-            for run in (spans[run.start : run.stop] for run in cut(range(len(spans)), self.shard.readers)):
+            # A thread takes the pages that start in its part, so it decodes few rows before its first.
+            starts = [span.start for span in spans]
+            firsts = {bisect_left(starts, part.first_row) for part in partition.split(self.shard.readers)}
+            for first, stop in pairwise(sorted({*firsts, len(spans)})):
+                run = spans[first:stop]
                 parts.append(partition.of_rows(range(run[0].start, run[-1].stop)))
                 spans_by_start[run[0].start] = run
 

@@ -58,9 +58,16 @@ class Partition:
         return replace(self, first_row=rows.start, source=source)
 
     def split(self, threads: int) -> list["Partition"]:
-        """Cut the rows into equal parts, one for each thread, or fewer if the parts would be too small."""
-        parts = max(1, min(threads, len(self.rows) // LEAST_PART_ROWS))
-        return [self.of_rows(rows) for rows in cut(self.rows, parts)]
+        """Cut the rows into nearly equal parts, one for each thread, or fewer if they would be too small.
+
+        A cut moves to the start of a row group if one is near, so that no two threads decode that group.
+        """
+        equal = cut(range(len(self.rows)), max(1, min(threads, len(self.rows) // LEAST_PART_ROWS)))
+        bounds = []
+        for part in equal:
+            start = self.source.nearest_group_start(part.start)
+            bounds.append(self.first_row + (start if 4 * abs(start - part.start) < len(part) else part.start))
+        return [self.of_rows(range(start, stop)) for start, stop in pairwise([*bounds, self.rows.stop])]
 
     def read(self, columns: Sequence[str], limits: ReadLimits) -> NumberedBatches:
         row = self.first_row

@@ -62,7 +62,10 @@ class Source(Protocol):
 
     @property
     def row_groups(self) -> int:
-        """About how many runs of rows can be decoded apart. Reading a run's last rows decodes all of them."""
+        """How many runs of rows can be decoded apart. Reading a run's last rows decodes all of them."""
+
+    def nearest_group_start(self, row: int) -> int:
+        """Return the row nearest to this one at which such a run starts, or the table ends."""
 
     def slice(self, start: int, stop: int) -> "Source":
         """Return a source of these rows, numbered from 0 again. It pickles only what is needed to read them."""

@@ -1,4 +1,4 @@
-"""Reading more columns than fit in memory at once: block by block, through a temporary file."""
+"""Reading more columns than can be decoded at once: block by block, with the earlier ones set aside."""
 
 from collections.abc import Sequence
 from tempfile import TemporaryFile, gettempdir
@@ -25,6 +25,11 @@ def pack(items: Sequence[Item], costs: Sequence[int], budget: int) -> list[list[
         blocks[-1].append(item)
         spent += cost
     return [block[::-1] for block in reversed(blocks)]
+
+
+def read_in_memory(blocks: Sequence[Batches]) -> Batches:
+    """Join lazy streams of the same rows, running only one at a time. All but the last wait in memory."""
+    return side_by_side([*(iter(list(block)) for block in blocks[:-1]), blocks[-1]])
 
 
 def read_blocks(blocks: Sequence[Batches], scratch: str | None) -> Batches:

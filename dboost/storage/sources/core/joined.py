@@ -49,6 +49,9 @@ class JoinedSource:
     def row_groups(self) -> int:
         return min(source.row_groups for source in self.sources)
 
+    def nearest_group_start(self, row: int) -> int:
+        return self.sources[0].nearest_group_start(row)
+
     @property
     def fingerprint(self) -> None:
         """There is no fingerprint, because the extra columns are in memory or spooled."""

@@ -24,9 +24,9 @@ class Piece(ABC):
         """Yield these rows in their stored types, with at least these fields, within the limits."""
 
     @property
-    def group_rows(self) -> int:
-        """About how many consecutive rows can only be decoded from the first of them on."""
-        return 1
+    def group_starts(self) -> Sequence[int]:
+        """The ascending rows at which decoding can start. To reach any other, the rows before it are decoded."""
+        return range(2**48)
 
     def narrow(self, start: int, stop: int) -> "Piece":
         """Return a piece with the same row numbers that holds no rows in memory but these."""

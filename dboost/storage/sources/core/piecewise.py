@@ -1,6 +1,6 @@
 """The source that every format shares: parts, end to end."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -52,7 +52,14 @@ class PiecewiseSource:
 
     @cached_property
     def row_groups(self) -> int:
-        return sum(-(-part.rows // part.piece.group_rows) for part in self.parts)
+        return sum(1 + len(_inner_starts(part)) for part in self.parts)
+
+    def nearest_group_start(self, row: int) -> int:
+        index = bisect_right(self.offsets, row) - 1
+        part, shift = self.parts[index], self.parts[index].start - self.offsets[index]
+        after = bisect_left(starts := _inner_starts(part), row + shift)
+        near = part.start, *starts[max(0, after - 1) : after + 1], part.stop
+        return min((start - shift for start in near), key=lambda start: abs(start - row))
 
     def slice(self, start: int, stop: int) -> "PiecewiseSource":
         parts = []
@@ -97,6 +104,12 @@ class PiecewiseSource:
             if part.layout is not layout:
                 layout, flattener = part.layout, Flattener(part.layout, columns, limits)
             yield from flattener.read(part)
+
+
+def _inner_starts(part: Part) -> Sequence[int]:
+    """Return the starts of the piece's row groups that lie after a part's first row, and within the part."""
+    starts = part.piece.group_starts
+    return starts[bisect_right(starts, part.start) : bisect_left(starts, part.stop)]
 
 
 def _offsets(parts: Sequence[Part]) -> tuple[int, ...]:

@@ -20,6 +20,8 @@ _READER_OVERHEAD_BYTES = 8 * 1024
 _SMALL_CHUNK_BYTES, _SMALL_GROUP_BYTES = 64 * 1024, 256 * 1024
 # Writers give up on a dictionary at about 1 MiB, so one well below that holds all the chunk's values.
 _COMPLETE_DICTIONARY_BYTES = 768 * 1024
+_SHORT_GROUP_ROWS, _BLOCK_BYTES = 2**17, 8 * 2**20
+_WAITING_BATCH_ROWS = 2**15  # Arrow reserves a whole batch even for the last few rows of a group.
 _LIKE_BYTES = 4096
 _HEADER_BYTES = 48
 _DICTIONARY_PAGE = 2
@@ -34,6 +36,8 @@ class ReadPlan:
     """Each block lists Parquet columns that are decoded together."""
     dictionary_columns: tuple[int, ...]
     batch_rows: int
+    fits_in_memory: bool = False
+    """Whether decoded blocks can wait for the others in memory. If not, they wait on disk."""
 
 
 @dataclass(frozen=True)
@@ -94,15 +98,20 @@ class Planner:
         is_tight = sum(map(_whole_chunk_bytes, chunks.values())) > budget
         costs = self._costs(chunks, is_tight)
         held = {column: cost.reader_bytes for column, cost in costs.items()}
-        blocks = [self._columns]
-        if sum(held.values()) > budget:
+        decoded_bytes = sum([cost.decoded_bytes for cost in costs.values()])
+        # The readers of a short row group take more memory than its values do, so few are open at a time.
+        is_short = metadata.num_rows <= _SHORT_GROUP_ROWS and decoded_bytes < sum(held.values())
+        fits_in_memory = is_short and decoded_bytes + max(_BLOCK_BYTES, *held.values()) <= budget
+        blocks, block_bytes = [self._columns], _BLOCK_BYTES if fits_in_memory else budget
+        if sum(held.values()) > block_bytes:
             field_costs = [sum(map(held.__getitem__, field)) for field in self._fields]
-            blocks = [list(chain(*block)) for block in pack(self._fields, field_costs, budget)]
-        row_bytes = sum([cost.decoded_bytes for cost in costs.values()]) / metadata.num_rows
+            blocks = [list(chain(*block)) for block in pack(self._fields, field_costs, block_bytes)]
+        rows = rows_within(batch_bytes(self._limits), decoded_bytes / metadata.num_rows, self._limits)
         return ReadPlan(
             blocks,
             tuple(column for column, cost in costs.items() if cost.as_dictionary),
-            rows_within(batch_bytes(self._limits), row_bytes, self._limits),
+            min(rows, _WAITING_BATCH_ROWS) if fits_in_memory and len(blocks) > 1 else rows,
+            fits_in_memory,
         )
 
     def _costs(self, chunks: Mapping[int, pq.ColumnChunkMetaData], is_tight: bool) -> dict[int, _Cost]:

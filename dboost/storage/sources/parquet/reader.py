@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 
 from dboost.storage.locations import Location
 from dboost.storage.sources.core.batches import Batches, trim
-from dboost.storage.sources.core.column_blocks import read_blocks
+from dboost.storage.sources.core.column_blocks import read_blocks, read_in_memory
 from dboost.storage.sources.core.flat_schema import FieldPath, FlatSchema, pandas_index_names, spark_labels
 from dboost.storage.sources.core.flattener import leaves_of
 from dboost.storage.sources.core.pieces import Entry, FilePiece, Part, StoredFormat
@@ -30,11 +31,11 @@ _TINY_FILE_BYTES = 256 * 1024
 class ParquetPiece(FilePiece):
     rows: int
     stamp: Stamp
-    row_groups: int
+    starts: tuple[int, ...]
 
     @property
-    def group_rows(self) -> int:
-        return -(-self.rows // self.row_groups)
+    def group_starts(self) -> Sequence[int]:
+        return self.starts
 
     def fingerprint(self) -> str:
         return repr(self.stamp)
@@ -52,7 +53,10 @@ class ParquetPiece(FilePiece):
                 reader = reopen(read_dictionary=plan.dictionary_columns) if plan.dictionary_columns else plain
                 # Only `trim` may refer to a decoder, so that its buffers go as soon as its block ends.
                 decoders = (self._decode(reader, group, block, plan.batch_rows) for block in plan.blocks)
-                yield from read_blocks([trim(decoder, first, last) for decoder in decoders], limits.scratch)
+                blocks = [trim(decoder, first, last) for decoder in decoders]
+                yield from (
+                    read_in_memory(blocks) if plan.fits_in_memory else read_blocks(blocks, limits.scratch)
+                )
 
     @property
     def _is_tiny(self) -> bool:
@@ -114,7 +118,8 @@ def open_files(entries: Sequence[Entry]) -> list[Part]:
     sets: dict[Hashable, _FileSet] = {}
     threads = _LOCAL_THREADS if all(entry.location.is_local for entry in entries) else _REMOTE_THREADS
     with ThreadPoolExecutor(threads) as pool:
-        footers = list(pool.map(partial(_read_footer, sets), (entry.location for entry in entries)))
+        apply = pool.map if len(entries) > 1 else map
+        footers = list(apply(partial(_read_footer, sets), (entry.location for entry in entries)))
     for piece, file_set in footers:
         file_set.pieces.append((piece, piece.rows))
     layouts = {x: FlatSchema.of(leaves_of(x.schema, x.pieces), x.pieces[0][0].name) for x in sets.values()}
@@ -130,7 +135,9 @@ def _read_footer(sets: dict[Hashable, _FileSet], location: Location) -> tuple[Pa
         schema = reader.schema_arrow
         fields = schema.remove_metadata().serialize().to_pybytes()
         key = fields, pandas_index_names(schema), tuple(spark_labels(schema).items())
-        piece = ParquetPiece(location, reader.metadata.num_rows, stamp, reader.metadata.num_row_groups)
+        metadata = reader.metadata
+        sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups - 1)]
+        piece = ParquetPiece(location, metadata.num_rows, stamp, tuple(accumulate(sizes, initial=0)))
         return piece, sets.setdefault(key, _FileSet(schema))
 
 

@@ -17,6 +17,7 @@ import pytest
 
 from dboost.errors import DataError, StorageError
 from dboost.storage.sources import open_source
+from dboost.training.protocol.partition import Partition
 from dboost.training.protocol.source import ReadLimits
 from tests.spilling import spilled_bytes
 from tests.storage.sources.reading import read_all, write
@@ -155,3 +156,18 @@ def test_a_source_counts_the_row_groups_of_its_rows(tmp_path):
         pq.write_table(pa.table({"x": range(100)}), tmp_path / f"{name}.parquet", row_group_size=group_rows)
     source = open_source(str(tmp_path))
     assert (source.row_groups, source.slice(50, 200).row_groups) == (5, 3)
+
+
+def test_threads_part_at_row_groups_that_are_near(tmp_path):
+    pq.write_table(pa.table({"x": np.arange(40_000)}), tmp_path / "a.parquet", row_group_size=10_500)
+    partition = Partition("train", open_source(tmp_path).slice(100, 40_000), first_row=100)
+    assert [part.first_row for part in partition.split(4)] == [100, 10_500, 21_000, 31_500]
+    assert [len(part.rows) for part in partition.of_rows(range(100, 10_100)).split(2)] == [5000, 5000]
+
+
+def test_a_short_wide_row_group_is_decoded_in_blocks_without_a_disk(tmp_path):
+    matrix = np.random.default_rng(0).random((30, 40_000))
+    pq.write_table(pa.table({f"x{index}": x for index, x in enumerate(matrix)}), tmp_path / "a.parquet")
+    limits = ReadLimits(memory=64 * 2**20, scratch=str(tmp_path / "absent"))
+    batches = open_source(tmp_path).slice(7, 39_000).read([f"x{index}" for index in range(30)], limits)
+    np.testing.assert_array_equal(pa.Table.from_batches(batches).to_pandas().T, matrix[:, 7:39_000])
