@@ -48,6 +48,21 @@ def draw_uniform(stream: np.uint64, first_row: int, draws: Array) -> Array:
 
 
 @kernel
+def draw_rows(stream: np.uint64, first_row: int, share: float, weights: Array) -> Array:
+    """Return the rows that have weight, and to which `draw_uniform` would give a number below `share`."""
+    rows, count = np.empty(len(weights) + 1, np.int64), 0
+    limit = np.uint64(np.ceil(min(share, 1.0) * 2.0**53))
+    for row in range(len(weights)):
+        rows[np.uint64(count)] = row
+        count += mix(stream, first_row + row) >> np.uint64(11) < limit
+    kept = 0
+    for i in range(count):
+        rows[kept] = rows[i]
+        kept += weights[rows[i]] > 0
+    return rows[:kept].copy()
+
+
+@kernel
 def draw_uniform_for(stream: np.uint64, names: Array, draws: Array) -> None:
     """Draw as `draw_uniform` does, for the int64 row numbers or group keys in `names`."""
     for i in range(len(draws)):
@@ -75,12 +90,6 @@ def float_keys(values: Array, keys: Array) -> None:
 def number_key(value: Any) -> Any:
     """Hash a float64 faster than `float_keys` does, where it need not match any category."""
     return mix(_FRACTIONAL, float_bits(value + 0.0)) * np.uint64(value == value)
-
-
-@kernel
-def number_keys(values: Array, keys: Array) -> None:
-    for i in range(len(values)):
-        keys[i] = number_key(values[i])
 
 
 def numbers_from_keys(keys: Array) -> Array:
@@ -160,7 +169,25 @@ def insert_new_keys(table: Array, keys: Array, start: int, limit: np.uint64, row
 
 
 @kernel
-def find_positions(table: Array, keys: Array, positions: Array) -> None:
-    """Write each key's int64 position in `table`. An unknown or missing key finds an empty position."""
+def find_codes(table: Array, codes_at: Array, keys: Array, codes: Array) -> None:
+    """Write what `codes_at` has at each key's position in `table`. An unknown key finds an empty position."""
     for i in range(len(keys)):
-        positions[i] = position_of(table, keys[i])
+        codes[i] = codes_at[position_of(table, keys[i])]
+
+
+@kernel
+def number_by_appearance(keys: Array, firsts: Array, codes: Array) -> int:
+    """Give equal keys equal codes, and write the first row of each code. Returns how many codes there are."""
+    size, count = 2, 0
+    while size < 2 * len(keys):
+        size *= 2
+    table, mask = np.zeros(size, np.uint32), np.uint64(size - 1)  # It holds each first row, plus 1.
+    for row in range(len(keys)):
+        position = keys[row] & mask
+        while table[position] != 0 and keys[table[position] - 1] != keys[row]:
+            position = (position + np.uint64(1)) & mask
+        if table[position] == 0:
+            table[position], firsts[count], codes[row] = row + 1, row, count
+            count += 1
+        codes[row] = codes[table[position] - 1]
+    return count

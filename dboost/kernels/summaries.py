@@ -8,6 +8,7 @@ from dboost.kernels.hashing import number_key, position_of
 from dboost.kernels.jit import Array, inline, kernel
 
 DISTINCT_KEPT = 1024
+_RARELY_BELOW = np.uint64(2**60)  # Under such a limit, a branch that skips a key is well predicted.
 
 
 class KeyTables(NamedTuple):
@@ -32,13 +33,12 @@ def _lowest_limit(keys: Array, limit: Any) -> Any:
 
 
 @inline
-def _take_keys(table: Array, limit: Any, keys: Array) -> int:
-    """Empty a table, and put its keys up to `limit` into `keys`. Returns their number."""
+def _keep_up_to(limit: Any, keys: Array, kept: Array) -> int:
+    """Copy the keys from 1 to `limit` to the start of `kept`, and return their number."""
     count = 0
-    for i in range(len(table)):
-        keys[count] = table[i]
-        count += (table[i] != 0) & (table[i] <= limit)
-        table[i] = 0
+    for i in range(len(keys)):
+        key = kept[np.uint64(count)] = keys[i]
+        count += key - np.uint64(1) < limit
     return count
 
 
@@ -57,34 +57,33 @@ def add_keys(found: KeyTables, column: int, keys: Array) -> None:
         count += 1
         if count == 2 * DISTINCT_KEPT:
             held = np.empty(count + 1, np.uint64)
-            limit = _lowest_limit(held[: _take_keys(table, limit, held)], limit)
-            for i in range(count):
-                if held[i] <= limit:
-                    table[position_of(table, held[i])] = held[i]
+            limit = _lowest_limit(held[: _keep_up_to(limit, table, held)], limit)
+            table.fill(0)
+            for i in range(_keep_up_to(limit, held[:count], held)):
+                table[position_of(table, held[i])] = held[i]
             count = DISTINCT_KEPT
     found.counts[column], found.limits[column] = count, limit
 
 
-@kernel
-def take_lowest_keys(found: KeyTables, kept: Array) -> None:
-    """Move each column's `DISTINCT_KEPT` lowest keys to the start of its row of `kept`, in any order."""
-    held = np.empty(2 * DISTINCT_KEPT + 1, np.uint64)
-    for column in range(len(kept)):
-        limit, count = found.limits[column], 0
-        keys = held[: _take_keys(found.tables[column], limit, held)]
-        if len(keys) > DISTINCT_KEPT:
-            limit = _lowest_limit(keys, limit)
-        for i in range(len(keys)):
-            if keys[i] <= limit:
-                kept[column, count] = keys[i]
-                count += 1
+@inline
+def _guess_limit(found: KeyTables, column: int, keys: Array) -> None:
+    """Fill an empty table up to the limit that so many distinct keys would lead to. Keep it if it proves safe."""
+    limit = found.limits[column]
+    found.limits[column] = limit // np.uint64(len(keys)) * np.uint64(DISTINCT_KEPT * 9 // 8)
+    add_keys(found, column, keys)
+    if found.counts[column] < DISTINCT_KEPT:
+        found.limits[column] = limit
 
 
-@kernel
-def add_key_rows(found: KeyTables, keys: Array) -> None:
-    """Add each row of `keys` to the table of the column that has its number."""
-    for column in range(len(keys)):
-        add_keys(found, column, keys[column])
+@inline
+def _drop_known(table: Array, limit: Any, keys: Array) -> int:
+    """Move the keys that may be new to the front, and count them. This has no branch to mispredict."""
+    mask, size = np.uint64(len(table) - 1), np.uint64(0)
+    for row in range(len(keys)):
+        key = keys[size] = keys[row]
+        is_elsewhere = (table[key & mask] != key) & (table[(key + np.uint64(1)) & mask] != key)
+        size += np.uint64(is_elsewhere & (key - np.uint64(1) < limit))
+    return np.int64(size)  # type: ignore[return-value]
 
 
 @kernel
@@ -100,4 +99,35 @@ def summarise_numbers(
             total += key * np.uint64(2 * (first_row + row) + 1)  # This is the sum that `checksum` takes.
             keys[row] = key * np.uint64(weights[row] > 0)
         checksums[columns[index]] += total
-        add_keys(found, columns[index], keys)
+        size = len(keys)
+        if found.counts[columns[index]] == 0 and size > 2 * DISTINCT_KEPT:
+            _guess_limit(found, columns[index], keys)
+        if found.limits[columns[index]] > _RARELY_BELOW:
+            size = _drop_known(found.tables[columns[index]], found.limits[columns[index]], keys)
+        add_keys(found, columns[index], keys[:size])
+
+
+@kernel
+def summarise_entries(
+    bounds: Array,
+    rows: Array,
+    values: Array,
+    first_row: int,
+    counted: Array,
+    found: KeyTables,
+    checksums: Array,
+) -> None:
+    """Do what `summarise_numbers` does, for a matrix in CSC form. `counted` marks the rows that have weight."""
+    keys, zero, counted_rows = np.empty(len(counted) + 1, np.uint64), number_key(0.0), 0
+    for row in range(len(counted)):
+        counted_rows += counted[row]
+    # The odd factors of a checksum add up to squares. Each entry then replaces one zero.
+    of_zeros = zero * np.uint64(len(counted)) * np.uint64(2 * first_row + len(counted))
+    for column in range(len(checksums)):
+        total, size = of_zeros, 0
+        for entry in range(bounds[column], bounds[column + 1]):
+            keys[size] = number_key(values[entry])
+            total += (keys[size] - zero) * np.uint64(2 * (first_row + rows[entry]) + 1)
+            size += counted[rows[entry]]
+        keys[size], checksums[column] = zero, total
+        add_keys(found, column, keys[: size + (size < counted_rows)])

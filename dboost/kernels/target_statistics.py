@@ -18,16 +18,18 @@ def tally_categories(
     that. A row is left out if its code is negative or its fold is past the last.
     """
     for row in range(len(codes)):
-        code, fold, factor = codes[row], folds[row], factors[row]
-        if code >= 0 and fold < tallies.shape[1]:
+        code, fold, factor = np.uint64(codes[row]), folds[row], factors[row]
+        if code < np.uint64(len(tallies)) and fold < tallies.shape[1]:
             tallies[code, fold, 0] += 1
             for output in range(tallies.shape[2] // 2):
-                gradient, hessian = (
-                    grad_hess[output, row, 0] * factor,
-                    grad_hess[output, row, 1] * factor * factor,
-                )
-                tallies[code, fold, 1 + 2 * output] += np.int64(gradient * scales[0])
-                tallies[code, fold, 2 + 2 * output] += np.int64(hessian * scales[1])
+                gradient = grad_hess[output, row, 0] * factor
+                hessian = grad_hess[output, row, 1] * factor * factor
+                tallies[code, fold, np.uint64(1 + 2 * output)] += np.int64(gradient * scales[0])
+                tallies[code, fold, np.uint64(2 + 2 * output)] += np.int64(hessian * scales[1])
+                if (
+                    tallies.shape[2] == 3
+                ):  # This keeps the compiler from preparing a vector loop for each row.
+                    break
 
 
 @kernel
@@ -147,7 +149,15 @@ def slope_evidence(codes: Array, folds: Array, bins: Array, gradients: Array, he
 @kernel
 def look_up_bins(codes: Array, folds: Array, table: Array, bins: Array) -> None:
     """Where a row has a code, copy ``table[code, fold]`` to its column of `bins`, of shape (features, rows)."""
+    for feature in range(len(bins)):
+        own = bins[feature]
+        for row in range(len(codes)):
+            if codes[row] >= 0:
+                own[row] = table[np.uint64(codes[row]), folds[row], feature]
+
+
+@kernel
+def look_up_codes(first: Array, second: Array, table: Array, codes: Array) -> None:
+    """Give each row the code that a table has for its bins of two features."""
     for row in range(len(codes)):
-        if codes[row] >= 0:
-            for feature in range(len(bins)):
-                bins[feature, row] = table[codes[row], folds[row], feature]
+        codes[row] = table[first[row], second[row]]

@@ -1,11 +1,24 @@
 """Choosing each feature's bins from its sketch."""
 
+from itertools import pairwise
+from typing import NamedTuple
+
 import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
-from dboost.kernels.thresholds import count_runs, equal_cuts
+from dboost.kernels.thresholds import find_gaps, find_gaps_by_count
 from dboost.model.vocabulary import Vocabulary
+
+
+class Thresholds(NamedTuple):
+    """The thresholds of some columns, end to end."""
+
+    values: Array
+    ends: Array
+
+    def by_column(self) -> list[Array]:
+        return [self.values[start:stop] for start, stop in pairwise([0, *self.ends.tolist()])]
 
 
 def choose_thresholds(sample: Array, weights: Array | None, distinct: Array, bins: int) -> Array:
@@ -13,25 +26,26 @@ def choose_thresholds(sample: Array, weights: Array | None, distinct: Array, bin
 
     `sample` is in row order and may hold NaN. `distinct` adds values that it may have missed.
     """
-    values, masses = _count(sample, distinct) if weights is None else _weigh(sample, weights, distinct)
-    if len(values) <= bins:
-        return _between(values[:-1], values[1:])
-    # A value that the sample missed counts as half of the lightest one that it has.
-    ascending, cuts = np.sort(masses), np.empty(bins - 1, np.int64)
-    missed = ascending.searchsorted(0.0, side="right")
-    ascending[:missed] = least = ascending[missed] / 2 if missed < len(masses) else 0.5
-    last_of_bin = cuts[: equal_cuts(np.maximum(masses, least), ascending, cuts)]
-    return _between(values[last_of_bin], values[last_of_bin + 1])
+    if weights is None:
+        return thresholds_by_count(sample[None], 0, distinct[None], np.array([bins])).values
+    return thresholds_by_weight(sample[None], weights, distinct[None], np.array([bins])).values
 
 
-def _count(sample: Array, distinct: Array) -> tuple[Array, Array]:
-    """Return all the values in ascending order, and how often the sample has each."""
-    ascending = np.concatenate([sample, distinct], dtype=np.float64)
-    ascending.sort()
-    values, counts = np.empty((2, len(ascending)))
-    size = count_runs(ascending, values, counts)
-    counts[values[:size].searchsorted(np.sort(distinct))] -= 1
-    return values[:size], counts[:size]
+def thresholds_by_count(samples: Array, zeros: int, distinct: Array, bins: Array) -> Thresholds:
+    """Apply `choose_thresholds` to each row of `samples` and `distinct`. Each sample has `zeros` more zeros."""
+    gaps, ends = np.empty((bins.sum(), 2)), np.empty_like(bins)
+    ascending = np.sort(samples).astype(np.float64, copy=False)
+    find_gaps_by_count(ascending, zeros, np.sort(distinct), bins, gaps, ends)
+    return Thresholds(_between(*gaps[: ends[-1]].T), ends)
+
+
+def thresholds_by_weight(samples: Array, weights: Array, distinct: Array, bins: Array) -> Thresholds:
+    """Apply `choose_thresholds` to each row of `samples` and `distinct`."""
+    gaps, ends, end = np.empty((bins.sum(), 2)), np.empty_like(bins), 0
+    for column, (sample, own) in enumerate(zip(samples, distinct, strict=True)):
+        values, masses = _weigh(sample, weights, own[~np.isnan(own)])
+        ends[column] = end = end + find_gaps(values, masses, np.sort(masses), bins[column], gaps[end:])
+    return Thresholds(_between(*gaps[:end].T), ends)
 
 
 def _weigh(sample: Array, weights: Array, distinct: Array) -> tuple[Array, Array]:
@@ -56,7 +70,7 @@ def _at_float32_edges(middle: Array, lower: Array, upper: Array) -> Array:
     Those between whole numbers are already safe, and stay readable.
     """
     with np.errstate(over="ignore", invalid="ignore"):
-        moved, is_fraction = middle, middle % 0.5 != 0
+        moved, is_fraction = middle, 2 * middle != np.floor(2 * middle)
         for near in (lower, middle):
             single = near.astype(np.float32)
             edge = (single.astype(np.float64) + np.nextafter(single, np.float32(np.inf))) / 2

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from dboost.kernels.hashing import insert_new_keys, numbers_from_keys
 from dboost.kernels.jit import Array
-from dboost.kernels.summaries import DISTINCT_KEPT, KeyTables, add_key_rows, take_lowest_keys
+from dboost.kernels.summaries import DISTINCT_KEPT, KeyTables
 from dboost.model.values import plain_values, take
 from dboost.model.vocabulary import NO_LIMIT, Vocabulary
 
@@ -93,10 +93,13 @@ class DistinctFinder:
 
 
 def empty_key_tables(columns: int, rows: int) -> KeyTables:
-    """Make the tables that find the distinct values of some number columns, among at most this many rows."""
-    size = min(4 * DISTINCT_KEPT, 2 << rows.bit_length())
+    """Make the tables that find the distinct values of some number columns, among at most this many rows.
+
+    Tables for no rows ignore every key.
+    """
+    size, limit = min(4 * DISTINCT_KEPT, 2 << rows.bit_length()), NO_LIMIT if rows else np.uint64(0)
     return KeyTables(
-        np.zeros((columns, size), np.uint64), np.zeros(columns, np.int64), np.full(columns, NO_LIMIT)
+        np.zeros((columns, size), np.uint64), np.zeros(columns, np.int64), np.full(columns, limit)
     )
 
 
@@ -105,23 +108,25 @@ class DistinctNumbers:
     """What a `Distinct` holds, for many number columns at once. A number can be recovered from its key."""
 
     keys: Array
-    """Each column has a row, with its keys in any order and then zeros."""
+    """Each column has a row, with its keys in ascending order and then zeros."""
 
     @classmethod
-    def taken_from(cls, found: KeyTables) -> "DistinctNumbers":
-        keys = np.zeros((len(found.counts), min(DISTINCT_KEPT, found.counts.max(initial=0))), np.uint64)
-        take_lowest_keys(found, keys)
-        return cls(keys)
+    def among(cls, keys: Array) -> "DistinctNumbers":
+        """Keep each row's lowest keys. Rows may have zeros, but no other key twice. `keys` is overwritten."""
+        keys -= np.uint64(1)  # Zero wraps round, and so is sorted last.
+        keys.sort()
+        lowest = keys[:, :DISTINCT_KEPT] + np.uint64(1)
+        return cls(lowest[:, : np.count_nonzero(lowest.any(axis=0))].copy())
 
     def __add__(self, other: "DistinctNumbers") -> "DistinctNumbers":
-        keys = np.concatenate([self.keys, other.keys], axis=1)
-        add_key_rows(found := empty_key_tables(*keys.shape), keys)
-        return DistinctNumbers.taken_from(found)
+        keys = np.sort(np.concatenate([self.keys, other.keys], axis=1))
+        keys[:, 1:][keys[:, 1:] == keys[:, :-1]] = 0
+        return DistinctNumbers.among(keys)
 
-    def values(self) -> list[Array]:
-        """Return each column's values. Those are all that it has if they are fewer than `DISTINCT_KEPT`."""
-        counts = np.count_nonzero(self.keys, axis=1)
-        return [row[:count] for row, count in zip(numbers_from_keys(self.keys), counts, strict=True)]
+    def values(self, columns: slice = slice(None)) -> Array:
+        """Return each column's values and then NaN. They are all that it has, if fewer than `DISTINCT_KEPT`."""
+        keys = self.keys[columns]
+        return np.where(keys == 0, np.nan, numbers_from_keys(keys))
 
 
 def sample_size(features: int) -> int:

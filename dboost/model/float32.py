@@ -27,20 +27,31 @@ def float32_limits(thresholds: Array) -> Array:
     return limits
 
 
+def fits_float32(values: Array) -> Array:
+    """Tell for each row whether rounding to float32 leaves all its values as they are."""
+    if values.dtype == np.float32:
+        return np.ones(values.shape[:-1], bool)
+    with np.errstate(over="ignore"):
+        return np.asarray(((values.astype(np.float32) == values) | np.isnan(values)).all(axis=-1))
+
+
+def is_doubtful(thresholds: Array) -> Array:
+    """Mark the thresholds that a value could cross when it is rounded."""
+    with np.errstate(over="ignore"):
+        return np.asarray((np.abs(thresholds) < LARGEST_FLOAT32) & ~_is_at_edge(thresholds))
+
+
 def lost_in_float32(thresholds: Array, sample: Array, distinct: Array | None) -> tuple[float, ...]:
     """Return the thresholds at which training values go the other way once they are rounded.
 
     `distinct` is all the column's values, if they are few. Among many, a row or two fall that near a threshold
     by chance in any large table, and those do not count.
     """
-    doubtful = thresholds[np.abs(thresholds) < LARGEST_FLOAT32]
-    if not len(doubtful := doubtful[~_is_at_edge(doubtful)]):
+    doubtful, values = thresholds[is_doubtful(thresholds)], sample if distinct is None else distinct
+    if not len(doubtful) or fits_float32(values):
         return ()
-    values = sample if distinct is None else distinct
     with np.errstate(over="ignore"):
         rounded = values.astype(np.float32)
-    if ((rounded == values) | np.isnan(rounded)).all():
-        return ()
     near = np.sort(values[np.isin(rounded, doubtful.astype(np.float32))])
     go_left = near.searchsorted(doubtful, side="right")
     go_left_rounded = near.astype(np.float32).searchsorted(float32_limits(doubtful))

@@ -39,16 +39,24 @@ class NumberBlocks:
     def __reduce__(self) -> tuple[type, tuple[Mapping[int, str]]]:
         return NumberBlocks, (self._names,)
 
+    def dtype_of(self, batch: pa.RecordBatch) -> type:
+        """Return the narrowest type of float that holds all of a batch's blocks."""
+        types = [batch.schema.field(group.positions[0]).type for group in self._groups_of(batch)]
+        return np.float32 if all(arrow_type == pa.float32() for arrow_type in types) else np.float64
+
     def of(self, batch: pa.RecordBatch) -> Iterator[Block]:
-        latest = self._latest
-        if latest is None or not batch.schema.equals(latest[0]):
-            latest = self._latest = batch.schema, self._group(batch.schema)
-        for columns, positions, is_plain in latest[1]:
+        for columns, positions, is_plain in self._groups_of(batch):
             chosen, step = batch.select(positions), _BLOCK_CELLS // len(positions)
             for start in range(0, batch.num_rows, step):
                 yield Block(
                     columns, slice(start, start + step), _matrix_of(chosen.slice(start, step), is_plain)
                 )
+
+    def _groups_of(self, batch: pa.RecordBatch) -> list[_Group]:
+        latest = self._latest
+        if latest is None or not batch.schema.equals(latest[0]):
+            latest = self._latest = batch.schema, self._group(batch.schema)
+        return latest[1]
 
     def _group(self, schema: pa.Schema) -> list[_Group]:
         """Group the columns by type, because Arrow would convert mixed types to one that may not hold them."""

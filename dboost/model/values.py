@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dboost.kernels.arrow_arrays import fill_nulls, look_up
 from dboost.kernels.hashing import float_keys, integer_keys, text_keys
 from dboost.kernels.jit import Array
 
@@ -40,6 +41,10 @@ def _unpacked_bits(buffer: pa.Buffer, array: pa.Array) -> Array:
     return np.unpackbits(packed, count=skipped + len(array), bitorder="little")[skipped:]
 
 
+def _bytes_of(buffer: pa.Buffer | None) -> Array:
+    return np.frombuffer(memoryview(buffer or b"").toreadonly(), np.uint8)
+
+
 def to_numpy(array: pa.Array) -> Array:
     """View a fixed-width array, or copy one of booleans. What lies under a null is arbitrary."""
     if pa.types.is_boolean(array.type):
@@ -55,8 +60,21 @@ def to_numpy(array: pa.Array) -> Array:
 
 def _mark_nulls(array: pa.Array, out: Array, marker: float) -> Array:
     if array.null_count:
-        out[_unpacked_bits(array.buffers()[0], array) == 0] = marker
+        fill_nulls(_bytes_of(array.buffers()[0]), array.offset, out.dtype.type(marker), out)
     return out
+
+
+def has_small_dictionary(array: pa.Array) -> bool:
+    """Whether it is less work to convert an array's dictionary than its rows."""
+    return pa.types.is_dictionary(array.type) and 0 < len(array.dictionary) <= len(array)
+
+
+def spread(by_entry: Array, array: pa.DictionaryArray, out: Array) -> Array:
+    """Give each row what its entry of the dictionary has in `by_entry`, or 0 if it is null."""
+    indices = to_numpy(array.indices).astype(np.int32, copy=False)
+    indices.flags.writeable = False  # Numba would compile another kernel for a writable array.
+    look_up(by_entry, indices, out)
+    return _mark_nulls(array, out, 0)
 
 
 def _seconds(array: pa.Array) -> Array:
@@ -86,15 +104,15 @@ def keys_of(array: pa.Array, out: Array | None = None) -> Array:
     out = np.empty(len(array), np.uint64) if out is None else out
     if array.null_count == len(array):
         out[:] = 0
+    elif has_small_dictionary(array):
+        return spread(keys_of(array.dictionary), array, out)
     elif pa.types.is_dictionary(array.type):
-        if len(array.dictionary) > len(array):
-            return keys_of(array.dictionary_decode(), out)
-        np.take(keys_of(array.dictionary), to_numpy(array.indices), out=out, mode="clip")
+        return keys_of(array.dictionary_decode(), out)
     elif family_of(array.type) is Family.TEXT:
         array = array.cast(pa.large_binary())
         _, offsets, data = array.buffers()
         starts = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8).copy()
-        text_keys(starts, np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8), out)
+        text_keys(starts, _bytes_of(data), out)
     elif pa.types.is_integer(array.type):
         integer_keys(to_numpy(array).astype(np.int64), out)
     else:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from dboost.kernels.hashing import find_positions, insert_new_keys
+from dboost.kernels.hashing import find_codes, insert_new_keys
 from dboost.kernels.jit import Array
 
 NO_LIMIT = np.uint64(2**64 - 1)
+_FEW_KEYS = 2**12  # So few get a roomier table, which has fewer collisions and still fits in the cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,17 +29,15 @@ class Vocabulary:
 
     @cached_property
     def _table(self) -> tuple[Array, Array]:
-        keys, positions = np.array(self.keys, np.uint64), np.empty(len(self), np.int64)
-        table = np.zeros(2 << len(self).bit_length(), np.uint64)
-        insert_new_keys(table, keys, 0, NO_LIMIT, positions)
-        find_positions(table, keys, positions)
+        keys, positions = np.array(self.keys, np.uint64), np.empty(len(self), np.int32)
+        table = np.zeros((8 if len(self) < _FEW_KEYS else 2) << len(self).bit_length(), np.uint64)
+        insert_new_keys(table, keys, 0, NO_LIMIT, np.empty(len(self), np.int64))
+        find_codes(table, np.arange(len(table), dtype=np.int32), keys, positions)
         codes = np.full(len(table), -1, np.int32)
         codes[positions] = np.arange(len(self))
         return table, codes
 
     def codes(self, keys: Array) -> Array:
         """Return each key's int32 code, or -1 for a missing or unknown key."""
-        table, codes = self._table
-        positions = np.empty(len(keys), np.int64)
-        find_positions(table, keys, positions)
-        return codes.take(positions)
+        find_codes(*self._table, keys, codes := np.empty(len(keys), np.int32))
+        return codes

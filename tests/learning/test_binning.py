@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dboost.learning.binning import choose_thresholds
+from dboost.learning.binning import choose_thresholds, thresholds_by_count
 
 NONE_MISSED = np.empty(0)
 
@@ -41,3 +41,17 @@ def test_a_very_common_value_leaves_the_other_bins_to_the_rest():
     counts = np.bincount(np.searchsorted(choose_thresholds(sample, None, NONE_MISSED, 51), sample))
     assert counts[0] == 90_000
     np.testing.assert_allclose(counts[1:], 200, atol=2)
+
+
+@pytest.mark.parametrize("zeros", [0, 1, 900])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_counting_a_block_agrees_with_weighing_each_column(zeros, dtype):
+    random = np.random.default_rng(0)
+    pools = [random.normal(size=2000), -random.random(30), [np.nan], [np.nan, -np.inf, -0.0, 3.0, np.inf]]
+    samples = np.array([random.choice(pool, 1000) for pool in pools], dtype)
+    distinct = np.array([[0.0, 5.0], [np.nan, -7.0], [np.nan, np.nan], [3.0, np.nan]])
+    bins, whole = np.array([255, 8, 4, 255]), np.pad(samples, ((0, 0), (0, zeros))).astype(np.float64)
+    found = thresholds_by_count(samples, zeros, distinct, bins).by_column()
+    for thresholds, sample, more, count in zip(found, whole, distinct, bins, strict=True):
+        expected = choose_thresholds(sample, np.ones(len(sample)), more, count)
+        np.testing.assert_array_equal(thresholds, expected)

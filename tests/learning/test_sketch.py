@@ -3,11 +3,12 @@
 import operator
 from functools import reduce
 
+import numba
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from dboost.kernels.hashing import checksum, number_keys
+from dboost.kernels.hashing import checksum, number_key
 from dboost.kernels.summaries import DISTINCT_KEPT, summarise_numbers
 from dboost.learning.sketch import DistinctFinder, DistinctNumbers, empty_key_tables
 from dboost.model.values import keys_of
@@ -36,10 +37,18 @@ def test_the_summary_ignores_order_and_cutting(count):
         assert sorted(whole.values) == sorted(distinct)
 
 
+@numba.njit
+def number_keys(values):
+    keys = np.empty(len(values), np.uint64)
+    for row in range(len(values)):
+        keys[row] = number_key(values[row])
+    return keys
+
+
 def summarise_block(matrix, weights, first_row):
     found, checksums = empty_key_tables(*matrix.shape), np.zeros(len(matrix), np.uint64)
     summarise_numbers(matrix.copy(), np.arange(len(matrix)), first_row, weights, found, checksums)
-    return DistinctNumbers.taken_from(found), checksums
+    return DistinctNumbers.among(found.tables), checksums
 
 
 @pytest.mark.parametrize("cuts", [[], [3, 700, 701, 20_000]], ids=["whole", "cut"])
@@ -52,8 +61,8 @@ def test_a_block_keeps_the_values_of_lowest_keys_in_each_column(cuts):
     parts = map(summarise_block, np.split(matrix, cuts, axis=1), np.split(weights, cuts), [0, *cuts])
     distinct, checksums = (reduce(operator.add, each) for each in zip(*parts, strict=True))
     for column, found, total in zip(matrix, distinct.values(), checksums, strict=True):
-        number_keys(column, keys := np.empty(rows, np.uint64))
+        keys = number_keys(column)
         counted = (weights > 0) & ~np.isnan(column)
         lowest = np.unique(keys[counted], return_index=True)[1][:DISTINCT_KEPT]
-        np.testing.assert_array_equal(np.sort(found), np.sort(column[counted][lowest]))
+        np.testing.assert_array_equal(np.sort(found[~np.isnan(found)]), np.sort(column[counted][lowest]))
         assert total == checksum(keys, 0)

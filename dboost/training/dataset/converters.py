@@ -13,14 +13,24 @@ from dboost.errors import DataError
 from dboost.kernels.binning import bin_columns, bin_values
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
-from dboost.model.encodings import split_off_numbers
+from dboost.model.encodings import Categories, split_off_numbers
 from dboost.model.ensemble import Target
 from dboost.model.predictor import Predictor
-from dboost.model.values import Family, family_of, keys_of, numbers_of, plain_values
+from dboost.model.values import (
+    Family,
+    family_of,
+    has_small_dictionary,
+    keys_of,
+    numbers_of,
+    plain_values,
+    spread,
+)
 from dboost.training.protocol.bin_layout import BinnedFeature
 from dboost.training.protocol.partition import Partition
 
 LARGEST_LABEL, LARGEST_WEIGHT = 1e120, 1e25  # Squares must fit float64, and hessians float32.
+
+_PADDING = np.full(256, np.inf)  # The kernels that bin take this many thresholds.
 
 Fields = list[tuple[Any, ...]]
 
@@ -120,32 +130,48 @@ class LabelsAndSides:
             out[role] = _SIDE_COLUMNS[role][1](rows, name)
 
 
+def _padded(thresholds: Array) -> Array:
+    return np.concatenate([thresholds, _PADDING[len(thresholds) :]])
+
+
 class Bins:
     def __init__(self, features: Sequence[BinnedFeature]) -> None:
         self._numbers, self._others = split_off_numbers([feature.encoding for feature in features])
         self.columns = [column for feature in features for column in feature.encoding.columns]
         self.fields: Fields = [("bins", "u1", (len(features),))]
-        self._thresholds = np.full((len(features), 256), np.inf)
-        for padded, feature in zip(self._thresholds, features, strict=True):
-            padded[: len(feature.thresholds)] = feature.thresholds
+        self._thresholds = [feature.thresholds for feature in features]
+
+    @cached_property
+    def _float64_thresholds(self) -> Array:
+        return np.array(list(map(_padded, self._thresholds)))
 
     @cached_property
     def _float32_thresholds(self) -> Array:
         """The thresholds, rounded down. A float32 exceeds one of these exactly when it exceeds the original."""
+        table = np.empty((len(self._thresholds), 256), np.float32)
         with np.errstate(over="ignore"):
-            nearest = self._thresholds.astype(np.float32)
-            np.nextafter(nearest, np.float32(-np.inf), out=nearest, where=nearest > self._thresholds)
-        return nearest
+            for start in range(0, len(table), 256):  # A wide table's thresholds would be large in float64.
+                exact = np.array(list(map(_padded, self._thresholds[start : start + 256])))
+                (nearest := table[start : start + 256])[:] = exact
+                np.nextafter(nearest, np.float32(-np.inf), out=nearest, where=nearest > exact)
+        return table
 
     def convert(self, rows: NumberedBatch, out: Array, scratch: Scratch) -> None:
         numbers, start = scratch.array("numbers", out.shape), dict(out.dtype.fields or {})["bins"][1]
         cells = out.view(np.uint8).reshape(len(out), -1)
         for features, some_rows, matrix in self._numbers.of(rows.batch):
-            thresholds = self._float32_thresholds if matrix.dtype == np.float32 else self._thresholds
+            thresholds = self._float32_thresholds if matrix.dtype == np.float32 else self._float64_thresholds
             bin_columns(matrix, features, thresholds, cells[some_rows], start)
         for index, encoding in self._others.items():
-            encoding.encode(rows.batch, numbers)
-            bin_values(numbers, self._thresholds[index], cells, start + index)
+            name, thresholds = encoding.columns[0], _padded(self._thresholds[index])
+            if isinstance(encoding, Categories) and has_small_dictionary(array := rows.batch[name]):
+                entries = pa.RecordBatch.from_arrays([array.dictionary], [name])
+                encoding.encode(entries, codes := numbers[: len(entries)])
+                bin_values(codes, thresholds, bins := np.empty((len(codes), 1), np.uint8), 0)
+                spread(bins[:, 0], array, cells[:, start + index])
+            else:
+                encoding.encode(rows.batch, numbers)
+                bin_values(numbers, thresholds, cells, start + index)
 
 
 class Keys:

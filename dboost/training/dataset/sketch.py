@@ -1,26 +1,29 @@
 """The reducer's side of the first pass: from merged summaries to bins."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.summaries import DISTINCT_KEPT
-from dboost.learning.binning import category_thresholds, choose_thresholds
+from dboost.learning.binning import category_thresholds, thresholds_by_count, thresholds_by_weight
 from dboost.learning.sketch import sample_size
 from dboost.model.encodings import Categories, Numbers
 from dboost.model.ensemble import Target
-from dboost.model.float32 import lost_in_float32
+from dboost.model.float32 import fits_float32, is_doubtful, lost_in_float32
 from dboost.training.dataset.labels import LabelSummary
-from dboost.training.dataset.summaries import Summarise, SummarySpec
+from dboost.training.dataset.summaries import Summarise, Summary, SummarySpec
 from dboost.training.protocol.bin_layout import BinnedFeature
-from dboost.training.protocol.partition import TRAIN
+from dboost.training.protocol.partition import TRAIN, cut
 from dboost.training.protocol.requests import Shards
 from dboost.training.protocol.source import natural_key
 
 _SAMPLE_CELLS = 2**22  # The most values that one request samples.
+_BLOCK_CELLS = 2**17  # A thread chooses the bins of about this many sampled values at a time.
 _MANY_FEATURES, _LEAST_BINS, _BINS_IF_FULL = 256, 16, 4096
 
 
@@ -46,47 +49,79 @@ class Sketch:
     def sample_share(self) -> float:
         return sample_size(len(self.categorical)) / self.rows
 
-    def _bins_for(self, sample: Array) -> int:
-        """Return how many bins a column gets. In a wide table, one of mostly zeros gets fewer, to save time."""
-        if len(self.categorical) <= _MANY_FEATURES or not len(sample):
-            return self.max_bins - 1
-        by_non_zeros = _BINS_IF_FULL * int(np.count_nonzero(sample)) // len(sample)
-        return min(self.max_bins - 1, max(_LEAST_BINS, by_non_zeros))
-
-    def _bin_numbers(self, name: str, sample: Array, weights: Array | None, distinct: Array) -> BinnedFeature:
-        thresholds = choose_thresholds(sample, weights, distinct, self._bins_for(sample))
-        lost = lost_in_float32(thresholds, sample, distinct if len(distinct) < DISTINCT_KEPT else None)
-        return BinnedFeature(Numbers((name,), lost), thresholds)
+    @cached_property
+    def _names(self) -> list[str]:
+        return sorted(self.categorical, key=natural_key)
 
     def summary_specs(self) -> Iterator[SummarySpec]:
         """Yield what each pass is to summarise. Columns go in blocks, so that their sample fits in memory."""
-        names = sorted(self.categorical, key=natural_key)
-        width = _SAMPLE_CELLS // min(self.rows, sample_size(len(names)))
-        for start in range(0, len(names), width):
-            block = {name: self.categorical[name] for name in names[start : start + width]}
+        width = _SAMPLE_CELLS // min(self.rows, sample_size(len(self._names)))
+        for start in range(0, len(self._names), width):
+            block = {name: self.categorical[name] for name in self._names[start : start + width]}
             yield SummarySpec(self.target, block, self.sample_share)
 
-    def choose_bins(self, shards: Shards, weigh: Callable[[Array], Array] | None = None) -> TableSummary:
+    def choose_bins(
+        self, shards: Shards, weigh: Callable[[Array], Array] | None = None, threads: int = 1
+    ) -> TableSummary:
         """Summarise the table and choose its bins. `weigh` maps row numbers to weights that replace their own."""
-        features, cardinalities, checksums = [], {}, dict[str, int]()
+        features, cardinalities, checksums = dict[str, BinnedFeature](), {}, dict[str, int]()
+        is_weighed = weigh is not None or self.target.weight is not None
         for spec in self.summary_specs():
-            summary = shards.ask(Summarise(TRAIN, spec))
+            summary = shards.ask(Summarise(TRAIN, replace(spec, is_weighed=is_weighed)))
+            labels = summary.labels
             checksums |= summary.checksums
-            samples = sorted(summary.samples, key=lambda sample: sample.rows[0])
+            summary.samples.sort(key=lambda sample: sample.rows[0])
             weights = None
-            if samples and (weigh or self.target.weight is not None):
-                weights = np.concatenate([weigh(x.rows) if weigh else x.weights for x in samples])
-            columns = zip(*(sample.numbers for sample in samples), strict=True)
-            distinct_numbers = iter(summary.numbers.distinct.values())
-            for name, categorical in spec.categorical.items():
-                if not categorical:
-                    values = np.concatenate(next(columns, [np.empty(0)]))
-                    features.append(self._bin_numbers(name, values, weights, next(distinct_numbers)))
-                    continue
-                distinct = summary.categories[name]
+            if summary.samples and is_weighed:
+                weights = np.concatenate([weigh(x.rows) if weigh else x.weights for x in summary.samples])
+            cells = (
+                sum(sample.numbers.size for sample in summary.samples) + summary.numbers.distinct.keys.size
+            )
+            blocks = cut(range(len(spec.numbers)), 1 + cells // _BLOCK_CELLS)
+            with ThreadPoolExecutor(threads) as pool:
+                for binned in pool.map(partial(self._bin_numbers, summary, weights), blocks):
+                    features |= binned
+            for name, distinct in summary.categories.items():
                 cardinalities[name] = distinct.count
                 if distinct.count < self.max_bins:
                     vocabulary = distinct.vocabulary()
-                    thresholds = category_thresholds(vocabulary)
-                    features.append(BinnedFeature(Categories((name,), vocabulary), thresholds))
-        return TableSummary(summary.labels, features, cardinalities, checksums)
+                    features[name] = BinnedFeature(
+                        Categories((name,), vocabulary), category_thresholds(vocabulary)
+                    )
+            del summary  # Its sample must not outlive the reading of the next.
+        return TableSummary(
+            labels, [features[x] for x in self._names if x in features], cardinalities, checksums
+        )
+
+    def _bin_numbers(self, summary: Summary, weights: Array | None, block: range) -> dict[str, BinnedFeature]:
+        """Choose the bins of some of a summary's number columns."""
+        columns, rows = slice(block.start, block.stop), sum(len(sample.rows) for sample in summary.samples)
+        parts = [sample.numbers[columns] for sample in summary.samples]
+        samples = np.concatenate(parts, axis=1) if parts else np.empty((len(block), 0))
+        distinct, bins = summary.numbers.distinct.values(columns), self._bins_for(samples, rows)
+        if weights is None:
+            thresholds = thresholds_by_count(samples, rows - samples.shape[1], distinct, bins)
+        else:
+            thresholds = thresholds_by_weight(samples, weights, distinct, bins)
+        by_column, lost = thresholds.by_column(), [tuple[float, ...]()] * len(block)
+        if not (is_exact := fits_float32(samples) & fits_float32(distinct)).all():
+            in_doubt = thresholds.ends.searchsorted(np.flatnonzero(is_doubtful(thresholds.values)), "right")
+            for index in np.unique(in_doubt[~is_exact[in_doubt]]):
+                lost[index] = self._lost(by_column[index], samples[index], rows, distinct[index])
+        return {
+            name: BinnedFeature(Numbers((name,), own_lost), own)
+            for name, own_lost, own in zip(summary.numbers.names[columns], lost, by_column, strict=True)
+        }
+
+    def _bins_for(self, samples: Array, rows: int) -> Array:
+        """Return how many bins each column gets. In a wide table, one of mostly zeros gets fewer, to save time."""
+        if len(self.categorical) <= _MANY_FEATURES or not rows:
+            return np.full(len(samples), self.max_bins - 1)
+        by_non_zeros = _BINS_IF_FULL * np.count_nonzero(samples, axis=1) // rows
+        return np.asarray(np.minimum(self.max_bins - 1, np.maximum(_LEAST_BINS, by_non_zeros)))
+
+    def _lost(self, thresholds: Array, sample: Array, rows: int, distinct: Array) -> tuple[float, ...]:
+        sample = np.concatenate([sample, np.zeros(rows - len(sample))])
+        distinct = np.unique(sample) if self.sample_share >= 1 else distinct
+        distinct = distinct[~np.isnan(distinct)]
+        return lost_in_float32(thresholds, sample, distinct if len(distinct) < DISTINCT_KEPT else None)

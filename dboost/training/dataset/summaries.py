@@ -3,16 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from dboost.kernels.hashing import checksum, draw_uniform, number_keys
+from dboost.kernels.hashing import checksum, draw_rows
 from dboost.kernels.jit import Array
 from dboost.kernels.sparse import Entries, list_chosen
-from dboost.kernels.summaries import add_keys, summarise_numbers
+from dboost.kernels.summaries import KeyTables, summarise_entries, summarise_numbers
 from dboost.learning.randomness import stream
 from dboost.learning.scratch import Scratch
 from dboost.learning.sketch import Distinct, DistinctFinder, DistinctNumbers, empty_key_tables
@@ -38,6 +37,12 @@ class SummarySpec:
     sample_share: float
     checked: tuple[str, ...] = ()
     """More columns, of which only a checksum is wanted."""
+    is_weighed: bool = False
+    """Whether the sampled values will be matched with their rows' weights."""
+
+    def key_tables(self, rows: int) -> KeyTables:
+        """Make the tables for the numbers that the sample may miss. A sample of all the rows misses none."""
+        return empty_key_tables(len(self.numbers), 0 if self.sample_share >= 1 else rows)
 
     @cached_property
     def numbers(self) -> list[str]:
@@ -55,7 +60,11 @@ class Sample(NamedTuple):
     rows: Array
     weights: Array
     numbers: Array
-    """Shape (number columns, rows)."""
+    """Shape (number columns, rows), as float32 if the columns are.
+
+    Unless it is to be weighed, a sparse matrix's sample is shorter: each column has its non-zeros first, and
+    the zeros that all of them end with are left out.
+    """
 
 
 @dataclass(frozen=True)
@@ -95,19 +104,22 @@ class _ReadFeatures:
     def __init__(self, spec: SummarySpec, partition: Partition, scratch: Scratch) -> None:
         self._names, self._scratch = spec.numbers, scratch
         self._blocks = NumberBlocks(dict(enumerate(spec.numbers)))
-        self._found = empty_key_tables(len(spec.numbers), len(partition.rows))
+        self._found = spec.key_tables(len(partition.rows))
         self._number_checksums = np.zeros(len(spec.numbers), np.uint64)
         self._finders = {name: DistinctFinder(object) for name, x in spec.categorical.items() if x}
         self._category_checksums = dict.fromkeys(self._finders, 0)
         self._samples: list[Sample] = []
 
     def add(self, first_row: int, batch: pa.RecordBatch, weights: Array, sampled: Array) -> None:
-        sample = Sample(first_row + sampled, weights[sampled], np.empty((len(self._names), len(sampled))))
+        numbers: Array = np.empty((len(self._names), len(sampled)), self._blocks.dtype_of(batch))
+        sample = Sample(first_row + sampled, weights[sampled], numbers)
         for columns, rows, matrix in self._blocks.of(batch):
             first = first_row + rows.start
             summarise_numbers(matrix, columns, first, weights[rows], self._found, self._number_checksums)
             within = slice(*sampled.searchsorted([rows.start, rows.stop]))
-            sample.numbers[columns, within] = matrix.take(sampled[within] - rows.start, axis=1)
+            if within.stop - within.start < matrix.shape[1]:
+                matrix = matrix.take(sampled[within] - rows.start, axis=1)
+            numbers[columns, within] = matrix
         self._samples += [sample] if len(sampled) else []
         keys, ignored = self._scratch.array("keys", weights.shape, np.uint64), np.flatnonzero(weights == 0)
         for name, finder in self._finders.items():
@@ -116,7 +128,9 @@ class _ReadFeatures:
             finder.add(keys, batch[name])
 
     def result(self) -> _Features:
-        numbers = NumberSummary(self._names, DistinctNumbers.taken_from(self._found), self._number_checksums)
+        numbers = NumberSummary(
+            self._names, DistinctNumbers.among(self._found.tables), self._number_checksums
+        )
         categories = {name: finder.result() for name, finder in self._finders.items()}
         return numbers, categories, self._samples, self._category_checksums
 
@@ -125,7 +139,7 @@ class _SparseFeatures:
     """Summarises the features from a sparse matrix's entries. The batches only supply the rows' weights."""
 
     def __init__(self, spec: SummarySpec, partition: Partition, scratch: Scratch) -> None:
-        self._names, self._partition = list(spec.categorical), partition
+        self._spec, self._partition = spec, partition
         self._batches: list[tuple[Array, Array, Array]] = []
 
     def add(self, first_row: int, batch: pa.RecordBatch, weights: Array, sampled: Array) -> None:
@@ -133,41 +147,38 @@ class _SparseFeatures:
 
     def result(self) -> _Features:
         counted, sampled, weights = map(np.concatenate, zip(*self._batches, strict=True))
-        span, entries = self._partition.rows, self._partition.source.entries(self._names)
+        names, first_row = self._spec.numbers, self._partition.first_row
+        entries = self._partition.source.entries(names)
         assert entries is not None
-        sample = Sample(sampled, weights, np.zeros((len(self._names), len(sampled))))
-        in_sample, counted_rows = np.full(len(span), -1, np.int32), np.count_nonzero(counted)
-        in_sample[sampled - span.start] = np.arange(len(sampled))
+        columns, rows, values = _by_column(entries, len(names))
+        bounds = np.searchsorted(columns, np.arange(len(names) + 1))
         found, checksums = (
-            empty_key_tables(len(self._names), len(span)),
-            np.empty(len(self._names), np.uint64),
+            self._spec.key_tables(int(np.diff(bounds).max()) + 1),
+            np.empty(len(names), np.uint64),
         )
-        for column, (rows, values) in enumerate(_by_column(entries, len(self._names))):
-            positions = in_sample[rows]
-            sample.numbers[column, positions[positions >= 0]] = values[positions >= 0]
-            values = np.append(values, 0.0)  # The last stands for every row that has no entry.
-            number_keys(values, keys := np.empty(len(values), np.uint64))
-            factors = (2 * (span.start + rows) + 1).view(np.uint64)
-            # The checksum of a column of zeros, whose odd factors add up to squares, and what entries change.
-            of_zeros = int(keys[-1]) * (span.stop**2 - span.start**2)
-            checksums[column] = (of_zeros + int((keys[:-1] - keys[-1]) @ factors)) % 2**64
-            seen = np.append(own := counted[rows], np.count_nonzero(own) < counted_rows)
-            add_keys(found, column, keys[seen])
-        numbers = NumberSummary(self._names, DistinctNumbers.taken_from(found), checksums)
-        return numbers, {}, [sample] if len(sampled) else [], {}
+        summarise_entries(bounds, rows, values.astype(np.float64), first_row, counted, found, checksums)
+        in_sample = np.full(len(counted), -1, np.int32)
+        in_sample[sampled - first_row] = np.arange(len(sampled))
+        chosen = np.flatnonzero(in_sample[rows] >= 0)
+        columns, positions, length = columns[chosen], in_sample[rows[chosen]], len(sampled)
+        if not self._spec.is_weighed:
+            positions = np.arange(len(chosen)) - chosen.searchsorted(bounds)[columns]
+            length = positions.max(initial=-1) + 1
+        numbers = np.zeros((len(names), length), np.float32 if values.dtype == np.float32 else np.float64)
+        numbers[columns, positions] = values[chosen]
+        samples = [Sample(sampled, weights, numbers)] if len(sampled) else []
+        return NumberSummary(names, DistinctNumbers.among(found.tables), checksums), {}, samples, {}
 
 
-def _by_column(entries: Entries, count: int) -> list[tuple[Array, Array]]:
-    """The rows and the float64 values of each chosen column's entries."""
+def _by_column(entries: Entries, count: int) -> tuple[Array, Array, Array]:
+    """Return the column, the row and the value of each entry of the chosen columns, in that order."""
     room = 2 * len(entries.values) * count // len(entries.chosen)
     while (size := list_chosen(entries, *(listed := np.empty((2, room), np.int64)))) > room:
         room = size
     rows, positions = listed[:, :size]
     columns = entries.chosen[entries.positions[positions]].astype(np.min_scalar_type(count))
     order = np.argsort(columns, kind="stable")
-    rows, values = rows[order], entries.values[positions[order]].astype(np.float64)
-    bounds = np.searchsorted(columns[order], np.arange(count + 1)).tolist()
-    return [(rows[start:stop], values[start:stop]) for start, stop in pairwise(bounds)]
+    return columns[order], rows[order], entries.values[positions[order]]
 
 
 @dataclass(frozen=True)
@@ -196,8 +207,9 @@ def _summarise(
     for first_row, batch in batches:
         shape = (batch.num_rows,)
         weights = labels.add(NumberedBatch(partition, range(first_row, first_row + batch.num_rows), batch))
-        draws = draw_uniform(SAMPLE_STREAM, first_row, scratch.array("draws", shape))
-        features.add(first_row, batch, weights, np.flatnonzero((draws < spec.sample_share) & (weights > 0)))
+        features.add(
+            first_row, batch, weights, draw_rows(SAMPLE_STREAM, first_row, spec.sample_share, weights)
+        )
         for name in others:
             others[name] += checksum(keys_of(batch[name], scratch.array("keys", shape, np.uint64)), first_row)
     numbers, categories, samples, checksums = features.result()

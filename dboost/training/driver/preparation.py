@@ -22,6 +22,7 @@ from dboost.training.protocol.bin_layout import BinLayout, BinnedFeature
 from dboost.training.protocol.partition import TRAIN, Partition
 from dboost.training.protocol.runner import Progress, Runner
 from dboost.training.protocol.source import Source
+from dboost.training.reducer.reducer import Reducer
 from dboost.training.target_encoding.encoder import CategoryColumns
 from dboost.training.worker.backends import choose_backend
 from dboost.training.worker.requests import DropDataset
@@ -61,7 +62,7 @@ class Preparation:
     def _summarise(self, progress: Progress) -> TableSummary:
         rows = self.source.rows * len(list(self.sketch.summary_specs()))
         with progress.reading("Summarising", rows, self.runner.rows_read):
-            return self.runner.run(self.sketch.choose_bins)
+            return self.runner.run(_choose_bins, self.sketch)
 
     def category_columns(self, validation: tuple[str, int] | None) -> CategoryColumns:
         inputs, categorical = self.roles.inputs, self.roles.categorical
@@ -117,6 +118,10 @@ class Preparation:
     def drop_validation(self) -> None:
         while self._scored:
             self.runner.ask(DropDataset(self._scored.pop()))
+
+
+def _choose_bins(reducer: Reducer, sketch: Sketch) -> TableSummary:
+    return sketch.choose_bins(reducer, threads=reducer.threads)
 
 
 def place(runner: Runner, partition: Partition) -> None:

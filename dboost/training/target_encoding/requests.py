@@ -1,25 +1,27 @@
 """What the reducer asks of the shards about large categories, and how a shard answers."""
 
-import threading
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dboost.kernels.hashing import draw_uniform_for, mix_each, row_keys
+from dboost.kernels.hashing import draw_rows, draw_uniform_for, mix_each, row_keys
 from dboost.kernels.jit import Array
 from dboost.kernels.target_statistics import look_up_bins, tally_categories
+from dboost.learning.merging import merge
 from dboost.learning.quantisation import Scales
 from dboost.learning.randomness import stream
 from dboost.learning.scratch import Scratch
-from dboost.model.encodings import combine_keys
 from dboost.model.values import keys_of, plain_values, take
 from dboost.model.vocabulary import Vocabulary
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.partition import TRAIN, NumberedBatches, Partition
 from dboost.training.protocol.requests import Request, not_replayed, replayed_with_fit
+from dboost.training.target_encoding.codes import Coder, page_keys
 from dboost.training.target_encoding.folds import Folds, RandomFolds, is_learnt, times_of
 from dboost.training.worker.backends.base import PageBackend
 from dboost.training.worker.fit import ShardFit
@@ -40,7 +42,7 @@ class SampleContents(StatesRequest[list[tuple[Array, ...]]], replay=not_replayed
     def on_state(self, fit: ShardFit, state: TrainingState, scratch: Scratch) -> list[tuple[Array, ...]]:
         rows = _sampled(state, state.weights(scratch), self.share, scratch)
         labels = state.page.labels(scratch)[rows]
-        (keys,) = _keys(fit, state, [self.column], scratch, rows)
+        (keys,) = page_keys(fit.spec.layout, state.page, [self.column], scratch, rows)
         return [(_contents(state, scratch, rows), labels, keys)]
 
 
@@ -109,7 +111,7 @@ class SampleRows(Request[list[SampledRows]], replay=not_replayed):
                 times=times_of(state, scratch)[rows],
                 folds=RandomFolds().of(state, fit.layout, scratch)[rows],
                 bins=fit.layout.untile(state.bins.load(scratch)[:, rows], bins),
-                keys=np.stack(_keys(fit, state, self.columns, scratch, rows), axis=1),
+                keys=np.stack(page_keys(fit.spec.layout, state.page, self.columns, scratch, rows), axis=1),
                 grad_hess=grad_hess[:, rows].swapaxes(0, 1),
             )
             return [sample]
@@ -126,7 +128,7 @@ class SampleKeys(StatesRequest[list[Array]], replay=not_replayed):
 
     def on_state(self, fit: ShardFit, state: TrainingState, scratch: Scratch) -> list[Array]:
         rows = _sampled(state, state.weights(scratch), self.share, scratch)
-        return [np.stack(_keys(fit, state, self.columns, scratch, rows))]
+        return [np.stack(page_keys(fit.spec.layout, state.page, self.columns, scratch, rows))]
 
 
 class Contrast(NamedTuple):
@@ -149,21 +151,30 @@ class TallyCategories(Request[Array], replay=not_replayed, premerge=True):
     scales: Scales
 
     def answer(self, shard: Shard) -> Array | None:
-        fit, adding = shard.fit, threading.Lock()
+        fit, resources = shard.fit, shard.resources
+        coder = Coder(fit.spec.layout, self.columns, self.vocabulary)
         shape = len(self.vocabulary), self.folds.count, 1 + 2 * fit.spec.objective.outputs
-        tallies = np.zeros(shape, np.int64)
+        # Threads take turns with as many sets of tallies as the memory allows and the pages are worth.
+        affordable = resources.budget.working // 4 // (8 * math.prod(shape) + 1)
+        sets = max(1, min(resources.threads, len(fit.backends[TRAIN].states), affordable))
+        idle = SimpleQueue[Array]()
+        for _ in range(sets):
+            idle.put(np.zeros(shape, np.int64))
 
         def work(state: TrainingState, scratch: Scratch) -> None:
-            codes = self.vocabulary.codes(combine_keys(_keys(fit, state, self.columns, scratch)))
+            codes = coder.codes(state.page, scratch)
             folds, grad_hess = self.folds.of(state, fit.layout, scratch), state.grad_hess.load(scratch)
             factors = scratch.ones(len(codes))
             if (contrast := self.contrast) is not None:
                 factors = contrast.by_bin[fit.layout.feature_bins(state.bins.load(scratch), contrast.feature)]
-            with adding:
+            tallies = idle.get()
+            try:
                 tally_categories(codes, folds, grad_hess, factors, self.scales, tallies)
+            finally:
+                idle.put(tallies)
 
         fit.over_pages(work, TRAIN)
-        return tallies if fit.backends[TRAIN].states else None
+        return reduce(merge, [idle.get() for _ in range(sets)]) if fit.backends[TRAIN].states else None
 
 
 _Names = list[tuple[int, int, Any]]
@@ -212,9 +223,10 @@ class EncodeCategories(Request[None], replay=replayed_with_fit):
 
     def answer(self, shard: Shard) -> None:
         fit = shard.fit
+        coder = Coder(fit.spec.layout, self.columns, self.vocabulary)
 
         def work(backend: PageBackend, state: PageState, scratch: Scratch) -> None:
-            codes = self.vocabulary.codes(combine_keys(_keys(fit, state, self.columns, scratch)))
+            codes = coder.codes(state.page, scratch)
             if self.hidden_share:
                 codes[_hidden(fit, state, self.hidden_share, scratch)] = -1
             if self.name in state.encoded:
@@ -259,6 +271,8 @@ class AddFeatures(Request[None], replay=replayed_with_fit):
 
 
 def _sampled(state: PageState, weights: Array, share: float, scratch: Scratch) -> Array:
+    if "rows" not in state.page.arrays:  # The rows are consecutive, and this is faster.
+        return draw_rows(_SAMPLE_STREAM, state.page.span.start, share, weights)
     return np.flatnonzero((state.page.draws(_SAMPLE_STREAM, scratch) < share) & (weights > 0))
 
 
@@ -282,23 +296,3 @@ def _contents(state: PageState, scratch: Scratch, rows: Array | slice = slice(No
     for name in sorted(name for name in arrays if name.startswith("keys:")):
         keys = mix_each(keys, arrays[name].load(scratch)[rows])
     return keys
-
-
-def _keys(
-    fit: ShardFit,
-    state: PageState,
-    columns: Sequence[str],
-    scratch: Scratch,
-    rows: Array | slice = slice(None),
-) -> list[Array]:
-    """Each column's keys. They are copies, because the spilled keys of all columns share one buffer."""
-
-    def of(column: str) -> Array:
-        if (keys := state.page.load(f"keys:{column}", scratch)) is not None:
-            return np.array(keys[rows])
-        layout = fit.spec.layout  # Categories that have bins need no keys in the pages.
-        feature, vocabulary = layout.categories[column]
-        bins = layout.feature_bins(state.page.arrays["bins"].load(scratch), feature)[rows]
-        return np.concatenate([np.zeros(1, np.uint64), vocabulary.keys]).take(bins, mode="clip")
-
-    return list(map(of, columns))

@@ -13,6 +13,7 @@ from dboost.kernels.jit import Array
 from dboost.kernels.target_statistics import contrasts_of, slope_evidence
 from dboost.model.encodings import combine_keys
 from dboost.training.protocol.messages import Noise
+from dboost.training.target_encoding.codes import distinct_rows
 from dboost.training.target_encoding.effects import Effects, FoldSums, Lag, number_parts, ordered_sum
 from dboost.training.target_encoding.folds import RandomFolds
 from dboost.training.target_encoding.requests import Contrast, SampledRows
@@ -25,14 +26,18 @@ _MOST_PAIRED_COLUMNS, _MOST_PAIRS = 12, 12
 _SORTED_BY_LABEL = 0.3  # The correlation between the gradients of neighbouring rows.
 
 
+def _count_distinct(keys: Array) -> int:
+    return len(distinct_rows(keys)[0])
+
+
 def alike_rows_are_copies(contents: Array, labels: Array, categories: Array) -> bool:
     """Whether rows of equal features must share a fold, judged by the keys of some rows and of a category.
 
     They are separate observations if their labels differ, or if the category is about all there is to a row.
     """
-    rows, kinds = len(contents), len(np.unique(contents))
-    conflicts = len(np.unique(mix_each(contents, (labels + 0.0).view(np.uint64)))) - kinds
-    return conflicts <= _CONFLICTS * (rows - kinds) and kinds >= _VARIETY * len(np.unique(categories))
+    rows, kinds = len(contents), _count_distinct(contents)
+    conflicts = _count_distinct(mix_each(contents, (labels + 0.0).view(np.uint64))) - kinds
+    return conflicts <= _CONFLICTS * (rows - kinds) and kinds >= _VARIETY * _count_distinct(categories)
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ class Screening:
 
         Each comes with the share of the variance that its slopes explain.
         """
-        rows, codes = self.rows, np.unique(self._keys[column], return_inverse=True)[1]
+        rows, codes = self.rows, distinct_rows(self._keys[column])[1]
         gradients = self._examine(rows.gradients, column)[1]
         bins = np.ascontiguousarray(rows.bins.T[list(features)])
         evidence, explained = slope_evidence(codes, rows.folds, bins, gradients, rows.hessians)
@@ -94,7 +99,7 @@ class Screening:
     def _examine(self, gradients: Array, *columns: str) -> tuple[float, Array]:
         """The gain of these columns together, and the gradients that would be left after their effects."""
         keys = [self._keys[name] for name in columns]
-        _, firsts, codes = np.unique(combine_keys(keys), return_index=True, return_inverse=True)
+        firsts, codes = distinct_rows(combine_keys(keys))
         cells = codes * RandomFolds.count + self.rows.folds
         parts = number_parts([own[firsts] for own in keys])
         total, left, shape = 0.0, gradients.copy(), (len(firsts), RandomFolds.count)

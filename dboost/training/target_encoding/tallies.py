@@ -11,6 +11,7 @@ from dboost.model.encodings import combine_keys
 from dboost.model.vocabulary import Vocabulary
 from dboost.training.protocol.messages import Noise
 from dboost.training.protocol.requests import Shards
+from dboost.training.target_encoding.codes import distinct_rows
 from dboost.training.target_encoding.effects import Effects, FoldSums, Lag, seen_by_each
 from dboost.training.target_encoding.folds import Folds
 from dboost.training.target_encoding.requests import Contrast, SampleKeys, TallyCategories
@@ -42,10 +43,8 @@ class FrequentCategories:
         """Find the categories in a sample large enough to meet all but the rarest of the `expected` ones."""
         size = min(_MOST_SAMPLED_KEYS, max(_LEAST_SAMPLED_KEYS, 16 * min(expected, most)))
         keys = np.concatenate(shards.ask(SampleKeys(columns, size / rows)), axis=1)
-        # Any row can stand for its category, so this sort need not be stable, as that of `np.unique` is.
-        ascending = np.argsort(combined := combine_keys(list(keys)))
-        counts = np.unique(combined, return_counts=True)[1]
-        examples = ascending[np.cumsum(counts) - 1]
+        examples, codes = distinct_rows(combine_keys(list(keys)))
+        counts = np.bincount(codes)
         order = np.argsort(-counts, kind="stable")[:most]
         counts = counts[order]
         new_share = 1 - int(counts[counts > 1].sum()) / keys.shape[1]

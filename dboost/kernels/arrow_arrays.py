@@ -1,0 +1,28 @@
+"""Loops over the buffers of Arrow arrays."""
+
+from typing import Any
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from dboost.kernels.jit import Array, kernel
+
+
+@kernel
+def fill_nulls(validity: Array, offset: int, marker: Any, out: Array) -> None:
+    """Write `marker` for each row whose bit in `validity` is clear. The first row has bit number `offset`."""
+    for byte in range(offset // 8, (offset + len(out) + 7) // 8):
+        nulls = 255 - np.int64(validity[np.uint64(byte)])
+        while nulls:
+            row = 8 * byte + trailing_zeros(nulls) - offset
+            if 0 <= row < len(out):
+                out[np.uint64(row)] = marker
+            nulls &= nulls - 1
+
+
+@kernel
+def look_up(table: Array, indices: Array, out: Array) -> None:
+    """Copy each row's value from the table. An index outside it, as may lie under a null, gets the last."""
+    last = np.uint64(len(table) - 1)
+    for row in range(len(out)):
+        out[row] = table[min(np.uint64(indices[row]), last)]
