@@ -82,7 +82,9 @@ class JobResources:
     def release_buffers(self) -> None:
         for scratch in self._workspace.scratches:
             scratch.clear()
-        pa.default_memory_pool().release_unused()
+        # A small table's next pass would spend much of its time getting the same memory back.
+        if resident_bytes() - self._workspace.resident > self.budget.working // 16:
+            pa.default_memory_pool().release_unused()
 
     def map_reduce(
         self,
