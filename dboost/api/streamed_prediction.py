@@ -59,7 +59,7 @@ def predict(
         with drafting(folder, STEM, overwrite) as draft, closing(runner := session.runner):
             runner.place(Partition(SCORED, source))
             with Display(runtime.progress).reading("Predicting", source.rows, runner.rows_read):
-                files, unseen = runner.ask(WritePredictions.of(ensemble, kept, draft, contributions))
+                files, unseen = runner.ask(WritePredictions.of(loaded._predictor, kept, draft, contributions))
             draft.publish(files)
     scoring.log_unseen(unseen)
     return source.rows

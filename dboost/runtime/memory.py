@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
-from itertools import product
+from itertools import accumulate, product
 from pathlib import Path
 from typing import Any
 
@@ -60,13 +60,15 @@ def _nested_cgroup_limits() -> Iterator[int]:
     with suppress(OSError):
         for line in _OWN_CGROUPS.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            own = Path(path.lstrip("/"))
+            groups = list(accumulate(filter(None, path.split("/")), "{}/{}".format, initial=""))
             for controller in _CGROUP_FILES.keys() & controllers.split(","):
-                for group, name in product([own, *own.parents], _CGROUP_FILES[controller]):
-                    with suppress(
-                        OSError, ValueError
-                    ):  # A group with no limit lacks the file, or says "max".
-                        yield int((_CGROUP_ROOT / controller / group / name).read_text())
+                for group, name in product(groups, _CGROUP_FILES[controller]):
+                    # A group with no limit lacks the file, or says "max".
+                    with (
+                        suppress(OSError, ValueError),
+                        open(f"{_CGROUP_ROOT}/{controller}{group}/{name}", "rb") as file,
+                    ):
+                        yield int(file.read())
 
 
 def plan_budget(limit: int, resident: int, threads: int) -> Budget:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from dboost.errors import StorageError
 from dboost.storage.locations import Location
-from dboost.storage.outputs.files import MARKER, write_whole, writing
+from dboost.storage.outputs.files import MARKER, writing
 from dboost.storage.outputs.footprint import Footprint
 from dboost.storage.outputs.partials import heartbeat, partial_beside, remove, remove_abandoned
 from dboost.storage.outputs.permissions import make_folder_as_private_as
@@ -57,7 +57,7 @@ class Draft:
         filesystem, final = self.out.filesystem, self.folder.child("final")
         with writing(self.out):
             for name in (MARKER, *empty_files):
-                write_whole(final.child(name), b"", named=self.out)
+                _touch(final.child(name))
             filesystem.invalidate_cache()
             move = os.rename if self.out.is_local else filesystem.mv
             for first_row, name in files:
@@ -96,14 +96,21 @@ def drafting(out: Location, stem: str, overwrite: bool = False) -> Iterator[Draf
         for place in (out.parent, out):
             remove_abandoned(place)
     try:
-        if out.is_local:
-            with writing(out):
+        with writing(out):
+            if out.is_local:
                 make_folder_as_private_as(out.path, folder.path)
-        write_whole(folder.child(MARKER), b"", named=out)
+            _touch(folder.child(MARKER))
         with heartbeat(folder):
             yield draft
     finally:
         remove(folder)
+
+
+def _touch(file: Location) -> None:
+    """Make an empty file in a draft. Nobody reads it there, so it need not appear atomically."""
+    if file.is_local:
+        os.makedirs(file.parent.path, exist_ok=True)
+    file.filesystem.pipe_file(file.path, b"")
 
 
 def _file_name(stem: str, first_row: int) -> str:

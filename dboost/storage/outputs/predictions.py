@@ -47,9 +47,8 @@ class WritePredictions(Request[Written], replay=not_replayed):
     explainer: Explainer | None
 
     @classmethod
-    def of(cls, ensemble: Ensemble, keep: pa.Schema, draft: Draft, explained: bool) -> "WritePredictions":
-        classes = None if ensemble.classes is None else pa.array(ensemble.classes)
-        predictor = Predictor(ensemble)
+    def of(cls, predictor: Predictor, keep: pa.Schema, draft: Draft, explained: bool) -> "WritePredictions":
+        classes = None if predictor.ensemble.classes is None else pa.array(predictor.ensemble.classes)
         request = cls(predictor, classes, keep, draft, Explainer(predictor) if explained else None)
         if clashes := [name for name, uses in Counter(request.names).items() if uses > 1]:
             raise ParameterError(f"Cannot keep {min(clashes)!r}: the output has a column of that name.")

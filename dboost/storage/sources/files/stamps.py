@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from dboost.errors import DataError
@@ -30,6 +31,22 @@ def tree_stamp(root: Location) -> str:
     root.filesystem.invalidate_cache()
     files = root.filesystem.find(root.path, detail=True)
     return digest((path.removeprefix(root.path), _stamp(files[path])) for path in sorted(files))
+
+
+def quick_tree_stamp(root: Location) -> str:
+    """Like `tree_stamp`, and several times as fast on a local disk. No file stores one of these."""
+    if not root.is_local or not os.path.isdir(root.path):
+        return tree_stamp(root)
+    folders, stamps = [root.path], []
+    for folder in folders:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                else:
+                    with suppress(FileNotFoundError):  # It is a broken link, or has just gone.
+                        stamps.append((entry.path, entry.stat().st_size, entry.stat().st_mtime_ns))
+    return digest(sorted(stamps))
 
 
 def changed(name: str) -> DataError:

@@ -49,17 +49,25 @@ class ZarrPiece(FilePiece):
     def _arrays(self, names: set[str]) -> AbstractContextManager[Mapping[str, Any]]:
         if self.small_arrays is None:
             return self._opened(names)
+        arrays = self.small_arrays.get(names, self._opened)
         for name in names:
             self.watches[name].check()
-        return nullcontext(self.small_arrays.get(names, self._opened))
+        return nullcontext(arrays)
 
     @contextmanager
     def _opened(self, names: set[str]) -> Iterator[Mapping[str, Any]]:
-        # The store is opened afresh, because absent chunks are legal: one that is gone would read as zeros.
-        with unchanged({self.watches[name] for name in names}), open_node(self.location) as node:
-            yield (
-                xarray_store.decode(node, self.name).variables if self.by_xarray else members_of(node, names)
-            )
+        # The watches come first, because absent chunks are legal: a store that is gone would read as zeros.
+        with unchanged({self.watches[name] for name in names}):
+            if self.small_arrays and self.small_arrays.handles:
+                with self.location.reading("Zarr"):
+                    yield self.small_arrays.handles
+                return
+            with open_node(self.location) as node:
+                yield (
+                    xarray_store.decode(node, self.name).variables
+                    if self.by_xarray
+                    else members_of(node, names)
+                )
 
     def _decode(self, band: Band, array: Any, start: int, stop: int, limits: ReadLimits) -> Batches:
         with self.location.reading("Zarr"):
@@ -86,7 +94,9 @@ def _open_store(entry: Entry, kept_bytes: int) -> Part:
         contents = xarray_store.describe(node, arrays, name) if by_xarray else describe_plain(arrays, name)
     leaves, columns = describe_variables(contents)
     leaves += [unreadable_leaf((group,), "it is a nested group", is_left_out=True) for group in groups]
-    small_arrays = SmallArrays() if size_if_kept(contents.variables) <= kept_bytes else None
+    # A zip file is closed by now, and xarray decodes through arrays of its own.
+    handles = None if by_xarray or entry.location.filesystem.isfile(entry.location.path) else arrays
+    small_arrays = SmallArrays(handles) if size_if_kept(contents.variables) <= kept_bytes else None
     piece = ZarrPiece(entry.location, contents.grid, columns, by_xarray, watches, small_arrays)
     return Part(piece, FlatSchema.of(leaves, name), 0, contents.rows, entry=entry)
 

@@ -22,7 +22,9 @@ def size_if_kept(variables: Iterable[Variable]) -> float:
 class SmallArrays:
     """Decodes each array once for all of a process's threads and passes. It is pickled empty."""
 
-    def __init__(self) -> None:
+    def __init__(self, handles: Mapping[str, Any] | None = None) -> None:
+        self.handles = handles
+        """Zarr's own arrays, if this process has them open already."""
         self._arrays: dict[str, Any] = {}
         self._decoding = Lock()
 
