@@ -4,10 +4,24 @@ import numpy as np
 
 from dboost.kernels.intrinsics import count_below, zero_as_wide_as
 from dboost.kernels.jit import Array, inline, kernel
+from dboost.kernels.views import borrowed
 
 MISSING_BIN = 0
 FEW_THRESHOLDS = 16
 _RUN = 512
+
+
+@inline
+def _bin_run(values: Array, thresholds: Array, cells: Array, column: int, room: Array) -> None:
+    """Bin up to `_RUN` values. `room` has shape (2, `_RUN`), and integers as wide as the values."""
+    starts, least_bins = room[0], room[1]
+    for i in range(len(values)):  # The coarse search vectorises only in a loop of its own.
+        below = zero_as_wide_as(values)
+        for j in range(15):
+            below = room.dtype.type(below + (thresholds[16 * j + 15] < values[i]))
+        starts[i], least_bins[i] = 16 * below, 16 * below + (values[i] == values[i])
+    for i in range(len(values)):
+        cells[i, np.uint64(column)] = least_bins[i] + count_below(thresholds, starts[i], values[i])
 
 
 @kernel
@@ -17,17 +31,9 @@ def bin_values(values: Array, thresholds: Array, cells: Array, column: int) -> N
     `cells` is uint8 of shape (rows, columns). `thresholds` is ascending, and padded with infinity to 256.
     It has the type of `values`, which is float32 or float64.
     """
-    sixteenths, starts = thresholds[15::16].copy(), np.full(_RUN, zero_as_wide_as(values))
+    room = np.full((2, _RUN), zero_as_wide_as(values))
     for first in range(0, len(values), _RUN):
-        some, their_cells = values[first : first + _RUN], cells[first : first + _RUN]
-        for i in range(len(some)):  # The coarse search vectorises only in a loop of its own.
-            below = zero_as_wide_as(values)
-            for j in range(15):
-                below = starts.dtype.type(below + (sixteenths[j] < some[i]))
-            starts[i] = 16 * below
-        for i in range(len(some)):
-            within = count_below(thresholds, starts[i], some[i])
-            their_cells[i, np.uint64(column)] = starts[i] + within + (some[i] == some[i])
+        _bin_run(values[first : first + _RUN], thresholds, cells[first:], column, room)
 
 
 @inline
@@ -46,7 +52,9 @@ def bin_by_few_thresholds(values: Array, thresholds: Array, bins: Array) -> None
 @kernel
 def bin_columns(matrix: Array, features: Array, thresholds: Array, cells: Array, first_column: int) -> None:
     """Bin a block of shape (features, rows). Feature f has ``thresholds[f]``, and column ``first_column + f``."""
+    room = np.full((2, _RUN), zero_as_wide_as(matrix))
+    matrix, thresholds, cells = borrowed(matrix), borrowed(thresholds), borrowed(cells)
     for first in range(0, matrix.shape[1], _RUN):  # These rows' cells stay in the cache for all the features.
         for index in range(len(features)):
             some, feature = matrix[index, first : first + _RUN], features[index]
-            bin_values(some, thresholds[feature], cells[first:], first_column + feature)
+            _bin_run(some, thresholds[feature], cells[first:], first_column + feature, room)

@@ -53,6 +53,10 @@ class Weights(NamedTuple):
         exponents = int(np.frexp(weights)[1].sum())
         return cls(Largest(float(weights.max())), int(np.count_nonzero(weights)), exponents)
 
+    @classmethod
+    def of_ones(cls, rows: int) -> "Weights":
+        return cls(Largest(1.0), rows, rows)
+
     @property
     def spread(self) -> float:
         """How many bits the heaviest weight lies above a typical one."""
@@ -117,7 +121,8 @@ class LabelSummariser:
         if is_text:
             check_class_count(self._finder.result(), name)
         weights = rows.weights(self._target.weight)
-        self._total = merge(self._total, (len(weights), labels, Weights.of(weights)))
+        summed = Weights.of_ones(len(weights)) if self._target.weight is None else Weights.of(weights)
+        self._total = merge(self._total, (len(weights), labels, summed))
         return weights
 
     def result(self) -> LabelSummary:

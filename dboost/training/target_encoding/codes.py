@@ -46,7 +46,8 @@ class Coder:
     def __init__(self, layout: BinLayout, columns: Sequence[str], vocabulary: Vocabulary) -> None:
         self._layout, self._columns, self._vocabulary = layout, columns, vocabulary
         self._by_bins = None
-        if all(column in layout.categories for column in columns):
+        # A feature with no categories may only hold the place of a column that has keys.
+        if all(column in layout.categories and len(layout.categories[column][1]) for column in columns):
             grids = np.meshgrid(*(_keys_by_bin(layout, column) for column in columns), indexing="ij")
             codes = vocabulary.codes(combine_keys([grid.ravel() for grid in grids])).reshape(grids[0].shape)
             # A single column is looked up as a pair of itself.
