@@ -1,5 +1,6 @@
 """What is kept of a column in order to bin it. Nothing here depends on how the rows were cut or ordered."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -122,6 +123,12 @@ class DistinctNumbers:
         keys = np.sort(np.concatenate([self.keys, other.keys], axis=1))
         keys[:, 1:][keys[:, 1:] == keys[:, :-1]] = 0
         return DistinctNumbers.among(keys)
+
+    @classmethod
+    def stacked(cls, parts: Sequence["DistinctNumbers"]) -> "DistinctNumbers":
+        """Join those of different columns."""
+        width = max(part.keys.shape[1] for part in parts)
+        return cls(np.concatenate([np.pad(x.keys, ((0, 0), (0, width - x.keys.shape[1]))) for x in parts]))
 
     def values(self, columns: slice = slice(None)) -> Array:
         """Return each column's values and then NaN. They are all that it has, if fewer than `DISTINCT_KEPT`."""

@@ -1,9 +1,9 @@
 """The first pass over a source: labels, distinct values, and a sample for the quantiles."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from dboost.kernels.hashing import checksum, draw_rows
 from dboost.kernels.jit import Array
 from dboost.kernels.sparse import Entries, list_chosen
 from dboost.kernels.summaries import KeyTables, summarise_entries, summarise_numbers
+from dboost.learning.merging import merge
 from dboost.learning.randomness import stream
 from dboost.learning.scratch import Scratch
 from dboost.learning.sketch import Distinct, DistinctFinder, DistinctNumbers, empty_key_tables
@@ -20,11 +21,12 @@ from dboost.model.number_blocks import NumberBlocks
 from dboost.model.values import keys_of
 from dboost.training.dataset.converters import NumberedBatch
 from dboost.training.dataset.labels import LabelSummariser, LabelSummary
-from dboost.training.protocol.partition import NumberedBatches, Partition
+from dboost.training.protocol.partition import LEAST_PART_ROWS, NumberedBatches, Partition, cut
 from dboost.training.protocol.requests import Request, not_replayed
-from dboost.training.worker.shard import Shard
+from dboost.training.worker.shard import Scan, Shard
 
 SAMPLE_STREAM = stream("bins")
+_LEAST_THREAD_COLUMNS = 24  # Each thread reads the footers and the labels too, so it needs many features.
 
 
 @dataclass(frozen=True)
@@ -192,7 +194,50 @@ class Summarise(Request[Summary], replay=not_replayed):
         if only_numbers and all(part.source.entries(features) is not None for part in parts):
             columns = [*spec.target.columns, *spec.others]
             return shard.scan(parts, columns, partial(_summarise, spec, _SparseFeatures))
+        partitions = shard.partitions_of(self.dataset)
+        threads = min(shard.affordable_readers, len(features) // _LEAST_THREAD_COLUMNS)
+        if threads >= max(2, shard.readers) and _suit_columns(partitions, shard.affordable_readers):
+            return reduce(merge, [self._by_columns(shard, x, threads) for x in partitions], None)
         return shard.scan(parts, [*features, *spec.others], partial(_summarise, spec, _ReadFeatures))
+
+    def _by_columns(self, shard: Shard, partition: Partition, threads: int) -> Summary | None:
+        """Give each thread some columns of all the rows. It then decodes only those, and no tables are merged."""
+        features = list(self.spec.categorical.items())
+
+        def work(index: int, spec: SummarySpec, *scanned: Any) -> dict[int, Summary]:
+            return {index: _summarise(spec, _ReadFeatures, *scanned)}
+
+        scans, checked = [], tuple(x for x in self.spec.checked if x not in self.spec.categorical)
+        for index, some in enumerate(cut(range(len(features)), threads)):
+            own = dict(features[some.start : some.stop])
+            spec = replace(self.spec, categorical=own, checked=() if index else checked)
+            scans.append(Scan(partition, [*own, *spec.others], partial(work, index, spec), index == 0))
+        found = shard.run_scans(scans, threads) or {}
+        return _side_by_side([found[index] for index in range(len(scans))], self.spec)
+
+
+def _suit_columns(partitions: Sequence[Partition], threads: int) -> bool:
+    """Whether these are a few row groups whose columns are decoded apart, as the elements of a list are not."""
+    sources = [partition.source for partition in partitions]
+    return sum(source.row_groups for source in sources) <= threads and not any(
+        source.rows < LEAST_PART_ROWS or any(column.parent for column in source.columns) for source in sources
+    )
+
+
+def _side_by_side(parts: Sequence[Summary], spec: SummarySpec) -> Summary:
+    """Join the summaries of the same rows and different features."""
+    distinct = DistinctNumbers.stacked([part.numbers.distinct for part in parts])
+    numbers = NumberSummary(spec.numbers, distinct, np.concatenate([x.numbers.checksums for x in parts]))
+    samples = []
+    if parts[0].samples:
+        rows, weights, _ = zip(*parts[0].samples, strict=True)
+        values = np.block([[sample.numbers for sample in part.samples] for part in parts])
+        samples = [Sample(np.concatenate(rows), np.concatenate(weights), values)]
+    categories = {name: found for part in parts for name, found in part.categories.items()}
+    checksums = {
+        name: x for part in parts for name, x in part.other_checksums.items() if name not in spec.numbers
+    }
+    return Summary(parts[0].labels, numbers, categories, samples, checksums)
 
 
 def _summarise(

@@ -1,7 +1,8 @@
 """One process's part of a job: its rows, their pages, and the fit that runs on them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Generic
 
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.page import Page
@@ -13,6 +14,17 @@ from dboost.training.worker.fit import PageSet, ShardFit
 
 _LEAST_READER_BYTES = 24 * 2**20
 _FEW_READERS = 4
+
+
+@dataclass(frozen=True)
+class Scan(Generic[Result]):
+    """Some rows and columns for one thread to read, and what to make of them."""
+
+    part: Partition
+    columns: Sequence[str]
+    work: Callable[[Partition, NumberedBatches, Scratch], Result]
+    is_counted: bool = True
+    """Whether the rows count as progress. If several scans read the same rows, only one counts them."""
 
 
 class Shard:
@@ -34,13 +46,16 @@ class Shard:
 
     @property
     def readers(self) -> int:
-        """The number of threads that can read a source at once within the memory budget.
+        """The number of threads among which to divide the rows of a source.
 
         Threads that share a row group each decode it from its start, so only a few are worth their memory.
         """
         useful = max(_FEW_READERS, sum(partition.source.row_groups for partition in self.partitions))
-        affordable = self.resources.budget.working // _LEAST_READER_BYTES
-        return max(1, min(self.resources.threads, useful, affordable))
+        return min(useful, self.affordable_readers)
+
+    @property
+    def affordable_readers(self) -> int:
+        return max(1, min(self.resources.threads, self.resources.budget.working // _LEAST_READER_BYTES))
 
     def partitions_of(self, dataset: str) -> list[Partition]:
         return [partition for partition in self.partitions if partition.dataset == dataset]
@@ -64,19 +79,21 @@ class Shard:
         work: Callable[[Partition, NumberedBatches, Scratch], Result],
     ) -> Result | None:
         """Read these parts from their source on many threads, and merge what `work` makes of each."""
-        resources, names = self.resources, list(dict.fromkeys(columns))
-        memory = resources.budget.working // self.readers // 2
-        limits = ReadLimits(memory=memory, scratch=resources.scratch_folder)
+        return self.run_scans([Scan(part, columns, work) for part in parts], self.readers)
 
-        def read(part: Partition) -> NumberedBatches:
-            for row, batch in part.read(names, limits):
+    def run_scans(self, scans: Sequence[Scan[Result]], threads: int) -> Result | None:
+        resources = self.resources
+        limits = ReadLimits(memory=resources.budget.working // threads // 2, scratch=resources.scratch_folder)
+
+        def read(scan: Scan[Result]) -> NumberedBatches:
+            for row, batch in scan.part.read(list(dict.fromkeys(scan.columns)), limits):
                 resources.check_alive()
                 yield row, batch
-                resources.count_read(part.own_rows(batch.num_rows))
+                resources.count_read(scan.part.own_rows(batch.num_rows) if scan.is_counted else 0)
 
         try:
             return resources.map_reduce(
-                lambda part, scratch: work(part, read(part), scratch), parts, threads=self.readers
+                lambda scan, scratch: scan.work(scan.part, read(scan), scratch), scans, threads=threads
             )
         finally:
             resources.release_buffers()
