@@ -81,7 +81,9 @@ class JobResources:
 
     def release_buffers(self) -> None:
         self._drop_buffers()
-        pa.default_memory_pool().release_unused()
+        # A small table's next pass would spend much of its time getting the same memory back.
+        if resident_bytes() - self._workspace.resident > self.budget.working // 16:
+            pa.default_memory_pool().release_unused()
 
     def _drop_buffers(self) -> None:
         """After an error this is a must, because half-filled histograms would reach the next request."""
