@@ -11,7 +11,7 @@ from dboost.training.protocol.messages import RoundUpdate
 from dboost.training.protocol.page import Page
 from dboost.training.protocol.resources import PageStore, Resources, Result
 from dboost.training.worker.backends.base import PageBackend
-from dboost.training.worker.row_state import TrainingState, overwrite
+from dboost.training.worker.row_state import TrainingState, overwrite, threads_for
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,10 @@ class ShardFit:
     def over_pages(self, work: Callable[[Any, Scratch], Result], dataset: str | None = None) -> Result | None:
         """Merge what `work` makes of each page's state, in one dataset or in all."""
         backends = (backend for name, backend in self.backends.items() if dataset in (None, name))
-        return self.resources.map_reduce(work, [state for backend in backends for state in backend.states])
+        states = [state for backend in backends for state in backend.states]
+        return self.resources.map_reduce(
+            work, states, threads=threads_for(sum([x.page.rows for x in states]))
+        )
 
     def set_layout(self, layout: BinLayout) -> None:
         """Take note that all the pages now have these bins."""

@@ -93,6 +93,11 @@ class TrainingState(PageState):
         return node_ids
 
 
+def threads_for(rows: int) -> int:
+    """Return how many threads are worth waking for a light pass over this many rows."""
+    return max(1, rows // 2**15)
+
+
 def room_of(scratch: Scratch, words: int = 0) -> Room:
     """Return a thread's room for passes, with at least this many int64 for cells."""
     if scratch.room is None or scratch.room.cells.size < words:

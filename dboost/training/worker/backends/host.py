@@ -42,9 +42,8 @@ from dboost.training.worker.backends.finishing import (
 )
 from dboost.training.worker.backends.queues import OpenPage, PageTable, open_page
 from dboost.training.worker.backends.shares import choose_shares
-from dboost.training.worker.row_state import PageState, TrainingState, room_of
+from dboost.training.worker.row_state import PageState, TrainingState, room_of, threads_for
 
-_LEAST_MOVED_ROWS = 2**15  # Moving fewer rows takes less time than waking a thread.
 _BINS = "bins", "columns"
 _STARTED = "grad_hess", *LISTS  # Starting a round writes these.
 
@@ -141,7 +140,8 @@ class HostBackend(PageBackend):
             )
             reply = merge(reply, finishing.queue_reply())
             if self.spec.holdout:
-                reply = merge(reply, self.resources.map_reduce(finishing.measure_finished, table.resident))
+                measure, threads = finishing.measure_finished, threads_for(table.rows)
+                reply = merge(reply, self.resources.map_reduce(measure, table.resident, threads=threads))
         else:
             reply = self._run(finishing.finish_page, self.states, reads, writes, hand_over)
         reply = reply or RoundReply()
@@ -175,7 +175,7 @@ class HostBackend(PageBackend):
         def on_queue(queue: PageQueue, scratch: Scratch) -> None:
             passes.move_pages(form, queue, routing, room_of(scratch).spare)
 
-        self._run_kernel(table, on_queue, [*_BINS, *LISTS], LISTS, table.rows // _LEAST_MOVED_ROWS)
+        self._run_kernel(table, on_queue, [*_BINS, *LISTS], LISTS, threads_for(table.rows))
 
     def _current_table(self) -> PageTable:
         # Every change to the pages, or to where their arrays lie, shows in this list.
