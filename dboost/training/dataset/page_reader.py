@@ -22,6 +22,11 @@ from dboost.training.worker.shard import Shard
 _BYTES_PER_ROW, _BYTES_PER_SCORE = 64, 40  # What a thread holds beside the bins while it works on a page.
 
 
+def _pages_of(part_rows: int, rows: int, pages: int, page_rows: int) -> int:
+    """Return a part's share of the pages, and at least enough for its rows."""
+    return max(round(pages * part_rows / rows), -(-part_rows // page_rows))
+
+
 @dataclass(frozen=True)
 class PageReader:
     """Reads a shard's part of a dataset once, and hands each page's converted rows to a function."""
@@ -44,7 +49,12 @@ class PageReader:
             # A page of queries has room to spare, because its size is only known on average.
             rows = partition.expected_rows if partition.group is None else partition.expected_rows * 5 // 4
             threads = max(1, min(resources.threads, rows // LEAST_PART_ROWS))
-            return cut(partition.span, max(1, -(-rows // (page_rows * threads))) * threads)
+            pages = max(1, -(-rows // (page_rows * threads))) * threads
+            if partition.group is not None or not rows:
+                return cut(partition.span, pages)
+            # No page crosses from one reader's part to the next, or both would decode a row group of that.
+            parts = [part.span for part in partition.split(self.shard.readers)]
+            return [span for part in parts for span in cut(part, _pages_of(len(part), rows, pages, page_rows))]
 
         return self.into_spans(spans_of, sink)
 
@@ -58,7 +68,6 @@ class PageReader:
             if partition.group is not None:
                 total = merge(total, read_queries(self.shard, partition, self.converter, spans, sink))
                 continue
-            # A thread takes the pages that start in its part, so it decodes few rows before its first.
             starts = [span.start for span in spans]
             firsts = {bisect_left(starts, part.first_row) for part in partition.split(self.shard.readers)}
             for first, stop in pairwise(sorted({*firsts, len(spans)})):
