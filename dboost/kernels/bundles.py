@@ -96,12 +96,14 @@ def take_highest_digit(joint: Array, digit: Any, words: int, own: Array) -> None
     """
     span = digit.step * words
     for value in range(digit.bins):
-        block, total, last_words = joint[value * span : (value + 1) * span], 0, 0
-        for i in range(len(block)):
+        block, total, odd_words = joint[value * span : (value + 1) * span], 0, 0
+        for i in range(
+            len(block)
+        ):  # Cells of two words need the sums of the even and of the odd words apart.
             total += block[i]
-            last_words += block[i] * (i & 1)
-        own[value * words] = total - last_words * (words - 1)
+            odd_words += block[i] * (i & 1)
+        own[value * words] = total - odd_words * (words - 1)
         if words == 2:
-            own[2 * value + 1] = last_words
+            own[2 * value + 1] = odd_words
         for i in range(len(block) if value else 0):
             joint[i] += block[i]

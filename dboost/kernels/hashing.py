@@ -117,15 +117,21 @@ def text_keys(offsets: Array, data: Array, keys: Array) -> None:
 
 
 @kernel
-def row_keys(bins: Array) -> Array:
-    """Hash each row of a dense page, which is uint8 of shape (tiles, rows, width). No file stores these keys."""
-    keys = np.zeros(bins.shape[1], np.uint64)
-    for tile in bins:
-        for row in range(len(keys)):
-            key = keys[row]
-            for code in tile[row]:
-                key = (key + np.uint64(code)) * _GOLDEN
-            keys[row] = mix(key, 0)
+def row_keys(cells: Array) -> Array:
+    """Hash each row of uint8 bins of shape (rows, features), in equal groups that zeros fill up.
+
+    The keys decide folds, so a checkpoint relies on them.
+    """
+    rows, features = cells.shape
+    groups = 1 if features <= 32 else (features + 15) // 16
+    width, keys = (features + groups - 1) // groups, np.zeros(rows, np.uint64)
+    for row in range(rows):
+        key = np.uint64(0)
+        for start in range(0, groups * width, width):
+            for feature in range(start, start + width):
+                key = (key + np.uint64(cells[row, np.uint64(feature)] if feature < features else 0)) * _GOLDEN
+            key = mix(key, 0)
+        keys[row] = key
     return keys
 
 

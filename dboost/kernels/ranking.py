@@ -18,7 +18,8 @@ _SHORT = 64
 def _sort_by_counting(rows: Array, scores: Array, spare: Array, own_scores: Array) -> None:
     """Sort rows by falling score, keeping the order of ties. Counting each one's rank vectorises."""
     for i in range(len(rows)):
-        spare[i], own_scores[i] = rows[i], scores[rows[i]]
+        score = scores[rows[i]]
+        spare[i], own_scores[i] = rows[i], score if score == score else -np.inf
     for i in range(len(rows)):
         score, rank = own_scores[i], 0
         for other in range(len(rows)):

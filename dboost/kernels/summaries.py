@@ -67,7 +67,10 @@ def add_keys(found: KeyTables, column: int, keys: Array) -> None:
 
 @inline
 def _guess_limit(found: KeyTables, column: int, keys: Array) -> None:
-    """Fill an empty table up to the limit that so many distinct keys would lead to. Keep it if it proves safe."""
+    """Fill an empty table up to the limit that so many distinct keys would lead to.
+
+    The guess leaves an eighth to spare. If enough keys lie below it, no higher one can matter, so it is kept.
+    """
     limit = found.limits[column]
     found.limits[column] = limit // np.uint64(len(keys)) * np.uint64(DISTINCT_KEPT * 9 // 8)
     add_keys(found, column, keys)

@@ -20,7 +20,7 @@ class Helpers:
         self._stop = weakref.finalize(self, self._tasks.put, None)
 
     def run(self, work: Callable[[Argument], object], arguments: Sequence[Argument]) -> None:
-        """Call `work` on the first argument here, and on each other on a helper. None still runs on any exit."""
+        """Call `work` on the first argument here, and on each other on a helper. Errors wait for them all."""
         own, *others = arguments
         errors: list[BaseException] = []
         running: list[threading.Lock] = []

@@ -54,7 +54,9 @@ class PageReader:
                 return cut(partition.span, pages)
             # No page crosses from one reader's part to the next, or both would decode a row group of that.
             parts = [part.span for part in partition.split(self.shard.readers)]
-            return [span for part in parts for span in cut(part, _pages_of(len(part), rows, pages, page_rows))]
+            return [
+                span for part in parts for span in cut(part, _pages_of(len(part), rows, pages, page_rows))
+            ]
 
         return self.into_spans(spans_of, sink)
 

@@ -75,6 +75,7 @@ class RoundStarter:
             precision = self._precision(gradients, finished, number)
         histograms = gradients.histograms if precision == guess else None
         if precision != guess and (precision.is_coarse or (guess and guess.is_coarse)):
+            # Rounding has changed the stored gradients, or has yet to, so they must be computed again.
             again = self._shards.ask(FinishRound(None, finished, at(precision))).gradients
             histograms = again.histograms if again else None
         self._last_precision = precision

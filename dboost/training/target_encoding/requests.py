@@ -293,7 +293,7 @@ def _weights_and_gradients(fit: ShardFit, state: PageState, scratch: Scratch) ->
 def _contents(fit: ShardFit, state: PageState, scratch: Scratch, rows: Array | slice = slice(None)) -> Array:
     arrays, layout = state.page.arrays, fit.spec.layout
     page = arrays["bins"].load(scratch)[:, rows]
-    keys = row_keys(layout.untile(page, scratch.array("cells", (page.shape[1], len(layout)), np.uint8))[None])
+    keys = row_keys(layout.untile(page, scratch.array("cells", (page.shape[1], len(layout)), np.uint8)))
     for name in sorted(name for name in arrays if name.startswith("keys:")):
         keys = mix_each(keys, arrays[name].load(scratch)[rows])
     return keys

@@ -29,6 +29,8 @@ class PageState:
     """Shape (outputs, rows): the base margin plus all the trees so far."""
     base_margin: PageArray | None
     """The scores before any tree. They are kept only if every round is grown at them, as in a forest."""
+    own_bins: dict[tuple[int, ...], PageArray] = field(default_factory=dict, kw_only=True)
+    """The arrays that the fit has made for new bins, by their shapes."""
     columns: PageArray | None = field(default=None, kw_only=True)
     """A copy of the bins by feature, if there is memory to spare. It makes routing faster."""
     encoded: dict[tuple[str, ...], PageArray] = field(default_factory=dict, kw_only=True)
@@ -99,7 +101,7 @@ def threads_for(rows: int) -> int:
 
 
 def room_of(scratch: Scratch, words: int = 0) -> Room:
-    """Return a thread's room for passes, with at least this many int64 for cells."""
+    """Return a thread's room for passes, with at least this many int64 for cells, which are all zero."""
     if scratch.room is None or scratch.room.cells.size < words:
         scratch.room = None  # This frees the smaller cells first.
         scratch.room = Room(

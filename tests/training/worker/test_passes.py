@@ -1,5 +1,8 @@
 """However a pass divides its work, and whichever of its paths it takes, the model is the same."""
 
+from itertools import cycle
+from unittest.mock import patch
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -9,6 +12,7 @@ from dboost.kernels.routing import Routing
 from dboost.kernels.splitting import NODE
 from dboost.learning.objectives.squared_error import SquaredError
 from dboost.storage.pages import SpillingStore
+from dboost.training.protocol import bin_layout
 from dboost.training.protocol.messages import RoundStart
 from dboost.training.protocol.requests import Journal
 from dboost.training.worker.backends.finishing import compiled_loss
@@ -77,3 +81,12 @@ def test_the_journal_keeps_one_routing_however_many_passes_a_round_takes():
         journal.record(BuildHistograms(Routing.of(np.zeros(nodes, NODE)), None))
     started, routed = journal.round
     assert started.start.number == 1 and len(routed.routing.lefts) == 99
+
+
+def test_rebinning_may_change_which_features_share_a_byte():
+    table, keywords = table_of(4000, 10), {"max_bins": 16, "rebin_every": 1, "n_estimators": 6}
+    pairs, alone = [[x, x + 1] for x in range(0, 10, 2)], [[x] for x in range(10)]
+    with patch.object(bin_layout, "_bundle_features", side_effect=cycle([pairs, alone])) as bundle:
+        model = dboost.train(table, "y", **keywords)
+    assert bundle.call_count > 3
+    assert text_of(model) == text_of(dboost.train(table, "y", **keywords))

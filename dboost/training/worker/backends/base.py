@@ -73,8 +73,11 @@ class PageBackend(ABC):
         """Give a page new bins for this fit. Pages never change, so the fit stores them in an array of its own."""
 
         def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> PageArray:
-            is_the_pages = state.bins is state.page.arrays["bins"]
-            return self.store.allocate("bins", shape, dtype) if is_the_pages else state.bins
+            if (
+                shape not in state.own_bins
+            ):  # The shape follows the bundles, which follow the numbers of bins.
+                state.own_bins[shape] = self.store.allocate("bins", shape, dtype)
+            return state.own_bins[shape]
 
         state.bins = self.write_bins(layout, cells, source, allocate, scratch)
 

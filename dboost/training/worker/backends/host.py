@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -79,6 +79,12 @@ class HostBackend(PageBackend):
     @cached_property
     def _loss(self) -> passes.Loss | None:
         return compiled_loss(self.spec.objective) if self.spec.boosting.is_sequential else None
+
+    def absorb(self, other: Self) -> None:
+        self._drop_stale_columns()
+        other._drop_stale_columns()
+        super().absorb(other)
+        self._column_store.absorb(other._column_store)
 
     def histogram_capacity(self) -> int:
         return self._accumulator.capacity()
@@ -164,6 +170,7 @@ class HostBackend(PageBackend):
 
     @property
     def _layers(self) -> int:
+        """A thread fills the layer of its number, so no pass may use more threads than this."""
         return min(self.resources.threads, len(self.states))
 
     def _stored_update(self, update: RoundUpdate) -> RoundUpdate:
@@ -185,13 +192,16 @@ class HostBackend(PageBackend):
             self._table, self._described = PageTable(self.states), described
         return self._table
 
-    def _copy_by_column(self) -> None:
-        """Copy the pages that are in memory, if that takes at most half of the memory that is free."""
+    def _drop_stale_columns(self) -> None:
         if self._column_layout is not self.layout:
             self._column_store.close()
             self._column_layout = self.layout
             for state in self.states:
                 state.columns = None
+
+    def _copy_by_column(self) -> None:
+        """Copy the pages that are in memory, if that takes at most half of the memory that is free."""
+        self._drop_stale_columns()
         lacking = [
             (state, bins, shape)
             for state in self.states
@@ -250,6 +260,7 @@ class HostBackend(PageBackend):
             if state is not None:
                 state.prefetch(reads)
 
+        # `map_reduce` starts a thread for each item, so the Nones bring in those that only call `last`.
         items, ahead = [*states, *[None] * threads], prefetch if self._table.spilled else None
         return self.resources.map_reduce(work, items, last, ahead=ahead)
 
