@@ -84,7 +84,7 @@ def test_the_journal_keeps_one_routing_however_many_passes_a_round_takes():
 
 
 def test_rebinning_may_change_which_features_share_a_byte():
-    table, keywords = table_of(4000, 10), {"max_bins": 16, "rebin_every": 1, "n_estimators": 6}
+    table, keywords = table_of(4000, 9), {"max_bins": 16, "rebin_every": 1, "n_estimators": 6}
     pairs, alone = [[x, x + 1] for x in range(0, 10, 2)], [[x] for x in range(10)]
     with patch.object(bin_layout, "_bundle_features", side_effect=cycle([pairs, alone])) as bundle:
         model = dboost.train(table, "y", **keywords)
