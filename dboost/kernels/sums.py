@@ -55,10 +55,12 @@ def _empty_lanes(lanes: Array, digits: Array) -> None:
 def carry_digits(digits: Array) -> Array:
     """Return an exact sum as the bytes of a signed little-endian integer."""
     result, carry = np.zeros(DIGITS // 8, np.uint8), 0
-    for bit in range(DIGITS):
-        carry += digits[bit] if bit < DIGITS - 1 else 0
-        result[bit // 8] |= (carry & 1) << (bit % 8)
-        carry >>= 1
+    for byte in range(len(result)):
+        low, high = carry, 0  # Each digit is split at the byte's end, so that shifting it cannot overflow.
+        for bit in range(8 if byte < len(result) - 1 else 7):
+            digit = digits[8 * byte + bit]
+            low, high = low + ((digit & (255 >> bit)) << bit), high + (digit >> (8 - bit))
+        result[byte], carry = low & 255, (low >> 8) + high
     return result
 
 
