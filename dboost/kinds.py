@@ -80,6 +80,11 @@ def _parse_size(value: Any) -> int:
 POSITIVE = number("a number above 0", lambda value: value > 0)
 NOT_NEGATIVE = number("a number from 0", lambda value: value >= 0)
 SHARE = number("a number above 0 and at most 1", lambda value: 0 < value <= 1)
+AUTO_OR_SHARE = Kind(
+    f"auto, or {SHARE.expected}",
+    lambda value: value if isinstance(value, str) and value == "auto" else SHARE.convert(value),
+    float,
+)
 COLUMN = Kind("a column's name", lambda value: str(_accepted(isinstance(value, str | Integral), value)), str)
 FOLDER = Kind("a folder", lambda value: os.path.abspath(os.path.expanduser(value)), str)
 FOLDER_OR_URL = Kind("a folder or URL", os.fspath, str)

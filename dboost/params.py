@@ -7,6 +7,7 @@ from typing import Any
 
 from dboost.errors import ParameterError, suggestion
 from dboost.kinds import (
+    AUTO_OR_SHARE,
     CLASS,
     CLASS_WEIGHTS,
     COLUMN,
@@ -38,7 +39,8 @@ OBJECTIVE_NAMES = (
     *("binary", "multiclass", "exponential", "lambdarank"),
 )
 BOOSTING_NAMES = ("gradient", "forest")
-PATIENT_ROUNDS, TINY_ROWS, FEW_FEATURES = 5000, 250, 5
+PATIENT_ROUNDS, TINY_ROWS, LARGE_ROWS, FEW_FEATURES = 5000, 250, 2_000_000, 5
+USUAL_SHARE = 0.8
 _IF_TINY = f" Under {TINY_ROWS} rows the default is 1."
 _SCALED = " The default follows the scale of the weights and targets."
 
@@ -167,7 +169,12 @@ class TreeParams(Group):
     min_split_gain: float = parameter(0.0, NOT_NEGATIVE, "The gain that a split must exceed.")
     reg_lambda: float = parameter(5.0, NOT_NEGATIVE, f"The L2 penalty on leaf values.{_IF_TINY}{_SCALED}")
     reg_alpha: float = parameter(0.0, NOT_NEGATIVE, "The L1 penalty on leaf values.")
-    subsample: float = parameter(0.8, SHARE, f"The share of rows that each round learns from.{_IF_TINY}")
+    subsample: float | str = parameter(
+        "auto",
+        AUTO_OR_SHARE,
+        "The share of rows that each round learns from. With auto, a large table gets a sample by gradient that "
+        f"grows as needed, and any other {USUAL_SHARE}, or 1 under {TINY_ROWS} rows.",
+    )
     resample_every: int | None = parameter(
         None,
         optional(whole(1)),
@@ -177,7 +184,8 @@ class TreeParams(Group):
     colsample_bynode: float = parameter(
         0.5,
         SHARE,
-        f"The share of the tree's features that each node may use. Under {FEW_FEATURES} features the default is 1.",
+        f"The share of the tree's features that each node may use. The default is 1 under {FEW_FEATURES} features, "
+        f"and from {LARGE_ROWS:,} rows except in a forest.",
     )
 
 

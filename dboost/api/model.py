@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from itertools import groupby
 from numbers import Integral
 from typing import Any, cast
 
@@ -78,6 +79,15 @@ class Model:
     @property
     def parameters(self) -> Mapping[str, Any]:
         return self.ensemble.parameters
+
+    @property
+    def sample_shares(self) -> dict[int, float]:
+        """The share of the rows in the trees' copied samples, by the round from which it held, as ``{1: 0.05}``.
+
+        This is empty if the last fit had no such samples.
+        """
+        runs = groupby(self.ensemble.samples, key=lambda sample: sample.share)
+        return {next(samples).first_round: share for share, samples in runs}
 
     @property
     def origin(self) -> Origin | None:

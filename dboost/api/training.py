@@ -24,7 +24,7 @@ from dboost.storage.outputs.files import output_location
 from dboost.training.cross_validation.folds import check_groups, choose_row_order, make_folds
 from dboost.training.dataset.schema import Roles, assign_roles
 from dboost.training.driver import inheritance
-from dboost.training.driver.defaults import defaults_for_shape, with_defaults
+from dboost.training.driver.defaults import defaults_for_shape, with_defaults, with_share
 from dboost.training.driver.fit import Fit, Job
 from dboost.training.driver.preparation import Preparation
 from dboost.training.protocol.holdout import Holdout
@@ -105,18 +105,26 @@ def _plan(
     """Settle the parameters and open the validation data. Refuse what can be refused before any row is read."""
     inherited = earlier.inherited(roles.inputs)
     keywords = with_defaults(parameters, inherited | earlier.recorded())
-    keywords = defaults_for_shape(source.rows, len(roles.inputs)) | keywords
+    keywords = (
+        defaults_for_shape(source.rows, len(roles.inputs), keywords.get("boosting", "gradient")) | keywords
+    )
     _, params, continuing, monitor, _ = split_keywords(keywords, *GROUPS)
     if earlier.initial and not earlier.saved:
         inheritance.check_objective_is_given(earlier.initial, params)
+    # Asking for subsample="auto" leaves it to the data, as giving nothing does.
+    chosen = [
+        name
+        for name, value in (inherited | dict(parameters)).items()
+        if name != "subsample" or value != "auto"
+    ]
     job = Job(
-        params,
+        with_share(params, source.rows),
         monitor,
         earlier.initial,
         *_validation(session, valid, params.random_state),
         earlier.checkpoints,
         continuing.checkpoint_every,
-        earlier.derived([*parameters, *inherited]),
+        earlier.derived(chosen),
     )
     if earlier.checkpoints:
         earlier.checkpoints.check(session.footprint)

@@ -1,6 +1,6 @@
 """Starting a round on one page: drawing its rows, and storing their gradients and hessians as float32."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from dboost.kernels.sums import add_exactly
 from dboost.kernels.views import array_at
 
 _GOLDEN = 0x9E3779B1
+_ALL_ONES = np.uint64(2**64 - 1)
 _RUN = 256
 _STEPS = (np.arange(2 * _RUN) * _GOLDEN).astype(np.uint32)
 
@@ -28,7 +29,7 @@ class GradientRules(NamedTuple):
     times_by_draw: Array
     """How often a row is drawn, as `count_times_drawn` takes it. If this is empty, all rows are taken once."""
     noise_step: int
-    """The rows whose numbers are multiples of this measure the noise. With 0, none does."""
+    """The rows whose numbers are multiples of this odd number measure the noise. With 0, none does."""
 
 
 class Tally(NamedTuple):
@@ -86,21 +87,34 @@ def count_times_drawn(draws: Array, times_by_draw: Array) -> None:
 
 
 @inline
+def _inverse(odd: Any) -> Any:
+    """Return the inverse modulo 2 ** 64. Times it, just the multiples of `odd` give at most 2 ** 64 / `odd`."""
+    inverse = odd
+    for _ in range(5):
+        inverse *= np.uint64(2) - odd * inverse
+    return inverse
+
+
+@inline
 def _measure_noise(page: PageRecord, weights: Array, step: int, tally: Tally) -> None:
     numbers, grad_hess = array_at(page.row_numbers, (page.rows,), np.int64), grad_hess_of(page)
     first, stride = (0, 1) if page.row_numbers else (-page.first_row % step, step)
-    terms = np.ones((3, page.rows // stride + 1))
+    terms, inverse, most = (
+        np.empty((2, page.rows // stride + 1)),
+        _inverse(np.uint64(step)),
+        _ALL_ONES // np.uint64(step),
+    )
     for output in range(page.outputs):
         count = learnt = 0
         for row in range(first, page.rows, stride):
-            if not page.row_numbers or numbers[row] % step == 0:
+            if not page.row_numbers or np.uint64(numbers[row]) * inverse <= most:
                 gradient = np.float64(grad_hess[output, row, 0])
                 terms[0, count], terms[1, count] = gradient * gradient, grad_hess[output, row, 1]
                 learnt += weights[row] != 0
                 count += 1
         atomic_add(tally.noise_count, 0, learnt)
-        add_exactly(tally.noise_squares, terms[0, :count], terms[2, :count])
-        add_exactly(tally.noise_hessians, terms[1, :count], terms[2, :count])
+        add_exactly(tally.noise_squares, terms[0, :count], np.ones(count))
+        add_exactly(tally.noise_hessians, terms[1, :count], np.ones(count))
 
 
 @kernel

@@ -11,6 +11,7 @@ from dboost.model.encodings import Encoding
 from dboost.model.input_types import InputType
 from dboost.model.links import INVERSE_LINKS
 from dboost.model.origin import Origin
+from dboost.model.samples import Sample, samples_in
 from dboost.model.tree import Tree
 from dboost.model.values import Family
 from dboost.model.vocabulary import Vocabulary
@@ -70,6 +71,10 @@ class Ensemble:
 
     def input_type(self, name: str) -> InputType:
         return (self.input_types or {}).get(name, InputType())
+
+    @property
+    def samples(self) -> list[Sample]:
+        return samples_in(self.setup, len(self.rounds))
 
     @property
     def takes_only_numbers(self) -> bool:

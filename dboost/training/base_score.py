@@ -32,6 +32,7 @@ class StartingSums(NamedTuple):
     weight: ExactSum
     """The total weight that the training loss is divided by."""
     held_out_rows: int
+    learnt_rows: int
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class SumForBaseScore(StatesRequest[StartingSums], replay=not_replayed):
             class_totals(rows) if fit.spec.params.class_weight == "balanced" else None,
             ExactSum.of(objective.loss_weights(rows)),
             int(np.count_nonzero(state.is_held_out.load(scratch))) if state.is_held_out else 0,
+            int(np.count_nonzero(rows.weights > 0)),
         )
 
 

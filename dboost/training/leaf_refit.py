@@ -63,7 +63,7 @@ def refit_leaves(shards: Shards, spec: FitSpec, leaves: Array, outputs: Array, l
     assert objective.leaf_quantiles is not None
     positions = np.minimum(np.searchsorted(leaves, leaf_of_node), len(leaves) - 1)
     # A sampled row's weight is divided by its chance, and the sum of those must still fit an int64.
-    shrink = spec.params.subsample / 16 if spec.params.resample_every else 1.0
+    shrink = spec.first_share / 16 if spec.sample_plan else 1.0
     residuals = Residuals(np.repeat(positions, 2), spec.weight_scale * shrink)
     values = quantiles_of(shards, residuals, np.take(objective.leaf_quantiles, outputs), spec.rows)
     if objective.leaf_clip is not None:

@@ -1,8 +1,10 @@
 """The small jobs that are disturbed. Between them they have every phase."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import dask.dataframe as dd
 import numpy as np
@@ -11,6 +13,7 @@ import pyarrow.parquet as pq
 from pyarrow import csv
 
 import dboost
+from dboost.learning import sampling
 
 _FILES, _ROWS_PER_FILE = 3, 8000
 _FEATURES = ["level", "gappy", "steps", "colour"]
@@ -45,6 +48,8 @@ JOBS: dict[str, dict[str, Any]] = {
         "resample_every": 3,
         "valid": 0.2,
     },
+    "automatic sample": {"target": "flag", "n_estimators": 12, "valid": 0.2, "rows_a_leaf": 100},
+    "sampled queries": {"target": "stars", "objective": "lambdarank", "group": "shop", "rows_a_leaf": 200},
 }
 
 
@@ -95,13 +100,22 @@ def _draw_table(index: int) -> pa.Table:
     )
 
 
+def small_samples(rows_a_leaf: int) -> AbstractContextManager[Any]:
+    """Let a small table have an automatic sample, which is drawn every three rounds. Only the caller plans it."""
+    return patch.multiple(
+        sampling, _ROWS_A_LEAF=rows_a_leaf, _LEAST_ROWS=1, _LEAF_MARGIN=1, _ROUNDS_A_SAMPLE=3
+    )
+
+
 def run_job(name: str, folder: Path, **running: Any) -> Outcome:
     """Train on the data that `write_data` put in `folder`, and predict it."""
     keywords = _COMMON | JOBS[name]
     data = _open_data(keywords.pop("data", "data"), folder)
     if isinstance(valid := keywords.get("valid"), str):
         keywords["valid"] = folder / "data" / valid
-    model = dboost.train(data, progress=False, **keywords, **running)
+    rows_a_leaf = keywords.pop("rows_a_leaf", None)
+    with small_samples(rows_a_leaf) if rows_a_leaf else nullcontext():
+        model = dboost.train(data, progress=False, **keywords, **running)
     model.save(folder / "model.json")
     dboost.predict(model, data, folder / "scores", keep=["id"], progress=False, **running)
     return Outcome((folder / "model.json").read_bytes(), pq.read_table(folder / "scores"))

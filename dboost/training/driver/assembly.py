@@ -36,6 +36,10 @@ class ModelAssembler:
         encodings, rounds = join(*runs, (self.encodings, grown))
         inputs = {**(initial.inputs if initial else {}), **data.roles.inputs}
         setup = setup_of(data.roles, data.columns, inputs)
+        setup |= {"derived": list(self.derived), "penalty_scale": self.spec.penalty_scale}
+        samples = [*(self.resumed.samples if self.resumed else ()), *(made.sample for made in log.rounds)]
+        if listed := [list(sample) for sample in dict.fromkeys(samples) if sample]:
+            setup["samples"] = listed
         return Ensemble(
             inputs=inputs,
             encodings=encodings,
@@ -48,7 +52,7 @@ class ModelAssembler:
             parameters=plain_parameters(self.spec.params, self.spec.objective)
             | {"max_bins": data.columns.max_bins},
             origin=Origin.of(data.labels.rows, data.checksums),
-            setup=setup | {"derived": list(self.derived), "penalty_scale": self.spec.penalty_scale},
+            setup=setup,
             input_types={**((initial and initial.input_types) or {}), **data.roles.input_types},
         )
 

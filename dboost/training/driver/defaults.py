@@ -1,10 +1,12 @@
 """The defaults that depend on other parameters, or on the table's shape. `penalties` has those of its scale."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from dboost.learning.boosting import STRATEGIES
-from dboost.params import FEW_FEATURES, PATIENT_ROUNDS, TINY_ROWS, TreeParams
+from dboost.learning.sampling import plan_sample
+from dboost.params import FEW_FEATURES, LARGE_ROWS, PATIENT_ROUNDS, TINY_ROWS, USUAL_SHARE, TreeParams
 
 PENALTIES = ("min_child_weight", "reg_lambda")
 DEPENDENT = (
@@ -14,10 +16,14 @@ DEPENDENT = (
 """The parameters whose defaults are not constants."""
 
 
-def defaults_for_shape(rows: int, features: int) -> dict[str, Any]:
-    """Return the defaults for a tiny or a narrow table, which the usual sampling and penalties would starve."""
-    tiny = {"subsample": 1.0, "min_samples_leaf": 1, "reg_lambda": 1.0} if rows < TINY_ROWS else {}
-    return tiny | ({"colsample_bynode": 1.0} if features < FEW_FEATURES else {})
+def defaults_for_shape(rows: int, features: int, boosting: str) -> dict[str, Any]:
+    """Return the defaults for tiny and narrow tables, which the usual ones would starve, and for large ones.
+
+    Many rows leave little to overfit, so column sampling only slows boosting down. A forest needs it all the same.
+    """
+    tiny = {"min_samples_leaf": 1, "reg_lambda": 1.0} if rows < TINY_ROWS else {}
+    is_large = rows >= LARGE_ROWS and STRATEGIES[boosting].is_sequential
+    return tiny | ({"colsample_bynode": 1.0} if is_large or features < FEW_FEATURES else {})
 
 
 def with_defaults(given: Mapping[str, Any], recorded: Mapping[str, Any]) -> dict[str, Any]:
@@ -30,6 +36,13 @@ def with_defaults(given: Mapping[str, Any], recorded: Mapping[str, Any]) -> dict
     if chosen.get("max_leaves"):
         defaults["max_depth"] = None
     defaults |= STRATEGIES[TreeParams(boosting=chosen.get("boosting", "gradient")).boosting].defaults
-    if chosen.get("sampling") == "bootstrap":
-        defaults["subsample"] = 1.0
     return defaults | chosen
+
+
+def with_share(params: TreeParams, rows: int) -> TreeParams:
+    """Replace ``subsample="auto"`` by a number, unless the table is large enough for an automatic sample."""
+    if params.subsample != "auto" or plan_sample(params, rows):
+        return params
+    takes_all = rows < TINY_ROWS or params.sampling == "bootstrap"
+    usual = STRATEGIES[params.boosting].defaults.get("subsample", 1.0 if takes_all else USUAL_SHARE)
+    return replace(params, subsample=usual)

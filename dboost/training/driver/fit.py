@@ -8,6 +8,7 @@ from dboost.errors import ParameterError
 from dboost.learning.classes import PositiveClass
 from dboost.learning.metrics import make_metrics
 from dboost.learning.quantisation import power_of_two_near
+from dboost.learning.sampling import plan_sample
 from dboost.model.ensemble import Ensemble
 from dboost.params import MonitorParams, TreeParams
 from dboost.training.cross_validation.latest_rows import hold_out_latest
@@ -33,9 +34,9 @@ from dboost.training.reducer.reducer import Reducer
 
 logger = logging.getLogger("dboost")
 
-_SLOW_DISK = (
-    "Training is waiting on its disk. With sampling='gradient', subsample=0.1 and resample_every=10 it reads "
-    "about a seventh as much. More memory or more cache_dir disks also help."
+_SLOW_DISK = "Training is waiting on its disk. More memory or more cache_dir disks would help."
+_SAMPLING_HELPS = (
+    " With sampling='gradient', subsample=0.1 and resample_every=10 it reads about a seventh as much."
 )
 
 
@@ -179,7 +180,8 @@ class Fit:
         def note(state: State) -> None:
             report(state.round, describe(state.metrics))
             if log.rounds[-1].waited_for_disk and not any(made.waited_for_disk for made in log.rounds[:-1]):
-                logger.warning(_SLOW_DISK)
+                logger.warning(_SLOW_DISK if spec.sample_plan else _SLOW_DISK + _SAMPLING_HELPS)
+            _log_sample(log)
             if saver:
                 saver.save_if_due(state.round, assemble)
 
@@ -226,7 +228,17 @@ class Fit:
                 for name, found in scored.items()
             },
             class_weights=self._class_weights,
+            sample_plan=plan_sample(self._params, labels.rows),
         )
+
+
+def _log_sample(log: RoundLog) -> None:
+    """Say how large the latest round's sample is, if the round before had another size."""
+    *earlier, sample = [made.sample for made in log.rounds[-2:]]
+    if sample is None or (earlier and earlier[0] and earlier[0].share == sample.share):
+        return
+    what = "all rows" if sample.share == 1 else f"samples of {sample.share:.1%} of the training rows"
+    logger.info("From round %d, trees grow on %s.", sample.first_round, what)
 
 
 def _metrics_at(ensemble: Ensemble, index: int) -> RoundMetrics:

@@ -6,6 +6,7 @@ Beside its parameters, a model records in its `setup`:
 - `derived`, the parameters that were left to a default that depends on the data or on other parameters. A fit
   that continues the model derives them again.
 - `penalty_scale`, which a fit that resumes from a checkpoint keeps.
+- `samples`, if the last fit grew its trees on copied samples. A fit that resumes draws the last one again.
 
 Models of the first release have no `setup`, so what they still show of it is read from their other fields.
 """

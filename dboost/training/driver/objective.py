@@ -48,8 +48,8 @@ def choose_objective(
             )
         target = replace(target, classes=classes)
     is_sequential = STRATEGIES[params.boosting].is_sequential
-    if params.resample_every and (objective.needs_queries or params.rebin_every or not is_sequential):
-        raise ParameterError("resample_every does not go with ranking, rebin_every or a forest.")
+    if params.resample_every and (params.rebin_every or not is_sequential):
+        raise ParameterError("resample_every does not go with rebin_every or a forest.")
     if objective.link == "softmax" and any((params.monotone_constraints or {}).values()):
         raise ParameterError(
             f"monotone_constraints cannot hold under {objective.name}, where one class's probability rises only "

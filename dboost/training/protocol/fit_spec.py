@@ -17,11 +17,14 @@ from dboost.learning.objectives.base import Objective
 from dboost.learning.quantisation import COARSE, MANY_ROWS, PLAIN, WIDE, AdaptiveQuantiser, Quantiser
 from dboost.learning.randomness import stream
 from dboost.learning.rows import Rows
-from dboost.learning.sampling import RowSampler
+from dboost.learning.sampling import RowSampler, SamplePlan
 from dboost.learning.scratch import Scratch
 from dboost.params import TreeParams
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.holdout import Holdout
+
+CHECK = "\0check"
+"""The dataset of a sample's check rows, under a name that no validation set has."""
 
 # With many rows, and this much hessian under every step, rounding gradients to 11 bits adds far less noise
 # than the labels have.
@@ -51,19 +54,26 @@ class FitSpec:
     class_weights: tuple[float, ...] | None = None
     penalty_scale: float = 1.0
     """The factor on default penalties. The penalties in `params` include it already."""
+    sample_plan: SamplePlan | None = None
 
     @cached_property
     def boosting(self) -> GradientBoosting:
         return STRATEGIES[self.params.boosting](self.params, self.objective)
 
     @cached_property
-    def sampler(self) -> RowSampler:
-        return RowSampler(self.params.sampling, self.params.subsample, self.params.random_state)
-
-    @cached_property
     def round_sampler(self) -> RowSampler:
         """The sampler that each round applies. It takes all rows if the pages are a copied sample already."""
-        return RowSampler() if self.params.resample_every else self.sampler
+        params = self.params
+        return (
+            RowSampler()
+            if self.sample_plan
+            else RowSampler(params.sampling, float(params.subsample), params.random_state)
+        )
+
+    @property
+    def first_share(self) -> float:
+        """The share of the rows that the training pages hold at first."""
+        return self.sample_plan.first_share if self.sample_plan else 1.0
 
     @cached_property
     def quantiser(self) -> Quantiser:
@@ -72,9 +82,7 @@ class FitSpec:
             return WIDE
         if self.rows < MANY_ROWS or self.round_sampler.needs_gradients:
             return PLAIN
-        is_weighted = (
-            self.weighted or self.class_weights or params.resample_every or params.sampling != "uniform"
-        )
+        is_weighted = self.weighted or self.class_weights or self.sample_plan or params.sampling != "uniform"
         damping = params.reg_lambda + params.min_child_weight
         # A user's subclass inherits the promise of small derivatives, but need not keep it.
         is_bounded = self.objective.has_small_derivatives and self.objective.name in OBJECTIVES

@@ -65,3 +65,5 @@ class RoundReply(NamedTuple):
     """Each metric's partial result, by validation set."""
     gradients: GradientSummary | None = None
     slow_disks: int = 0
+    check_loss: ExactSum | None = None
+    """The loss of a copied sample's check rows."""

@@ -7,10 +7,12 @@ import numpy as np
 from dboost.kernels.jit import Array
 from dboost.kernels.pruning import enforce_monotone
 from dboost.kernels.routing import Routing
+from dboost.learning.merging import ExactSum
 from dboost.learning.metrics.base import finish_metrics
 from dboost.model.encodings import Numbers
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
+from dboost.model.samples import Sample
 from dboost.model.tree import Tree
 from dboost.training.base_score import TakeScores, add_base_score, begin_fit
 from dboost.training.dataset.sketch import Sketch
@@ -26,7 +28,7 @@ from dboost.training.reducer.conversion import ForeignTreeError, TreeConverter, 
 from dboost.training.reducer.grower import Grower
 from dboost.training.reducer.histogram_pool import HistogramPool
 from dboost.training.reducer.round_start import RoundStarter, StartedRound, diverged
-from dboost.training.sampling import draw_sample
+from dboost.training.sampling.resampler import Resampler
 from dboost.training.target_encoding.encoder import CategoryColumns, CategoryEncoder
 from dboost.training.worker.requests import (
     ROUNDS_AT_ONCE,
@@ -45,6 +47,8 @@ class Round:
     trees: tuple[Tree, ...]
     metrics: RoundMetrics
     waited_for_disk: bool = False
+    sample: Sample | None = None
+    """The copied sample that the trees were grown on."""
 
 
 @dataclass(frozen=True)
@@ -74,18 +78,22 @@ class Booster:
         else:
             shards.ask(TakeScores(Predictor(scores_of)))
             self.base_score, self.finished = scores_of.base_score, scores_of.best_iteration
-        self._likely_gain, self._first_round = -np.inf, self.finished
+        self._likely_gain, sample_plan = -np.inf, self._spec.sample_plan
+        self._resampler = (
+            Resampler(shards, self._spec, sample_plan, sums.learnt_rows) if sample_plan else None
+        )
         self._use_layout(self._spec.layout)
         self._encode_categories(plan.categories)
 
     def boost(self, is_last: bool) -> Round:
         """Grow the next round. Unless it is the last, the pass that finishes it also starts the one after it."""
-        spec, number = self._spec, self.finished + 1
+        spec, number, resampler = self._spec, self.finished + 1, self._resampler
         if self._joins != self._shards.joins():
             self._make_pool()
             self._next_round = None  # Its roots may be more than one pass can now fill.
         self._rebin_if_due()
-        self._sample_if_due()
+        if resampler and resampler.is_due(self.finished):
+            resampler.renew(self.finished)
         started = self._next_round or self._starter.start(None, self.finished, number, self._pool.batch)[1]
         grower = Grower(spec, self._constraints, started, self._pool, self._shards, self._likely_gain)
         nodes, self._likely_gain = grower.grow(), grower.frontier.least_gain()
@@ -95,36 +103,56 @@ class Booster:
         if not (np.isfinite(values).all() and np.isfinite(nodes["gain"]).all()):
             raise diverged(number)
         update = RoundUpdate(routing, int(nodes["depth"].max()), values[leaf_of_node])
-        if is_last:
+        if is_last or (resampler and resampler.is_due(number)):
             reply, self._next_round = self._shards.ask(FinishRound(update, number, None)), None
         else:
             reply, self._next_round = self._starter.start(update, number, number + 1, self._pool.batch)
         self.finished = number
         features = self._constraints.features
         trees = to_trees(nodes, keeps_split, values, self.layout, features, grower.rules.hessian_step)
-        assert reply.loss is not None
-        loss = {spec.objective.metrics[0]: spec.objective.report(reply.loss / self._total_weight)}
-        return Round(trees, {TRAIN: loss, **self._validation_metrics(reply)}, reply.slow_disks > 0)
+        mean_loss = self._training_loss(reply) / self._total_weight
+        loss = {spec.objective.metrics[0]: spec.objective.report(mean_loss)}
+        metrics = {TRAIN: loss, **self._validation_metrics(reply)}
+        return Round(trees, metrics, reply.slow_disks > 0, resampler.sample if resampler else None)
 
     def validate(self) -> RoundMetrics:
         """Compute the validation metrics at the present scores, by finishing a round that adds nothing."""
-        nothing = RoundUpdate.constant(np.zeros(self._spec.objective.outputs))
-        return self._validation_metrics(self._shards.ask(FinishRound(nothing, self.finished, None)))
+        return self._validation_metrics(self._finish_nothing())
 
     def replay(self, ensemble: Ensemble, rounds: int) -> None:
         """Take over the first rounds of a model that was grown on these very pages, or raise `ForeignTreeError`."""
         if not np.array_equal(ensemble.base_score, self.base_score):
             raise ForeignTreeError
-        every = self._spec.params.rebin_every or self._spec.params.resample_every or rounds + 1
+        every = self._spec.params.rebin_every or rounds + 1
         while self.finished < rounds:
             self._rebin_if_due()
-            if self.finished // every == rounds // every:  # Only the last sample is still in use.
-                self._sample_if_due()
             stop = min(rounds, self.finished + ROUNDS_AT_ONCE, (self.finished // every + 1) * every)
             converter = TreeConverter(ensemble.encodings, self.layout)
             updates = [converter.update(trees) for trees in ensemble.rounds[self.finished : stop]]
             self._shards.ask(AddRounds(updates))
             self.finished, self._next_round = stop, None
+
+    def resume(self, ensemble: Ensemble) -> None:
+        """Take over all of a checkpoint's rounds, and the sample that the last was grown on."""
+        rounds, resampler = len(ensemble.rounds), self._resampler
+        if not resampler or rounds == self.finished:
+            self.replay(ensemble, rounds)
+            return
+        sample = (ensemble.samples or [resampler.unrecorded_sample(self.finished, rounds)])[-1]
+        self.replay(ensemble, sample.first_round - 1)
+        resampler.begin_with(sample)
+        self.replay(ensemble, rounds)
+        resampler.note(self._finish_nothing())
+
+    def _training_loss(self, reply: RoundReply) -> ExactSum:
+        if not self._resampler:
+            return reply.loss or ExactSum()
+        self._resampler.note(reply)
+        return self._resampler.training_loss()
+
+    def _finish_nothing(self) -> RoundReply:
+        nothing = RoundUpdate.constant(np.zeros(self._spec.objective.outputs))
+        return self._shards.ask(FinishRound(nothing, self.finished, None))
 
     def _store_all_gradients(self) -> StartedRound:
         """Start round 0, which draws no sample and is never grown."""
@@ -148,12 +176,6 @@ class Booster:
         affordable = self._memory // layout.histogram_bytes
         batch = min(capacity, max(2, affordable // 4)) if affordable else 1
         self._pool = HistogramPool(layout, batch, self._memory, self._threads)
-
-    def _sample_if_due(self) -> None:
-        every = self._spec.params.resample_every
-        if every and (self.finished % every == 0 or self.finished == self._first_round):
-            draw_sample(self._shards, self._spec.sampler, self.finished + 1)
-            self._next_round = None
 
     def _rebin_if_due(self) -> None:
         every = self._spec.params.rebin_every

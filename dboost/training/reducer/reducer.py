@@ -37,7 +37,7 @@ class Reducer:
                 booster = self._retrace(attempt, initial) or self._new_booster(attempt, initial)
                 begun = booster.base_score, booster.layout.encodings  # Replaying may choose the bins again.
                 if resumed:
-                    booster.replay(resumed, len(resumed.rounds))
+                    booster.resume(resumed)
                 self._booster = booster
                 return begun
         raise ModelError("The checkpoint's trees do not fit this job's bins. Delete it to start afresh.")

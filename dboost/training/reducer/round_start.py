@@ -20,7 +20,7 @@ from dboost.training.protocol.messages import (
 )
 from dboost.training.protocol.requests import Shards
 from dboost.training.reducer.constraints import Constraints
-from dboost.training.sampling import SampleInPlace
+from dboost.training.sampling.in_place import SampleInPlace
 from dboost.training.worker.requests import FinishRound
 
 

@@ -22,7 +22,7 @@ from dboost.training.protocol.messages import (
 )
 from dboost.training.protocol.page import Page
 from dboost.training.protocol.partition import TRAIN
-from dboost.training.protocol.resources import PageArray, Resources
+from dboost.training.protocol.resources import PageArray, Resources, Result
 from dboost.training.protocol.source import Source
 from dboost.training.worker.row_state import PageState, TrainingState
 
@@ -132,8 +132,16 @@ class PageBackend(ABC):
         """How many histograms one pass can fill within the memory budget."""
 
     @abstractmethod
-    def add_rounds(self, updates: Sequence[RoundUpdate], counts_sizes: bool = False) -> Array | None:
-        """Add finished rounds to the scores. The same pass can count the sizes of the gradients that follow."""
+    def add_rounds(
+        self,
+        updates: Sequence[RoundUpdate],
+        visit: Callable[[PageState, Array, Array, Scratch], Result] | None = None,
+        last: Callable[[Scratch], None] | None = None,
+    ) -> Result | None:
+        """Add finished rounds to the scores, and merge what ``visit(state, bins, scores, scratch)`` then returns.
+
+        Each thread that visits pages calls `last` at its end.
+        """
 
     @abstractmethod
     def build_histograms(self, routing: Routing, wanted: HistogramRequest | None) -> Histograms | None:

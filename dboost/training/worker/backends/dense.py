@@ -16,9 +16,11 @@ from dboost.kernels.transposition import copy_by_column
 from dboost.learning.histograms import Histograms
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.bin_layout import BinLayout
+from dboost.training.protocol.messages import RoundUpdate
 from dboost.training.protocol.resources import PageArray
 from dboost.training.protocol.source import Source
 from dboost.training.worker.backends.accumulator import Accumulator
+from dboost.training.worker.backends.adding import BlockAdder, RoundAdder
 from dboost.training.worker.backends.base import Allocate
 from dboost.training.worker.backends.host import HostBackend
 from dboost.training.worker.row_state import PageState
@@ -55,6 +57,9 @@ class DenseBackend(HostBackend):
         result = Routing(np.empty_like(routing.features), routing.lefts, np.empty_like(routing.goes_right))
         route_by_codes(routing, self.layout.bundles.digits, result)
         return result
+
+    def _adder(self, updates: Sequence[RoundUpdate]) -> RoundAdder:
+        return BlockAdder(self._form, updates, self.spec.objective.outputs)
 
     def _columns_shape(self, state: PageState) -> tuple[int, ...] | None:
         """Wide pages gain little from a copy."""

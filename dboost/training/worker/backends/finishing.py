@@ -16,21 +16,21 @@ from dboost.kernels.gradients import GradientRules, Tally
 from dboost.kernels.intrinsics import kernel_address
 from dboost.kernels.jit import Array
 from dboost.kernels.pages import MOST_PAGE_ROWS, PAGE, PageQueue
-from dboost.kernels.routing import PADDING, RUN, Routing, RowLists
+from dboost.kernels.routing import Routing
 from dboost.kernels.sums import DIGITS
 from dboost.learning.merging import ExactSum, Largest, merge
 from dboost.learning.objectives.base import CompiledObjective, Objective
 from dboost.learning.quantisation import rounding_seed
 from dboost.learning.rows import Rows
-from dboost.learning.sampling import count_sizes
+from dboost.learning.sampling import counted_sizes, stored_sizes
 from dboost.learning.scratch import Scratch
-from dboost.training.protocol.fit_spec import FitSpec
+from dboost.training.protocol.fit_spec import CHECK, FitSpec
 from dboost.training.protocol.messages import GradientSummary, RoundReply, RoundStart, RoundUpdate
 from dboost.training.worker.backends.accumulator import Accumulator
+from dboost.training.worker.backends.adding import RoundAdder
 from dboost.training.worker.backends.queues import OpenPage, queue_of
 from dboost.training.worker.row_state import PageState, TrainingState, room_of
 
-LISTS = "order", "runs"
 _NOISE_ROWS = 2**14  # About this many rows estimate a round's noise.
 _ALL_ROWS = np.empty((0, 2))
 _NO_PAGES = np.empty(0, PAGE)
@@ -45,17 +45,6 @@ def compiled_loss(objective: Objective) -> passes.Loss | None:
     (function, settings), line, table = objective.kernel(), np.empty(1), np.empty((1, 1))
     address = kernel_address(function, line, table, line, table, table, line)
     return passes.Loss(address, np.array(settings, np.float64))
-
-
-def add_round(form: Any, update: RoundUpdate, page: OpenPage, scratch: Scratch, from_roots: bool) -> None:
-    """Add a round to a page's scores. Unless it starts from the roots, a training page goes on from its lists."""
-    outputs, rows = page.state.scores.shape
-    order = scratch.array("lent order", (outputs, rows + PADDING), np.uint16)
-    runs = scratch.array("lent runs", (min(len(update.values), outputs * rows) + 2,), RUN)
-    queue = page.queue(without=LISTS if from_roots else ())
-    passes.add_round(
-        form, queue, update.routing, update.values, room_of(scratch).spare, RowLists(order, runs)
-    )
 
 
 class RoundStarting:
@@ -86,7 +75,7 @@ class RoundStarting:
             else (1.0, 1.0),
             stream=np.uint64(sampler.stream(number) if is_drawn else 0),
             times_by_draw=sampler.times_by_draw if is_drawn else _ALL_ROWS,
-            noise_step=(spec.rows // _NOISE_ROWS | 1) * needs_noise if number else 1,
+            noise_step=(int(spec.rows * spec.first_share) // _NOISE_ROWS | 1) * needs_noise if number else 1,
         )
 
     def store(
@@ -97,15 +86,17 @@ class RoundStarting:
         self._start(page, gradients, hessians, weights, self.rules, scratch)
         if self._number and sampler.needs_gradients and not sampler.takes_all_rows:
             self._sizes[scratch] = np.add(
-                count_sizes(page.arrays["grad_hess"], weights), self._sizes.get(scratch, 0)
+                counted_sizes(stored_sizes(page.arrays["grad_hess"]), weights), self._sizes.get(scratch, 0)
             )
 
     def keep_drawn_rows(self, certain_size: float, page: OpenPage, scratch: Scratch) -> None:
         state, grad_hess, sampler = page.state, page.arrays["grad_hess"], self._spec.round_sampler
         assert isinstance(state, TrainingState)
         draws = state.page.draws(sampler.stream(self._number), scratch)
-        factors = sampler.factors_by_gradient(draws, grad_hess, certain_size)
-        factors *= state.weights(scratch) > 0
+        rows, own = sampler.choose(
+            draws, stored_sizes(grad_hess), state.weights(scratch), certain_size, scratch
+        )
+        (factors := np.zeros(len(draws)))[rows] = own
         gradients, hessians = (scratch.array(name, grad_hess.shape[:2]) for name in ("gradients", "hessians"))
         gradients[:], hessians[:] = grad_hess[..., 0], grad_hess[..., 1]
         self._start(page, gradients, hessians, factors, self.rules._replace(unit=1.0), scratch)
@@ -149,25 +140,24 @@ class RoundFinishing:
     """Adds round `finished` to one dataset's scores, measures the loss or the metrics, and may start the next."""
 
     spec: FitSpec
-    form: Any
     dataset: str
-    update: RoundUpdate | None
+    adder: RoundAdder | None
     finished: int
     starting: RoundStarting | None
 
     def queue_finisher(
-        self, loss: passes.Loss, queue: PageQueue, most_rows: int
+        self, form: Any, update: RoundUpdate, loss: passes.Loss, queue: PageQueue, most_rows: int
     ) -> Callable[[Scratch], None]:
         """Return the work of each thread on the pages in memory. Afterwards `queue_reply` has their loss."""
-        update, starting = self.update, self.starting
-        assert update and starting and starting.filling
+        starting = self.starting
+        assert starting and starting.filling
         (fill, whole, _), words = starting.filling, starting.filling.room_words
         arguments = update.routing, update.values, fill, whole, loss, starting.rules, starting.tally, _ones()
         shape = 3, self.spec.objective.outputs * most_rows
 
         def finish_queue(scratch: Scratch) -> None:
             buffers = scratch.array("gradients", shape)
-            passes.finish_pages(self.form, queue, *arguments, buffers, room_of(scratch, words))
+            passes.finish_pages(form, queue, *arguments, buffers, room_of(scratch, words))
 
         return finish_queue
 
@@ -177,13 +167,16 @@ class RoundFinishing:
 
     def finish_page(self, page: OpenPage, scratch: Scratch) -> RoundReply:
         spec, objective, state, sums = self.spec, self.spec.objective, page.state, page.arrays["scores"]
-        if self.update:  # A round without splits may follow any other, so the lists cannot be trusted.
-            add_round(self.form, self.update, page, scratch, from_roots=not self.update.depth)
+        if self.adder:
+            self.adder.add(page, scratch)
         margin = state.base_margin.load(scratch) if state.base_margin else sums
         rows = state.page.with_scores(spec.boosting.scores(sums, margin, self.finished), scratch)
+        if self.dataset == CHECK:
+            losses = objective.derivatives(rows, scratch).losses
+            return RoundReply(check_loss=ExactSum.of(losses, objective.loss_weights(rows)))
         if not isinstance(state, TrainingState):
             return self._measure(self.dataset, rows)
-        reply = self._measure_held_out(state, rows, scratch) if self.update else RoundReply()
+        reply = self._measure_held_out(state, rows, scratch) if self.adder else RoundReply()
         rows = replace(rows, weights=state.weights(scratch))
         derivatives = objective.derivatives(rows, scratch)
         reply = reply._replace(loss=ExactSum.of(derivatives.losses, objective.loss_weights(rows)))

@@ -7,7 +7,6 @@ through the same kernels by itself. So does every page in a pass that needs Pyth
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -19,7 +18,6 @@ from dboost.kernels.pages import PageQueue
 from dboost.kernels.routing import Routing
 from dboost.learning.histograms import Histograms
 from dboost.learning.merging import merge
-from dboost.learning.sampling import count_sizes
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.messages import (
@@ -32,17 +30,16 @@ from dboost.training.protocol.messages import (
 from dboost.training.protocol.partition import TRAIN
 from dboost.training.protocol.resources import Resources, Result
 from dboost.training.worker.backends.accumulator import Accumulator
+from dboost.training.worker.backends.adding import LISTS, ListAdder, RoundAdder
 from dboost.training.worker.backends.base import PageBackend
 from dboost.training.worker.backends.finishing import (
-    LISTS,
     RoundFinishing,
     RoundStarting,
-    add_round,
     compiled_loss,
 )
 from dboost.training.worker.backends.queues import OpenPage, PageTable, open_page
 from dboost.training.worker.backends.shares import choose_shares
-from dboost.training.worker.row_state import PageState, TrainingState, room_of, threads_for
+from dboost.training.worker.row_state import PageState, room_of, threads_for
 
 _BINS = "bins", "columns"
 _STARTED = "grad_hess", *LISTS  # Starting a round writes these.
@@ -69,6 +66,9 @@ class HostBackend(PageBackend):
         """Return the same splits, as `_form` takes them."""
         return routing
 
+    def _adder(self, updates: Sequence[RoundUpdate]) -> RoundAdder:
+        return ListAdder(self._form, updates)
+
     @abstractmethod
     def _columns_shape(self, state: PageState) -> tuple[int, ...] | None:
         """Return the shape of a page's copy by column, which makes routing faster, or None if it needs none."""
@@ -89,23 +89,22 @@ class HostBackend(PageBackend):
     def histogram_capacity(self) -> int:
         return self._accumulator.capacity()
 
-    def add_rounds(self, updates: Sequence[RoundUpdate], counts_sizes: bool = False) -> Array | None:
-        self._current_table()
-        updates = list(map(self._stored_update, updates))
+    def add_rounds(
+        self,
+        updates: Sequence[RoundUpdate],
+        visit: Callable[[PageState, Array, Array, Scratch], Result] | None = None,
+        last: Callable[[Scratch], None] | None = None,
+    ) -> Result | None:
+        if not (updates or visit):
+            return None
+        self._drop_stale_columns()
+        adder = self._adder(list(map(self._stored_update, updates)))
 
-        def on_page(page: OpenPage, scratch: Scratch) -> Array | None:
-            for update in updates:
-                add_round(self._form, update, page, scratch, from_roots=True)
-            if not (counts_sizes and isinstance(state := page.state, TrainingState)):
-                return None
-            rows = replace(
-                state.page.with_scores(page.arrays["scores"], scratch), weights=state.weights(scratch)
-            )
-            return count_sizes(self.spec.grad_hess(rows, scratch), rows.weights)
+        def on_page(page: OpenPage, scratch: Scratch) -> Result | None:
+            adder.add(page, scratch)
+            return visit(page.state, page.arrays["bins"], page.arrays["scores"], scratch) if visit else None
 
-        if not updates:
-            return self._run(on_page, self.states, ["scores"], []) if counts_sizes else None
-        return self._run(on_page, self.states, [*_BINS, "scores"], ["scores"])
+        return self._run(on_page, self.states, [*_BINS, "scores"], ["scores"] if updates else [], last)
 
     def build_histograms(self, routing: Routing, wanted: HistogramRequest | None) -> Histograms | None:
         self.make_room(len(routing.lefts))  # This may put a part of a page on disk.
@@ -135,12 +134,17 @@ class HostBackend(PageBackend):
         self.make_room(len(update.values) if update else 0)
         table, update = self._current_table(), update and self._stored_update(update)
         starting = self._starting(start) if start and self.dataset == TRAIN and self.states else None
-        finishing = RoundFinishing(self.spec, self._form, self.dataset, update, finished, starting)
-        has_splits, hand_over = update and update.depth, starting.hand_over if starting else None
-        reads = [*_BINS, "scores", "row_numbers", *(LISTS if has_splits else [])]
+        # A round without splits may follow any other, so the lists cannot be trusted then.
+        goes_on = update is not None and update.depth > 0 and self.dataset == TRAIN
+        updates = [update] if update else []
+        adder = ListAdder(self._form, updates, from_roots=False) if goes_on else self._adder(updates)
+        finishing = RoundFinishing(self.spec, self.dataset, adder if update else None, finished, starting)
+        reads = [*_BINS, "scores", "row_numbers", *(LISTS if goes_on else [])]
         writes = [*(["scores"] if update else []), *(_STARTED if starting else [])]
-        if has_splits and starting and starting.filling and self._loss:
-            on_queue = finishing.queue_finisher(self._loss, table.queue(), table.most_rows)
+        if update and goes_on and starting and starting.filling and self._loss:
+            on_queue = finishing.queue_finisher(
+                self._form, update, self._loss, table.queue(), table.most_rows
+            )
             reply = self._run(
                 finishing.finish_page, table.spilled, reads, writes, on_queue, len(table.records)
             )
@@ -149,7 +153,9 @@ class HostBackend(PageBackend):
                 measure, threads = finishing.measure_finished, threads_for(table.rows)
                 reply = merge(reply, self.resources.map_reduce(measure, table.resident, threads=threads))
         else:
-            reply = self._run(finishing.finish_page, self.states, reads, writes, hand_over)
+            reply = self._run(
+                finishing.finish_page, self.states, reads, writes, starting.hand_over if starting else None
+            )
         reply = reply or RoundReply()
         return reply._replace(gradients=starting.summary()) if starting else reply
 
@@ -260,8 +266,9 @@ class HostBackend(PageBackend):
             if state is not None:
                 state.prefetch(reads)
 
+        is_spilled = any(state.scores.resident is None or state.bins.resident is None for state in states)
         # `map_reduce` starts a thread for each item, so the Nones bring in those that only call `last`.
-        items, ahead = [*states, *[None] * threads], prefetch if self._table.spilled else None
+        items, ahead = [*states, *[None] * threads], prefetch if is_spilled else None
         return self.resources.map_reduce(work, items, last, ahead=ahead)
 
     def _starting(self, start: RoundStart) -> RoundStarting:
