@@ -7,6 +7,7 @@ from benchmarks.commands.cores.command import cores
 from benchmarks.commands.disk.command import disk
 from benchmarks.commands.explaining import explaining
 from benchmarks.commands.export import export
+from benchmarks.commands.large.command import large
 from benchmarks.commands.leaks import leaks
 from benchmarks.commands.memory.command import memory
 from benchmarks.commands.objectives.command import objectives
@@ -14,6 +15,7 @@ from benchmarks.commands.paths.command import paths
 from benchmarks.commands.prediction import prediction
 from benchmarks.commands.reading.command import reading
 from benchmarks.commands.recovery import recovery
+from benchmarks.commands.sampling import sampling
 from benchmarks.commands.scaling import scaling
 from benchmarks.commands.sizing import sizing
 from benchmarks.commands.speed.command import speed
@@ -24,6 +26,7 @@ COMMANDS = [
     disk,
     explaining,
     export,
+    large,
     leaks,
     memory,
     objectives,
@@ -31,6 +34,7 @@ COMMANDS = [
     prediction,
     reading,
     recovery,
+    sampling,
     scaling,
     sizing,
     speed,

@@ -1,5 +1,7 @@
 """LightGBM in memory, with and without quantised gradients, and on Dask."""
 
+from collections.abc import Callable, Sequence
+
 import lightgbm
 
 from benchmarks.contestants import Job, Predict
@@ -14,10 +16,10 @@ from benchmarks.data import workloads
 from benchmarks.local_cluster import THREADS
 
 
-def fit(job: Job, **extra: object) -> Predict:
+def fit(job: Job, callbacks: Sequence[Callable[..., None]] = (), **extra: object) -> Predict:
     dataset = lightgbm.Dataset(**read_folder(job.folder), categorical_feature=_categories(job))
     parameters = _parameters(job.workload) | {"num_threads": THREADS} | extra
-    return _predictor(lightgbm.train(parameters, dataset, job.workload.rounds))
+    return predictor(lightgbm.train(parameters, dataset, job.workload.rounds, callbacks=list(callbacks)))
 
 
 def fit_quantized(job: Job) -> Predict:
@@ -31,7 +33,7 @@ def fit_on_dask(job: Job) -> Predict:
     )
     arrays = read_dask_arrays(list_files(job.folder), job.client)
     estimator.fit(arrays["data"], arrays["label"], arrays.get("weight"), categorical_feature=_categories(job))
-    return _predictor(estimator.booster_)
+    return predictor(estimator.booster_)
 
 
 def _categories(job: Job) -> list[int] | str:
@@ -54,5 +56,5 @@ def _parameters(workload: workloads.Workload) -> dict[str, object]:
     }
 
 
-def _predictor(booster: lightgbm.Booster) -> Predict:
+def predictor(booster: lightgbm.Booster) -> Predict:
     return lambda features: booster.predict(to_matrix(features))

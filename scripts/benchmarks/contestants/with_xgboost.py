@@ -22,15 +22,20 @@ def fit(job: Job) -> Predict:
     return predictor(train_in_memory(job))
 
 
-def train_in_memory(job: Job) -> xgboost.Booster:
+def train_in_memory(
+    job: Job, *callbacks: xgboost.callback.TrainingCallback, **extra: object
+) -> xgboost.Booster:
     matrix = xgboost.QuantileDMatrix(**read_folder(job.folder), nthread=THREADS, **_binning(job))
-    return train_on(matrix, job.workload)
+    return train_on(matrix, job.workload, *callbacks, **extra)
 
 
 def train_on(
-    matrix: xgboost.DMatrix, workload: workloads.Workload, *callbacks: xgboost.callback.TrainingCallback
+    matrix: xgboost.DMatrix,
+    workload: workloads.Workload,
+    *callbacks: xgboost.callback.TrainingCallback,
+    **extra: object,
 ) -> xgboost.Booster:
-    parameters = _parameters(workload) | {"nthread": THREADS}
+    parameters = _parameters(workload) | {"nthread": THREADS} | extra
     return xgboost.train(parameters, matrix, workload.rounds, callbacks=callbacks)
 
 

@@ -12,7 +12,6 @@ from benchmarks.isolation import RunError
 from benchmarks.local_cluster import MEMORY_LIMIT
 from benchmarks.options import COUNT, ROWS, data_dir_option, only_option
 from benchmarks.report import MIB, format_table, print_heading
-from dboost.learning.quantisation import MANY_ROWS
 
 
 @click.command()
@@ -38,8 +37,8 @@ def disk(rows: int, rounds: int, names: list[str], drop_cache: bool, data_dir: P
     workload = Workload(rows, rounds=rounds + 1)
     print_heading(f"{workload}; {MEMORY_LIMIT} a worker; sampled is {MODES['sampled']}")
     folders = {split: ensure_dataset(data_dir, workload, split) for split in ("train", "test")}
-    # Fewer rows would leave the kernels for coarse gradients to compile during the timed fit.
-    folders["warm-up"] = ensure_dataset(data_dir, Workload(min(rows, MANY_ROWS)), "train")
+    # Fewer rows would leave the kernels for samples to load during the timed fit.
+    folders["warm-up"] = ensure_dataset(data_dir, Workload(min(rows, 2_000_000)), "train")
     plan, lines = Plan(workload, folders, drop_cache), {}
     for name in names:
         try:

@@ -17,7 +17,7 @@ from benchmarks.rss import TreePeak, high_water_mark
 PEER = "xgboost"
 MODES: dict[str, dict[str, object]] = {
     "exact": {},
-    "sampled": {"sampling": "gradient", "subsample": 0.1, "resample_every": 10},
+    "sampled": {"subsample": "auto"},
 }
 
 

@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 
 import click
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.contestants import CONTESTANTS, Contestant, Job, Predict
@@ -75,7 +77,11 @@ def held_out_loss(predict: Predict, folder: Path) -> float:
     if sparse := read_sparse(folder):
         return log_loss(sparse[1], predict(sparse[0]))
     table = pq.read_table(folder)
-    labels, predictions = table[TARGET].to_numpy(), predict(features_of(table))
+    return loss_of(table, predict(features_of(table)))
+
+
+def loss_of(table: pa.Table, predictions: np.ndarray) -> float:
+    labels = table[TARGET].to_numpy()
     if WEIGHT in table.column_names:
         return rmse(labels, predictions, table[WEIGHT].to_numpy())
     return log_loss(labels, predictions)

@@ -1,0 +1,1 @@
+"""Time to a given loss on a large table, where each library may sample."""
