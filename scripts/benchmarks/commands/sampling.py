@@ -95,7 +95,7 @@ def sampling(names: list[str], keywords: dict[str, object]) -> None:
         costs = [f"{model.best_iteration} in {seconds:.0f} s" for model, seconds in fits]
         lines.append([name, f"{exact:.6g}", f"{sampled / exact - 1:+.2%}", *costs, shares])
         click.echo(" | ".join(lines[-1]), err=True)
-    header = ["Table", "Loss on all rows", "Sampled", "Rounds on all rows", "Sampled", "Samples, by round"]
+    header = ["Table", "Loss on all rows", "Change", "Rounds on all rows", "On samples", "Shares, by round"]
     click.echo(format_table(header, lines))
 
 
