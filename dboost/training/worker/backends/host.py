@@ -136,9 +136,10 @@ class HostBackend(PageBackend):
         starting = self._starting(start) if start and self.dataset == TRAIN and self.states else None
         # A round without splits may follow any other, so the lists cannot be trusted then.
         goes_on = update is not None and update.depth > 0 and self.dataset == TRAIN
-        updates = [update] if update else []
-        adder = ListAdder(self._form, updates, from_roots=False) if goes_on else self._adder(updates)
-        finishing = RoundFinishing(self.spec, self.dataset, adder if update else None, finished, starting)
+        adder: RoundAdder | None = None
+        if update:
+            adder = ListAdder(self._form, [update], from_roots=False) if goes_on else self._adder([update])
+        finishing = RoundFinishing(self.spec, self.dataset, adder, finished, starting)
         reads = [*_BINS, "scores", "row_numbers", *(LISTS if goes_on else [])]
         writes = [*(["scores"] if update else []), *(_STARTED if starting else [])]
         if update and goes_on and starting and starting.filling and self._loss:
