@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,16 @@ from dboost.errors import ClusterError, ParameterError
 # A terminal sends Ctrl-C to the workers too. The caller stops them, once it has saved its work.
 _IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 
+_CONNECTING_SECONDS = 30
+
+
+def _is_running(client: Client) -> bool:
+    """Wait for a client that is connecting, as that of `get_client` is while another task is still making it."""
+    deadline = time.monotonic() + _CONNECTING_SECONDS
+    while client.status in ("newly-created", "connecting") and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return bool(client.status == "running")
+
 
 @contextmanager
 def connect(client: Any) -> Iterator[Client | None]:
@@ -24,7 +35,7 @@ def connect(client: Any) -> Iterator[Client | None]:
     if client is None:
         yield _current_client()
     elif isinstance(client, Client):
-        if client.status != "running" or client.asynchronous:
+        if client.asynchronous or not _is_running(client):
             raise ClusterError("The client must be connected, and not asynchronous.")
         yield client
     elif isinstance(client, str) or hasattr(client, "scheduler_address"):
