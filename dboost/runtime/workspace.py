@@ -66,6 +66,12 @@ class JobResources:
     def free_page_bytes(self) -> int:
         return max(0, self.budget.pinned - self._workspace.pinned.used)
 
+    def pin(self, size: int) -> bool:
+        return self._workspace.pinned.reserve(size, self.budget.pinned)
+
+    def unpin(self, size: int) -> None:
+        self._workspace.pinned.release(size)
+
     def expect(self, size: int) -> None:
         spilled = max(0, size - self.free_page_bytes())
         self._expected = max(self._expected, spilled)
@@ -129,7 +135,7 @@ class JobResources:
                 totals.append(total)
 
         self._failed = False
-        self.on_threads(drain, min(threads or self.threads, len(items)))
+        self.on_threads(drain, threads if threads and finish else min(threads or self.threads, len(items)))
         if errors:
             self._drop_buffers()
             raise errors[0]

@@ -67,7 +67,8 @@ class Sketch:
         features, cardinalities, checksums = dict[str, BinnedFeature](), {}, dict[str, int]()
         is_weighed = weigh is not None or self.target.weight is not None
         for spec in self.summary_specs():
-            summary = shards.ask(Summarise(TRAIN, replace(spec, is_weighed=is_weighed)))
+            has_all_columns = len(spec.categorical) == len(self.categorical)
+            summary = shards.ask(Summarise(TRAIN, replace(spec, is_weighed=is_weighed), has_all_columns))
             labels = summary.labels
             checksums |= summary.checksums
             summary.samples.sort(key=lambda sample: sample.rows[0])

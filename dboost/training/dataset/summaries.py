@@ -187,6 +187,8 @@ def _by_column(entries: Entries, count: int) -> tuple[Array, Array, Array]:
 class Summarise(Request[Summary], replay=not_replayed):
     dataset: str
     spec: SummarySpec
+    will_read_again: bool = False
+    """Whether the next pass reads these same columns."""
 
     def answer(self, shard: Shard) -> Summary | None:
         spec, parts, features = self.spec, shard.parts_of(self.dataset), list(self.spec.categorical)
@@ -198,7 +200,8 @@ class Summarise(Request[Summary], replay=not_replayed):
         threads = min(shard.affordable_readers, len(features) // _LEAST_THREAD_COLUMNS)
         if threads >= max(2, shard.readers) and _suit_columns(partitions, shard.affordable_readers):
             return reduce(merge, [self._by_columns(shard, x, threads) for x in partitions], None)
-        return shard.scan(parts, [*features, *spec.others], partial(_summarise, spec, _ReadFeatures))
+        work = partial(_summarise, spec, _ReadFeatures)
+        return shard.scan(parts, [*features, *spec.others], work, self.will_read_again)
 
     def _by_columns(self, shard: Shard, partition: Partition, threads: int) -> Summary | None:
         """Give each thread some columns of all the rows. It then decodes only those, and no tables are merged."""

@@ -80,6 +80,11 @@ class Resources(Protocol):
     def free_page_bytes(self) -> int:
         """How many more bytes of pages can stay in memory."""
 
+    def pin(self, size: int) -> bool:
+        """Take this many bytes from the budget for pages, or return False if it has too few."""
+
+    def unpin(self, size: int) -> None: ...
+
     def expect(self, size: int) -> None:
         """Fail now if pages of this many bytes will not fit in memory and on disk."""
 
@@ -96,6 +101,7 @@ class Resources(Protocol):
     ) -> Result | None:
         """Merge `work` over the items, on at most this many threads, each of which calls `finish` last.
 
+        With `finish`, all these threads run even if the items are fewer.
         `ahead` is called on items shortly before their turn.
         """
 

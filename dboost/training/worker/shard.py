@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic
 
 from dboost.learning.scratch import Scratch
@@ -11,6 +12,7 @@ from dboost.training.protocol.requests import Reply, Request
 from dboost.training.protocol.resources import Resources, Result
 from dboost.training.protocol.source import ReadLimits, Source
 from dboost.training.worker.fit import PageSet, ShardFit
+from dboost.training.worker.held_batches import HeldBatches
 
 _LEAST_READER_BYTES = 24 * 2**20
 _FEW_READERS = 4
@@ -26,6 +28,20 @@ class Scan(Generic[Result]):
     is_counted: bool = True
     """Whether the rows count as progress. If several scans read the same rows, only one counts them."""
 
+    def read(self, limits: ReadLimits) -> NumberedBatches:
+        return self.part.read(list(dict.fromkeys(self.columns)), limits)
+
+
+_Reader = Callable[[Scan[Any], ReadLimits], NumberedBatches]
+
+
+def _read_and_hold(held: HeldBatches, scan: Scan[Any], limits: ReadLimits) -> NumberedBatches:
+    return held.hold(scan.part, scan.columns, scan.read(limits))
+
+
+def _take_or_read(held: HeldBatches | None, scan: Scan[Any], limits: ReadLimits) -> NumberedBatches:
+    return held.take(scan.part) if held and held.has(scan.part, scan.columns) else scan.read(limits)
+
 
 class Shard:
     def __init__(self, resources: Resources) -> None:
@@ -33,6 +49,7 @@ class Shard:
         self.partitions: list[Partition] = []
         self.page_sets: dict[str, PageSet] = {}
         self._fit: ShardFit | None = None
+        self._held: dict[str, HeldBatches] = {}
 
     @property
     def fit(self) -> ShardFit:
@@ -77,16 +94,33 @@ class Shard:
         parts: Sequence[Partition],
         columns: Sequence[str],
         work: Callable[[Partition, NumberedBatches, Scratch], Result],
+        will_read_again: bool = False,
     ) -> Result | None:
-        """Read these parts from their source on many threads, and merge what `work` makes of each."""
-        return self.run_scans([Scan(part, columns, work) for part in parts], self.readers)
+        """Read these parts of one dataset on many threads, and merge what `work` makes of each."""
+        if not parts:
+            return None
+        dataset, scans = parts[0].dataset, [Scan(part, columns, work) for part in parts]
+        if will_read_again:
+            self._let_go(dataset)
+            held = self._held[dataset] = HeldBatches(self.resources, sum([len(x.rows) for x in parts]))
+            return self.run_scans(scans, self.readers, partial(_read_and_hold, held))
+        try:
+            return self.run_scans(scans, self.readers, partial(_take_or_read, self._held.get(dataset)))
+        finally:
+            self._let_go(dataset)
 
-    def run_scans(self, scans: Sequence[Scan[Result]], threads: int) -> Result | None:
+    def _let_go(self, dataset: str) -> None:
+        if dataset in self._held:
+            self._held.pop(dataset).close()
+
+    def run_scans(
+        self, scans: Sequence[Scan[Result]], threads: int, batches_of: _Reader = Scan.read
+    ) -> Result | None:
         resources = self.resources
         limits = ReadLimits(memory=resources.budget.working // threads // 2, scratch=resources.scratch_folder)
 
         def read(scan: Scan[Result]) -> NumberedBatches:
-            for row, batch in scan.part.read(list(dict.fromkeys(scan.columns)), limits):
+            for row, batch in batches_of(scan, limits):
                 resources.check_alive()
                 yield row, batch
                 resources.count_read(scan.part.own_rows(batch.num_rows) if scan.is_counted else 0)
@@ -111,6 +145,8 @@ class Shard:
         except BaseException:
             rebuilt.close()
             raise
+        for dataset in list(rebuilt._held):
+            rebuilt._let_go(dataset)
         if self._fit and rebuilt._fit and self.partitions:
             self._fit.absorb(rebuilt._fit)
         else:
@@ -147,12 +183,13 @@ class Shard:
 
     def drop(self, dataset: str) -> None:
         self.set_fit(None)
+        self._let_go(dataset)
         self.partitions = [partition for partition in self.partitions if partition.dataset != dataset]
         if dataset in self.page_sets:
             self.page_sets.pop(dataset).store.close()
 
     def close(self) -> None:
-        for dataset in list(self.page_sets):
+        for dataset in [*self.page_sets, *self._held]:
             self.drop(dataset)
         self.set_fit(None)
         self.partitions = []
