@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from statistics import mean
 
 import click
 import numpy as np
@@ -14,7 +15,7 @@ import dboost
 from benchmarks import losses
 from benchmarks.data import labels
 from benchmarks.data.synthetic import TARGET, Columns, draw_normal, name_columns, signal
-from benchmarks.options import keywords_option, only_option
+from benchmarks.options import COUNT, keywords_option, only_option
 from benchmarks.report import format_table, print_heading
 from benchmarks.timing import timed
 
@@ -77,23 +78,31 @@ TABLES = {
 
 @click.command()
 @only_option(TABLES)
+@click.option("--seeds", type=COUNT, default=1, help="Repeat each pair of fits with this many random states.")
+@click.option(
+    "--share", type=float, help="Compare this `subsample` instead. 0.999 shows what chance alone does."
+)
 @keywords_option
-def sampling(names: list[str], keywords: dict[str, object]) -> None:
+def sampling(names: list[str], seeds: int, share: float | None, keywords: dict[str, object]) -> None:
     """Compare the test loss of the default `subsample` with that of 1.0, after the same early stopping.
 
-    The loss is the log loss, or for `heavy-tails` the RMSE.
+    The loss is the log loss, or for `heavy-tails` the RMSE. Rounds, times and shares are those of the last seed.
     """
     print_heading(f"Early stopping after {PATIENCE} rounds", cluster=False)
     lines = []
     for name in names:
-        table = TABLES[name]
+        table, changes = TABLES[name], []
         data, valid, test = (table.of(*x) for x in enumerate([table.rows, VALID_ROWS, TEST_ROWS]))
         train = partial(dboost.train, data, TARGET, valid=valid, early_stopping_rounds=PATIENCE)
-        fits = [timed(partial(train, **table.keywords | keywords, subsample=x)) for x in (1.0, "auto")]
-        exact, sampled = (_loss(model, test) for model, _ in fits)
+        for seed in range(seeds):
+            chosen = {"random_state": seed} | table.keywords | keywords
+            fits = [timed(partial(train, **chosen, subsample=x)) for x in (1.0, share or "auto")]
+            exact, sampled = (_loss(model, test) for model, _ in fits)
+            changes.append(sampled / exact - 1)
         shares = ", ".join(f"{share:.0%} from {first}" for first, share in fits[1][0].sample_shares.items())
         costs = [f"{model.best_iteration} in {seconds:.0f} s" for model, seconds in fits]
-        lines.append([name, f"{exact:.6g}", f"{sampled / exact - 1:+.2%}", *costs, shares])
+        spread = f" ({min(changes):+.2%} to {max(changes):+.2%})" if seeds > 1 else ""
+        lines.append([name, f"{exact:.6g}", f"{mean(changes):+.2%}{spread}", *costs, shares])
         click.echo(" | ".join(lines[-1]), err=True)
     header = ["Table", "Loss on all rows", "Change", "Rounds on all rows", "On samples", "Shares, by round"]
     click.echo(format_table(header, lines))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 
 import click
 
@@ -27,7 +27,7 @@ def cores(threads: int, rounds: int, data_dir: Path) -> None:
     """Measure what keeps a fit from using many cores. This works on a machine that has few.
 
     Calls are those of Python and C functions, on all threads. CPU time is that of a whole fit, from Parquet to a
-    model. The serial share is sampled, and needs Linux.
+    model, and its ratio is the median of three. The serial share is sampled, and needs Linux.
     """
     tall, wide = (replace(WORKLOADS[name], rounds=rounds) for name in ("tall", "wide"))
     print_heading(f"{threads} threads, {rounds} rounds", cluster=False)
@@ -39,7 +39,7 @@ def cores(threads: int, rounds: int, data_dir: Path) -> None:
         lines.append([f"Calls a round, {_shape(workload)}", f"{fits.calls_a_round(workload):,.0f}"])
     lines.append([f"Calls until the second round ends, {_shape(wide)}", f"{fits.calls(wide, 3)[1]:,}"])
     for workload in (tall, wide):
-        ratio = fits.cpu_seconds(workload, threads) / fits.cpu_seconds(workload, 1)
+        ratio = median(fits.cpu_seconds(workload, threads) / fits.cpu_seconds(workload, 1) for _ in range(3))
         lines.append([f"CPU time of {threads} threads over one, {_shape(workload)}", f"{ratio:.2f}"])
     title = f"Share of a one-thread round under the GIL or in the reducer, {_shape(tall)}"
     lines.append([title, f"{fits.serial_share(tall):.1%}"])
