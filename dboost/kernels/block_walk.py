@@ -13,7 +13,7 @@ from numba import types
 from dboost.kernels.bundles import Bundles
 from dboost.kernels.intrinsics import permute_bytes
 from dboost.kernels.jit import Array, inline, kernel
-from dboost.kernels.pages import PageQueue, scores_of
+from dboost.kernels.pages import PageQueue, PageRecord, scores_of, take_page
 from dboost.kernels.routing import Routing, is_right
 from dboost.kernels.transposition import transpose_at
 from dboost.kernels.views import array_at, borrowed
@@ -31,10 +31,8 @@ STEP = np.dtype(
         ("bundle", "i8"),
         ("leaf", "u1"),
         ("new_leaf", "u1"),
-        (
-            "is_range",
-            "?",
-        ),  # If so, the codes that go right are `lowest` and the next `span`, which may wrap to 0.
+        # In a range, the codes that go right are `lowest` and the next `span`, which may wrap to 0.
+        ("is_range", "?"),
         ("lowest", "u1"),
         ("span", "u1"),
     ],
@@ -127,9 +125,16 @@ def _split(leaves: Array, codes: Array, lowest: Any, span: Any, leaf: Any, new_l
 
 
 @kernel
-def walk_page(tiles: int, width: int, queue: PageQueue, walk: Walk, lines: Array) -> None:
-    """Add the trees to the scores of the queue's only page. `lines` is the working buffer."""
-    page, walk, lines = queue.pages[0], borrowed(walk), borrowed(lines)
+def walk_pages(tiles: int, width: int, queue: PageQueue, walk: Walk, lines: Array) -> None:
+    """Add the trees to the scores of the pages that this thread takes. `lines` is the working buffer."""
+    walk, lines, taken = borrowed(walk), borrowed(lines), take_page(queue)
+    while taken < len(queue.pages):
+        _walk_page(tiles, width, queue.pages[taken], walk, lines)
+        taken = take_page(queue)
+
+
+@inline
+def _walk_page(tiles: int, width: int, page: PageRecord, walk: Walk, lines: Array) -> None:
     scores, leaves, transposed = scores_of(page), lines[0], types.int64(lines[SPARE_LINES].ctypes.data)
     for first in range(0, page.rows, BLOCK_ROWS):
         size, done = min(BLOCK_ROWS, page.rows - first), 0
@@ -143,11 +148,8 @@ def walk_page(tiles: int, width: int, queue: PageQueue, walk: Walk, lines: Array
                 codes = array_at(columns + step.bundle * stride, (size,), np.uint8)
                 lowest, span = step.lowest, step.span
                 if not step.is_range:
-                    codes, lowest, span = (
-                        _mark_by_set(codes, step.goes_right, lines),
-                        np.uint8(1),
-                        np.uint8(0),
-                    )
+                    codes = _mark_by_set(codes, step.goes_right, lines)
+                    lowest, span = np.uint8(1), np.uint8(0)
                 _split(leaves, codes, lowest, span, step.leaf, step.new_leaf)
             done += walk.sizes[tree]
             own, values = scores[tree % page.outputs, first:], walk.values[tree]

@@ -58,17 +58,16 @@ def read_bins(page: Array, digits: Array, cells: Array) -> None:
             transpose(page[tile, first:], codes[tile * width :], size, width)
         for feature in range(len(digits)):
             bundle, step, count = digits[feature].bundle, digits[feature].step, digits[feature].bins
-            by_step, by_span = _reciprocal(step), _reciprocal(step * count)
             for row in range(_BLOCK_ROWS):
-                code = np.uint32(codes[np.uint64(bundle), row])
-                bins[feature, row] = (code * by_step >> 16) - (code * by_span >> 16) * np.uint32(count)
+                bins[feature, row] = bin_in_code(codes[np.uint64(bundle), row], step, count)
         transpose(bins, cells[first:], len(digits), size)
 
 
 @inline
-def _reciprocal(divisor: int) -> Any:
-    """A byte times this, shifted right by 16 bits, is its exact quotient. Unlike `//`, that vectorises."""
-    return np.uint32(2**16 // divisor + 1)
+def bin_in_code(code: Any, step: int, bins: int) -> Any:
+    """Return ``code // step % bins``. Multiplying by reciprocals is exact for a byte, and it vectorises."""
+    by_step, by_span = np.uint32(2**16 // step + 1), np.uint32(2**16 // (step * bins) + 1)
+    return (np.uint32(code) * by_step >> 16) - (np.uint32(code) * by_span >> 16) * np.uint32(bins)
 
 
 @kernel
@@ -82,9 +81,9 @@ def route_by_codes(routing: Routing, digits: Array, result: Routing) -> None:
             words[word] = routing.goes_right[node, word] * np.uint64(is_alone)
         if is_alone or routing.lefts[node] == node:
             continue
-        by_step, by_span = _reciprocal(digit.step), _reciprocal(digit.step * digit.bins)
+        step, bins = digit.step, digit.bins
         for code in range(256):
-            value = (code * by_step >> 16) - (code * by_span >> 16) * digit.bins
+            value = bin_in_code(code, step, bins)
             words[code >> 6] |= is_right(routing.goes_right[node], np.uint64(value)) << np.uint64(code & 63)
 
 

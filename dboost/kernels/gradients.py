@@ -99,11 +99,8 @@ def _inverse(odd: Any) -> Any:
 def _measure_noise(page: PageRecord, weights: Array, step: int, tally: Tally) -> None:
     numbers, grad_hess = array_at(page.row_numbers, (page.rows,), np.int64), grad_hess_of(page)
     first, stride = (0, 1) if page.row_numbers else (-page.first_row % step, step)
-    terms, inverse, most = (
-        np.empty((2, page.rows // stride + 1)),
-        _inverse(np.uint64(step)),
-        _ALL_ONES // np.uint64(step),
-    )
+    terms = np.empty((2, page.rows // stride + 1))
+    inverse, most = _inverse(np.uint64(step)), _ALL_ONES // np.uint64(step)
     for output in range(page.outputs):
         count = learnt = 0
         for row in range(first, page.rows, stride):

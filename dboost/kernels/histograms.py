@@ -51,10 +51,8 @@ class DenseForm(NamedTuple):
         share: Share,
         room: Room,
     ) -> None:
-        bins, grad_hess = (
-            array_at(page.bins, (self.tiles, page.rows, self.width), np.uint8),
-            grad_hess_of(page),
-        )
+        bins = array_at(page.bins, (self.tiles, page.rows, self.width), np.uint8)
+        grad_hess = grad_hess_of(page)
         terms, scales, sides = grad_hess[output], fill.scales, 1 + fill.hessians_apart
         limit = COARSE_ROWS if fill.packed.shape[3] == 1 else PACKED_ROWS
         for side in range(sides):

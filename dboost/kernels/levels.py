@@ -92,10 +92,8 @@ def find_splits(
         index, part = divmod(atomic_add(taken, 0, 1), ranges)
         if index >= len(fills):
             return
-        sides, of_tree = (
-            1 + (fills[index, SIBLING] >= 0),
-            choice.of_trees[nodes[fills[index, FILLED]]["output"]],
-        )
+        sides = 1 + (fills[index, SIBLING] >= 0)
+        of_tree = choice.of_trees[nodes[fills[index, FILLED]]["output"]]
         for side in range(sides):
             found[index, part, side] = nodes[fills[index, side]]
             node = found[index, part, side]

@@ -129,6 +129,34 @@ def add_round(
         taken = take_page(queue)
 
 
+@inline
+def _derivatives(page: PageRecord, loss: Loss, buffers: Array) -> tuple[Array, Array, Array]:
+    """Return a page's losses, gradients and hessians, which lie in the three lines of `buffers`."""
+    labels, scores = array_at(page.labels, (page.rows,), np.float64), scores_of(page)
+    losses = buffers[0, : page.rows]
+    gradients = array_at(buffers[1].ctypes.data, scores.shape, np.float64)
+    hessians = array_at(buffers[2].ctypes.data, scores.shape, np.float64)
+    call_kernel(loss.address, (labels, scores, losses, gradients, hessians, loss.settings))
+    return losses, gradients, hessians
+
+
+@inline
+def _weights_of(page: PageRecord, ones: Array) -> Array:
+    return array_at(page.weights, (page.rows,), np.float64) if page.weights else ones[: page.rows]
+
+
+@kernel
+def sum_losses(queue: PageQueue, loss: Loss, totals: Array, ones: Array, buffers: Array) -> None:
+    """Add the weighted losses to the exact sum ``totals[0]``, and the weights to ``totals[1]``."""
+    taken = take_page(queue)
+    while taken < len(queue.pages):
+        page = queue.pages[taken]
+        weights = _weights_of(page, ones)
+        add_exactly(totals[0], _derivatives(page, loss, buffers)[0], weights)
+        add_exactly(totals[1], weights, ones)
+        taken = take_page(queue)
+
+
 @kernel
 def finish_pages(
     form: Any,
@@ -152,14 +180,11 @@ def finish_pages(
     taken, share, spare = take_page(queue), _own_layer(whole, room), room.spare
     while taken < len(queue.pages):
         page = queue.pages[taken]
-        lists, scores, rows = lists_of(page), scores_of(page), page.rows
+        lists = lists_of(page)
         _move(form, page, lists, routing, spare)
-        add_values(scores, lists, values)
-        labels, losses = array_at(page.labels, (rows,), np.float64), buffers[0, :rows]
-        gradients = array_at(buffers[1].ctypes.data, scores.shape, np.float64)
-        hessians = array_at(buffers[2].ctypes.data, scores.shape, np.float64)
-        call_kernel(loss.address, (labels, scores, losses, gradients, hessians, loss.settings))
-        weights = array_at(page.weights, (rows,), np.float64) if page.weights else ones[:rows]
+        add_values(scores_of(page), lists, values)
+        losses, gradients, hessians = _derivatives(page, loss, buffers)
+        weights = _weights_of(page, ones)
         add_exactly(tally.loss, losses, weights)
         start_page(page, gradients, hessians, weights, rules, tally, losses, spare)
         for position in range(count_runs(lists.runs)):

@@ -109,9 +109,20 @@ class _Children(NamedTuple):
     """These are taken from the running sums to give the left child's sums."""
     all_gradient: float
     all_hessian: float
-    fewest: int
-    most: int
-    """Between these running counts each child has enough rows, and the left has some that are not missing."""
+    first: int
+    stop: int
+    """With one of these bins as the last to go left, both children have enough rows, and the left has values."""
+
+
+@inline
+def _first_with(counts: Array, rows: int) -> int:
+    """Return the first bin whose running count is at least `rows`, or the number of bins."""
+    below, size = 0, len(counts)
+    while size > 0:  # This binary search has no branch that depends on the counts.
+        half = size // 2
+        below += (size - half) * (counts[np.uint64(below + half)] < rows)
+        size = half
+    return below
 
 
 @inline
@@ -123,8 +134,8 @@ def _children(sums: Array, missing_right: bool, node: Any, rules: SplitParams) -
         hessians[MISSING_BIN] * missing_right,
         float(node["sums"][GRADIENT]),
         float(node["sums"][HESSIAN]),
-        max(less_count + rules.min_samples_leaf, counts[MISSING_BIN] + 1),
-        less_count + node["sums"][COUNT] - rules.min_samples_leaf,
+        _first_with(counts, max(less_count + rules.min_samples_leaf, counts[MISSING_BIN] + 1)),
+        _first_with(counts, less_count + node["sums"][COUNT] - rules.min_samples_leaf + 1),
     )
 
 
@@ -136,8 +147,8 @@ def _may_beat(sums: Array, children: _Children, rules: SplitParams, best: float)
     score is l^2 / a + r^2 / b. That equals t^2 / s + (l - a t / s)^2 s / (a b), where t = l + r and s = a + b are
     the same for all thresholds, so the loop needs no division. All of it is in the histogram's units.
     """
-    gradients, hessians, counts = lanes_of(sums)
-    less_gradient, less_hessian, all_gradient, all_hessian, fewest, most = children
+    gradients, hessians, _ = lanes_of(sums)
+    less_gradient, less_hessian, all_gradient, all_hessian, first, stop = children
     penalty = rules.reg_lambda / rules.hessian_step
     curvature = all_hessian + 2 * penalty
     mean = all_gradient / curvature
@@ -146,13 +157,12 @@ def _may_beat(sums: Array, children: _Children, rules: SplitParams, best: float)
     if not (0.0 < bar < 1e100 and 0.0 < curvature < 1e100):
         return True
     hopeful = 0
-    for i in range(len(gradients)):
+    for i in range(np.uint64(first), np.uint64(stop)):
         gradient, hessian = _to_float(gradients[i] - less_gradient), _to_float(hessians[i] - less_hessian)
         left, right = hessian + penalty, all_hessian - hessian + penalty
         excess = gradient - left * mean
-        if excess * excess >= bar * left * right:
-            hopeful |= ~((counts[i] - fewest) | (most - counts[i]))  # Negative if neither difference is.
-    return hopeful < 0
+        hopeful += excess * excess >= bar * left * right
+    return hopeful > 0
 
 
 @inline
@@ -166,24 +176,20 @@ def _scan(
     work: Array,
 ) -> tuple[float, int]:
     """Try each bin as the last to go left. Return the best score above `best` and the first bin with it, or 0."""
-    gradients, hessians, counts = lanes_of(sums)
-    less_gradient, less_hessian, all_gradient, all_hessian, fewest, most = children
-    lowest, highest, least_hessian = (
-        node["lowest"],
-        node["highest"],
-        rules.min_child_weight / rules.hessian_step,
-    )
-    for i in range(len(gradients)):
+    gradients, hessians, _ = lanes_of(sums)
+    less_gradient, less_hessian, all_gradient, all_hessian, first, stop = children
+    lowest, highest = node["lowest"], node["highest"]
+    least_hessian = rules.min_child_weight / rules.hessian_step
+    for i in range(np.uint64(first), np.uint64(stop)):
         gradient, hessian = _to_float(gradients[i] - less_gradient), _to_float(hessians[i] - less_hessian)
         left, left_score = _newton_step(gradient, hessian, lowest, highest, rules)
         right, right_score = _newton_step(
             all_gradient - gradient, all_hessian - hessian, lowest, highest, rules
         )
-        allowed = (counts[i] >= fewest) & (counts[i] <= most)
-        allowed &= (hessian >= least_hessian) & (all_hessian - hessian >= least_hessian)
+        allowed = (hessian >= least_hessian) & (all_hessian - hessian >= least_hessian)
         work[i] = left_score + right_score if allowed & (direction * (right - left) >= 0.0) else -np.inf
     last = 0
-    for i in range(len(gradients)):
+    for i in range(first, stop):
         if work[i] > best:
             best, last = work[i], i
     return best, last
@@ -256,7 +262,7 @@ def try_feature(
     cost = rules.category_cost * (len(order) - 2) if feature["large"] else 0.0
     for side in range(2 if lanes_of(sums)[COUNT][MISSING_BIN] else 1):
         children = _children(sums, side == 0, node, rules)
-        if _may_beat(sums, children, rules, best + cost):
+        if children.first < children.stop and _may_beat(sums, children, rules, best + cost):
             score, last = _scan(sums, children, float(feature["direction"]), node, rules, best + cost, floats)
             if last:
                 best, is_better = score - cost, True

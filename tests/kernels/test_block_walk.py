@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dboost.kernels.block_walk import LINE, MOST_LEAVES, SPARE_LINES, STEP, Walk, plan_walk, walk_page
+from dboost.kernels.block_walk import LINE, MOST_LEAVES, SPARE_LINES, STEP, Walk, plan_walk, walk_pages
 from dboost.kernels.bundles import route_by_codes
 from dboost.kernels.pages import PAGE
 from dboost.kernels.routing import Routing
@@ -49,7 +49,7 @@ def test_every_row_gets_its_leafs_value(rows, features, has_columns):
         nodes, reached = random_round(random, bins, sizes, splits)
         values, before = random.integers(0, distinct, len(nodes)) / 4, scores.copy()
         lines = np.empty((SPARE_LINES + layout.tiles * layout.width, LINE), np.uint8)
-        walk_page(layout.tiles, layout.width, queue_of(record), planned(layout, nodes, values)[0], lines)
+        walk_pages(layout.tiles, layout.width, queue_of(record), planned(layout, nodes, values)[0], lines)
         np.testing.assert_array_equal(scores, before + values[reached])
 
 

@@ -59,8 +59,8 @@ class TakeAllRows(Request[None], replay=_forgets_samples):
     def answer(self, shard: Shard) -> None:
         fit, holdout = shard.fit, shard.fit.spec.holdout
         assert fit.set_aside
-        for name in fit.backends.keys() & {TRAIN, CHECK, holdout and holdout.name}:
-            fit.backends.pop(name).store.close()
+        for name in (TRAIN, CHECK, *([holdout.name] if holdout else [])):
+            fit.drop_backend(name)
         fit.backends[TRAIN], pending, fit.set_aside = fit.set_aside.backend, fit.set_aside.pending, None
         fit.backends[TRAIN].add_rounds(pending)
 
@@ -109,11 +109,8 @@ class _Drawing:
 
     def on_page(self, state: PageState, bins: Array, scores: Array, scratch: Scratch) -> Drawn:
         assert isinstance(state, TrainingState)
-        objective, sampler, certain_size = (
-            self.spec.objective,
-            self.request.sampler,
-            self.request.certain_size,
-        )
+        objective, sampler = self.spec.objective, self.request.sampler
+        certain_size = self.request.certain_size
         rows = replace(state.page.with_scores(scores, scratch), weights=state.weights(scratch))
         losses, gradients, _ = objective.derivatives(rows, scratch)
         sizes, weights = sizes_of(gradients, rows, self.spec.gradient_unit, scratch)
@@ -146,8 +143,7 @@ def _new_copy(fit: ShardFit, dataset: str) -> PageCopier:
     """Give a dataset an empty backend, in place of any that it has, and return what fills it."""
     assert fit.set_aside
     full = fit.set_aside.backend
-    if dataset in fit.backends:
-        fit.backends.pop(dataset).store.close()
+    fit.drop_backend(dataset)
     fit.backends[dataset] = type(full)(fit.spec, dataset, fit.resources)
     fit.backends[dataset].layout = fit.layout
     # A sample has few pages, and smaller ones divide more evenly among threads.

@@ -70,6 +70,11 @@ class ShardFit:
         for backend in self.backends.values():
             backend.layout = layout
 
+    def drop_backend(self, dataset: str) -> None:
+        """Free a dataset's row state, if it has any."""
+        if dataset in self.backends:
+            self.backends.pop(dataset).store.close()
+
     def note_added(self, updates: Sequence[RoundUpdate]) -> None:
         if self.set_aside:
             self.set_aside.pending.extend(updates)

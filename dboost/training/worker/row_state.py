@@ -41,7 +41,8 @@ class PageState:
     def arrays(self) -> dict[str, PageArray]:
         """The arrays that kernels reach through a page's record, by their names in `dboost.kernels.pages`."""
         arrays = {"bins": self.bins, "scores": self.scores, "labels": self.page.arrays["labels"]}
-        return arrays | ({"columns": self.columns} if self.columns else {})
+        optional = {"columns": self.columns, "weights": self.page.arrays.get("weight")}
+        return arrays | {name: array for name, array in optional.items() if array}
 
     def prefetch(self, names: Collection[str] = ("bins", "scores")) -> None:
         """Start reading these arrays from disk. A pass that reads the scores also reads the labels."""
@@ -62,16 +63,9 @@ class TrainingState(PageState):
     is_held_out: PageArray | None
 
     def arrays(self) -> dict[str, PageArray]:
-        weights, numbers = (
-            self.training_weights or self.page.arrays.get("weight"),
-            self.page.arrays.get("rows"),
-        )
-        optional = {name: x for name, x in (("weights", weights), ("row_numbers", numbers)) if x}
-        return (
-            super().arrays()
-            | optional
-            | {"grad_hess": self.grad_hess, "order": self.order, "runs": self.runs}
-        )
+        arrays = super().arrays() | {"grad_hess": self.grad_hess, "order": self.order, "runs": self.runs}
+        optional = {"weights": self.training_weights, "row_numbers": self.page.arrays.get("rows")}
+        return arrays | {name: array for name, array in optional.items() if array}
 
     def weights(self, scratch: Scratch) -> Array:
         return self.training_weights.load(scratch) if self.training_weights else self.page.weights(scratch)

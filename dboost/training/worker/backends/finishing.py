@@ -1,12 +1,12 @@
 """The pass that ends one round and starts the next.
 
 For pages in memory, one kernel does it all. `finish_page` takes the same steps with Python between them, for a
-page on disk, an objective without a kernel, a forest, a sample by gradient or a validation set.
+page on disk, an objective without a kernel, a forest or a sample by gradient.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from dboost.kernels.pages import MOST_PAGE_ROWS, PAGE, PageQueue
 from dboost.kernels.routing import Routing
 from dboost.kernels.sums import DIGITS
 from dboost.learning.merging import ExactSum, Largest, merge
+from dboost.learning.metrics.means import OwnLoss
 from dboost.learning.objectives.base import CompiledObjective, Objective
 from dboost.learning.quantisation import rounding_seed
 from dboost.learning.rows import Rows
@@ -26,10 +27,11 @@ from dboost.learning.sampling import counted_sizes, stored_sizes
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.fit_spec import CHECK, FitSpec
 from dboost.training.protocol.messages import GradientSummary, RoundReply, RoundStart, RoundUpdate
+from dboost.training.protocol.resources import Resources
 from dboost.training.worker.backends.accumulator import Accumulator
 from dboost.training.worker.backends.adding import RoundAdder
-from dboost.training.worker.backends.queues import OpenPage, queue_of
-from dboost.training.worker.row_state import PageState, TrainingState, room_of
+from dboost.training.worker.backends.queues import OpenPage, PageTable, queue_of
+from dboost.training.worker.row_state import PageState, TrainingState, room_of, threads_for
 
 _NOISE_ROWS = 2**14  # About this many rows estimate a round's noise.
 _ALL_ROWS = np.empty((0, 2))
@@ -164,6 +166,27 @@ class RoundFinishing:
     def queue_reply(self) -> RoundReply:
         assert self.starting
         return RoundReply(ExactSum.of_digits(self.starting.tally.loss))
+
+    def measure_resident(self, table: PageTable, loss: passes.Loss, resources: Resources) -> RoundReply:
+        """Measure a scored dataset's pages in memory. A kernel sums the loss, and Python any other metrics."""
+        metrics, totals = self.spec.metrics.get(self.dataset, ()), np.zeros((2, DIGITS), np.int64)
+        is_plain = type(self.spec.objective).losses is Objective.losses
+        is_loss = [is_plain and type(metric) is OwnLoss for metric in metrics]
+        work = partial(passes.sum_losses, table.queue(), loss, totals, _ones())
+        shape, threads = (3, self.spec.objective.outputs * table.most_rows), threads_for(table.rows)
+        if any(is_loss) or self.dataset == CHECK:
+            resources.on_threads(lambda scratch: work(scratch.array("gradients", shape)), threads)
+        mean = tuple(map(ExactSum.of_digits, totals))
+        if self.dataset == CHECK:
+            return RoundReply(check_loss=mean[0])
+
+        def measure_others(state: PageState, scratch: Scratch) -> tuple[Any, ...]:
+            rows = state.page.with_scores(state.scores.load(scratch), scratch)
+            return tuple([None if own else x.partial(rows) for x, own in zip(metrics, is_loss, strict=True)])
+
+        others = None if all(is_loss) else resources.map_reduce(measure_others, table.resident)
+        partials: Any = merge(others, tuple([mean if own else None for own in is_loss]))
+        return RoundReply(metrics={self.dataset: partials})
 
     def finish_page(self, page: OpenPage, scratch: Scratch) -> RoundReply:
         spec, objective, state, sums = self.spec, self.spec.objective, page.state, page.arrays["scores"]

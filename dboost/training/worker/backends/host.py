@@ -37,7 +37,7 @@ from dboost.training.worker.backends.finishing import (
     RoundStarting,
     compiled_loss,
 )
-from dboost.training.worker.backends.queues import OpenPage, PageTable, open_page
+from dboost.training.worker.backends.queues import OpenPage, PageTable, SharedPages, open_page
 from dboost.training.worker.backends.shares import choose_shares
 from dboost.training.worker.row_state import PageState, room_of, threads_for
 
@@ -67,7 +67,7 @@ class HostBackend(PageBackend):
         return routing
 
     def _adder(self, updates: Sequence[RoundUpdate]) -> RoundAdder:
-        return ListAdder(self._form, updates)
+        return ListAdder(self._form, updates, self.spec.objective.outputs)
 
     @abstractmethod
     def _columns_shape(self, state: PageState) -> tuple[int, ...] | None:
@@ -137,22 +137,27 @@ class HostBackend(PageBackend):
         # A round without splits may follow any other, so the lists cannot be trusted then.
         goes_on = update is not None and update.depth > 0 and self.dataset == TRAIN
         adder: RoundAdder | None = None
-        if update:
-            adder = ListAdder(self._form, [update], from_roots=False) if goes_on else self._adder([update])
+        if update and goes_on:
+            adder = ListAdder(self._form, [update], self.spec.objective.outputs, from_roots=False)
+        elif update:
+            adder = self._adder([update])
         finishing = RoundFinishing(self.spec, self.dataset, adder, finished, starting)
         reads = [*_BINS, "scores", "row_numbers", *(LISTS if goes_on else [])]
         writes = [*(["scores"] if update else []), *(_STARTED if starting else [])]
+        threads = len(table.resident)
         if update and goes_on and starting and starting.filling and self._loss:
             on_queue = finishing.queue_finisher(
                 self._form, update, self._loss, table.queue(), table.most_rows
             )
-            reply = self._run(
-                finishing.finish_page, table.spilled, reads, writes, on_queue, len(table.records)
-            )
+            reply = self._run(finishing.finish_page, table.spilled, reads, writes, on_queue, threads)
             reply = merge(reply, finishing.queue_reply())
             if self.spec.holdout:
-                measure, threads = finishing.measure_finished, threads_for(table.rows)
-                reply = merge(reply, self.resources.map_reduce(measure, table.resident, threads=threads))
+                measure, few = finishing.measure_finished, threads_for(table.rows)
+                reply = merge(reply, self.resources.map_reduce(measure, table.resident, threads=few))
+        elif adder and self.dataset != TRAIN and self._loss and table.resident:
+            on_threads = partial(adder.add, SharedPages(table))
+            reply = self._run(finishing.finish_page, table.spilled, reads, writes, on_threads, threads)
+            reply = merge(reply, finishing.measure_resident(table, self._loss, self.resources))
         else:
             reply = self._run(
                 finishing.finish_page, self.states, reads, writes, starting.hand_over if starting else None
@@ -257,20 +262,13 @@ class HostBackend(PageBackend):
             self.resources.on_threads(last, threads)
             return None
 
-        def work(state: PageState | None, scratch: Scratch) -> Result | None:
-            if state is None:
-                return None
+        def work(state: PageState, scratch: Scratch) -> Result:
             with open_page(state, reads, writes, scratch) as page:
                 return on_page(page, scratch)
 
-        def prefetch(state: PageState | None) -> None:
-            if state is not None:
-                state.prefetch(reads)
-
         is_spilled = any(state.scores.resident is None or state.bins.resident is None for state in states)
-        # `map_reduce` starts a thread for each item, so the Nones bring in those that only call `last`.
-        items, ahead = [*states, *[None] * threads], prefetch if is_spilled else None
-        return self.resources.map_reduce(work, items, last, ahead=ahead)
+        ahead = (lambda state: state.prefetch(reads)) if is_spilled else None
+        return self.resources.map_reduce(work, states, last, len(states) + threads, ahead)
 
     def _starting(self, start: RoundStart) -> RoundStarting:
         needs_noise = self.spec.quantiser.needs_noise or self.layout.has_large_categories

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import cycle
+from typing import Protocol
 
 import numpy as np
 
@@ -22,6 +23,28 @@ def queue_of(pages: Array, is_last: bool = True) -> PageQueue:
     return PageQueue(pages, np.zeros(1, np.int64), is_last)
 
 
+class QueuedPages(Protocol):
+    """The pages that one thread is to work on."""
+
+    @property
+    def most_rows(self) -> int: ...
+
+    @property
+    def have_columns(self) -> bool: ...
+
+    def queue(self, without: Collection[str] = ()) -> PageQueue: ...
+
+
+class SharedPages:
+    """The pages in memory, for one kernel call on each thread. They hide no arrays."""
+
+    def __init__(self, table: "PageTable") -> None:
+        self.most_rows, self.have_columns, self._queue = table.most_rows, table.have_columns, table.queue()
+
+    def queue(self, without: Collection[str] = ()) -> PageQueue:
+        return self._queue
+
+
 class PageTable:
     """Divides a backend's pages into those that are wholly in memory, which it describes once, and the others."""
 
@@ -39,6 +62,7 @@ class PageTable:
         self.records = np.array(list(map(_record, self.resident, self._arrays)), PAGE)
         self.rows = sum(state.page.rows for state in states)
         self.most_rows = max((state.page.rows for state in states), default=0)
+        self.have_columns = bool(self.records["columns"].all())
         self._orders = cycle([self.records, self.records[::-1].copy()])
 
     def queue(self) -> PageQueue:
@@ -51,6 +75,7 @@ class OpenPage:
 
     def __init__(self, state: PageState, arrays: dict[str, Array]) -> None:
         self.state, self.arrays = state, arrays
+        self.most_rows, self.have_columns = state.page.rows, "columns" in arrays
 
     def queue(self, without: Collection[str] = ()) -> PageQueue:
         """Return a new queue that holds only this page, with the named arrays hidden."""
