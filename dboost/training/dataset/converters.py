@@ -95,13 +95,24 @@ class Converter(Protocol):
 
 class CombinedConverter:
     def __init__(self, *converters: Converter) -> None:
-        self._converters = converters
+        self.parts = converters
         self.columns = [column for converter in converters for column in converter.columns]
         self.fields = [field for converter in converters for field in converter.fields]
 
     def convert(self, rows: NumberedBatch, out: Array, scratch: Scratch) -> None:
-        for converter in self._converters:
+        for converter in self.parts:
             converter.convert(rows, out, scratch)
+
+
+def in_blocks(converter: Converter, columns: int) -> list[Converter]:
+    """Divide a converter into several that fill the same records, each from about this many columns at most."""
+    if isinstance(converter, CombinedConverter):
+        return [block for part in converter.parts for block in in_blocks(part, columns)]
+    if isinstance(converter, Bins):
+        return [
+            Bins(converter.features[i : i + columns], i) for i in range(0, len(converter.features), columns)
+        ]
+    return [converter] if converter.columns else []
 
 
 _SIDE_COLUMNS: Mapping[str, tuple[str, Callable[[NumberedBatch, str], Array]]] = {
@@ -135,7 +146,9 @@ def _padded(thresholds: Array) -> Array:
 
 
 class Bins:
-    def __init__(self, features: Sequence[BinnedFeature]) -> None:
+    def __init__(self, features: Sequence[BinnedFeature], first: int = 0) -> None:
+        """The features' bins begin at position `first` of the field "bins"."""
+        self.features, self._first = features, first
         self._numbers, self._others = split_off_numbers([feature.encoding for feature in features])
         self.columns = [column for feature in features for column in feature.encoding.columns]
         self.fields: Fields = [("bins", "u1", (len(features),))]
@@ -157,7 +170,8 @@ class Bins:
         return table
 
     def convert(self, rows: NumberedBatch, out: Array, scratch: Scratch) -> None:
-        numbers, start = scratch.array("numbers", out.shape), dict(out.dtype.fields or {})["bins"][1]
+        numbers = scratch.array("numbers", out.shape)
+        start = dict(out.dtype.fields or {})["bins"][1] + self._first
         cells = out.view(np.uint8).reshape(len(out), -1)
         for features, some_rows, matrix in self._numbers.of(rows.batch):
             thresholds = self._float32_thresholds if matrix.dtype == np.float32 else self._float64_thresholds

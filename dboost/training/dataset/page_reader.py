@@ -1,8 +1,9 @@
 """From a source's batches to one array of records for each page."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -11,15 +12,18 @@ from dboost.kernels.jit import Array
 from dboost.kernels.pages import MOST_PAGE_ROWS
 from dboost.learning.merging import merge
 from dboost.learning.scratch import Scratch
-from dboost.training.dataset.converters import Converter, NumberedBatch
+from dboost.training.dataset.converters import Converter, NumberedBatch, in_blocks
 from dboost.training.dataset.query_sort import read_queries
 from dboost.training.protocol.partition import LEAST_PART_ROWS, NumberedBatches, Partition, cut
 from dboost.training.protocol.resources import Result
 from dboost.training.worker.backends.base import PageBackend
 from dboost.training.worker.row_state import PageState
-from dboost.training.worker.shard import Shard
+from dboost.training.worker.shard import Scan, Shard
 
 _BYTES_PER_ROW, _BYTES_PER_SCORE = 64, 40  # What a thread holds beside the bins while it works on a page.
+_BLOCK_COLUMNS = 64  # A row's bins of this many columns fill one cache line.
+
+_Spans = Callable[[Partition, Sequence[Partition]], list[range]]
 
 
 def _pages_of(part_rows: int, rows: int, pages: int, page_rows: int) -> int:
@@ -45,7 +49,7 @@ class PageReader:
         affordable = resources.budget.working // 3 // resources.threads // row_bytes
         page_rows = min(MOST_PAGE_ROWS, max(256, affordable))
 
-        def spans_of(partition: Partition) -> list[range]:
+        def spans_of(partition: Partition, parts: Sequence[Partition]) -> list[range]:
             # A page of queries has room to spare, because its size is only known on average.
             rows = partition.expected_rows if partition.group is None else partition.expected_rows * 5 // 4
             threads = max(1, min(resources.threads, rows // LEAST_PART_ROWS))
@@ -53,25 +57,26 @@ class PageReader:
             if partition.group is not None or not rows:
                 return cut(partition.span, pages)
             # No page crosses from one reader's part to the next, or both would decode a row group of that.
-            parts = [part.span for part in partition.split(self.shard.readers)]
             return [
-                span for part in parts for span in cut(part, _pages_of(len(part), rows, pages, page_rows))
+                x for part in parts for x in cut(part.span, _pages_of(len(part.span), rows, pages, page_rows))
             ]
 
         return self.into_spans(spans_of, sink)
 
-    def into_spans(
-        self, spans_of: Callable[[Partition], list[range]], sink: Callable[[range, Array, Scratch], Result]
-    ) -> Result | None:
-        """Merge ``sink(span, records, scratch)`` over the given spans of each partition."""
+    def into_spans(self, spans_of: _Spans, sink: Callable[[range, Array, Scratch], Result]) -> Result | None:
+        """Merge ``sink(span, records, scratch)`` over the given spans of each partition.
+
+        `spans_of` is also given the parts that the readers would best divide the partition into.
+        """
         total, parts, spans_by_start = None, [], {}
         for partition in self.shard.partitions_of(self.dataset):
-            spans = sorted(spans_of(partition), key=lambda span: span.start)
+            best_parts = partition.split(self.shard.readers)
+            spans = sorted(spans_of(partition, best_parts), key=lambda span: span.start)
             if partition.group is not None:
                 total = merge(total, read_queries(self.shard, partition, self.converter, spans, sink))
                 continue
             starts = [span.start for span in spans]
-            firsts = {bisect_left(starts, part.first_row) for part in partition.split(self.shard.readers)}
+            firsts = {bisect_left(starts, part.first_row) for part in best_parts}
             for first, stop in pairwise(sorted({*firsts, len(spans)})):
                 run = spans[first:stop]
                 parts.append(partition.of_rows(range(run[0].start, run[-1].stop)))
@@ -83,12 +88,51 @@ class PageReader:
                 result = merge(result, sink(span, records, scratch))
             return result
 
+        if threads := self._column_readers(parts):
+            return merge(total, self._by_columns(parts, spans_by_start, threads, sink))
         return merge(total, self.shard.scan(parts, self.converter.columns, work))
+
+    def _column_readers(self, parts: Sequence[Partition]) -> int:
+        """Return how many threads divide the columns. That takes room for the records of all rows at once."""
+        size = self._dtype.itemsize * sum([len(part.rows) for part in parts])
+        fits = 0 < size <= self.shard.resources.budget.working // 3
+        return self.shard.column_readers(self.dataset, len(self.converter.columns)) if fits else 0
+
+    def _by_columns(
+        self,
+        parts: Sequence[Partition],
+        spans_by_start: Mapping[int, Sequence[range]],
+        threads: int,
+        sink: Callable[[range, Array, Scratch], Result],
+    ) -> Result | None:
+        """Convert each block of each part's columns by itself, so that threads outnumber the row groups."""
+        records = {part.first_row: np.empty(len(part.rows), self._dtype) for part in parts}
+
+        def convert(block: Converter, part: Partition, batches: NumberedBatches, scratch: Scratch) -> None:
+            for row, batch in batches:
+                out = records[part.first_row][row - part.first_row :][: batch.num_rows]
+                block.convert(NumberedBatch(part, range(row, row + batch.num_rows), batch), out, scratch)
+
+        blocks = enumerate(in_blocks(self.converter, _BLOCK_COLUMNS))
+        scans = [
+            Scan(x, block.columns, partial(convert, block), i == 0) for i, block in blocks for x in parts
+        ]
+        self.shard.run_scans(scans, threads)
+        pages = [
+            (x, own[x.start - first :][: len(x)])
+            for first, own in records.items()
+            for x in spans_by_start[first]
+        ]
+        return self.shard.resources.map_reduce(lambda page, scratch: sink(*page, scratch), pages)
+
+    @property
+    def _dtype(self) -> np.dtype[np.void]:
+        return np.dtype(self.converter.fields, align=True)
 
     def _fill(
         self, part: Partition, spans: Sequence[range], batches: NumberedBatches, scratch: Scratch
     ) -> Iterator[tuple[range, Array]]:
-        remaining, dtype = iter(spans), np.dtype(self.converter.fields, align=True)
+        remaining, dtype = iter(spans), self._dtype
         span = range(0)
         for row, batch in batches:
             while batch.num_rows:
@@ -111,6 +155,6 @@ def read_again(
     """Read a dataset's source once more, and call `work` with each page's state and the records of its rows."""
     states = {state.page.span: state for state in backend.states}
     PageReader(shard, backend.dataset, converter).into_spans(
-        lambda partition: [span for span in states if span.start in partition.span],
+        lambda partition, _: [span for span in states if span.start in partition.span],
         lambda span, records, scratch: work(states[span], records, scratch),
     )

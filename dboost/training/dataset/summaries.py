@@ -21,12 +21,11 @@ from dboost.model.number_blocks import NumberBlocks
 from dboost.model.values import keys_of
 from dboost.training.dataset.converters import NumberedBatch
 from dboost.training.dataset.labels import LabelSummariser, LabelSummary
-from dboost.training.protocol.partition import LEAST_PART_ROWS, NumberedBatches, Partition, cut
+from dboost.training.protocol.partition import NumberedBatches, Partition, cut
 from dboost.training.protocol.requests import Request, not_replayed
 from dboost.training.worker.shard import Scan, Shard
 
 SAMPLE_STREAM = stream("bins")
-_LEAST_THREAD_COLUMNS = 24  # Each thread reads the footers and the labels too, so it needs many features.
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,9 @@ class SummarySpec:
     def key_tables(self, rows: int) -> KeyTables:
         """Make the tables for the numbers that the sample may miss. A sample of all the rows misses none."""
         return empty_key_tables(len(self.numbers), 0 if self.sample_share >= 1 else rows)
+
+    def sampled_rows(self, first_row: int, weights: Array) -> Array:
+        return draw_rows(SAMPLE_STREAM, first_row, self.sample_share, weights)
 
     @cached_property
     def numbers(self) -> list[str]:
@@ -195,36 +197,30 @@ class Summarise(Request[Summary], replay=not_replayed):
         only_numbers = features and not any(spec.categorical.values())
         if only_numbers and all(part.source.entries(features) is not None for part in parts):
             columns = [*spec.target.columns, *spec.others]
-            return shard.scan(parts, columns, partial(_summarise, spec, _SparseFeatures))
+            return shard.scan(parts, columns, partial(_summarise, spec, kind=_SparseFeatures))
         partitions = shard.partitions_of(self.dataset)
-        threads = min(shard.affordable_readers, len(features) // _LEAST_THREAD_COLUMNS)
-        if threads >= max(2, shard.readers) and _suit_columns(partitions, shard.affordable_readers):
+        if threads := shard.column_readers(self.dataset, len(features)):
             return reduce(merge, [self._by_columns(shard, x, threads) for x in partitions], None)
-        work = partial(_summarise, spec, _ReadFeatures)
+        work = partial(_summarise, spec, kind=_ReadFeatures)
         return shard.scan(parts, [*features, *spec.others], work, self.will_read_again)
 
     def _by_columns(self, shard: Shard, partition: Partition, threads: int) -> Summary | None:
         """Give each thread some columns of all the rows. It then decodes only those, and no tables are merged."""
         features = list(self.spec.categorical.items())
 
-        def work(index: int, spec: SummarySpec, *scanned: Any) -> dict[int, Summary]:
-            return {index: _summarise(spec, _ReadFeatures, *scanned)}
+        def work(index: int, spec: SummarySpec, *scanned: Any) -> dict[int, Any]:
+            summarise = _summarise_features if index else partial(_summarise, kind=_ReadFeatures)
+            return {index: summarise(spec, *scanned)}
 
         scans, checked = [], tuple(x for x in self.spec.checked if x not in self.spec.categorical)
         for index, some in enumerate(cut(range(len(features)), threads)):
             own = dict(features[some.start : some.stop])
-            spec = replace(self.spec, categorical=own, checked=() if index else checked)
-            scans.append(Scan(partition, [*own, *spec.others], partial(work, index, spec), index == 0))
+            spec = replace(self.spec, categorical=own, checked=checked)
+            others = list(filter(None, [spec.target.weight])) if index else spec.others
+            scans.append(Scan(partition, [*own, *others], partial(work, index, spec), index == 0))
         found = shard.run_scans(scans, threads) or {}
-        return _side_by_side([found[index] for index in range(len(scans))], self.spec)
-
-
-def _suit_columns(partitions: Sequence[Partition], threads: int) -> bool:
-    """Whether these are a few row groups whose columns are decoded apart, as the elements of a list are not."""
-    sources = [partition.source for partition in partitions]
-    return sum(source.row_groups for source in sources) <= threads and not any(
-        source.rows < LEAST_PART_ROWS or any(column.parent for column in source.columns) for source in sources
-    )
+        first, *rest = [found[index] for index in range(len(scans))]
+        return _side_by_side([first, *(Summary(first.labels, *features) for features in rest)], self.spec)
 
 
 def _side_by_side(parts: Sequence[Summary], spec: SummarySpec) -> Summary:
@@ -243,21 +239,30 @@ def _side_by_side(parts: Sequence[Summary], spec: SummarySpec) -> Summary:
     return Summary(parts[0].labels, numbers, categories, samples, checksums)
 
 
+def _summarise_features(
+    spec: SummarySpec, partition: Partition, batches: NumberedBatches, scratch: Scratch
+) -> _Features:
+    features = _ReadFeatures(spec, partition, scratch)
+    for first_row, batch in batches:
+        rows = NumberedBatch(partition, range(first_row, first_row + batch.num_rows), batch)
+        weights = rows.weights(spec.target.weight)
+        features.add(first_row, batch, weights, spec.sampled_rows(first_row, weights))
+    return features.result()
+
+
 def _summarise(
     spec: SummarySpec,
-    kind: type[_ReadFeatures | _SparseFeatures],
     partition: Partition,
     batches: NumberedBatches,
     scratch: Scratch,
+    kind: type[_ReadFeatures | _SparseFeatures],
 ) -> Summary:
     labels, features = LabelSummariser(spec.target), kind(spec, partition, scratch)
     others = dict.fromkeys(spec.others, 0)
     for first_row, batch in batches:
         shape = (batch.num_rows,)
         weights = labels.add(NumberedBatch(partition, range(first_row, first_row + batch.num_rows), batch))
-        features.add(
-            first_row, batch, weights, draw_rows(SAMPLE_STREAM, first_row, spec.sample_share, weights)
-        )
+        features.add(first_row, batch, weights, spec.sampled_rows(first_row, weights))
         for name in others:
             others[name] += checksum(keys_of(batch[name], scratch.array("keys", shape, np.uint64)), first_row)
     numbers, categories, samples, checksums = features.result()

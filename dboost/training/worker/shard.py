@@ -7,7 +7,7 @@ from typing import Any, Generic
 
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.page import Page
-from dboost.training.protocol.partition import TRAIN, NumberedBatches, Partition
+from dboost.training.protocol.partition import LEAST_PART_ROWS, TRAIN, NumberedBatches, Partition
 from dboost.training.protocol.requests import Reply, Request
 from dboost.training.protocol.resources import Resources, Result
 from dboost.training.protocol.source import ReadLimits, Source
@@ -16,6 +16,7 @@ from dboost.training.worker.held_batches import HeldBatches
 
 _LEAST_READER_BYTES = 24 * 2**20
 _FEW_READERS = 4
+_LEAST_THREAD_COLUMNS = 24  # Each thread reads the footers too, so it needs many columns.
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,20 @@ class Shard:
     @property
     def affordable_readers(self) -> int:
         return max(1, min(self.resources.threads, self.resources.budget.working // _LEAST_READER_BYTES))
+
+    def column_readers(self, dataset: str, columns: int) -> int:
+        """Return the number of threads among which to divide these many columns, or 0 if rows divide better.
+
+        Columns suit a few row groups, unless some are decoded together, as the elements of a list are.
+        """
+        sources = [partition.source for partition in self.partitions_of(dataset)]
+        threads = min(self.affordable_readers, columns // _LEAST_THREAD_COLUMNS)
+        if threads < max(2, self.readers) or sum(x.row_groups for x in sources) > self.affordable_readers:
+            return 0
+        is_unfit = any(
+            x.rows < LEAST_PART_ROWS or any(column.parent for column in x.columns) for x in sources
+        )
+        return 0 if is_unfit or dataset in self._held else threads
 
     def partitions_of(self, dataset: str) -> list[Partition]:
         return [partition for partition in self.partitions if partition.dataset == dataset]

@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import dboost
@@ -12,6 +13,7 @@ from dboost.kernels.routing import Routing
 from dboost.kernels.splitting import NODE
 from dboost.learning.objectives.squared_error import SquaredError
 from dboost.storage.pages import SpillingStore
+from dboost.training.dataset.page_reader import PageReader
 from dboost.training.protocol import bin_layout
 from dboost.training.protocol.messages import RoundStart
 from dboost.training.protocol.requests import Journal
@@ -90,3 +92,12 @@ def test_rebinning_may_change_which_features_share_a_byte():
         model = dboost.train(table, "y", **keywords)
     assert bundle.call_count > 3
     assert text_of(model) == text_of(dboost.train(table, "y", **keywords))
+
+
+def test_threads_that_bin_a_wide_file_by_columns_give_the_model_of_one(tmp_path):
+    table = table_of(5000, 150)
+    table = table.append_column("kind", pa.array([f"kind {row % 7}" for row in range(5000)]))
+    pq.write_table(table, path := tmp_path / "wide.parquet", row_group_size=2500)
+    with patch.object(PageReader, "_by_columns", autospec=True, side_effect=PageReader._by_columns) as spy:
+        one, several = (dboost.train(path, "y", weight="w", **PLAIN, n_threads=x) for x in (1, 6))
+    assert spy.call_count == 1 and text_of(one) == text_of(several)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any
+from weakref import WeakValueDictionary
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -25,6 +26,8 @@ from dboost.training.protocol.source import ReadLimits
 _LOCAL_THREADS, _REMOTE_THREADS = 2, 16
 _LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 16 * 1024, 1024 * 1024
 _TINY_FILE_BYTES = 256 * 1024
+_FOOTERS: "WeakValueDictionary[ParquetPiece, pq.FileMetaData]" = WeakValueDictionary()
+"""Threads that read one file at the same time share its decoded footer."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +47,12 @@ class ParquetPiece(FilePiece):
         with self.location.reading("Parquet"), self._open() as file:
             buffer_bytes = _LOCAL_BUFFER_BYTES if self.location.is_local else _REMOTE_BUFFER_BYTES
             open_reader = partial(_open_reader, file, buffer_size=0 if self._is_tiny else buffer_bytes)
-            plain = open_reader()
+            plain = open_reader(metadata=_FOOTERS.get(self))
+            _FOOTERS[self] = footer = _FOOTERS.get(self) or plain.metadata
             # A reader is told which columns to give as dictionaries when it is made. The latest is reused.
-            reopen = lru_cache(maxsize=1)(partial(open_reader, metadata=plain.metadata))
+            reopen = lru_cache(maxsize=1)(partial(open_reader, metadata=footer))
             planner = Planner(plain, file, paths, buffer_bytes, limits)
-            for group, first, last in _row_groups(plain.metadata, start, stop):
+            for group, first, last in _row_groups(footer, start, stop):
                 plan = planner.plan(group)
                 reader = reopen(read_dictionary=plan.dictionary_columns) if plan.dictionary_columns else plain
                 # Only `trim` may refer to a decoder, so that its buffers go as soon as its block ends.
