@@ -58,3 +58,12 @@ def bin_columns(matrix: Array, features: Array, thresholds: Array, cells: Array,
         for index in range(len(features)):
             some, feature = matrix[index, first : first + _RUN], features[index]
             _bin_run(some, thresholds[feature], cells[first:], first_column + feature, room)
+
+
+@kernel
+def spread_columns(bins: Array, features: Array, cells: Array, first_column: int) -> None:
+    """Copy bins of shape (features, rows) to where `bin_columns` would write them."""
+    for first in range(0, bins.shape[1], _RUN):
+        for index in range(len(features)):
+            for row in range(first, min(first + _RUN, bins.shape[1])):
+                cells[row, np.uint64(first_column + features[index])] = bins[index, row]

@@ -48,10 +48,10 @@ def _sources(folder: Traversable) -> Iterator[tuple[str, bytes]]:
             yield from _sources(entry)
 
 
-def _current_version() -> str | None:
+def _current_version(package: str = __package__) -> str | None:
     """Return a digest of the kernels' source and of the compiler, or None if the source cannot be read."""
     try:
-        sources = list(_sources(files(__package__)))
+        sources = list(_sources(files(package)))
     except OSError:
         return None
     compiler = sys.version, numba.__version__, llvmlite.__version__, np.__version__
@@ -116,6 +116,39 @@ def _add_version(folder: Path) -> None:
     folder.mkdir(0o700, exist_ok=True)
 
 
+def _path_of(name: str, variant: object) -> Path | None:
+    if _IMPORTED_VERSION is None or (folder := _users_folder()) is None:
+        return None
+    return folder / _IMPORTED_VERSION / f"{name}-{_digest(variant)}"
+
+
+def _save(path: Path, content: bytes) -> None:
+    with suppress(OSError):
+        if not path.parent.is_dir():
+            _add_version(path.parent)
+        _write_entry(path, content)
+
+
+class BinaryCache:
+    """The machine code of another package's kernels, which build on these. Make it when that package loads."""
+
+    def __init__(self, package: str) -> None:
+        self._package, self._version = package, _current_version(package)
+
+    def get(self, name: str, variant: object, make: Callable[[], bytes]) -> bytes:
+        path = _path_of(name, [self._version, variant]) if self._version else None
+        with suppress(OSError):
+            if path and (content := _read_entry(path)):
+                return content
+        content = make()
+        if path and (_current_version(), _current_version(self._package)) == (
+            _IMPORTED_VERSION,
+            self._version,
+        ):
+            _save(path, content)
+        return content
+
+
 class KernelCache(NullCache):  # type: ignore[misc]
     """One kernel's compiled code. Numba's dispatcher calls these methods before and after it compiles."""
 
@@ -136,15 +169,9 @@ class KernelCache(NullCache):  # type: ignore[misc]
         # Addresses hold only in this process. And after an upgrade, a running process may mix old and new modules.
         if compiled.library.has_dynamic_globals or _current_version() != _IMPORTED_VERSION:
             return
-        with suppress(OSError):
-            if path := self._path(signature, compiled.codegen):
-                if not path.parent.is_dir():
-                    _add_version(path.parent)
-                _write_entry(path, dumps(compiled._reduce()))
+        if path := self._path(signature, compiled.codegen):
+            _save(path, dumps(compiled._reduce()))
 
     def _path(self, signature: Any, codegen: Any) -> Path | None:
-        if _IMPORTED_VERSION is None or (folder := _users_folder()) is None:
-            return None
         settings = config.OPT, config.BOUNDSCHECK, config.LOOP_VECTORIZE, config.SLP_VECTORIZE
-        variant = _digest([str(signature), codegen.magic_tuple(), settings])
-        return folder / _IMPORTED_VERSION / f"{self._name}-{variant}"
+        return _path_of(self._name, [str(signature), codegen.magic_tuple(), settings])

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dboost.kernels.hashing import draw_uniform, draw_uniform_for
-from dboost.kernels.intrinsics import atomic_add, atomic_max
+from dboost.kernels.intrinsics import atomic_add, atomic_max, float32_bits, floor32
 from dboost.kernels.jit import Array, helper, inline, kernel
 from dboost.kernels.pages import PageRecord, grad_hess_of
 from dboost.kernels.routing import lists_of, start_at_roots
@@ -15,7 +15,7 @@ from dboost.kernels.views import array_at
 _GOLDEN = 0x9E3779B1
 _ALL_ONES = np.uint64(2**64 - 1)
 _RUN = 256
-_STEPS = (np.arange(2 * _RUN) * _GOLDEN).astype(np.uint32)
+_FIRST_KEYS = (np.arange(2 * _RUN) * _GOLDEN).astype(np.uint32)
 
 
 class GradientRules(NamedTuple):
@@ -76,14 +76,20 @@ def start_page(
     start_at_roots(lists_of(page), page.rows, weights, spare)
 
 
+@inline
+def times_drawn(draw: float, times_by_draw: Array) -> float:
+    """Each line of `times_by_draw` is a bound, and what draws from it on add to the count."""
+    times = 0.0
+    for line in range(len(times_by_draw)):
+        times += times_by_draw[line, 1] * (draw >= times_by_draw[line, 0])
+    return times
+
+
 @kernel
 def count_times_drawn(draws: Array, times_by_draw: Array) -> None:
-    """Replace each draw by a count. Each line of `times_by_draw` is a bound, and what draws from it on add."""
+    """Replace each draw by how often its row is drawn."""
     for i in range(len(draws)):
-        times = 0.0
-        for line in range(len(times_by_draw)):
-            times += times_by_draw[line, 1] * (draws[i] >= times_by_draw[line, 0])
-        draws[i] = times
+        draws[i] = times_drawn(draws[i], times_by_draw)
 
 
 @inline
@@ -114,49 +120,73 @@ def _measure_noise(page: PageRecord, weights: Array, step: int, tally: Tally) ->
         add_exactly(tally.noise_hessians, terms[1, :count], np.ones(count))
 
 
+@inline
+def weighted(gradient: float, hessian: float, weight: float, unit: float) -> tuple[Any, Any]:
+    """Return a row's gradient and hessian as the float32 that are stored."""
+    gradient, hessian = gradient * (weight / unit), hessian * weight
+    is_left_out = weight == 0.0
+    return np.float32(0.0 if is_left_out else gradient), np.float32(
+        0.0 if is_left_out or hessian < 0.0 else hessian
+    )
+
+
+@inline
+def magnitude_bits(value: Any) -> Any:
+    """Return the bits of a float32 without its sign. As integers they compare fast, and NaN is largest."""
+    return np.int32(float32_bits(value) & 0x7FFFFFFF)
+
+
 @kernel
 def store_gradients(
     gradients: Array, hessians: Array, weights: Array, gradient_unit: float, grad_hess: Array
 ) -> tuple[int, int]:
     """Write weighted derivatives into float32 `grad_hess` of shape (outputs, rows, 2).
 
-    Returns the bits of the largest magnitude of each. As integers they compare fast, and NaN is largest.
+    Returns the largest `magnitude_bits` of each.
     """
-    bits = grad_hess.view(np.int32)
     largest_gradient = largest_hessian = np.int32(0)
     for output in range(len(grad_hess)):
-        flat, flat_bits = grad_hess[output].reshape(-1), bits[output].reshape(-1)
+        flat = grad_hess[output].reshape(-1)
         for row in range(len(weights)):
-            weight = weights[row]
-            gradient = gradients[output, row] * (weight / gradient_unit)
-            hessian = hessians[output, row] * weight
-            flat[2 * row] = gradient if weight != 0.0 else 0.0
-            flat[2 * row + 1] = 0.0 if weight == 0.0 or hessian < 0.0 else hessian
+            pair = weighted(gradients[output, row], hessians[output, row], weights[row], gradient_unit)
+            flat[2 * row], flat[2 * row + 1] = pair
         for row in range(len(weights)):
-            largest_gradient = max(largest_gradient, np.int32(flat_bits[2 * row] & 0x7FFFFFFF))
-            largest_hessian = max(largest_hessian, np.int32(flat_bits[2 * row + 1] & 0x7FFFFFFF))
+            largest_gradient = max(largest_gradient, magnitude_bits(flat[2 * row]))
+            largest_hessian = max(largest_hessian, magnitude_bits(flat[2 * row + 1]))
     return int(largest_gradient), int(largest_hessian)
+
+
+@inline
+def rounding_key(position: int, output: int, seed: int) -> Any:
+    """Return the key of a row's gradient, whose position is twice the row's number, or of its hessian after it."""
+    return np.uint32(position * _GOLDEN + seed + output * 0x632BE5AB)
+
+
+@inline
+def rounded(value: Any, scale: Any, inverse_scale: Any, key: Any) -> Any:
+    """Round a float32 to a multiple of 1 / scale, up or down by a hash of its key, so that sums stay unbiased."""
+    bits = np.uint32(np.uint32(key ^ (key >> np.uint32(15))) * np.uint32(0x85EBCA6B))
+    draw = np.float32(np.int32(bits >> np.uint32(20))) * np.float32(2.0**-12)
+    return floor32(value * scale + draw) * inverse_scale
 
 
 @kernel
 def coarsen(grad_hess: Array, first_row: int, numbers: Array, seed: int, scales: tuple[float, float]) -> None:
-    """Round to multiples of 1 / scale, up or down by a hash of the row's number, so that sums stay unbiased.
-
-    The rows have these `numbers`, or if that is empty, those from `first_row` on.
-    """
-    # With tables in place of a counter and two scales, the inner loop works on eight values at once.
-    steps, factors = _STEPS.copy(), np.empty((2, 2 * _RUN), np.float32)
+    """Round the gradients of rows that have these `numbers`, or if that is empty, those from `first_row` on."""
+    # A key is the sum of those of two parts of its position. With tables for one part and for the scales, the
+    # inner loop works on eight values at once.
+    keys, factors = _FIRST_KEYS.copy(), np.empty((2, 2 * _RUN), np.float32)
     for i in range(2 * _RUN):
         factors[0, i], factors[1, i] = scales[i % 2], 1 / scales[i % 2]
     for start in range(0, grad_hess.shape[1], _RUN):
         some, first = numbers[start : start + _RUN], 0 if len(numbers) else first_row + start
         for i in range(len(some)):
-            steps[2 * i], steps[2 * i + 1] = 2 * some[i] * _GOLDEN, (2 * some[i] + 1) * _GOLDEN
+            keys[2 * i], keys[2 * i + 1] = (
+                rounding_key(2 * some[i], 0, 0),
+                rounding_key(2 * some[i] + 1, 0, 0),
+            )
         for output in range(len(grad_hess)):
             flat = grad_hess[output, start : start + _RUN].reshape(-1)
-            salt = np.uint32(2 * first * _GOLDEN + seed + output * 0x632BE5AB)
+            rest = rounding_key(2 * first, output, seed)
             for i in range(len(flat)):
-                bits = np.uint32(steps[i] + salt)
-                bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(15))) * np.uint32(0x85EBCA6B))
-                draw = np.float32(np.int32(bits >> np.uint32(20))) * np.float32(2.0**-12)
-                flat[i] = np.floor(flat[i] * factors[0, i] + draw) * factors[1, i]
+                flat[i] = rounded(flat[i], factors[0, i], factors[1, i], np.uint32(keys[i] + rest))

@@ -27,7 +27,20 @@ def _bit_cast(source: Any, target: Any) -> Any:
 
 
 float_bits = _bit_cast(types.float64, types.int64)
+float32_bits = _bit_cast(types.float32, types.int32)
 bits_float = _bit_cast(types.int64, types.float64)
+
+
+@intrinsic
+def floor32(_: Any, value: Any) -> Any:
+    """Round a float32 down. A card has no `np.floor`, and on the CPU `math.floor` gives an integer."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        single = ir.FloatType()
+        function = builder.module.declare_intrinsic("llvm.floor", [single], ir.FunctionType(single, [single]))
+        return builder.call(function, arguments)
+
+    return types.float32(types.float32), generate
 
 
 def emit_prefetch(builder: Any, address: Any) -> None:
@@ -75,13 +88,13 @@ def _atomic(operation: str) -> Any:
             address = address_of(context, builder, array, *arguments[:2])
             return builder.atomic_rmw(operation, address, arguments[2], "monotonic")
 
-        return types.int64(array, types.int64, types.int64), generate
+        return array.dtype(array, types.int64, array.dtype), generate
 
     return intrinsic(typer)
 
 
 atomic_add, atomic_max = _atomic("add"), _atomic("max")
-"""These take an int64 array that threads share, an index and a value. They return what the element was before."""
+"""These take an integer array that threads share, an index and a value. They return what the element was before."""
 
 
 @intrinsic

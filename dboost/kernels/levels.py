@@ -128,6 +128,16 @@ def find_splits(
 
 
 @kernel
+def list_searches(nodes: Array, fills: Array, choice: FeatureChoice, found: Array, allowed: Array) -> None:
+    """For a search elsewhere, copy each fill's nodes to `found`, and mark their features in ``allowed[fill]``."""
+    keys = np.empty(allowed.shape[2], np.uint64)
+    for index in range(len(fills)):
+        for side in range(1 + (fills[index, SIBLING] >= 0)):
+            found[index, 0, side] = nodes[fills[index, side]]
+            choose_for_node(nodes, fills[index, side], choice, allowed[index, side], keys)
+
+
+@kernel
 def adopt_splits(nodes: Array, fills: Array, found: Array, rules: SplitParams) -> None:
     """Give the nodes their values, and the best of the splits that `find_splits` found in each range."""
     for index in range(len(fills)):

@@ -69,7 +69,7 @@ def _newton_step(
 ) -> tuple[float, float]:
     """Return a leaf's best value within bounds, and its score, which is twice the loss that the value removes.
 
-    It has no branches, so that `_scan` vectorises.
+    It has no branches, so that `score_thresholds` vectorises.
     """
     total, alpha = gradient * rules.gradient_step, rules.reg_alpha
     shrinkage = alpha if total > alpha else total
@@ -101,7 +101,7 @@ def _to_float(value: int) -> float:
     return float((high - (2.0**84 + 2.0**63 + 2.0**52)) + low)
 
 
-class _Children(NamedTuple):
+class Children(NamedTuple):
     """What is the same for all of a feature's thresholds, given the side that missing values go to."""
 
     less_gradient: int
@@ -126,10 +126,10 @@ def _first_with(counts: Array, rows: int) -> int:
 
 
 @inline
-def _children(sums: Array, missing_right: bool, node: Any, rules: SplitParams) -> _Children:
+def children_of(sums: Array, missing_right: bool, node: Any, rules: SplitParams) -> Children:
     gradients, hessians, counts = lanes_of(sums)
     less_count = counts[MISSING_BIN] * missing_right
-    return _Children(
+    return Children(
         gradients[MISSING_BIN] * missing_right,
         hessians[MISSING_BIN] * missing_right,
         float(node["sums"][GRADIENT]),
@@ -140,10 +140,10 @@ def _children(sums: Array, missing_right: bool, node: Any, rules: SplitParams) -
 
 
 @inline
-def _may_beat(sums: Array, children: _Children, rules: SplitParams, best: float) -> bool:
+def _may_beat(sums: Array, children: Children, rules: SplitParams, best: float) -> bool:
     """Return False only if no threshold could score above `best`, even with no bounds on the values.
 
-    It spares most features their `_scan`. If the children have gradients l and r and curvatures a and b, their
+    It spares most features `score_thresholds`. If the children have gradients l and r and curvatures a and b, their
     score is l^2 / a + r^2 / b. That equals t^2 / s + (l - a t / s)^2 s / (a b), where t = l + r and s = a + b are
     the same for all thresholds, so the loop needs no division. All of it is in the histogram's units.
     """
@@ -166,62 +166,91 @@ def _may_beat(sums: Array, children: _Children, rules: SplitParams, best: float)
 
 
 @inline
-def _scan(
+def score_thresholds(
     sums: Array,
-    children: _Children,
+    children: Children,
     direction: float,
     node: Any,
     rules: SplitParams,
-    best: float,
-    work: Array,
-) -> tuple[float, int]:
-    """Try each bin as the last to go left. Return the best score above `best` and the first bin with it, or 0."""
+    scores: Array,
+    first: int,
+    stride: int,
+) -> None:
+    """Score every `stride`th bin from `first` on as the last to go left. One that is not allowed gets -infinity."""
     gradients, hessians, _ = lanes_of(sums)
-    less_gradient, less_hessian, all_gradient, all_hessian, first, stop = children
+    less_gradient, less_hessian, all_gradient, all_hessian, _, stop = children
     lowest, highest = node["lowest"], node["highest"]
     least_hessian = rules.min_child_weight / rules.hessian_step
-    for i in range(np.uint64(first), np.uint64(stop)):
+    for i in range(np.uint64(first), np.uint64(stop), np.uint64(stride)):
         gradient, hessian = _to_float(gradients[i] - less_gradient), _to_float(hessians[i] - less_hessian)
         left, left_score = _newton_step(gradient, hessian, lowest, highest, rules)
         right, right_score = _newton_step(
             all_gradient - gradient, all_hessian - hessian, lowest, highest, rules
         )
         allowed = (hessian >= least_hessian) & (all_hessian - hessian >= least_hessian)
-        work[i] = left_score + right_score if allowed & (direction * (right - left) >= 0.0) else -np.inf
+        scores[i] = left_score + right_score if allowed & (direction * (right - left) >= 0.0) else -np.inf
+
+
+@inline
+def best_threshold(scores: Array, children: Children, best: float) -> tuple[float, int]:
+    """Return the best score above `best` and the first bin that has it, or else `best` and 0."""
     last = 0
-    for i in range(first, stop):
-        if work[i] > best:
-            best, last = work[i], i
+    for i in range(children.first, children.stop):
+        if scores[i] > best:
+            best, last = scores[i], i
     return best, last
 
 
+# The categories that hold rows are sorted by mean gradient in three steps, which work in `integers` and `ratios`.
+
+
 @inline
-def _sort_categories(sums: Array, rules: SplitParams, integers: Array, ratios: Array) -> tuple[Array, Array]:
-    """Sort the categories that hold rows by mean gradient, after the missing bin. Return their sums and bins."""
+def list_categories(sums: Array, rules: SplitParams, integers: Array, ratios: Array) -> int:
+    """Write the bins of the categories that hold rows, and their mean gradients. Returns how many there are."""
     gradients, hessians, counts = lanes_of(sums)
-    present, size = integers[:256], 0
+    size = 0
     for code in range(1, len(counts)):
         curvature = (hessians[code] - hessians[code - 1]) * rules.hessian_step + rules.category_smoothing
         ratios[size] = (gradients[code] - gradients[code - 1]) / curvature if curvature > 0.0 else 0.0
-        present[size] = code
+        integers[size] = code
         size += counts[code] != counts[code - 1]
-    order, ordered = integers[256 : 257 + size], integers[512 : 515 + 3 * size]
-    for i in range(size):  # Counting each one's rank vectorises, and so is faster than sorting.
-        ratio, rank = ratios[i], 1
-        for other in range(size):
-            rank += (ratios[other] < ratio) | ((ratios[other] == ratio) & (other < i))
-        order[rank] = present[i]
-    for lane in range(3):
-        source, target = lane * len(counts), lane * len(order)
-        total = ordered[target] = sums[source + MISSING_BIN]
-        for i in range(1, len(order)):
-            total += sums[source + order[i]] - sums[source + order[i] - 1]
-            ordered[target + i] = total
-    return ordered, order
+    return size
 
 
 @inline
-def _record(node: Any, sums: Array, order: Array, bins: int, last: int, missing_right: bool) -> None:
+def sorted_categories(size: int, integers: Array) -> tuple[Array, Array]:
+    """Return the running sums of the sorted categories and their bins. The missing bin comes first in both."""
+    return integers[512 : 515 + 3 * size], integers[256 : 257 + size]
+
+
+@inline
+def rank_category(i: int, size: int, integers: Array, ratios: Array) -> None:
+    """Put one listed category in its place. Counting its rank vectorises, and so is faster than sorting."""
+    ratio, rank = ratios[i], 1
+    for other in range(size):
+        rank += (ratios[other] < ratio) | ((ratios[other] == ratio) & (other < i))
+    sorted_categories(size, integers)[1][rank] = integers[i]
+
+
+@inline
+def order_sums(lane: int, size: int, sums: Array, integers: Array) -> None:
+    """Write the running gradients, hessians or counts of the sorted categories."""
+    ordered, order = sorted_categories(size, integers)
+    source, target = lane * (len(sums) // 3), lane * len(order)
+    total = ordered[target] = sums[source + MISSING_BIN]
+    for i in range(1, len(order)):
+        total += sums[source + order[i]] - sums[source + order[i] - 1]
+        ordered[target + i] = total
+
+
+@inline
+def cost_of(feature: Any, order: Array, rules: SplitParams) -> float:
+    """Return the score that a split on these sorted categories would make by chance."""
+    return rules.category_cost * (len(order) - 2) if feature["large"] else 0.0
+
+
+@inline
+def record_split(node: Any, sums: Array, order: Array, bins: int, last: int, missing_right: bool) -> None:
     """Describe the split that sends `sums` left as far as `last`. `order` is empty unless they are categories'."""
     size, counts = len(sums) // 3, lanes_of(sums)[COUNT]
     for lane in range(3):
@@ -258,13 +287,21 @@ def try_feature(
     """
     bins, order, is_better = len(sums) // 3, integers[:0], False
     if feature["categorical"]:
-        sums, order = _sort_categories(sums, rules, integers, floats)
-    cost = rules.category_cost * (len(order) - 2) if feature["large"] else 0.0
+        size = list_categories(sums, rules, integers, floats)
+        for i in range(size):
+            rank_category(i, size, integers, floats)
+        for lane in range(3):
+            order_sums(lane, size, sums, integers)
+        sums, order = sorted_categories(size, integers)
+    cost = cost_of(feature, order, rules)
     for side in range(2 if lanes_of(sums)[COUNT][MISSING_BIN] else 1):
-        children = _children(sums, side == 0, node, rules)
+        children = children_of(sums, side == 0, node, rules)
         if children.first < children.stop and _may_beat(sums, children, rules, best + cost):
-            score, last = _scan(sums, children, float(feature["direction"]), node, rules, best + cost, floats)
+            score_thresholds(
+                sums, children, float(feature["direction"]), node, rules, floats, children.first, 1
+            )
+            score, last = best_threshold(floats, children, best + cost)
             if last:
                 best, is_better = score - cost, True
-                _record(node, sums, order, bins, last, side == 0)
+                record_split(node, sums, order, bins, last, side == 0)
     return best, is_better

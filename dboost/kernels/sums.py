@@ -13,6 +13,23 @@ _MOST_TERMS = 2 ** (62 - MANTISSA_BITS)
 _RUN = 512
 
 
+@inline
+def exponent_and_mantissa(value: float, weight: float) -> tuple[int, int]:
+    """Return the biased exponent of a product, and its signed mantissa, rounded to `MANTISSA_BITS` bits."""
+    bits = float_bits(value * weight) * (weight != 0)
+    mantissa = (((bits & (2**52 - 1)) | 2**52) + (1 << (52 - MANTISSA_BITS))) >> (53 - MANTISSA_BITS)
+    return (bits >> 52) & 2047, -mantissa if bits < 0 else mantissa
+
+
+@inline
+def add_at_exponent(digits: Array, exponent: int, mantissas: int) -> None:
+    if mantissas and exponent:  # Exponent 0 holds the zeros.
+        atomic_add(digits, exponent, mantissas & (2**32 - 1))
+        atomic_add(digits, exponent + 32, mantissas >> 32)
+        if exponent == 2047:
+            atomic_add(digits, DIGITS - 1, 1)
+
+
 @kernel
 def add_exactly(digits: Array, values: Array, weights: Array) -> None:
     """Round each product to `MANTISSA_BITS` bits, and add it to the digit of its biased binary exponent.
@@ -25,9 +42,7 @@ def add_exactly(digits: Array, values: Array, weights: Array) -> None:
     for start in range(0, len(values), _RUN):
         some, their_weights = values[start : start + _RUN], weights[start : start + _RUN]
         for i in range(len(some)):
-            bits = float_bits(some[i] * their_weights[i]) * (their_weights[i] != 0)
-            mantissa = (((bits & (2**52 - 1)) | 2**52) + (1 << (52 - MANTISSA_BITS))) >> (53 - MANTISSA_BITS)
-            exponents[i], mantissas[i] = (bits >> 52) & 2047, -mantissa if bits < 0 else mantissa
+            exponents[i], mantissas[i] = exponent_and_mantissa(some[i], their_weights[i])
         for i in range(len(some), _RUN):
             exponents[i] = 0
         # A load waits for every earlier store whose address is not known yet, so four are loaded first.
@@ -45,10 +60,7 @@ def _empty_lanes(lanes: Array, digits: Array) -> None:
         total = 0
         for lane in range(4):
             total, lanes[exponent, lane] = total + lanes[exponent, lane], 0
-        if total and exponent:  # Exponent 0 holds the zeros.
-            atomic_add(digits, exponent, total & (2**32 - 1))
-            atomic_add(digits, exponent + 32, total >> 32)
-            atomic_add(digits, DIGITS - 1, np.int64(exponent == 2047))
+        add_at_exponent(digits, exponent, total)
 
 
 @kernel

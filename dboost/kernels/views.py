@@ -4,12 +4,13 @@ Numba counts references to an array, with a slow atomic instruction, whenever it
 passed on. The arrays made here are not counted.
 """
 
+from functools import reduce
 from typing import Any
 
-from numba import carray, types
+from numba import types
 from numba.core import cgutils
 
-from dboost.kernels.intrinsics import intrinsic
+from dboost.kernels.intrinsics import INT64, intrinsic
 from dboost.kernels.jit import Array, inline
 
 
@@ -31,15 +32,28 @@ def borrowed(_: Any, kind: Any) -> Any:
 
 
 @intrinsic
-def _as_pointer(_: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
+def _array_at(_: Any, address: Any, shape: Any, dtype: Any) -> Any:
+    """This does the work of `numba.carray`, which cannot be compiled for a card."""
+    kind = types.Array(dtype.dtype, len(shape), "C")
 
-    return types.voidptr(types.int64), generate
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        array, lengths = (
+            context.make_array(kind)(context, builder),
+            cgutils.unpack_tuple(builder, arguments[1]),
+        )
+        array.data = builder.inttoptr(arguments[0], array.data.type)
+        strides = [INT64(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
+        for length in lengths[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], length))
+        array.shape, array.strides = arguments[1], cgutils.pack_array(builder, strides)
+        array.itemsize, array.nitems = strides[-1], reduce(builder.mul, lengths)
+        return array._getvalue()
+
+    return kind(types.int64, types.UniTuple(types.int64, len(shape)), dtype), generate
 
 
 @inline
 def array_at(address: int, shape: tuple[int, ...], dtype: Any) -> Array:
     """Return the array at an address. A kernel can so reach any number of arrays."""
-    array: Array = carray(_as_pointer(address), shape, dtype)
+    array: Array = _array_at(address, shape, dtype)
     return array
