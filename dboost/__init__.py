@@ -5,7 +5,15 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from dboost.errors import ClusterError, DataError, DBoostError, ModelError, ParameterError, StorageError
+from dboost.errors import (
+    ClusterError,
+    DataError,
+    DBoostError,
+    DeviceError,
+    ModelError,
+    ParameterError,
+    StorageError,
+)
 from dboost.version import __version__
 
 if TYPE_CHECKING:
@@ -25,6 +33,7 @@ __all__ = [
     "CrossValidation",
     "DBoostError",
     "DataError",
+    "DeviceError",
     "ExactSum",
     "Inspection",
     "Model",

@@ -30,6 +30,14 @@ class ClusterError(DBoostError):
     """The cluster cannot run the job."""
 
 
+class DeviceError(DBoostError):
+    """The GPU or its packages are missing, or it has failed."""
+
+
+class CardFullError(DeviceError):
+    """The GPU has too little memory free."""
+
+
 def import_extra(module: str, extra: str, reason: str, kind: type[DBoostError] = DataError) -> Any:
     """Import an optional package, or say how to install it."""
     try:

@@ -229,6 +229,11 @@ class MonitorParams(Group):
 class RuntimeParams(Group):
     """How a job reaches its data and uses its machines. The same rows give the same result with any of it."""
 
+    device: str = parameter(
+        "cpu",
+        choice("cpu", "cuda"),
+        "With cuda, each process trains on its first NVIDIA card. It needs the gpu extra.",
+    )
     memory_limit: int | None = parameter(
         None, optional(SIZE), "Memory for each process; by default the worker's or the machine's limit."
     )
@@ -309,6 +314,7 @@ _PEER_SPELLINGS = {
     "valid": "eval_set evals valid_sets validation_fraction",
     "eval_metric": "metric metrics scoring",
     "early_stopping_rounds": "early_stopping early_stopping_round n_iter_no_change",
+    "device": "device_type task_type gpu_id",
     "n_threads": "n_jobs nthread num_threads thread_count",
     "progress": "verbose verbosity verbose_eval",
 }

@@ -20,7 +20,7 @@ def manifest(kind):
     return next(item for item in items if item["kind"] == kind)
 
 
-@pytest.mark.parametrize("recipe", ["compose", "kubernetes", "laptop", "slurm", "tls"])
+@pytest.mark.parametrize("recipe", ["compose", "gpu", "kubernetes", "laptop", "slurm", "tls"])
 def test_a_job_names_only_flags_that_exist(recipe):
     if recipe == "kubernetes":
         job = tomllib.loads(manifest("ConfigMap")["data"]["job.toml"])

@@ -91,7 +91,7 @@ def _fitting(
             roles = assign_roles(source, columns, earlier.more_labels(params))
             job = _plan(session, source, roles, valid, parameters, earlier)
             runner = session.runner
-        yield Preparation(runner, source, columns, roles, display), job, earlier, display
+        yield Preparation(runner, source, columns, roles, display, runtime.device), job, earlier, display
 
 
 def _plan(
@@ -233,7 +233,7 @@ def prepare(
         if kept:
             kept.check_apart(session.footprint)
         findings = kept.findings if kept else None
-        preparation = Preparation(session.runner, source, columns, roles, display, findings)
+        preparation = Preparation(session.runner, source, columns, roles, display, runtime.device, findings)
         fit = Fit(preparation, job, display)
         if kept:
             kept.attach(preparation)

@@ -22,7 +22,7 @@ class LocalRunner:
     def __init__(self, runtime: RuntimeParams) -> None:
         limit = runtime.memory_limit or machine_limit()
         self._workspace = Workspace(runtime.n_threads or cpu_count(), limit)
-        resources = JobResources(self._workspace, runtime)
+        resources = JobResources(self._workspace, runtime, has_reducer=True)
         self._shard, self._journal = Shard(resources), Journal()
         self._reducer = Reducer(self, reducer_memory(limit), resources.threads)
         for warning in resources.warnings:

@@ -7,6 +7,7 @@ from functools import reduce
 
 import pyarrow as pa
 
+from dboost.cuda.card import Card
 from dboost.learning.merging import merge
 from dboost.learning.scratch import Scratch
 from dboost.learning.threads import Helpers
@@ -38,8 +39,10 @@ class Workspace:
 class JobResources:
     """Lends a workspace's threads, memory and disk to one job, within the job's own limits."""
 
-    def __init__(self, workspace: Workspace, runtime: RuntimeParams) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Workspace, runtime: RuntimeParams, has_reducer: bool = False) -> None:
+        self._workspace, self.has_reducer = workspace, has_reducer
+        self.card: Card | None = None
+        self.card_problem: str | None = None
         self._folders = runtime.cache_dir or (workspace.folder,)
         self._ended = self._failed = False
         self.threads = min(workspace.threads, runtime.n_threads or workspace.threads)

@@ -15,6 +15,8 @@ MIB = 2**20
 PACKAGES = [
     "dboost",
     "numba",
+    "numba-cuda",
+    "cupy-cuda13x",
     "numpy",
     "pyarrow",
     "distributed",

@@ -7,11 +7,12 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
-from dboost.training.dataset.converters import Converter
+from dboost.training.dataset.converters import Converter, binning_with
 from dboost.training.dataset.page_reader import PageReader
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.page import Page
 from dboost.training.protocol.requests import Journal, Request
+from dboost.training.worker.backends import block_binner
 from dboost.training.worker.backends.base import PageBackend
 from dboost.training.worker.fit import PageSet
 from dboost.training.worker.row_state import STATE_BYTES, overwrite
@@ -37,7 +38,7 @@ class WritePages(Request[None], replay=_keeps_pages):
         row_bytes = page_bytes + STATE_BYTES * self.outputs
         shard.resources.expect(row_bytes * sum(x.expected_rows for x in shard.partitions_of(self.dataset)))
         page_set = shard.page_sets[self.dataset] = PageSet([], shard.resources.new_store(), self.backend_type)
-        reader = PageReader(shard, self.dataset, self.converter)
+        reader = PageReader(shard, self.dataset, binning_with(self.converter, block_binner(shard.resources)))
         pages = reader.into_new_pages(self.outputs, partial(self._write, shard), self.bytes_beside_cells)
         page_set.pages.extend(sorted(pages or [], key=lambda page: page.span.start))
 

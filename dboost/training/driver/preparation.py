@@ -13,6 +13,7 @@ from dboost.model.ensemble import Target
 from dboost.model.values import Family
 from dboost.model.vocabulary import Vocabulary
 from dboost.params import ColumnParams
+from dboost.training.cards import open_cards
 from dboost.training.dataset.binning import WritePages
 from dboost.training.dataset.converters import Bins, CombinedConverter, Converter, Keys, LabelsAndSides
 from dboost.training.dataset.schema import Roles
@@ -40,12 +41,16 @@ class Preparation:
         columns: ColumnParams,
         roles: Roles,
         progress: Progress,
+        device: str,
         findings: TableSummary | None = None,
     ) -> None:
         self.runner, self.source, self.columns, self.roles = runner, source, columns, roles
         categorical = {name: name in roles.categorical for name in roles.inputs}
         self.sketch = Sketch(roles.target, categorical, source.rows, columns.max_bins)
         runner.place(Partition(TRAIN, source))
+        self._has_cards = device == "cuda"
+        if self._has_cards:
+            open_cards(runner)
         self.findings = findings or self._summarise(progress)
         self.labels, features, self.cardinalities, self.checksums = self.findings
         self.labels.check(roles.target)
@@ -104,6 +109,8 @@ class Preparation:
         layout = self.layout
         kept, time = (self._kept_bins, self.columns.time) if dataset == TRAIN else (None, None)
         backend = choose_backend(source, layout, bool(objective.needs_queries or self.cardinalities or kept))
+        if self._has_cards and not backend.is_dense:
+            logger.info("The %s data is a sparse matrix, so it stays on the CPU.", dataset)
         bins = kept or Bins(layout.features if backend.is_dense else ())
         converter = CombinedConverter(LabelsAndSides(target, time), Keys(self._keyed), bins)
         more_bytes = backend.bytes_beside_cells(source, layout)

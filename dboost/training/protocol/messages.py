@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dboost.cuda.card import CardHistograms
 from dboost.kernels.jit import Array
 from dboost.kernels.routing import Routing
 from dboost.kernels.splitting import NODE
 from dboost.learning.histograms import Histograms
 from dboost.learning.merging import ExactSum, Largest
 from dboost.learning.quantisation import Precision
+
+AnyHistograms = Histograms | CardHistograms
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class GradientSummary(NamedTuple):
     """A number of sampled gradients, the sum of their squares, and the sum of their hessians."""
     sizes: Array | None = None
     """For sampling by gradient, how many rows have each size of gradient."""
-    histograms: Histograms | None = None
+    histograms: AnyHistograms | None = None
 
 
 class RoundReply(NamedTuple):

@@ -45,6 +45,8 @@ class Shards(Protocol):
 class Journal:
     """The requests that bring rows from their source to the state that all other rows are in."""
 
+    setup: list[Request[Any]] = field(default_factory=list)
+    """The requests that make a process ready for the job."""
     pages: dict[str, Request[Any]] = field(default_factory=dict)
     """The request that writes each dataset's pages."""
     fit: list[Request[Any]] = field(default_factory=list)
@@ -54,7 +56,7 @@ class Journal:
 
     @property
     def requests(self) -> list[Request[Any]]:
-        return [*self.pages.values(), *self.fit, *self.round]
+        return [*self.setup, *self.pages.values(), *self.fit, *self.round]
 
     def record(self, request: Request[Any]) -> None:
         type(request).replay(self, request)

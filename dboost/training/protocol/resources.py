@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 from numpy.typing import DTypeLike
 
+from dboost.cuda.card import Card
 from dboost.errors import ClusterError, StorageError
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
@@ -74,6 +75,11 @@ class Resources(Protocol):
     threads: int
     budget: Budget
     scratch_folder: str
+    has_reducer: bool
+    """Whether the reducer is in this process and has no other shard, so that histograms need not travel."""
+    card: Card | None
+    card_problem: str | None
+    """Why the job has no card here, if it has asked for one."""
 
     def new_store(self) -> PageStore: ...
 

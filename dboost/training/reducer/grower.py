@@ -6,8 +6,8 @@ from dboost.kernels.jit import Array
 from dboost.kernels.levels import FILLED
 from dboost.kernels.routing import Routing
 from dboost.kernels.splitting import SplitParams
-from dboost.learning.histograms import Histograms
 from dboost.training.protocol.fit_spec import FitSpec
+from dboost.training.protocol.messages import AnyHistograms
 from dboost.training.protocol.requests import Shards
 from dboost.training.reducer.constraints import Constraints
 from dboost.training.reducer.frontier import Frontier
@@ -57,7 +57,7 @@ class Grower:
             fills, histograms = frontier.split(self._constraints.features, self.rules), None
         return frontier.nodes
 
-    def _examine(self, fills: Array, histograms: Histograms | None) -> None:
+    def _examine(self, fills: Array, histograms: AnyHistograms | None) -> None:
         """Have the shards fill these histograms, unless they have already, and find the nodes' splits."""
         nodes, choice = self.frontier.nodes, self._started.choice
         if histograms is None:

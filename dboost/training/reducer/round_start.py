@@ -8,10 +8,10 @@ import numpy as np
 from dboost.errors import ParameterError
 from dboost.kernels.feature_choice import FeatureChoice
 from dboost.kernels.jit import Array
-from dboost.learning.histograms import Histograms
 from dboost.learning.quantisation import Noise, Precision
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.messages import (
+    AnyHistograms,
     GradientSummary,
     HistogramRequest,
     RoundReply,
@@ -30,7 +30,7 @@ class StartedRound:
     choice: FeatureChoice
     precision: Precision
     noise: Noise | None
-    root_histograms: Histograms | None
+    root_histograms: AnyHistograms | None
 
 
 def diverged(number: int) -> ParameterError:

@@ -10,6 +10,7 @@ from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.messages import RoundUpdate
 from dboost.training.protocol.page import Page
 from dboost.training.protocol.resources import PageStore, Resources, Result
+from dboost.training.worker.backends import on_device
 from dboost.training.worker.backends.base import PageBackend
 from dboost.training.worker.row_state import TrainingState, overwrite, threads_for
 
@@ -34,7 +35,10 @@ class SetAside:
 class ShardFit:
     def __init__(self, spec: FitSpec, page_sets: Mapping[str, PageSet], resources: Resources) -> None:
         self.spec, self.resources, self.layout = spec, resources, spec.layout
-        self.backends = {name: own.backend_type(spec, name, resources) for name, own in page_sets.items()}
+        self.backends = {
+            name: on_device(own.backend_type, resources)(spec, name, resources)
+            for name, own in page_sets.items()
+        }
         self.set_aside: SetAside | None = None
 
     def begin_page(self, dataset: str, page: Page, scratch: Scratch) -> None:
@@ -73,7 +77,7 @@ class ShardFit:
     def drop_backend(self, dataset: str) -> None:
         """Free a dataset's row state, if it has any."""
         if dataset in self.backends:
-            self.backends.pop(dataset).store.close()
+            self.backends.pop(dataset).close()
 
     def note_added(self, updates: Sequence[RoundUpdate]) -> None:
         if self.set_aside:
@@ -89,4 +93,4 @@ class ShardFit:
 
     def close(self) -> None:
         for backend in [*self.backends.values(), *([self.set_aside.backend] if self.set_aside else [])]:
-            backend.store.close()
+            backend.close()

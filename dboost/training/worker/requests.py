@@ -9,12 +9,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
+from dboost.cuda.card import MOST_SLOTS
 from dboost.kernels.routing import Routing
-from dboost.learning.histograms import Histograms
 from dboost.learning.merging import Largest, merge
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.fit_spec import FitSpec
-from dboost.training.protocol.messages import HistogramRequest, RoundReply, RoundStart, RoundUpdate
+from dboost.training.protocol.messages import (
+    AnyHistograms,
+    HistogramRequest,
+    RoundReply,
+    RoundStart,
+    RoundUpdate,
+)
 from dboost.training.protocol.page import Page
 from dboost.training.protocol.partition import TRAIN
 from dboost.training.protocol.requests import Journal, Reply, Request, not_replayed, replayed_with_fit
@@ -91,7 +97,9 @@ class HistogramCapacity(Request[Largest], replay=not_replayed):
     """Replies with how many histograms a pass can fill. The number is negated, so that merging gives the least."""
 
     def answer(self, shard: Shard) -> Largest:
-        return Largest(-shard.fit.backends[TRAIN].histogram_capacity())
+        capacity = shard.fit.backends[TRAIN].histogram_capacity()
+        # If the job wants cards, a worker that has one may take over these rows in the middle of a round.
+        return Largest(-min(capacity, MOST_SLOTS if shard.resources.card_problem else capacity))
 
 
 def _only_routes(journal: Journal, request: "BuildHistograms") -> None:
@@ -101,13 +109,13 @@ def _only_routes(journal: Journal, request: "BuildHistograms") -> None:
 
 
 @dataclass(frozen=True)
-class BuildHistograms(Request[Histograms], replay=_only_routes, premerge=True):
+class BuildHistograms(Request[AnyHistograms], replay=_only_routes, premerge=True):
     """Moves the training rows down to the leaves of `routing`, and fills the histograms of the wanted nodes."""
 
     routing: Routing
     wanted: HistogramRequest | None
 
-    def answer(self, shard: Shard) -> Histograms | None:
+    def answer(self, shard: Shard) -> AnyHistograms | None:
         return shard.fit.backends[TRAIN].build_histograms(self.routing, self.wanted)
 
 

@@ -115,7 +115,7 @@ class Shard:
         if not parts:
             return None
         dataset, scans = parts[0].dataset, [Scan(part, columns, work) for part in parts]
-        if will_read_again:
+        if will_read_again and parts[0].group is None:
             self._let_go(dataset)
             held = self._held[dataset] = HeldBatches(self.resources, sum([len(x.rows) for x in parts]))
             return self.run_scans(scans, self.readers, partial(_read_and_hold, held))

@@ -1,9 +1,14 @@
 """Page backends. Each owns the row state of one dataset during a fit, and runs whole passes over its pages.
 
-`base` is the interface, and `host` implements it for the CPU. A new backend is a file here and an entry below.
+`base` is the interface, `host` implements it for the CPU, and `cuda` for a card. A new form of pages is a file here
+and an entry below.
 """
 
+from collections.abc import Callable
+
+from dboost.kernels.binning import bin_columns
 from dboost.training.protocol.bin_layout import BinLayout
+from dboost.training.protocol.resources import Resources
 from dboost.training.protocol.source import Source
 from dboost.training.worker.backends.base import PageBackend
 from dboost.training.worker.backends.dense import DenseBackend
@@ -15,3 +20,21 @@ BACKENDS: tuple[type[PageBackend], ...] = (SparseBackend, DenseBackend)
 def choose_backend(source: Source, layout: BinLayout, needs_dense: bool) -> type[PageBackend]:
     """Return the first backend that suits a dataset. Ranking and target encoding need a dense one."""
     return next(x for x in BACKENDS if (x.is_dense or not needs_dense) and x.suits(source, layout))
+
+
+def on_device(backend: type[PageBackend], resources: Resources) -> type[PageBackend]:
+    """Return the backend that runs a fit on these pages in this process. A card takes only dense ones."""
+    if resources.card is None or backend is not DenseBackend:
+        return backend
+    from dboost.training.worker.backends.cuda.backend import CudaBackend
+
+    return CudaBackend
+
+
+def block_binner(resources: Resources) -> Callable[..., None]:
+    """Return the function that bins blocks of number columns in this process, as `bin_columns` does."""
+    if resources.card is None:
+        return bin_columns
+    from dboost.training.worker.backends.cuda.binning import CardBinner
+
+    return CardBinner(resources.card)

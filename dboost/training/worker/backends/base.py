@@ -9,11 +9,11 @@ from numpy.typing import DTypeLike
 
 from dboost.kernels.jit import Array
 from dboost.kernels.routing import PADDING, RUN, Routing
-from dboost.learning.histograms import Histograms
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.messages import (
+    AnyHistograms,
     GradientSummary,
     HistogramRequest,
     RoundReply,
@@ -64,7 +64,11 @@ class PageBackend(ABC):
                 training_weights=allocate("training weights", shape[1:], np.float64) if reweighs else None,
                 is_held_out=allocate("held out", shape[1:], bool) if holds_out else None,
             )
-        self.states.append(state)
+        self.states.append(state := self._adopt(state))
+        return state
+
+    def _adopt(self, state: PageState) -> PageState:
+        """Return a new page's state as this backend keeps it."""
         return state
 
     def replace_bins(
@@ -100,6 +104,9 @@ class PageBackend(ABC):
         self.most_runs = min(self.most_runs, other.most_runs)
         self.states += other.states
         self.store.absorb(other.store)
+
+    def close(self) -> None:
+        self.store.close()
 
     # The form of a page's bins
 
@@ -144,7 +151,7 @@ class PageBackend(ABC):
         """
 
     @abstractmethod
-    def build_histograms(self, routing: Routing, wanted: HistogramRequest | None) -> Histograms | None:
+    def build_histograms(self, routing: Routing, wanted: HistogramRequest | None) -> AnyHistograms | None:
         """Move the training rows down to the leaves of `routing`, and fill the histograms of the wanted nodes."""
 
     @abstractmethod

@@ -4,7 +4,7 @@ For pages in memory, one kernel does it all. `finish_page` takes the same steps 
 page on disk, an objective without a kernel, a forest or a sample by gradient.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
 from typing import Any
@@ -20,7 +20,7 @@ from dboost.kernels.routing import Routing
 from dboost.kernels.sums import DIGITS
 from dboost.learning.merging import ExactSum, Largest, merge
 from dboost.learning.metrics.means import OwnLoss
-from dboost.learning.objectives.base import CompiledObjective, Objective
+from dboost.learning.objectives.base import CompiledObjective, LossKernel, Objective
 from dboost.learning.quantisation import rounding_seed
 from dboost.learning.rows import Rows
 from dboost.learning.sampling import counted_sizes, stored_sizes
@@ -38,13 +38,18 @@ _ALL_ROWS = np.empty((0, 2))
 _NO_PAGES = np.empty(0, PAGE)
 
 
-def compiled_loss(objective: Objective) -> passes.Loss | None:
-    """Return the objective as a pass can call it, or None if it needs Python, as a user's subclass may."""
+def loss_kernel(objective: Objective) -> LossKernel | None:
+    """Return the kernel that does all of an objective's work, or None if it needs Python, as a user's may."""
     kind, hooks = type(objective), ("differentiate", "derivatives", "loss_weights")
     is_unchanged = all(getattr(kind, name) is getattr(CompiledObjective, name) for name in hooks)
-    if not (isinstance(objective, CompiledObjective) and is_unchanged):
+    return objective.kernel() if isinstance(objective, CompiledObjective) and is_unchanged else None
+
+
+def compiled_loss(objective: Objective) -> passes.Loss | None:
+    """Return an objective's `loss_kernel` as a pass can call it."""
+    if (found := loss_kernel(objective)) is None:
         return None
-    (function, settings), line, table = objective.kernel(), np.empty(1), np.empty((1, 1))
+    (function, settings), line, table = found, np.empty(1), np.empty((1, 1))
     address = kernel_address(function, line, table, line, table, table, line)
     return passes.Loss(address, np.array(settings, np.float64))
 
@@ -69,6 +74,9 @@ class RoundStarting:
         self.tally = Tally(loss, squares, hessians, np.zeros(1, np.int64), np.zeros(2, np.int64))
         self._sizes: dict[Scratch, Array] = {}
         is_drawn = number > 0 and not sampler.takes_all_rows and not sampler.needs_gradients
+        self._counts_sizes = number > 0 and not sampler.takes_all_rows and sampler.needs_gradients
+        self.needs_host = self._counts_sizes or number == 0
+        """Whether Python goes on to read the stored gradients, so that a card gains nothing by making them."""
         self.rules = GradientRules(
             unit=float(spec.gradient_unit),
             rounding_seed=rounding_seed(number) if precision and precision.is_coarse else -1,
@@ -84,9 +92,8 @@ class RoundStarting:
         self, page: OpenPage, gradients: Array, hessians: Array, weights: Array, scratch: Scratch
     ) -> None:
         """Start the round on one page, and count the sizes of its gradients if rows are drawn by them."""
-        sampler = self._spec.round_sampler
         self._start(page, gradients, hessians, weights, self.rules, scratch)
-        if self._number and sampler.needs_gradients and not sampler.takes_all_rows:
+        if self._counts_sizes:
             self._sizes[scratch] = np.add(
                 counted_sizes(stored_sizes(page.arrays["grad_hess"]), weights), self._sizes.get(scratch, 0)
             )
@@ -133,7 +140,7 @@ class RoundStarting:
 
     def _fill_roots(self, queue: PageQueue, scratch: Scratch) -> None:
         if filling := self.filling:
-            roots, room = _roots(self._spec.objective.outputs), room_of(scratch, filling.room_words)
+            roots, room = roots_of(self._spec.objective.outputs), room_of(scratch, filling.room_words)
             passes.fill_pages(self._form, queue, roots, filling.fill, filling.whole, room)
 
 
@@ -168,25 +175,34 @@ class RoundFinishing:
         return RoundReply(ExactSum.of_digits(self.starting.tally.loss))
 
     def measure_resident(self, table: PageTable, loss: passes.Loss, resources: Resources) -> RoundReply:
-        """Measure a scored dataset's pages in memory. A kernel sums the loss, and Python any other metrics."""
-        metrics, totals = self.spec.metrics.get(self.dataset, ()), np.zeros((2, DIGITS), np.int64)
-        is_plain = type(self.spec.objective).losses is Objective.losses
-        is_loss = [is_plain and type(metric) is OwnLoss for metric in metrics]
+        """Measure a scored dataset's pages in memory. A kernel sums the loss, if that is wanted."""
+        totals = np.zeros((2, DIGITS), np.int64)
         work = partial(passes.sum_losses, table.queue(), loss, totals, _ones())
         shape, threads = (3, self.spec.objective.outputs * table.most_rows), threads_for(table.rows)
-        if any(is_loss) or self.dataset == CHECK:
+        if self.dataset == CHECK or any(self._is_loss()):
             resources.on_threads(lambda scratch: work(scratch.array("gradients", shape)), threads)
-        mean = tuple(map(ExactSum.of_digits, totals))
+        return self.measure_scored(table.resident, tuple(map(ExactSum.of_digits, totals)), resources)
+
+    def measure_scored(
+        self, states: Sequence[PageState], loss_and_weight: tuple[ExactSum, ...], resources: Resources
+    ) -> RoundReply:
+        """Add a scored dataset's other metrics to the sums that a kernel has made of these pages."""
         if self.dataset == CHECK:
-            return RoundReply(check_loss=mean[0])
+            return RoundReply(check_loss=loss_and_weight[0])
+        metrics, is_loss = self.spec.metrics[self.dataset], self._is_loss()
 
         def measure_others(state: PageState, scratch: Scratch) -> tuple[Any, ...]:
             rows = state.page.with_scores(state.scores.load(scratch), scratch)
             return tuple([None if own else x.partial(rows) for x, own in zip(metrics, is_loss, strict=True)])
 
-        others = None if all(is_loss) else resources.map_reduce(measure_others, table.resident)
-        partials: Any = merge(others, tuple([mean if own else None for own in is_loss]))
+        others = None if all(is_loss) else resources.map_reduce(measure_others, states)
+        partials: Any = merge(others, tuple([loss_and_weight if own else None for own in is_loss]))
         return RoundReply(metrics={self.dataset: partials})
+
+    def _is_loss(self) -> list[bool]:
+        """Tell for each metric whether it is the mean of what the objective's kernel computes."""
+        is_plain = type(self.spec.objective).losses is Objective.losses
+        return [is_plain and type(metric) is OwnLoss for metric in self.spec.metrics[self.dataset]]
 
     def finish_page(self, page: OpenPage, scratch: Scratch) -> RoundReply:
         spec, objective, state, sums = self.spec, self.spec.objective, page.state, page.arrays["scores"]
@@ -231,7 +247,7 @@ class RoundFinishing:
 
 
 @cache
-def _roots(outputs: int) -> Routing:
+def roots_of(outputs: int) -> Routing:
     return RoundUpdate.constant(np.zeros(outputs)).routing
 
 

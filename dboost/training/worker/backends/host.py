@@ -16,11 +16,11 @@ from dboost.kernels import passes
 from dboost.kernels.jit import Array
 from dboost.kernels.pages import PageQueue
 from dboost.kernels.routing import Routing
-from dboost.learning.histograms import Histograms
 from dboost.learning.merging import merge
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.messages import (
+    AnyHistograms,
     GradientSummary,
     HistogramRequest,
     RoundReply,
@@ -42,7 +42,7 @@ from dboost.training.worker.backends.shares import choose_shares
 from dboost.training.worker.row_state import PageState, room_of, threads_for
 
 _BINS = "bins", "columns"
-_STARTED = "grad_hess", *LISTS  # Starting a round writes these.
+STARTED = "grad_hess", *LISTS  # Starting a round writes these.
 
 
 class HostBackend(PageBackend):
@@ -106,7 +106,7 @@ class HostBackend(PageBackend):
 
         return self._run(on_page, self.states, [*_BINS, "scores"], ["scores"] if updates else [], last)
 
-    def build_histograms(self, routing: Routing, wanted: HistogramRequest | None) -> Histograms | None:
+    def build_histograms(self, routing: Routing, wanted: HistogramRequest | None) -> AnyHistograms | None:
         self.make_room(len(routing.lefts))  # This may put a part of a page on disk.
         table, routing, threads = self._current_table(), self._as_stored(routing), self.resources.threads
         if wanted is None or not self.states:
@@ -127,7 +127,7 @@ class HostBackend(PageBackend):
         def on_queue(queue: PageQueue, scratch: Scratch) -> None:
             passes.fill_pages(form, queue, routing, fill, whole, room_of(scratch, size))
 
-        self._run_kernel(table, on_queue, [*_BINS, *_STARTED], LISTS)
+        self._run_kernel(table, on_queue, [*_BINS, *STARTED], LISTS)
         return accumulator.result(fill)
 
     def finish_round(self, update: RoundUpdate | None, finished: int, start: RoundStart | None) -> RoundReply:
@@ -143,7 +143,7 @@ class HostBackend(PageBackend):
             adder = self._adder([update])
         finishing = RoundFinishing(self.spec, self.dataset, adder, finished, starting)
         reads = [*_BINS, "scores", "row_numbers", *(LISTS if goes_on else [])]
-        writes = [*(["scores"] if update else []), *(_STARTED if starting else [])]
+        writes = [*(["scores"] if update else []), *(STARTED if starting else [])]
         threads = len(table.resident)
         if update and goes_on and starting and starting.filling and self._loss:
             on_queue = finishing.queue_finisher(
@@ -170,7 +170,7 @@ class HostBackend(PageBackend):
             return None
         starting, reads = self._starting(start), ["bins", "grad_hess", "row_numbers"]
         self._run(
-            partial(starting.keep_drawn_rows, certain_size), self.states, reads, _STARTED, starting.hand_over
+            partial(starting.keep_drawn_rows, certain_size), self.states, reads, STARTED, starting.hand_over
         )
         return starting.summary()
 
