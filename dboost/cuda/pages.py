@@ -10,7 +10,7 @@ import numpy as np
 
 from dboost.cuda.compiler import cuda
 from dboost.cuda.kernel import Thread, card_kernel, int64, step
-from dboost.kernels.bundles import bin_in_code
+from dboost.kernels.bundles import bin_in_code, reciprocals_of
 from dboost.kernels.jit import Array
 from dboost.kernels.views import array_at
 
@@ -81,7 +81,8 @@ def _unpack(job: Unpacking, thread: Thread) -> None:
             eight = 0
             for feature in range(8 * word, min(8 * word + 8, job.pages.features)):
                 code = codes[(places[4 * feature] * page.rows + row) * job.width + places[4 * feature + 1]]
-                value = int64(bin_in_code(code, places[4 * feature + 2], places[4 * feature + 3]))
+                bins = places[4 * feature + 3]
+                value = int64(bin_in_code(code, reciprocals_of(places[4 * feature + 2], bins), bins))
                 by_column[feature * page.rows + row] = value
                 eight |= value << 8 * (feature & 7)
             by_row[row * words + word] = eight

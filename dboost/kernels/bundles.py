@@ -57,16 +57,23 @@ def read_bins(page: Array, digits: Array, cells: Array) -> None:
         for tile in range(tiles):
             transpose(page[tile, first:], codes[tile * width :], size, width)
         for feature in range(len(digits)):
-            bundle, step, count = digits[feature].bundle, digits[feature].step, digits[feature].bins
+            bundle, count = digits[feature].bundle, digits[feature].bins
+            reciprocals = reciprocals_of(digits[feature].step, count)
             for row in range(_BLOCK_ROWS):
-                bins[feature, row] = bin_in_code(codes[np.uint64(bundle), row], step, count)
+                bins[feature, row] = bin_in_code(codes[np.uint64(bundle), row], reciprocals, count)
         transpose(bins, cells[first:], len(digits), size)
 
 
 @inline
-def bin_in_code(code: Any, step: int, bins: int) -> Any:
-    """Return ``code // step % bins``. Multiplying by reciprocals is exact for a byte, and it vectorises."""
-    by_step, by_span = np.uint32(2**16 // step + 1), np.uint32(2**16 // (step * bins) + 1)
+def reciprocals_of(step: int, bins: int) -> tuple[Any, Any]:
+    """A byte times one of these, shifted right by 16 bits, is its exact quotient. Unlike `//`, that vectorises."""
+    return np.uint32(2**16 // step + 1), np.uint32(2**16 // (step * bins) + 1)
+
+
+@inline
+def bin_in_code(code: Any, reciprocals: tuple[Any, Any], bins: int) -> Any:
+    """Return ``code // step % bins``."""
+    by_step, by_span = reciprocals
     return (np.uint32(code) * by_step >> 16) - (np.uint32(code) * by_span >> 16) * np.uint32(bins)
 
 
@@ -81,9 +88,9 @@ def route_by_codes(routing: Routing, digits: Array, result: Routing) -> None:
             words[word] = routing.goes_right[node, word] * np.uint64(is_alone)
         if is_alone or routing.lefts[node] == node:
             continue
-        step, bins = digit.step, digit.bins
+        reciprocals, bins = reciprocals_of(digit.step, digit.bins), digit.bins
         for code in range(256):
-            value = bin_in_code(code, step, bins)
+            value = bin_in_code(code, reciprocals, bins)
             words[code >> 6] |= is_right(routing.goes_right[node], np.uint64(value)) << np.uint64(code & 63)
 
 
