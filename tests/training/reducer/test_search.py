@@ -58,7 +58,7 @@ def test_the_kept_histograms_fit_the_reducers_memory(histograms, monkeypatch):
     monkeypatch.setattr(histogram_pool.HistogramPool, "search", lambda *x: pools.add(x[0]) or search(*x))
     dboost.train(table_of(features, y=features.sum(axis=1)), "y", n_estimators=1, max_depth=None)
     (pool,) = pools
-    assert pool._kept.nbytes <= memory
+    assert pool._search._kept.nbytes <= memory
 
 
 @pytest.mark.parametrize("share", [0.01, 0.3, 0.5, 0.999])
