@@ -11,6 +11,7 @@ import threading
 import weakref
 from collections import Counter, deque
 from typing import get_type_hints
+from unittest.mock import patch
 
 import numpy as np
 
@@ -27,6 +28,14 @@ def unpacked(kind, words):
     if kind in (int, float):
         return struct.unpack("q" if kind is int else "d", next(words))[0]
     return kind(*(unpacked(field, words) for field in get_type_hints(kind).values()))
+
+
+def _shared_array(shared, length, kind):
+    """This replaces the simulator's own, which may give two threads that ask at once an array each."""
+    caller, dtype = sys._getframe(1), np.dtype(kind.name)
+    size = length * dtype.itemsize or shared._dynshared_size
+    key = caller.f_code, caller.f_lineno
+    return shared._allocations.setdefault(key, np.full(size, _RUBBISH, np.uint8)).view(dtype)
 
 
 class Memory:
@@ -105,7 +114,8 @@ class SimulatedStream:
             interval = sys.getswitchinterval()
             sys.setswitchinterval(1e-5)  # The simulator spins while its threads wait for the interpreter.
             try:
-                while self.queue:
-                    self.queue.popleft()()
+                with patch("numba.cuda.simulator.kernelapi.FakeCUDAShared.array", _shared_array):
+                    while self.queue:
+                        self.queue.popleft()()
             finally:
                 sys.setswitchinterval(interval)
