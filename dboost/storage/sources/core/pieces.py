@@ -97,6 +97,8 @@ class StoredFormat:
     """These hidden folders of the table hold rows too, so they are refused in the same way."""
     is_store: bool = False
     """Everything below a store's path belongs to it, so no output may be written there."""
+    markers: frozenset[str] = frozenset()
+    """One of these files marks a folder of this format. They are asked for where folders cannot be listed."""
     log_folder: str | None = None
     """This subfolder lists the table's files, so no output may be written there."""
 
