@@ -15,12 +15,18 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from dboost.errors import DataError, DBoostError, import_extra
+from dboost.storage.remote.files import RemoteFiles
+from dboost.storage.remote.retries import UnavailableError
+from dboost.storage.remote.web import WebFiles
 
 # A password may hold slashes, as AWS's secret keys do. Digits and a slash after the colon are a port.
 _USER = re.compile(r"(?<=://)(?:/(?=[^/\s:@]+:[^/\s@]+@))?([^/\s]*|[^/\s:\[]+:(?!:|\d+/)[^\s@]*)@")
 # A question mark with no "=" after it is a wildcard, except on the web.
 _QUERY = re.compile(r"(https?://[^?\s]*|://[^?\s]*(?=\?\S*=))\?(\S*)")
 _S3 = re.compile(r"(^|::)s3a?://")
+_WEB = re.compile(r"(^|::)https?://")
+# With more than one request at a time for an object, s3fs first asks for each object's size.
+_S3_DEFAULTS = {"use_listings_cache": False, "max_concurrency": 1}
 _SHORTEST_SECRET = 4
 
 
@@ -37,11 +43,16 @@ class Location:
             raise DataError("The data path is empty.")
         if _S3.search(url):
             import_extra("s3fs", "s3", f"{redact(url)} is on S3")
-        secrets = _find_secrets(url, storage_options or {})
+        if _WEB.search(url):
+            import_extra("aiohttp", "http", f"{redact(url)} is on a web server")
+        options = (_S3_DEFAULTS if _S3.match(url) else {}) | dict(storage_options or {})
+        secrets = _find_secrets(url, options)
         try:
-            filesystem, path = fsspec.core.url_to_fs(url, **(storage_options or {}))
+            filesystem, path = fsspec.core.url_to_fs(url, **options)
         except Exception as error:
             raise DataError(f"Cannot open {redact(url)}: {cls(None, url, secrets).explain(error)}") from None
+        if not isinstance(filesystem, LocalFileSystem):
+            filesystem = (WebFiles if _WEB.match(url) else RemoteFiles)(filesystem)
         return cls(filesystem, path, secrets)
 
     def __repr__(self) -> str:
@@ -50,6 +61,10 @@ class Location:
     @property
     def is_local(self) -> bool:
         return isinstance(self.filesystem, LocalFileSystem)
+
+    @property
+    def is_web(self) -> bool:
+        return isinstance(self.filesystem, WebFiles)
 
     @property
     def url(self) -> str:
@@ -71,7 +86,9 @@ class Location:
 
     @property
     def parent(self) -> "Location":
-        return self.at(self.path.rstrip("/").rpartition("/")[0] or "/")
+        """The enclosing folder. That of a bucket or a web server is "/"."""
+        above = self.path.rstrip("/").rpartition("/")[0]
+        return self.at("/" if not above or (self.is_web and above.endswith(":/")) else above)
 
     def at(self, path: str) -> "Location":
         return replace(self, path=path)
@@ -81,8 +98,6 @@ class Location:
 
     def children(self) -> dict[str, dict[str, Any]]:
         """Return fsspec's details of everything in this folder, by path."""
-        # File systems remember listings, and a remembered one hides files that were added since.
-        self.filesystem.invalidate_cache(self.path)
         listing = {info["name"].rstrip("/"): info for info in self.filesystem.ls(self.path, detail=True)}
         listing.pop(self.path.rstrip("/"), None)
         return listing
@@ -126,6 +141,8 @@ class Location:
             # The library's own exception may quote credentials, so it stays out of the traceback.
             cause = None if self.secrets else error
             reason = self.explain(error).rstrip(".")
+            if isinstance(error, UnavailableError):
+                raise DataError(f"Cannot read {self.name}: {reason}.") from cause
             raise DataError(f"Cannot read {self.name} as {kind}: {reason}.{advice}") from cause
 
 

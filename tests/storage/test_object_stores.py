@@ -22,6 +22,7 @@ from dboost.storage.sources import open_source
 from dboost.training.protocol.source import ReadLimits
 from tests.files import arrays_of, write_parquet, write_uneven_files, write_zarr
 from tests.settings import PLAIN
+from tests.storage.sources.reading import read_all
 from tests.tables import features_and
 
 KEY, SECRET = "dummy-key-0451", "dummy-secret-0451"
@@ -182,6 +183,83 @@ def test_a_replaced_object_is_noticed(options, bucket, tmp_path):
     assert first.fingerprint != second.fingerprint
     with pytest.raises(dboost.DataError, match="s3://bucket/changing/file has changed"):
         list(first.read(["x"], ReadLimits()))
+
+
+def upload(bucket, key, values, **details):
+    """Write behind the back of every file system in this process, as another job does."""
+    content = b""
+    if values:
+        pq.write_table(pa.table({"x": values}), sink := pa.BufferOutputStream())
+        content = sink.getvalue().to_pybytes()
+    bucket.call_s3("put_object", Bucket="bucket", Key=key, Body=content, **details)
+
+
+def test_brackets_in_keys_are_no_wildcards(options, bucket, local_model, table):
+    for key, value in {"run[1]/a[0].parquet": 1, "run[1]/b.parquet": 2, "run1/a0.parquet": 9}.items():
+        upload(bucket, key, [value])
+    for name in ("run[1]", "run[1]/*.parquet", "run[1]/**", "run[1]/[ab]*"):
+        assert read_all(open_source(f"s3://bucket/{name}", options)) == {"x": [1, 2]}
+    assert read_all(open_source("s3://bucket/run[0-9]/*", options)) == {"x": [9]}
+    for rows in (20, 10):
+        dboost.predict(local_model, table[:rows], "s3://bucket/run[1]/out[a]", storage_options=options)
+    assert open_source("s3://bucket/run[1]/out[a]", options).rows == 10
+    assert len(bucket.find("bucket/run[1]")) == 4
+
+
+def test_folder_markers_are_not_data(options, bucket, local_model, table):
+    for marker in ("", "/", "/k=1/", "/k=1", "/k=2_$folder$", "/k=3/"):
+        upload(bucket, f"marked{marker}", [])
+    upload(bucket, "marked/k=4", [], ContentType="application/x-directory")
+    for value in (1, 2):
+        upload(bucket, f"marked/k={value}/part", [value])
+    for name in ("marked", "marked/", "marked/*", "marked/*/*", "marked/**", "marked/**/*"):
+        assert read_all(open_source(f"s3://bucket/{name}", options)) == {"x": [1, 2], "k": [1, 2]}
+    upload(bucket, "marked/k=5/cut-short", [])
+    with pytest.raises(dboost.DataError, match="cut-short"):
+        open_source("s3://bucket/marked", options)
+    upload(bucket, "marked-out", [], ContentType="application/x-directory")
+    assert dboost.predict(local_model, table[:5], "s3://bucket/marked-out", storage_options=options) == 5
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_zarr_store_may_have_markers_and_may_grow(options, bucket, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "dboost")  # Counting the absent chunks lists them all.
+    for columns in ({"a": np.zeros(3)}, {"a": np.ones(3), "b": np.arange(3)}):
+        for file in write_zarr(columns, tmp_path / "z", 3).rglob("*"):
+            key = f"grows[1].zarr/{file.relative_to(tmp_path / 'z')}" + "/" * file.is_dir()
+            bucket.call_s3(
+                "put_object", Bucket="bucket", Key=key, Body=b"" if file.is_dir() else file.read_bytes()
+            )
+        for marker in ("/", "/a_$folder$"):
+            upload(bucket, f"grows[1].zarr{marker}", [])
+        found = read_all(open_source("s3://bucket/grows[1].zarr", options))
+        assert found == {name: values.tolist() for name, values in columns.items()}
+
+
+def test_an_earlier_listing_hides_no_change(options, bucket):
+    upload(bucket, "nightly/a", [1])
+    for name, values in (("a", [2] * 500), ("b", [3])):
+        open_source("s3://bucket/nightly", options)
+        fsspec.filesystem("s3", **options).ls("bucket/nightly")
+        upload(bucket, f"nightly/{name}", values)
+        assert read_all(open_source(f"s3://bucket/nightly/{name}", options)) == {"x": values}
+
+
+@pytest.mark.parametrize("name", ["files/part-*", "fil*/*", "table.zarr"])
+def test_every_request_may_fail_once(name, options, bucket, table, monkeypatch):
+    failed, serve = set(), DomainDispatcherApplication.__call__
+
+    def failing(self, request, respond):
+        if (key := (request["REQUEST_METHOD"], request["REQUEST_URI"], request.get("HTTP_RANGE"))) in failed:
+            return serve(self, request, respond)
+        failed.add(key)
+        respond("503 Service Unavailable", [("Content-Length", "0")])
+        return []
+
+    monkeypatch.setattr(DomainDispatcherApplication, "__call__", failing)
+    monkeypatch.setattr("dboost.storage.remote.retries._FIRST_PAUSE", 0.001, raising=False)
+    impatient = options | {"config_kwargs": {"retries": {"total_max_attempts": 1}}}
+    assert read_all(open_source(f"s3://bucket/{name}", impatient), ["id"]) == {"id": table["id"].to_pylist()}
 
 
 def test_credentials_are_in_no_model_log_or_repr(options, bucket, caplog):

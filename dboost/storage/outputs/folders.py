@@ -54,21 +54,18 @@ class Draft:
 
     def publish(self, files: Sequence[tuple[int, str]], empty_files: Sequence[str] = ()) -> None:
         """Put a folder of just these files, named for their first rows, in the place of `out`."""
-        filesystem, final = self.out.filesystem, self.folder.child("final")
+        final = self.folder.child("final")
         with writing(self.out):
             for name in (MARKER, *empty_files):
                 _touch(final.child(name))
-            filesystem.invalidate_cache()
-            move = os.rename if self.out.is_local else filesystem.mv
             for first_row, name in files:
-                move(self.folder.child(name).path, final.child(_file_name(self.stem, first_row)).path)
+                _move(self.folder.child(name), final.child(_file_name(self.stem, first_row)))
             self.check_replaceable()
             replace_folder(final, self.out)
 
     def check_replaceable(self) -> None:
         """Raise unless `out` is absent, holds only an earlier run's files, or may be overwritten."""
         out = self.out
-        out.filesystem.invalidate_cache()
         if not out.filesystem.exists(out.path):
             return
         ours = re.compile(rf"{self.stem}-\d{{15}}\.parquet|_{self.stem}\.json|{MARKER}")
@@ -111,6 +108,14 @@ def _touch(file: Location) -> None:
     if file.is_local:
         os.makedirs(file.parent.path, exist_ok=True)
     file.filesystem.pipe_file(file.path, b"")
+
+
+def _move(file: Location, target: Location) -> None:
+    if file.is_local:
+        os.rename(file.path, target.path)
+    else:  # The `mv` of fsspec would take brackets in the path for a glob.
+        file.filesystem.cp_file(file.path, target.path)
+        file.filesystem.rm_file(file.path)
 
 
 def _file_name(stem: str, first_row: int) -> str:

@@ -12,6 +12,7 @@ import socket
 import time
 import uuid
 from contextlib import AbstractContextManager, suppress
+from glob import has_magic
 
 import psutil
 
@@ -56,7 +57,10 @@ def remove_abandoned(folder: Location) -> None:
 def remove(partial: Location) -> None:
     """Remove as much as can be removed. A link goes, and what it leads to stays."""
     with suppress(partial.failures):
-        if not partial.is_local:
+        if not partial.is_local and has_magic(partial.path):  # As a glob, it could match other files.
+            for path in partial.filesystem.find(partial.path):
+                partial.filesystem.rm_file(path)
+        elif not partial.is_local:
             partial.filesystem.rm(partial.path, recursive=True)
         elif os.path.isdir(partial.path) and not os.path.islink(partial.path):
             shutil.rmtree(partial.path, ignore_errors=True)

@@ -102,7 +102,6 @@ def _exchange_files(staging: Location, out: Location) -> None:
 
 def _exchange_objects(staging: Location, out: Location) -> None:
     filesystem, marker = out.filesystem, out.child(MARKER).path
-    filesystem.invalidate_cache()
     for path in sorted(filesystem.find(out.path), key=lambda path: path != marker):
         if not is_partial(path.removeprefix(out.child("").path).partition("/")[0]):
             filesystem.rm_file(path)

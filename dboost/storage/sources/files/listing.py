@@ -14,11 +14,12 @@ from typing import Any
 
 from dboost.errors import DataError, suggestion
 from dboost.storage.locations import Location
+from dboost.storage.remote.web import is_page
 from dboost.storage.sources.core.pieces import Entry, StoredFormat
+from dboost.storage.sources.files.globs import Listing, match_glob, split_glob
 from dboost.training.protocol.source import natural_key
 
 Match = tuple[StoredFormat, Entry]
-_Listing = dict[str, dict[str, Any]]
 _LISTING_THREADS = 16
 
 
@@ -45,9 +46,9 @@ def find_entries(
     fragments: list[Location] = []
     for location in locations:
         with location.reading("data"):
-            root, listing = _expand(location)
+            root, listing = _expand(location, formats)
             if root not in listing:
-                searches.append(Search.of(location.name))
+                searches.append(Search(location.at(root or "/").name, location.path[len(root) :].strip("/")))
             # One file is read as it is. Several may be a glob that the shell has expanded.
             if len(locations) > 1 or root not in listing or _is_folder(location, listing[root]):
                 fragments += map(location.at, listing)
@@ -65,23 +66,44 @@ def missing_path(location: Location) -> DataError:
     return DataError(f"{location.name} does not exist.{_nearest(location)}")
 
 
-def _expand(location: Location) -> tuple[str, _Listing]:
+def _expand(location: Location, formats: Sequence[StoredFormat]) -> tuple[str, Listing]:
     """Return the deepest path that the user spelled out, and what the location matches."""
-    try:
-        return location.path, {location.path: location.filesystem.info(location.path)}
-    except FileNotFoundError:
-        if not has_magic(location.name):
-            raise missing_path(location) from None
-    root = _before_wildcards(location.path)
+    with suppress(FileNotFoundError):
+        return location.path, {location.path: _details(location, formats)}
+    root, pattern = split_glob(location) if has_magic(location.name) else (location.path, "")
+    if not pattern:
+        raise missing_path(location)
     matches = {
         path: info
-        for path, info in location.filesystem.glob(location.path, detail=True).items()
+        for path, info in match_glob(location.at(root), pattern).items()
         if path != root and not any(map(is_hidden, path[len(root) :].split("/")))
     }
     if not matches:
         raise DataError(f"No file matches {location.name}.{_nearest(location.at(root))}")
     # "**" matches a folder as well as its contents, which must not be read twice.
     return root, {path: info for path, info in matches.items() if not _lies_in_any(path, matches)}
+
+
+def _details(location: Location, formats: Sequence[StoredFormat]) -> dict[str, Any]:
+    """A web server may have no page for a store's folder, or any page, and still serve the files in it."""
+    try:
+        details = dict(location.filesystem.info(location.path))
+    except (FileNotFoundError, PermissionError):
+        if not _markers_on_the_web(location, formats):
+            raise
+        return {"type": "directory"}
+    is_store = is_page(details) and details["type"] == "file" and _markers_on_the_web(location, formats)
+    return {"type": "directory"} if is_store else details
+
+
+def _markers_on_the_web(folder: Location, formats: Sequence[StoredFormat]) -> Listing:
+    """Ask for the files that mark a store, because index pages leave out names that start with a dot."""
+    if folder.is_web and "?" not in folder.path:
+        for name in sorted((name for known in formats for name in known.markers), reverse=True):
+            with suppress(FileNotFoundError, PermissionError):
+                if not is_page(details := folder.filesystem.info(path := folder.child(name).path)):
+                    return {path: details}
+    return {}
 
 
 def _before_wildcards(path: str) -> str:
@@ -129,7 +151,7 @@ def _advice_for_fragments(formats: Sequence[StoredFormat], folder: Location) -> 
     return None
 
 
-def _lies_in_any(path: str, folders: _Listing) -> bool:
+def _lies_in_any(path: str, folders: Listing) -> bool:
     return any(path[: slash.start()] in folders for slash in re.finditer("/", path))
 
 
@@ -147,12 +169,18 @@ def _nearest(location: Location) -> str:
 
 
 def _walk(
-    origin: Location, listing: _Listing, root: str, formats: Sequence[StoredFormat], searches: list[Search]
+    origin: Location, listing: Listing, root: str, formats: Sequence[StoredFormat], searches: list[Search]
 ) -> Iterator[Match]:
     """Yield the files and stores, and add the folders on the way to `searches`."""
     for path in sorted(listing, key=natural_key):
         location = origin.at(path)
-        children = location.children() if _is_folder(location, listing[path]) else None
+        if location.is_web and re.search("=[^/]*%25[^/]*/", path[len(root) :]):
+            raise DataError(
+                f"{location.name} lies in a partition folder whose name has a '%', which is not read over HTTP. "
+                "Copy the folder to a disk or an object store."
+            )
+        is_folder = _is_folder(location, listing[path])
+        children = (_markers_on_the_web(location, formats) or location.children()) if is_folder else None
         names = None if children is None else frozenset(map(basename, children))
         reader = next((candidate for candidate in formats if candidate.recognises(location, names)), None)
         if reader is not None:
@@ -164,7 +192,8 @@ def _walk(
 
 
 def _is_folder(location: Location, info: dict[str, Any]) -> bool:
-    if info["type"] in ("file", "directory"):
+    """A link may lead to a folder, and an empty object may stand for one."""
+    if info["type"] == "directory" or (info["type"] == "file" and info.get("size") != 0):
         return bool(info["type"] == "directory")
     return bool(location.filesystem.isdir(location.path))
 

@@ -22,13 +22,13 @@ def file_stamp(file: Location) -> Stamp:
     if file.is_local:
         status = os.stat(file.path)
         return Stamp(status.st_size, str(status.st_mtime_ns))
-    file.filesystem.invalidate_cache(file.path)
     return _stamp(file.filesystem.info(file.path))
 
 
 def tree_stamp(root: Location) -> str:
-    """Return a digest of the size and version of every file at or below `root`."""
-    root.filesystem.invalidate_cache()
+    """Return a digest of the size and version of every file at or below `root`. On the web, it must be a file."""
+    if root.is_web:
+        return digest([file_stamp(root)])
     files = root.filesystem.find(root.path, detail=True)
     return digest((path.removeprefix(root.path), _stamp(files[path])) for path in sorted(files))
 

@@ -36,13 +36,17 @@ def open_node(location: Location) -> Iterator[Any]:
         yield _open_group_or_array(store, path)
 
 
-def log_absent_chunks(arrays: Mapping[str, Any], store_name: str) -> None:
+def is_zipped(store: Location) -> bool:
+    return store.base_name.lower().endswith(".zip") and bool(store.filesystem.isfile(store.path))
+
+
+def log_absent_chunks(arrays: Mapping[str, Any], store: Location) -> None:
     # Counting lists every chunk, so it is done only for someone who is listening.
-    if not logger.isEnabledFor(logging.INFO):
+    if not logger.isEnabledFor(logging.INFO) or store.is_web:
         return
     for name, array in arrays.items():
         if array.ndim and (absent := array.nchunks - array.nchunks_initialized) > 0:
-            where = f"{store_name}/{name}".rstrip("/")
+            where = f"{store.name}/{name}".rstrip("/")
             logger.info(
                 f"{absent} of {array.nchunks} chunks of {where} are absent, and read as {array.fill_value}."
             )
@@ -72,10 +76,10 @@ def _open_store(location: Location, stack: ExitStack) -> tuple[Any, str]:
     from fsspec.implementations.zip import ZipFileSystem
     from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-    if not location.filesystem.isfile(location.path):
-        if location.is_local:
-            return LocalStore(location.path, read_only=True), ""
-        return FsspecStore.from_mapper(location.filesystem.get_mapper(location.path), read_only=True), ""
+    from dboost.storage.sources.zarr.remote_store import RemoteStore
+
+    if not is_zipped(location):
+        return LocalStore(location.path, read_only=True) if location.is_local else RemoteStore(location), ""
     if location.is_local:
         with ZipFile(location.path) as archive:
             root = _root_in_zip(archive.namelist(), location)

@@ -16,7 +16,13 @@ from dboost.storage.sources.zarr import xarray_store
 from dboost.storage.sources.zarr.changes import Watch, unchanged, watch_arrays
 from dboost.storage.sources.zarr.columns import describe_plain, describe_variables
 from dboost.storage.sources.zarr.grids import Band, Grid, GridColumn, plan_bands
-from dboost.storage.sources.zarr.nodes import METADATA_NAMES, log_absent_chunks, members_of, open_node
+from dboost.storage.sources.zarr.nodes import (
+    METADATA_NAMES,
+    is_zipped,
+    log_absent_chunks,
+    members_of,
+    open_node,
+)
 from dboost.storage.sources.zarr.small_arrays import KEPT_BYTES, SmallArrays, size_if_kept
 from dboost.training.protocol.source import ReadLimits
 
@@ -30,8 +36,10 @@ class ZarrPiece(FilePiece):
     small_arrays: SmallArrays | None
     """This is None unless the store is small enough to keep."""
 
-    def fingerprint(self) -> str:
+    def fingerprint(self) -> str | None:
         with self.location.reading("Zarr"):
+            if self.location.is_web and not is_zipped(self.location):
+                return None  # A web server does not list the chunks with their versions.
             return tree_stamp(self.location)
 
     def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
@@ -88,14 +96,14 @@ def _open_store(entry: Entry, kept_bytes: int) -> Part:
             inside = f" Name one of its groups: {', '.join(members)}." if groups else ""
             raise DataError(f"{name} holds no arrays with rows.{inside}")
         _refuse_pickles(arrays, name)
-        log_absent_chunks(arrays, name)
+        log_absent_chunks(arrays, entry.location)
         watches = watch_arrays(entry.location, arrays)
         by_xarray = xarray_store.is_written_by_xarray(arrays)
         contents = xarray_store.describe(node, arrays, name) if by_xarray else describe_plain(arrays, name)
     leaves, columns = describe_variables(contents)
     leaves += [unreadable_leaf((group,), "it is a nested group", is_left_out=True) for group in groups]
     # A zip file is closed by now, and xarray decodes through arrays of its own.
-    handles = None if by_xarray or entry.location.filesystem.isfile(entry.location.path) else arrays
+    handles = None if by_xarray or is_zipped(entry.location) else arrays
     small_arrays = SmallArrays(handles) if size_if_kept(contents.variables) <= kept_bytes else None
     piece = ZarrPiece(entry.location, contents.grid, columns, by_xarray, watches, small_arrays)
     return Part(piece, FlatSchema.of(leaves, name), 0, contents.rows, entry=entry)
@@ -130,4 +138,4 @@ def _check_widths(parts: Sequence[Part]) -> None:
                 )
 
 
-FORMAT = StoredFormat(_recognises, _open_stores, is_store=True)
+FORMAT = StoredFormat(_recognises, _open_stores, is_store=True, markers=METADATA_NAMES)
