@@ -1,7 +1,9 @@
 """What runs beside the scheduler: the decisions that need every shard's reply."""
 
+import time
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from dboost.errors import ModelError
 from dboost.kernels.jit import Array
@@ -13,13 +15,26 @@ from dboost.training.reducer.booster import Booster, FitPlan, Round, RoundMetric
 from dboost.training.reducer.conversion import ForeignTreeError
 
 
+class FitProgress(NamedTuple):
+    """A fit's latest round, and the monotonic time at which it ended. `fit` tells one fit from the next."""
+
+    fit: object
+    done: int
+    total: int
+    metrics: RoundMetrics
+    time: float
+
+
 class Reducer:
     """Picks the splits of one job. It may keep `memory` bytes in histograms."""
 
     def __init__(self, shards: Shards, memory: int, threads: int) -> None:
         self._shards, self._new_booster = shards, partial(Booster, shards, memory, threads)
         self._booster: Booster | None = None
+        self._rounds = range(0)
         self.threads = threads
+        self.progress: FitProgress | None = None
+        """Any thread may read this."""
 
     def ask(self, request: Request[Result]) -> Result:
         return self._shards.ask(request)
@@ -31,7 +46,9 @@ class Reducer:
         self, plan: FitPlan, initial: Ensemble | None, resumed: Ensemble | None
     ) -> tuple[Array, tuple[Encoding, ...]]:
         """Start a fit, and replay a checkpoint's rounds. Returns the base score and the trees' features."""
-        self._booster = None  # Frees the last fit's histograms first.
+        self._booster = self.progress = None  # Frees the last fit's histograms first.
+        inherited = initial.best_iteration if initial else 0
+        self._rounds = range(inherited, inherited + plan.spec.params.n_estimators)
         for attempt in [plan, *([plan.with_statistics_of(resumed)] if resumed else [])]:
             with suppress(ForeignTreeError):
                 booster = self._retrace(attempt, initial) or self._new_booster(attempt, initial)
@@ -63,4 +80,7 @@ class Reducer:
 
     def boost(self, is_last: bool) -> Round:
         assert self._booster is not None
-        return self._booster.boost(is_last)
+        grown, rounds = self._booster.boost(is_last), self._rounds
+        done = self._booster.finished - rounds.start
+        self.progress = FitProgress(rounds, done, len(rounds), grown.metrics, time.monotonic())
+        return grown
