@@ -52,7 +52,8 @@ class Handler(SimpleHTTPRequestHandler):
         content, status = path.read_bytes(), 200
         if self.headers["Range"] and server.knows_ranges:
             start, last = self.headers["Range"].removeprefix("bytes=").split("-")
-            content, status = content[int(start) : int(last or len(content)) + 1], 206
+            content = content[int(start) : int(last or len(content)) + 1] if start else content[-int(last) :]
+            status = 206
         return self.reply(status, content, {"ETag": str(path.stat().st_mtime_ns)}, fault == "cut")
 
     do_HEAD = do_GET

@@ -96,7 +96,7 @@ class _RemoteFile(io.BufferedIOBase):
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._file.seek(offset, whence)
-        self._position = self._file.tell()
+        self._position = int(self._file.tell())
         return self._position
 
     def read(self, size: int | None = -1) -> bytes:
