@@ -261,7 +261,9 @@ class RuntimeParams(Group):
         None, optional(MAPPING), 'How to read CSV files that are ambiguous, such as {"decimal": ","}.'
     )
     progress: bool | None = parameter(
-        None, optional(SWITCH), "Show progress on standard error; by default only on a terminal."
+        None,
+        optional(SWITCH),
+        "Show progress on standard error; by default a log gets only phases of over 5 s.",
     )
 
 
