@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import Any, cast
 
+from dboost.errors import ParameterError
 from dboost.params import RuntimeParams
 from dboost.runtime.inputs import Inputs
 from dboost.runtime.local import LocalRunner
@@ -30,13 +31,13 @@ class Session(ExitStack):
     def client(self) -> Any:
         """This is the given client, else Dask's current one, else None to run in this process."""
         given = self._given() if callable(self._given) else self._given
-        if given is None and "distributed" not in sys.modules and not self.runtime.min_workers:
-            return None  # No client can exist before that import.
-        from dboost.runtime.cluster.clients import await_workers, connect
+        client = None
+        if given is not None or "distributed" in sys.modules:  # No client can exist before that import.
+            from dboost.runtime.cluster.clients import connect
 
-        client = self._connection.enter_context(connect(given))
-        if self.runtime.min_workers:
-            await_workers(client, self.runtime.min_workers, self.runtime.worker_wait)
+            client = self._connection.enter_context(connect(given))
+        if client is None and self.runtime.min_workers:
+            raise ParameterError("min_workers needs a cluster, but the job has none.")
         return client
 
     @cached_property

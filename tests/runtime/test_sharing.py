@@ -1,12 +1,16 @@
 """Clusters that are large, elastic, secured, mismatched, or used by others."""
 
+import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from distributed import Client, LocalCluster
 
 import dboost
+from dboost.runtime.cluster import demand, monitor
+from dboost.training.reducer.reducer import FitProgress
 from faults.cluster import fork, wait_until
 from faults.remains import remains
 from tests.disturbing import SPILLED, at_round, fit, text_of
@@ -53,6 +57,110 @@ def test_adaptive_scaling_starts_a_worker_and_leaves_it_alone(table, models, cap
         wait_until(lambda: not client.cluster.scheduler.workers)
     assert text_of(model) == text_of(models["flag"])
     assert "rebuilt" not in caplog.text
+
+
+def test_adaptive_scaling_brings_min_workers_and_then_lets_them_go(table, models):
+    with threaded_cluster(0) as client:
+        client.cluster.adapt(minimum=0, maximum=4, interval="50ms", wait_count=2)
+        workers, seen = client.cluster.scheduler.workers, []
+        count = at_round(1, lambda: seen.append(len(workers)))
+        model = fit(table, client=client, min_workers=3, worker_wait=15, callbacks=[count])
+        wait_until(lambda: not workers)
+    assert (seen, text_of(model)) == ([3], text_of(models["flag"]))
+
+
+@pytest.fixture
+def watchful(monkeypatch):
+    monkeypatch.setattr(monitor, "_LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(demand, "_MEASURED_SECONDS", 0.05)
+
+
+def test_adaptive_scaling_grows_for_a_long_fit(table, watchful):
+    def until_grown(state):
+        time.sleep(0.01)
+        return len(client.cluster.scheduler.workers) == 2 or state.round == 500
+
+    with threaded_cluster(1) as client:
+        client.cluster.adapt(minimum=1, maximum=2, interval="50ms")
+        assert fit(table, client=client, n_estimators=10_000, callbacks=[until_grown]).best_iteration < 500
+
+
+@pytest.mark.parametrize(
+    ("round_seconds", "rounds", "expected"),
+    [
+        (lambda workers: 1 / min(workers, 4), 10**6, 8),
+        (lambda workers: 0.001, 10**6, 1),
+        (lambda workers: 1 / workers, 12, 2),
+    ],
+    ids=["four cores", "short rounds", "nearly done"],
+)
+def test_a_fit_asks_for_workers_only_while_they_help(round_seconds, rounds, expected):
+    workers, now = 1, 0.0
+    asking = demand.Demand(FitProgress(None, 0, rounds, {}, now), workers)
+    for done in range(1, min(rounds, 5000)):
+        now += round_seconds(workers)
+        asking.observe(FitProgress(None, done, rounds, {}, now), workers)
+        workers = max(workers, asking.workers(target_seconds=8))
+    assert workers == expected
+
+
+def test_the_dashboard_has_the_round_and_the_loss(table, models, watchful, monkeypatch):
+    def bars():
+        counts = list(client.cluster.scheduler.task_prefixes.values())
+        return [(x.name, x.states["released"], sum(x.states.values())) for x in counts if "loss" in x.name]
+
+    def look(state):
+        if state.round == 3:
+            wait_until(lambda: [bar[1:] for bar in bars()] == [(3, 8)])
+            assert float(bars()[0][0].split()[1]) == pytest.approx(state.metrics["train"]["log_loss"], 1e-3)
+            event = client.get_events("dboost")[-1][1]
+            assert (event["round"], event["of"], event["metrics"]) == (3, 8, state.metrics)
+            monkeypatch.setattr(monitor, "_SECONDS_BETWEEN_ROUNDS", 0)
+        return state.round == 3
+
+    with threaded_cluster(1) as client, dboost.prepare(table, **features_and("flag"), client=client) as data:
+        assert (
+            len(
+                dboost.train(
+                    data, init_model=models["flag"], n_estimators=8, callbacks=[look]
+                ).ensemble.rounds
+            )
+            == 11
+        )
+        wait_until(lambda: not bars())
+
+
+def test_an_asynchronous_client_works_from_a_thread_and_says_so(table, models):
+    async def run():
+        addresses = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+        addresses |= {"host": "127.0.0.1", "protocol": "tcp", "worker_dashboard_address": "127.0.0.1:0"}
+        async with (
+            LocalCluster(n_workers=1, processes=False, asynchronous=True, **addresses) as cluster,
+            Client(cluster, asynchronous=True) as client,
+        ):
+            for given in (client, cluster, None):
+                with pytest.raises(dboost.ClusterError, match=r"asyncio\.to_thread"):
+                    fit(table, client=given)
+            return await asyncio.to_thread(fit, table, client=client)
+
+    assert text_of(asyncio.run(run())) == text_of(models["flag"])
+
+
+def test_a_blocked_handler_is_one_clear_error(table):
+    with threaded_cluster(1) as client:
+        scheduler, (worker,) = client.cluster.scheduler, client.cluster.workers.values()
+        for role, server, handlers in (
+            ("scheduler", scheduler, ["run_function", "register_scheduler_plugin", "dboost_call"]),
+            ("worker", worker, ["run", "dboost_call", "dboost_channel"]),
+        ):
+            for handler in handlers:
+                server.blocked_handlers = [handler]
+                with pytest.raises(
+                    dboost.ClusterError, match=rf"the {role}.* blocks {handler}\. .*{role}\.blocked"
+                ):
+                    fit(table, client=client)
+            server.blocked_handlers = ["upload_file"]
+        assert fit(table, client=client).best_iteration == 8
 
 
 def test_a_job_is_not_idleness(table, models):

@@ -23,7 +23,7 @@ from dboost.runtime.cluster import dask_internals
 from dboost.runtime.cluster.dask_internals import Connection
 from dboost.runtime.cluster.transport import Packed, PeerGoneError
 
-_OPERATION = "dboost_channel"
+OPERATION = "dboost_channel"
 _HEADER = struct.Struct("<QQ")  # These are the length of the pickle and the number of arrays.
 
 
@@ -128,7 +128,7 @@ def give_way_when_woken() -> None:
 async def dial(server: Scheduler | Worker, address: str, member_id: str) -> Channel:
     """Open a channel to a member's shard."""
     try:
-        connection = await dask_internals.connect(server, address, _OPERATION, member_id=member_id)
+        connection = await dask_internals.connect(server, address, OPERATION, member_id=member_id)
     except OSError as error:
         raise PeerGoneError(f"There is no connection to {address}.") from error
     return _channel_over(connection)
@@ -142,7 +142,7 @@ def accept_channels(worker: Worker, on_channel: Callable[[str, Channel], None]) 
         if isinstance(channel, LoopChannel):
             await asyncio.wait([channel.closed])
 
-    dask_internals.add_connection_handler(worker, _OPERATION, accept)
+    dask_internals.add_connection_handler(worker, OPERATION, accept)
 
 
 def _channel_over(connection: Connection) -> Channel:

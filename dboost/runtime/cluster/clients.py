@@ -32,11 +32,18 @@ def _is_running(client: Client) -> bool:
 @contextmanager
 def connect(client: Any) -> Iterator[Client | None]:
     """Yield the given client, a new one for an address, or else Dask's current one if there is any."""
+    client = _current_client() if client is None else client
+    # Dask's clients and clusters count as asynchronous on the thread of their event loop, which a job would block.
+    if getattr(client, "asynchronous", False):
+        raise ClusterError(
+            "dboost blocks its thread, so it cannot run on the event loop of an asynchronous client or cluster. "
+            "Call it on another thread, as in: await asyncio.to_thread(dboost.train, data, target, client=client)"
+        )
     if client is None:
-        yield _current_client()
+        yield None
     elif isinstance(client, Client):
-        if client.asynchronous or not _is_running(client):
-            raise ClusterError("The client must be connected, and not asynchronous.")
+        if not _is_running(client):
+            raise ClusterError(f"The client must be connected, but its status is {client.status!r}.")
         yield client
     elif isinstance(client, str) or hasattr(client, "scheduler_address"):
         _check_protocol(str(client))
@@ -44,17 +51,6 @@ def connect(client: Any) -> Iterator[Client | None]:
             yield connected
     else:
         raise ParameterError(f"client must be a distributed.Client or a scheduler's address, not {client!r}.")
-
-
-def await_workers(client: Client | None, count: int, seconds: float) -> None:
-    if client is None:
-        raise ParameterError("min_workers needs a cluster, but the job has none.")
-    try:
-        client.wait_for_workers(count, timeout=max(seconds, 0.01))  # Dask takes 0 for no limit.
-    except TimeoutError:
-        raise ClusterError(
-            f"After {seconds:g} s the cluster has {len(client.nthreads())} of the {count} workers that it needs."
-        ) from None
 
 
 def _current_client() -> Client | None:

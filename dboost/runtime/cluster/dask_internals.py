@@ -1,6 +1,7 @@
 """Every use of Dask that is not public. A new release of Dask should break nothing outside this module."""
 
 import asyncio
+import re
 import socket
 import threading
 import uuid
@@ -9,11 +10,14 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
+import dask.config
+from dask.utils import parse_timedelta
 from distributed import Scheduler, Status, Worker
 from distributed.comm.core import connect as dask_connect
 from distributed.comm.tcp import TCP
 from distributed.protocol import pickle as dask_pickle
 from distributed.protocol.serialize import Serialized, ToPickle, deserialize
+from distributed.scheduler import TaskPrefix
 from distributed.shuffle._core import id_from_key
 
 Peer = Any
@@ -22,10 +26,42 @@ Connection = Any
 """A connection is one of Dask's comms."""
 
 _ACCEPTED = "accepted"
+_BLOCKED = re.compile(r"The \W+(\w+)\W+ handler has been explicitly disallowed")
 
 
 def add_handler(server: Scheduler | Worker, operation: str, handler: Callable[..., Any]) -> None:
     server.handlers[operation] = handler
+
+
+def blocked_handler(error: Exception) -> str | None:
+    """Return the handler's name, if this is the error of a call that `blocked-handlers` forbids."""
+    return match[1] if (match := _BLOCKED.search(str(error))) else None
+
+
+def raise_adaptive_target(scheduler: Scheduler, workers_wanted: Callable[[float], int]) -> None:
+    """Make adaptive clusters aim at no fewer workers than this function wants for their target duration."""
+    target_for_tasks = scheduler.adaptive_target
+
+    def adaptive_target(target_duration: Any = None) -> int:
+        duration = parse_timedelta(target_duration or dask.config.get("distributed.adaptive.target-duration"))
+        return max(target_for_tasks(target_duration), workers_wanted(duration))
+
+    # Some cluster managers call the method, and others its handler.
+    vars(scheduler)["adaptive_target"] = scheduler.handlers["adaptive_target"] = adaptive_target
+
+
+class ProgressBar:
+    """A bar in the dashboard's Progress pane. That draws the scheduler's counts of tasks, so this adds a count."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._counts, self._key = scheduler.task_prefixes, f"dboost-fit-{uuid.uuid4().hex}"
+
+    def show(self, label: str, done: int, total: int) -> None:
+        counts = self._counts[self._key] = TaskPrefix(label)
+        counts.states.update({"released": done, "waiting": total - done})
+
+    def hide(self) -> None:
+        self._counts.pop(self._key, None)
 
 
 def peer_at(server: Scheduler | Worker, address: str) -> Peer:

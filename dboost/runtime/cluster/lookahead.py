@@ -18,6 +18,10 @@ class Lookahead:
         # A caller that has stopped never asks for the error, so asyncio would print it.
         self._work.add_done_callback(lambda done: done.cancelled() or done.exception())
 
+    @property
+    def is_running(self) -> bool:
+        return not self._work.done()
+
     async def collect(self) -> tuple[list[Any], bool]:
         """Return the new results, and whether they are the last. An error comes after the results before it."""
         while not (await asyncio.wait([self._work], timeout=_BATCH_SECONDS))[0] and not self._results:

@@ -85,6 +85,18 @@ class Membership:
         while len(self.members) < len(self._members):
             await asyncio.wait(self._tasks, timeout=_TICK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
 
+    async def wait_for_min_workers(self) -> None:
+        """Wait up to `worker_wait` for `min_workers`, or until a worker has been refused."""
+        needed, seconds = self._runtime.min_workers or 0, self._runtime.worker_wait
+        deadline = time.monotonic() + seconds
+        while len(self._members) < needed and not self.refused:
+            if self.closed:
+                raise JobEndedError
+            if time.monotonic() >= deadline:
+                found = f"{len(self._members)} of the {needed} workers"
+                raise ClusterError(f"After {seconds:g} s the cluster has {found} that it needs.")
+            await asyncio.sleep(_TICK_SECONDS)
+
     async def wait_for_one(self, remark: str = "") -> None:
         """Wait up to `worker_wait` for a member. The remark ends the error's message."""
         for _ in range(round(self._runtime.worker_wait / _TICK_SECONDS) + 1):

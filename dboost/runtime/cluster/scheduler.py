@@ -12,9 +12,10 @@ from distributed import Scheduler, SchedulerPlugin
 from dboost.params import RuntimeParams
 from dboost.runtime.cluster.channel import give_way_when_woken
 from dboost.runtime.cluster.coordinator import Coordinator
-from dboost.runtime.cluster.dask_internals import Tasks, peer_at
+from dboost.runtime.cluster.dask_internals import Tasks, peer_at, raise_adaptive_target
 from dboost.runtime.cluster.lookahead import Lookahead
 from dboost.runtime.cluster.membership import Membership
+from dboost.runtime.cluster.monitor import Monitor
 from dboost.runtime.cluster.spool_files import Receipt
 from dboost.runtime.cluster.spool_tracker import SpoolTracker
 from dboost.runtime.cluster.transport import Packed, call, serve, unpack, wait_while
@@ -37,6 +38,14 @@ class ClusterJob:
         threads = runtime.n_threads or cpu_count()
         self.reducer = Reducer(self.coordinator, reducer_memory(min(filter(None, limits))), threads)
         self.lookahead: Lookahead | None = None
+        self._min_workers, self._calls = runtime.min_workers or 0, 0
+        self.monitor = Monitor(scheduler, self.membership, self.reducer, self._is_busy)
+
+    def workers_wanted(self, target_seconds: float) -> int:
+        return max(self._min_workers, self.monitor.workers_wanted(target_seconds))
+
+    def _is_busy(self) -> bool:
+        return bool(self._calls or (self.lookahead and self.lookahead.is_running))
 
     def stop_looking_ahead(self) -> None:
         if self.lookahead:
@@ -44,7 +53,11 @@ class ClusterJob:
         self.lookahead = None
 
     async def on_thread(self, work: Callable[[], Result]) -> Result:
-        return await asyncio.wrap_future(self.thread.submit(work))
+        self._calls += 1
+        try:
+            return await asyncio.wrap_future(self.thread.submit(work))
+        finally:
+            self._calls -= 1
 
 
 class SchedulerService(SchedulerPlugin):
@@ -57,6 +70,11 @@ class SchedulerService(SchedulerPlugin):
         self._scheduler = scheduler
         self.jobs: dict[str, ClusterJob] = {}
         serve(scheduler, self)
+        raise_adaptive_target(scheduler, self._workers_wanted)
+
+    def _workers_wanted(self, target_seconds: float) -> int:
+        """All jobs share all workers, so the job that wants the most decides."""
+        return max((job.workers_wanted(target_seconds) for job in self.jobs.values()), default=0)
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         for name, job in self.jobs.items():
@@ -69,6 +87,7 @@ class SchedulerService(SchedulerPlugin):
     async def open(self, name: str, client: str, runtime: RuntimeParams) -> None:
         """Start a job. A worker that is there already but cannot work for it is an error."""
         job = self.jobs[name] = ClusterJob(self._scheduler, client, runtime)
+        await job.membership.wait_for_min_workers()
         await job.membership.wait_for_admissions()
         for error in job.membership.refused.values():
             raise error
@@ -130,6 +149,7 @@ class SchedulerService(SchedulerPlugin):
         if (job := self.jobs.pop(name, None)) is None:
             return []
         job.stop_looking_ahead()
+        job.monitor.close()
         job.thread.shutdown(wait=False)
         await job.membership.close()
         return job.membership.warnings

@@ -21,7 +21,7 @@ from dboost.errors import ClusterError, DBoostError
 from dboost.kernels.jit import Array
 from dboost.runtime.cluster.dask_internals import Peer, add_handler, send, unwrap, wrap
 
-_OPERATION = "dboost_call"
+OPERATION = "dboost_call"
 _SMALL_BYTES = 2**15
 _CHECK_SECONDS = 0.1
 
@@ -105,7 +105,7 @@ def serve(server: Any, service: object) -> None:
         except Exception as error:
             return {"reply": _wrapped(pack_failure(error))}
 
-    add_handler(server, _OPERATION, handle)
+    add_handler(server, OPERATION, handle)
 
 
 class PeerGoneError(ClusterError):
@@ -115,7 +115,7 @@ class PeerGoneError(ClusterError):
 async def call(peer: Peer, method: str, arguments: Packed, *target: str) -> Any:
     """Call `method(*target, *arguments)`. The target is a job's or a member's id, which is not packed."""
     try:
-        reply = await send(peer, _OPERATION, method=method, arguments=_wrapped(arguments), target=target)
+        reply = await send(peer, OPERATION, method=method, arguments=_wrapped(arguments), target=target)
     except OSError as error:
         raise PeerGoneError(f"The connection to {peer.address} was lost.") from error
     if reply is None:
