@@ -1,4 +1,4 @@
-"""Treating SIGTERM as Ctrl-C, so that a job that is told to stop saves its work first."""
+"""Treating SIGTERM, and Ctrl-Break on Windows, as Ctrl-C, so that a stopped job saves its work first."""
 
 import signal
 import threading
@@ -7,26 +7,28 @@ from contextlib import contextmanager
 
 
 class Terminated(KeyboardInterrupt):
-    pass
+    """Its argument is the signal's number."""
 
 
-def _terminate(*_: object) -> None:
-    raise Terminated
+def _terminate(number: int, _: object) -> None:
+    raise Terminated(number)
 
 
 @contextmanager
 def catching_sigterm() -> Iterator[None]:
     """The process still ends, once the block has cleaned up. A handler of the user's own is left alone."""
-    if (
-        threading.current_thread() is not threading.main_thread()
-        or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
-    ):
+    # Windows lets no process handle another's SIGTERM, so job runners there send Ctrl-Break.
+    known = [getattr(signal, name) for name in ("SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+    caught = [number for number in known if signal.getsignal(number) == signal.SIG_DFL]
+    if threading.current_thread() is not threading.main_thread() or not caught:
         yield
         return
-    signal.signal(signal.SIGTERM, _terminate)
+    for number in caught:
+        signal.signal(number, _terminate)
     try:
         yield
-    except Terminated:
-        raise SystemExit(128 + signal.SIGTERM) from None
+    except Terminated as termination:
+        raise SystemExit(128 + termination.args[0]) from None
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in caught:
+            signal.signal(number, signal.SIG_DFL)

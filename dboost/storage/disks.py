@@ -1,8 +1,8 @@
 """Checking the folders that pages go to, and noticing when they are slow."""
 
 import os
-import resource
 import shutil
+import sys
 import time
 from collections.abc import Sequence
 
@@ -14,18 +14,27 @@ _IN_MEMORY = ("tmpfs", "ramfs")
 _SECONDS_WATCHED, _SLOW_SHARE = 5.0, 0.25
 
 
+def _disk_reads() -> int:
+    """Return a count that grows when this process reads from a disk. On Windows, cached reads count too."""
+    if sys.platform == "win32":
+        return psutil.Process().io_counters().read_count
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+
+
 class DiskClock:
     """Counts the seconds that threads spend in reads, off the CPU."""
 
     def __init__(self) -> None:
         self.waited = 0.0
-        self._since, self._blocks = time.monotonic(), resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+        self._since, self._blocks = time.monotonic(), _disk_reads()
 
     def is_slow(self, threads: int) -> bool:
         """Return whether reads that reached the disk took much of the last few seconds."""
         if (seconds := time.monotonic() - self._since) < _SECONDS_WATCHED:
             return False
-        blocks = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+        blocks = _disk_reads()
         slow = blocks > self._blocks and self.waited > _SLOW_SHARE * seconds * threads
         self.waited, self._since, self._blocks = 0.0, time.monotonic(), blocks
         return slow

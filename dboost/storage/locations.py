@@ -36,6 +36,14 @@ class Location:
     path: str
     secrets: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        """Whoever makes a location, a local path has forward slashes, and remote requests are tried again."""
+        if self.is_local:
+            object.__setattr__(self, "path", with_slashes(self.path))
+        elif isinstance(self.filesystem, fsspec.AbstractFileSystem):
+            wrapper = WebFiles if "https" in self.filesystem.protocol else RemoteFiles
+            object.__setattr__(self, "filesystem", wrapper(self.filesystem))
+
     @classmethod
     def parse(cls, url: str, storage_options: Mapping[str, Any] | None) -> "Location":
         """Resolve a path or URL. A relative path becomes absolute here, in the caller's process."""
@@ -51,8 +59,6 @@ class Location:
             filesystem, path = fsspec.core.url_to_fs(url, **options)
         except Exception as error:
             raise DataError(f"Cannot open {redact(url)}: {cls(None, url, secrets).explain(error)}") from None
-        if not isinstance(filesystem, LocalFileSystem):
-            filesystem = (WebFiles if _WEB.match(url) else RemoteFiles)(filesystem)
         return cls(filesystem, path, secrets)
 
     def __repr__(self) -> str:
@@ -144,6 +150,13 @@ class Location:
             if isinstance(error, UnavailableError):
                 raise DataError(f"Cannot read {self.name}: {reason}.") from cause
             raise DataError(f"Cannot read {self.name} as {kind}: {reason}.{advice}") from cause
+
+
+def with_slashes(path: str) -> str:
+    """Spell a local path as fsspec does. On Windows a bare "C:" would mean that drive's working folder."""
+    if os.sep == "/":
+        return path
+    return path.replace(os.sep, "/") + "/" * path.endswith(":")
 
 
 def redact(text: str) -> str:

@@ -2,7 +2,7 @@
 
 A round scans every page in order, which no eviction policy can help, so the first pages are pinned for good.
 The others are read into reused buffers, because a mapped file would count against the worker's memory.
-Their files have no name, so no other user can open them and nothing is left after a crash.
+Their files have no name, or on Windows go when they are closed, so nothing is left after a crash.
 """
 
 import math
@@ -13,7 +13,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import IO
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -82,9 +81,10 @@ def _checksum(array: Array) -> int:
 class _SpillFile:
     def __init__(self, folder: str, clock: DiskClock, needed: int = 0) -> None:
         self.folder, self.size, self._clock, self._needed = folder, 0, clock, needed
+        self._seeking = threading.Lock()
         with self._explaining_errors():
             os.makedirs(folder, mode=0o700, exist_ok=True)
-            self._file: IO[bytes] = tempfile.TemporaryFile(prefix="dboost-", dir=folder, buffering=0)  # noqa: SIM115
+            self._file = tempfile.TemporaryFile(prefix="dboost-", dir=folder, buffering=0)  # noqa: SIM115
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
@@ -99,7 +99,7 @@ class _SpillFile:
     def read(self, array: Array, offset: int, checksum: int | None) -> None:
         with suppress(OSError):
             started = time.perf_counter() - time.thread_time()
-            complete = os.preadv(self._file.fileno(), [_bytes_of(array).data], offset) == array.nbytes
+            complete = self._read_at(_bytes_of(array).data, offset) == array.nbytes
             self._clock.waited += time.perf_counter() - time.thread_time() - started
             if complete and checksum in (None, _checksum(array)):
                 return
@@ -113,8 +113,23 @@ class _SpillFile:
         rest = _bytes_of(array).data
         with self._explaining_errors():
             while len(rest):
-                written = os.pwrite(self._file.fileno(), rest, offset)
+                written = self._write_at(rest, offset)
                 rest, offset = rest[written:], offset + written
+
+    def _read_at(self, buffer: memoryview, offset: int) -> int:
+        """Where the system has no call that takes an offset, threads take turns to move the file's position."""
+        if hasattr(os, "preadv"):
+            return os.preadv(self._file.fileno(), [buffer], offset)
+        with self._seeking:
+            self._file.seek(offset)
+            return self._file.readinto(buffer)
+
+    def _write_at(self, buffer: memoryview, offset: int) -> int:
+        if hasattr(os, "pwrite"):
+            return os.pwrite(self._file.fileno(), buffer, offset)
+        with self._seeking:
+            self._file.seek(offset)
+            return self._file.write(buffer)
 
     def close(self) -> None:
         self._file.close()

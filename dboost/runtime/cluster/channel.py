@@ -43,10 +43,10 @@ class SocketChannel:
 
     def __init__(self, connected: socket.socket) -> None:
         self._socket = connected
-        self._flags = 0 if isinstance(connected, SSLSocket) else socket.MSG_WAITALL
+        self._flags = 0 if isinstance(connected, SSLSocket) else getattr(socket, "MSG_WAITALL", 0)
         connected.setblocking(True)
         # A reply may wait unread for as long as another worker needs, which Dask's timeout would take for a loss.
-        if hasattr(socket, "TCP_USER_TIMEOUT") and connected.family != socket.AF_UNIX:
+        if hasattr(socket, "TCP_USER_TIMEOUT") and connected.family in (socket.AF_INET, socket.AF_INET6):
             connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 0)
         # The descriptor is freed only when no thread can still use it, because its number is then given out again.
         weakref.finalize(self, connected.close)
@@ -69,6 +69,8 @@ class SocketChannel:
         # The method of an `SSLSocket` first turns TLS off, so a thread that is sending could go on in plain text.
         with suppress(OSError):
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+        if sys.platform == "win32":  # There, a shutdown does not wake a thread that waits for a frozen peer.
+            self._socket.close()
 
     def _read(self, size: int) -> memoryview:
         rest = whole = np.empty(size, np.uint8).data

@@ -15,8 +15,12 @@ from distributed import Client, LocalCluster, get_client
 
 from dboost.errors import ClusterError, ParameterError
 
-# A terminal sends Ctrl-C to the workers too. The caller stops them, once it has saved its work.
-_IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
+# A terminal sends Ctrl-C or Ctrl-Break to the workers too. The caller stops them, once it has saved its work.
+_IGNORE_CTRL_C = """
+import signal
+for number in (signal.SIGINT, getattr(signal, "SIGBREAK", signal.SIGINT)):
+    signal.signal(number, signal.SIG_IGN)
+"""
 
 _CONNECTING_SECONDS = 30
 

@@ -16,7 +16,7 @@ from typing import Any
 import fsspec
 import numpy as np
 
-from dboost.storage.locations import redact
+from dboost.storage.locations import redact, with_slashes
 from dboost.storage.outputs.footprint import Footprint
 from dboost.storage.sources.files.listing import Search
 from dboost.storage.sources.memory.dask_collections import is_collection, unnamed
@@ -52,7 +52,9 @@ def add_files_behind(data: object, footprint: Footprint) -> None:
             _add_known_reader(item, footprint)
     for text in texts - columns:
         if len(text) < _LONGEST_PATH and text.strip("./~"):
-            name = _full_name(Search.of(text).folder if has_magic(text) and "/" in text else text)
+            name = _full_name(
+                Search.of(with_slashes(text)).folder if has_magic(text) and _has_folder(text) else text
+            )
             if "://" in name or os.path.lexists(name):
                 footprint.files.append(name)
 
@@ -92,7 +94,7 @@ def _reachable_from(root: object) -> Iterator[Any]:
 def _members(item: object) -> Iterable[object]:
     if isinstance(item, FunctionType):
         code = item.__code__
-        literals = [x for x in code.co_consts if isinstance(x, str) and "/" in x]
+        literals = [x for x in code.co_consts if isinstance(x, str) and _has_folder(x)]
         named = [x for x in map(item.__globals__.get, code.co_names) if isinstance(x, str | PurePath)]
         return [*literals, *named, item.__closure__, item.__defaults__, item.__kwdefaults__]
     if isinstance(item, dict):
@@ -101,6 +103,10 @@ def _members(item: object) -> Iterable[object]:
         return ()
     package = str(type(item).__module__).partition(".")[0]
     return () if package in _UNSEARCHED_PACKAGES else gc.get_referents(item)
+
+
+def _has_folder(text: str) -> bool:
+    return "/" in text or os.sep in text
 
 
 def _name_on(filesystem: Any, path: str) -> str:
@@ -112,7 +118,7 @@ def _full_name(text: str) -> str:
     protocol, separator, path = text.rpartition("::")[2].partition("://")
     if not separator or protocol in ("file", "local"):
         with suppress(ValueError):  # The text may be anything, such as "~" and a null character.
-            return os.path.abspath(os.path.expanduser(path if separator else text))
+            return with_slashes(os.path.abspath(os.path.expanduser(path if separator else text)))
     if protocol in fsspec.registry:
         names = fsspec.registry[protocol].protocol
         protocol = names if isinstance(names, str) else names[0]

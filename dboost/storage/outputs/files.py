@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,6 +14,8 @@ from dboost.storage.outputs.partials import partial_beside, remove_abandoned
 from dboost.storage.outputs.permissions import copy_permissions
 
 MARKER = "_SUCCESS"  # This file says that its folder is complete.
+_SECONDS_FOR_READERS = (0.05, 0.2, 1.0, 3.0)
+_HELD_OPEN = (5, 32)  # These are Windows' numbers for denied access and for a sharing violation.
 
 
 def output_location(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> Location:
@@ -68,9 +71,17 @@ def write_whole(location: Location, content: bytes, named: Location | None = Non
 
 
 def _replace_file(partial: str, path: str) -> None:
-    try:
-        os.replace(partial, path)
-    except OSError as error:
-        if error.errno != errno.EBUSY:
-            raise
-        shutil.copyfile(partial, path)  # A file that is mounted into a container can only be written over.
+    for pause in (*_SECONDS_FOR_READERS, None):
+        try:
+            os.replace(partial, path)
+            return
+        except OSError as error:
+            if (
+                error.errno == errno.EBUSY
+            ):  # A file that is mounted into a container can only be written over.
+                shutil.copyfile(partial, path)
+                return
+            # Windows replaces no file while a reader, such as a virus scanner, has it open.
+            if pause is None or getattr(error, "winerror", None) not in _HELD_OPEN:
+                raise
+            time.sleep(pause)

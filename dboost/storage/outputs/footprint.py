@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from fsspec.utils import glob_translate
 
 from dboost.errors import StorageError
-from dboost.storage.locations import Location
+from dboost.storage.locations import Location, with_slashes
 from dboost.storage.sources.files.listing import Search, is_hidden
 from dboost.storage.sources.opening import Stored
 
@@ -87,7 +87,7 @@ def _folders_above(name: str) -> Iterator[str]:
 
 
 def _resolved(name: str) -> str:
-    return os.path.realpath(name) if os.path.isabs(name) else name.rstrip("/")
+    return with_slashes(os.path.realpath(name)) if os.path.isabs(name) else name.rstrip("/")
 
 
 def _identities(name: str) -> set[Hashable]:
@@ -101,10 +101,10 @@ def _identities(name: str) -> set[Hashable]:
 
 def _way_to(name: str, visited: set[str]) -> Iterator[str]:
     """Yield everything whose removal would break this path: its folders, its links, and what those lead to."""
-    start, climb, rest = f"{name}/".rpartition("/../")
+    start, climb, rest = f"{with_slashes(name)}/".rpartition("/../")
     if climb and os.path.isabs(name):  # A folder that the path only climbs out of is not on the way.
         name = os.path.join(os.path.realpath(start + climb), rest)
-    for step in _folders_above(name.rstrip("/")):
+    for step in _folders_above(with_slashes(name).rstrip("/")):
         if step in visited:
             return
         visited.add(step)

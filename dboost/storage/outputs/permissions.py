@@ -16,9 +16,10 @@ def copy_permissions(old: str, new: str) -> None:
         mode &= 0o666
     elif not stat.S_ISDIR(status.st_mode):
         mode |= stat.S_IRWXU | (mode & 0o044) >> 2  # Those who could read the file may enter the folder.
-    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
-        with suppress(OSError):
-            os.chown(new, owner, group)
+    if hasattr(os, "chown"):  # On Windows a new file takes its folder's permissions.
+        for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+            with suppress(OSError):
+                os.chown(new, owner, group)
     if os.stat(new).st_gid == status.st_gid:
         _copy_access_lists(old, new)
     else:

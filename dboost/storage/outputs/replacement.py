@@ -9,7 +9,7 @@ import shutil
 
 import psutil
 
-from dboost.storage.locations import Location
+from dboost.storage.locations import Location, with_slashes
 from dboost.storage.outputs.files import MARKER
 from dboost.storage.outputs.partials import is_partial, partial_beside, remove
 from dboost.storage.outputs.permissions import copy_permissions, most_private_file
@@ -40,7 +40,7 @@ def obstacle_to_removal(out: Location) -> str | None:
     if not os.path.isdir(out.path):
         return None if os.path.isfile(out.path) else "is a device"
     inside = out.path.rstrip("/") + "/"
-    if (os.getcwd() + "/").startswith(inside):
+    if (with_slashes(os.getcwd()) + "/").startswith(inside):
         return "holds the working folder and other data"
     return next((f"holds the mount point {x}" for x in _mount_points() if x.startswith(inside)), None)
 
@@ -60,7 +60,7 @@ def replace_folder(staging: Location, out: Location) -> None:
 
 
 def _mount_points() -> set[str]:
-    return {mount.mountpoint for mount in psutil.disk_partitions(all=True)}
+    return {with_slashes(mount.mountpoint) for mount in psutil.disk_partitions(all=True)}
 
 
 def _swap_folders(staging: Location, out: Location) -> bool:

@@ -1,5 +1,6 @@
 """Reading more columns than can be decoded at once: block by block, with the earlier ones set aside."""
 
+import sys
 from collections.abc import Sequence
 from tempfile import TemporaryFile, gettempdir
 from typing import TypeVar
@@ -12,6 +13,7 @@ from dboost.storage.sources.core.batches import Batches, side_by_side
 Item = TypeVar("Item")
 
 _WRITE_BUFFER_BYTES = 256 * 1024
+_HAS_DESCRIPTOR_PATHS = sys.platform == "linux"
 
 
 def pack(items: Sequence[Item], costs: Sequence[int], budget: int) -> list[list[Item]]:
@@ -40,13 +42,19 @@ def read_blocks(blocks: Sequence[Batches], scratch: str | None) -> Batches:
     try:
         with TemporaryFile(prefix="dboost-", dir=scratch) as file:
             # The blocks share a file, because thousands of columns would run out of file handles.
-            path = f"/dev/fd/{file.fileno()}"  # It has no name, so a crash leaves nothing.
-            with pa.output_stream(path, compression=None, buffer_size=_WRITE_BUFFER_BYTES) as sink:
+            with pa.BufferedOutputStream(_reopened(file.fileno(), "wb"), _WRITE_BUFFER_BYTES) as sink:
                 extents = [_write(block, sink) for block in blocks[:-1]]
-            with pa.OSFile(path) as spool:
+            with _reopened(file.fileno(), "rb") as spool:
                 yield from side_by_side([*(_replay(spool, *extent) for extent in extents), blocks[-1]])
     except OSError as error:
         raise StorageError(f"Cannot keep a temporary file in {scratch or gettempdir()}: {error}") from error
+
+
+def _reopened(descriptor: int, mode: str) -> pa.NativeFile:
+    """Give Arrow a file that has no name, so that a crash leaves nothing. On Linux, Arrow then needs no GIL."""
+    if _HAS_DESCRIPTOR_PATHS:
+        return pa.OSFile(f"/dev/fd/{descriptor}", mode)
+    return pa.PythonFile(open(descriptor, mode, closefd=False), mode[0])
 
 
 def _write(block: Batches, sink: pa.NativeFile) -> tuple[int, int]:

@@ -26,7 +26,7 @@ def split_glob(location: Location) -> tuple[str, str]:
 def match_glob(folder: Location, pattern: str) -> Listing:
     """Return what matches the pattern below the folder."""
     if folder.is_local:
-        return dict(folder.filesystem.glob(f"{escape(folder.path)}/{pattern}", detail=True))
+        return dict(folder.filesystem.glob(escape(folder.child("").path) + pattern, detail=True))
     # The glob of fsspec passes over a folder whose listing fails, and its rows would be lost unseen.
     try:
         return _match_at_any_depth(folder, pattern) if "**" in pattern else _match_names(folder, pattern)
