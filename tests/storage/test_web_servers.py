@@ -30,7 +30,7 @@ EXPECTED = {name: values.tolist() for name, values in COLUMNS.items()}
 
 
 class Handler(SimpleHTTPRequestHandler):
-    """Serves ranges, and indexes like Apache's. `server.fault` gives a status for a request, or "drop" or "cut"."""
+    """Serves ranges, and indexes like Apache's. `server.fault` may give a status, "busy", "drop" or "cut"."""
 
     def log_message(self, *_):
         pass
@@ -41,6 +41,8 @@ class Handler(SimpleHTTPRequestHandler):
         fault = server.fault(key, server.requests[key])
         if fault == "drop":
             return None
+        if fault == "busy":
+            return self.reply(429, b"", {"Retry-After": "7"})
         if isinstance(fault, int) or not (path.is_file() or (path.is_dir() and server.lists)):
             return self.send_error(fault if isinstance(fault, int) else server.absent)
         if path.is_dir() and not self.path.endswith("/"):
@@ -188,6 +190,25 @@ def test_pauses_grow_and_a_lasting_failure_gets_none(server, tmp_path, monkeypat
     assert Location.parse(f"{server.url}/file", None).read_bytes() == b"content"
     assert len(pauses) == 5
     assert pauses == sorted(pauses)
+    server.fault = lambda request, count: "busy" if count == 7 else None
+    assert Location.parse(f"{server.url}/file", None).read_bytes() == b"content"
+    assert pauses[5:] == [7]
+
+
+def test_a_server_that_never_answered_is_soon_given_up(server, monkeypatch):
+    monkeypatch.setattr(retries, "_PATIENCE_WITH_A_STRANGER", 0.05)
+    server.fault = lambda request, count: "drop"
+    with pytest.raises(dboost.DataError, match=r"a\.parquet: .* failed \d+ times in \d s"):
+        open_source(f"{server.url}/a.parquet")
+
+
+def test_a_download_of_unknown_size_goes_on_where_it_broke_off(server, tmp_path):
+    (tmp_path / "file").write_bytes(content := np.random.default_rng(0).bytes(1_000_000))
+    server.fault = lambda request, count: "cut" if request[0] == "GET" and count == 1 else None
+    # With no block size, fsspec streams the file as it does one of unknown size.
+    with Location.parse(f"{server.url}/file", {"block_size": 0}).open() as file:
+        assert b"".join(iter(partial(file.read, 10_000), b"")) == content
+    assert server.requests["GET", "/file", None] == 2
 
 
 def test_a_file_that_is_replaced_between_tries_is_not_spliced(server, tmp_path):
