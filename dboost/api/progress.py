@@ -14,6 +14,7 @@ from dboost.training.protocol.runner import Report
 
 logger = logging.getLogger("dboost")
 
+_ROWS_WORTH_COUNTING = 1_000_000
 _THREAD = "dboost-progress"
 _POLL_SECONDS, _LOG_SECONDS = 0.25, 5.0
 
@@ -41,7 +42,12 @@ class Display:
 
     @contextmanager
     def reading(self, title: str, rows: int, rows_read: Callable[[], int]) -> Iterator[None]:
-        before, done, is_over = 0 if self._silent else rows_read(), 0, False
+        # On a cluster a count takes a message to each worker, which a small job that shows nothing is spared.
+        if self._silent or not (self._bars or self._shows_short_phases or rows >= _ROWS_WORTH_COUNTING):
+            with self.timing(title):
+                yield
+            return
+        before, done, is_over = rows_read(), 0, False
 
         def count() -> int:
             nonlocal done
