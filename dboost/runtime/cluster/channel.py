@@ -23,7 +23,7 @@ from dboost.runtime.cluster import dask_internals
 from dboost.runtime.cluster.dask_internals import Connection
 from dboost.runtime.cluster.transport import Packed, PeerGoneError
 
-_OPERATION = "dboost_channel"
+OPERATION = "dboost_channel"
 _HEADER = struct.Struct("<QQ")  # These are the length of the pickle and the number of arrays.
 
 
@@ -43,10 +43,10 @@ class SocketChannel:
 
     def __init__(self, connected: socket.socket) -> None:
         self._socket = connected
-        self._flags = 0 if isinstance(connected, SSLSocket) else socket.MSG_WAITALL
+        self._flags = 0 if isinstance(connected, SSLSocket) else getattr(socket, "MSG_WAITALL", 0)
         connected.setblocking(True)
         # A reply may wait unread for as long as another worker needs, which Dask's timeout would take for a loss.
-        if hasattr(socket, "TCP_USER_TIMEOUT") and connected.family != socket.AF_UNIX:
+        if hasattr(socket, "TCP_USER_TIMEOUT") and connected.family in (socket.AF_INET, socket.AF_INET6):
             connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 0)
         # The descriptor is freed only when no thread can still use it, because its number is then given out again.
         weakref.finalize(self, connected.close)
@@ -69,6 +69,8 @@ class SocketChannel:
         # The method of an `SSLSocket` first turns TLS off, so a thread that is sending could go on in plain text.
         with suppress(OSError):
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+        if sys.platform == "win32":  # There, a shutdown does not wake a thread that waits for a frozen peer.
+            self._socket.close()
 
     def _read(self, size: int) -> memoryview:
         rest = whole = np.empty(size, np.uint8).data
@@ -128,7 +130,7 @@ def give_way_when_woken() -> None:
 async def dial(server: Scheduler | Worker, address: str, member_id: str) -> Channel:
     """Open a channel to a member's shard."""
     try:
-        connection = await dask_internals.connect(server, address, _OPERATION, member_id=member_id)
+        connection = await dask_internals.connect(server, address, OPERATION, member_id=member_id)
     except OSError as error:
         raise PeerGoneError(f"There is no connection to {address}.") from error
     return _channel_over(connection)
@@ -142,7 +144,7 @@ def accept_channels(worker: Worker, on_channel: Callable[[str, Channel], None]) 
         if isinstance(channel, LoopChannel):
             await asyncio.wait([channel.closed])
 
-    dask_internals.add_connection_handler(worker, _OPERATION, accept)
+    dask_internals.add_connection_handler(worker, OPERATION, accept)
 
 
 def _channel_over(connection: Connection) -> Channel:

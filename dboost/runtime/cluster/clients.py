@@ -15,8 +15,12 @@ from distributed import Client, LocalCluster, get_client
 
 from dboost.errors import ClusterError, ParameterError
 
-# A terminal sends Ctrl-C to the workers too. The caller stops them, once it has saved its work.
-_IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
+# A terminal sends Ctrl-C or Ctrl-Break to the workers too. The caller stops them, once it has saved its work.
+_IGNORE_CTRL_C = """
+import signal
+for number in (signal.SIGINT, getattr(signal, "SIGBREAK", signal.SIGINT)):
+    signal.signal(number, signal.SIG_IGN)
+"""
 
 _CONNECTING_SECONDS = 30
 
@@ -32,11 +36,18 @@ def _is_running(client: Client) -> bool:
 @contextmanager
 def connect(client: Any) -> Iterator[Client | None]:
     """Yield the given client, a new one for an address, or else Dask's current one if there is any."""
+    client = _current_client() if client is None else client
+    # Dask's clients and clusters count as asynchronous on the thread of their event loop, which a job would block.
+    if getattr(client, "asynchronous", False):
+        raise ClusterError(
+            "dboost blocks its thread, so it cannot run on the event loop of an asynchronous client or cluster. "
+            "Call it on another thread, as in: await asyncio.to_thread(dboost.train, data, target, client=client)"
+        )
     if client is None:
-        yield _current_client()
+        yield None
     elif isinstance(client, Client):
-        if client.asynchronous or not _is_running(client):
-            raise ClusterError("The client must be connected, and not asynchronous.")
+        if not _is_running(client):
+            raise ClusterError(f"The client must be connected, but its status is {client.status!r}.")
         yield client
     elif isinstance(client, str) or hasattr(client, "scheduler_address"):
         _check_protocol(str(client))
@@ -44,17 +55,6 @@ def connect(client: Any) -> Iterator[Client | None]:
             yield connected
     else:
         raise ParameterError(f"client must be a distributed.Client or a scheduler's address, not {client!r}.")
-
-
-def await_workers(client: Client | None, count: int, seconds: float) -> None:
-    if client is None:
-        raise ParameterError("min_workers needs a cluster, but the job has none.")
-    try:
-        client.wait_for_workers(count, timeout=max(seconds, 0.01))  # Dask takes 0 for no limit.
-    except TimeoutError:
-        raise ClusterError(
-            f"After {seconds:g} s the cluster has {len(client.nthreads())} of the {count} workers that it needs."
-        ) from None
 
 
 def _current_client() -> Client | None:
