@@ -149,8 +149,7 @@ def _map_in_threads(work: Callable[[Any], Any], items: Sequence[Any]) -> list[An
 
 
 def expected_by(ensemble: Ensemble, keeps_empty_rows: bool = True) -> Expected:
-    text = frozenset(name for name, family in ensemble.inputs.items() if family is Family.TEXT)
-    return Expected(text, keeps_empty_rows)
+    return Expected.of(ensemble, keeps_empty_rows)
 
 
 def open_features(ensemble: Ensemble, data: Any, open_data: Callable[[Any], Source]) -> Source:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from dboost.model.values import Family, family_of
+from dboost.model.values import family_of
 from dboost.params import RuntimeParams
 from dboost.runtime.spooling.collections import collection_name, collection_streams
 from dboost.runtime.spooling.csv_files import csv_source
@@ -52,16 +52,17 @@ class Inputs(ExitStack):
         if not isinstance(found, Stored):
             self.footprint.stores += getattr(found, "locations", ())
             return found
+        found = replace(found, families=self._csv.expected.families)
         self.footprint.add_stored(found)
         source = csv_source(found, self._csv, self._spool, self) if found.is_csv else found.open()
         self.footprint.files += source.locations  # A table's files may lie outside its folder.
         return source
 
     def _expect_text_of(self, source: Source) -> None:
-        """Validation data is opened after the training data, whose text columns it partitions."""
-        text = {c.name for c in source.columns if family_of(c.type) is Family.TEXT and not c.unreadable}
+        """Validation data is opened after the training data, and is read in the same types."""
+        found = {c.name: family_of(c.type) for c in source.columns if c.type != "null" and not c.unreadable}
         expected = self._csv.expected
-        self._csv = replace(self._csv, expected=replace(expected, text=expected.text | text))
+        self._csv = replace(self._csv, expected=replace(expected, families={**found, **expected.families}))
 
     def _open_lazy(self, tables: Sequence[tuple[str, Sequence[Stream]]]) -> list[Source]:
         """Make a source of each name and its streams."""

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, cast
 
 from dboost.errors import DataError
+from dboost.model.values import Family
 from dboost.storage.locations import Location
 from dboost.storage.sources import formats
 from dboost.storage.sources.core.joined import JoinedSource
@@ -29,6 +30,8 @@ class Stored:
     name: str
     found: Sequence[Match]
     searches: Sequence[Search]
+    families: Mapping[str, Family] = field(default_factory=dict)
+    """Training read the columns as these, which decides how the names of partition folders are read."""
 
     @property
     def is_csv(self) -> bool:
@@ -39,7 +42,7 @@ class Stored:
         return self.source(part for known, run in runs for part in known.open([entry for _, entry in run]))
 
     def source(self, parts: Iterable[Part]) -> Source:
-        return PiecewiseSource.of(self.name, add_partition_columns(list(parts)))
+        return PiecewiseSource.of(self.name, add_partition_columns(list(parts), self.families))
 
 
 def open_source(data: object, storage_options: Mapping[str, Any] | None = None) -> Source:

@@ -1,1 +1,1 @@
-"""CSV and TSV files. Start at `reader`, which has `dialect` find the table and `cells` type it."""
+"""CSV and TSV files. Start at `reader`: `dialect` finds the table, `blocks` parses it, and `columns` types it."""

@@ -1,200 +1,111 @@
-"""What the cells of a CSV column spell, and the one type that all of them have.
+"""Reading one block's cells of a column in the planned spelling, and noting the cells that speak against it."""
 
-Arrow infers a type from a file's first block alone. Here the counts of all blocks and files are added up.
-"""
-
-from collections.abc import Callable, Sequence
+import re
+from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from enum import Enum, auto
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dboost.storage.sources.core.buffers import from_texts
-from dboost.storage.sources.csv.options import CsvOptions
+from dboost.storage.sources.csv.database import evaluate, literal
+from dboost.storage.sources.csv.options import USUAL_MISSING
+from dboost.storage.sources.csv.spellings import EMPTY, MONTH_NAME, SPELLINGS, TEXT, Spelling
 
-
-class Spelling(Enum):
-    EMPTY = auto()
-    WHOLE = auto()
-    UNSIGNED = auto()
-    POINT = auto()
-    COMMA = auto()
-    BOOLEAN = auto()
-    DATE = auto()
-    INSTANT = auto()
-    ZONED = auto()
-    NANOSECONDS = auto()
-    ZONED_NANOSECONDS = auto()
-    TIME = auto()
-    CODE = auto()
-    """A code is digits with a leading zero, such as 007."""
-    TEXT = auto()
-
-
-TYPES = {
-    Spelling.EMPTY: pa.null(),
-    Spelling.WHOLE: pa.int64(),
-    Spelling.UNSIGNED: pa.uint64(),
-    Spelling.POINT: pa.float64(),
-    Spelling.COMMA: pa.float64(),
-    Spelling.BOOLEAN: pa.bool_(),
-    Spelling.DATE: pa.date32(),
-    Spelling.INSTANT: pa.timestamp("us"),
-    Spelling.ZONED: pa.timestamp("us", "UTC"),
-    Spelling.NANOSECONDS: pa.timestamp("ns"),
-    Spelling.ZONED_NANOSECONDS: pa.timestamp("ns", "UTC"),
-    Spelling.TIME: pa.time64("ns"),
-    Spelling.CODE: pa.string(),
-    Spelling.TEXT: pa.string(),
-}
-_INTEGERS = {Spelling.WHOLE, Spelling.UNSIGNED}
-_ALSO_HOLDS = {
-    Spelling.CODE: _INTEGERS,
-    Spelling.POINT: {*_INTEGERS, Spelling.CODE},
-    Spelling.COMMA: {*_INTEGERS, Spelling.CODE},
-    Spelling.UNSIGNED: {Spelling.WHOLE},
-    Spelling.INSTANT: {Spelling.DATE},
-    Spelling.NANOSECONDS: {Spelling.DATE, Spelling.INSTANT},
-    Spelling.ZONED_NANOSECONDS: {Spelling.ZONED},
-}
-# These match what a person takes for a number, a date or a time, whether or not it parses.
+# People write these in place of a number or a date. Among text they are text.
+_MARKS = "? - -- \u2013 \u2014 . .. * \\N None none missing Missing unknown Unknown #DIV/0! #VALUE!"
+_PLACEHOLDERS = from_texts([*_MARKS.split(), *USUAL_MISSING])
 _NUMBER = r"[-+\x{2212}('\p{Sc}\pZ]*[\d.,'\x{2019}\pZ]*\d[.,]?(e[-+]?\d+)?[-)%\p{Sc}\pZ]*"
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE = rf"(\d{{1,4}}[-/. ](\d\d?|{_MONTH})[-/. ]|{_MONTH} \d\d?,? )\d{{1,4}}([ T].*)?|\d\d?:\d\d[\d:. apm]*"
-_QUANTITY = rf"(?i)^({_NUMBER}|{_DATE})$"
-# People write these in place of a number. However many there are, they do not make its column text.
-_PLACEHOLDERS = "? - -- \u2013 \u2014 . .. * \\N None none missing Missing unknown Unknown #DIV/0! #VALUE!"
-_PROBE_ROWS = 16
+_DATE = rf"(\d{{1,4}}[-/. ](\d\d?|{MONTH_NAME})[-/. ]|{MONTH_NAME} \d\d?,? )\d{{1,4}}([ T].*)?"
+_QUANTITY = rf"{_NUMBER}|{_DATE}|\d\d?:\d\d[\d:. apm]*"
+# A cell of a text column is of the first kind that it matches. A quantity looks like a number, a date or a time.
+_KINDS = (
+    ("digit", r"\d"),
+    ("digits", r"\d+"),
+    ("code", r"\d+(\.\d+){3}"),
+    ("quantity", _QUANTITY),
+    ("word", r"(?-i)\pL\p{Ll}+\.? \d+|\d+ ?\p{Ll}+|\D*"),
+    ("code", r".*\pL.*"),
+    ("word", TEXT.pattern),
+)
+_CELLS_TO_STUDY = 16
+
+
+class Choice(NamedTuple):
+    spelling: Spelling
+    rival: Spelling | None = None
+    """This reads the cells as other values, and no cell has yet ruled it out."""
 
 
 @dataclass(frozen=True)
-class CellCounts:
-    """Counts the kinds of cell in some rows of one column."""
+class Findings:
+    """What some cells say about their column."""
 
-    spellings: frozenset[Spelling] = frozenset()
-    cells: int = 0
-    quantities: int = 0
-    example: tuple[int, str, str] = (-1, "", "")
-    """This is the cell that errors quote, as (priority, text, file). The highest priority is kept."""
-    fits_plan: bool = True
-    placeholders: int = 0
+    ruled_out: frozenset[str] = frozenset()
+    has_leading_zeros: bool = False
+    has_placeholders: bool = False
+    kinds: Counter[str] = field(default_factory=Counter)
+    """Cells are counted by kind only if they are read as text."""
+    culprit: str = ""
+    """Errors quote this cell and its file."""
 
-    def __add__(self, other: "CellCounts") -> "CellCounts":
-        return CellCounts(
-            self.spellings | other.spellings,
-            self.cells + other.cells,
-            self.quantities + other.quantities,
-            max(self.example, other.example, key=lambda example: example[0]),
-            self.fits_plan and other.fits_plan,
-            self.placeholders + other.placeholders,
+    def __add__(self, other: "Findings") -> "Findings":
+        return Findings(
+            self.ruled_out | other.ruled_out,
+            self.has_leading_zeros or other.has_leading_zeros,
+            self.has_placeholders or other.has_placeholders,
+            self.kinds + other.kinds,
+            self.culprit or other.culprit,
         )
 
-    @property
-    def spelling(self) -> Spelling:
-        holders = (s for s in self.spellings if self.spellings <= {s, *_ALSO_HOLDS.get(s, ())})
-        return next(holders, Spelling.TEXT if self.spellings else Spelling.EMPTY)
 
-    @property
-    def is_spoilt(self) -> bool:
-        """Whether the column parses only as text, although most of its cells look like numbers or dates."""
-        return self.spelling is Spelling.TEXT and 2 * self.quantities > self.cells - self.placeholders
-
-
-class CellParser:
-    """Parses the columns of one file, a block at a time."""
-
-    def __init__(self, file: str, options: CsvOptions, missing: Sequence[str]) -> None:
-        self._file, self._options, self._missing = file, options, from_texts(missing)
-        marks = options.decimal or (".," if options.delimiter == ";" else ".")
-        barred = {Spelling.POINT: "." not in marks, Spelling.COMMA: "," not in marks}
-        self._candidates = [spelling for spelling in list(Spelling)[1:-2] if not barred.get(spelling)]
-
-    def parse(self, name: str, cells: pa.Array, planned: Spelling) -> tuple[pa.Array, CellCounts]:
-        """Return the values in the planned type, and their counts. If any does not fit, all are null."""
-        if self._options.is_text(name):
-            return self._trim(cells), CellCounts(frozenset({Spelling.TEXT}))
-        if planned is Spelling.POINT and (numbers := _parse(cells, planned)):  # This is a fast path.
-            count = len(cells) - cells.null_count
-            return numbers, CellCounts(frozenset({planned}), count, count, (0, "", self._file))
-        spelling, values = self._spell(cells) if planned is not Spelling.TEXT else (planned, cells)
-        if spelling is Spelling.TEXT:
-            spelling, values = self._spell(cells := self._trim(cells))
-        tally = self._tally(cells, spelling)
-        if spelling is not planned and (values := _parse(cells, planned)) is None:
-            return pa.nulls(len(cells), TYPES[planned]), replace(tally, fits_plan=False)
-        return values, tally
-
-    def _trim(self, cells: pa.Array) -> pa.Array:
-        cells = pc.utf8_trim_whitespace(cells)
-        return pc.if_else(pc.is_in(cells, self._missing), pa.nulls(len(cells), cells.type), cells)
-
-    def _spell(self, cells: pa.Array) -> tuple[Spelling, pa.Array]:
-        if cells.null_count == len(cells):
-            return Spelling.EMPTY, pa.nulls(len(cells))
-        # A cast that fails costs more than one that works, so a few cells go first.
-        probe = (cells.drop_null() if cells.null_count else cells)[:_PROBE_ROWS]
-        for spelling in self._candidates:
-            if _parse(probe, spelling) and (values := _parse(cells, spelling)):
-                is_code = spelling in _INTEGERS and _has_leading_zero(cells)
-                return (Spelling.CODE, cells) if is_code else (spelling, values)
-        return Spelling.TEXT, cells
-
-    def _tally(self, cells: pa.Array, spelling: Spelling) -> CellCounts:
-        if spelling is Spelling.EMPTY:
-            return CellCounts()
-        count = len(cells) - cells.null_count
-        if spelling is not Spelling.TEXT:
-            is_plain = spelling in _INTEGERS
-            example = (0, "", "") if is_plain else (1, _first(cells), self._file)
-            return CellCounts(
-                frozenset({spelling}), count, 0 if spelling is Spelling.BOOLEAN else count, example
-            )
-        is_quantity = pc.match_substring_regex(cells, _QUANTITY)
-        example = 2, self._culprit(cells.drop_null()), self._file
-        placeholders = pc.is_in(cells, from_texts(_PLACEHOLDERS.split())).true_count
-        return CellCounts(
-            frozenset({spelling}), count, is_quantity.true_count, example, placeholders=placeholders
-        )
-
-    def _culprit(self, cells: pa.Array) -> str:
-        """Return the first cell that cannot have the same type as those above it."""
-        parsed, failed = 0, len(cells)
-        while failed - parsed > 1:
-            middle = min((parsed + failed) // 2, 2 * parsed + 1)
-            if self._spell(cells[:middle])[0] is Spelling.TEXT:
-                failed = middle
-            else:
-                parsed = middle
-        return str(cells[parsed].as_py())
+def read_cells(
+    cells: pa.Array, choice: Choice, missing: pa.Array, file: str
+) -> tuple[pa.Array, Findings | None]:
+    """Return the values, which are all null if any cell does not fit, and whatever there is to note."""
+    spelling, rival = choice
+    if spelling.sql is None and spelling != TEXT and (values := _cast(cells, spelling)) is not None:
+        return values, None
+    cells = _without(pc.utf8_trim_whitespace(cells), missing)
+    present = _without(cells, _PLACEHOLDERS)
+    if spelling == TEXT:
+        return cells, _count_kinds(present, file)
+    findings = Findings(has_placeholders=present.null_count > cells.null_count)
+    values = _evaluate(present, spelling) if spelling.sql else _cast(present, spelling)
+    if values is None or values.null_count > present.null_count:
+        unread = present if values is None else present.filter(values.is_null())
+        odd = _unmatched(present, spelling) or unread.drop_null()
+        return pa.nulls(len(cells), spelling.type), findings + _study(odd, spelling, file)
+    if rival and (odd := _unmatched(present, rival)):
+        findings += _study(odd, rival, file)
+    return values, findings
 
 
-def _first(cells: pa.Array) -> str:
-    return str(next(cell for cell in cells if cell.is_valid).as_py())
+def _without(cells: pa.Array, texts: pa.Array) -> pa.Array:
+    found = pc.is_in(cells, texts)
+    return pc.if_else(found, pa.nulls(len(cells), cells.type), cells) if found.true_count else cells
 
 
-def _with_points(cells: pa.Array) -> pa.Array:
-    # A point among decimal commas marks thousands or is a mistake, so it must not parse.
-    return pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+def _matches(cells: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(cells, f"(?i)^({pattern})$")
 
 
-def _as_instants(cells: pa.Array) -> pa.Array:
-    return pc.utf8_replace_slice(cells, 0, 0, "1970-01-01 ").cast(pa.timestamp("ns"))
+def _unmatched(cells: pa.Array, spelling: Spelling) -> pa.Array:
+    return cells.filter(pc.invert(_matches(cells, spelling.pattern)))
 
 
-_PREPARE: dict[Spelling, Callable[[pa.Array], pa.Array]] = {
-    Spelling.COMMA: _with_points,
-    Spelling.TIME: _as_instants,
-}
-
-
-def _parse(cells: pa.Array, spelling: Spelling) -> pa.Array | None:
-    if spelling is Spelling.EMPTY:
-        return None
-    with suppress(pa.ArrowInvalid):
-        return (_PREPARE[spelling](cells) if spelling in _PREPARE else cells).cast(TYPES[spelling])
+def _cast(cells: pa.Array, spelling: Spelling) -> pa.Array | None:
+    if cells.null_count == len(cells):
+        return pa.nulls(len(cells), spelling.type)
+    if cells.type == spelling.type:  # DuckDB has read them as floats.
+        return cells
+    if spelling != EMPTY and not (pa.types.is_integer(spelling.type) and _has_leading_zero(cells)):
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(spelling.type)
     return None
 
 
@@ -203,3 +114,43 @@ def _has_leading_zero(cells: pa.Array) -> bool:
     bounds = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
     starts = bounds[:-1][np.diff(bounds) > 1]
     return bool((np.frombuffer(data, np.uint8)[starts] == ord("0")).any())
+
+
+def _evaluate(cells: pa.Array, spelling: Spelling) -> pa.Array:
+    coded = cells.dictionary_encode()
+    sql = f"CASE WHEN regexp_full_match(cell, {literal(spelling.pattern)}, 'i') THEN {spelling.sql} END"
+    return evaluate(sql, coded.dictionary).cast(spelling.type).take(coded.indices)
+
+
+@cache
+def _regex(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.IGNORECASE | re.ASCII)
+
+
+def _study(cells: pa.Array, failed: Spelling, file: str) -> Findings:
+    """Rule out the spelling that failed on these cells, and all others that the first of them do not match."""
+    texts = cells[:_CELLS_TO_STUDY].to_pylist()
+    left, culprit = [spelling for spelling in SPELLINGS if spelling != failed], texts[0]
+    for text in dict.fromkeys(texts):
+        fitting = [x for x in left if _regex(x.pattern).fullmatch(text)]
+        left, culprit = fitting, text if len(fitting) < len(left) else culprit
+    return Findings(
+        frozenset(x.name for x in SPELLINGS) - {x.name for x in left},
+        has_leading_zeros=any(re.fullmatch(r"0[0-9]+", text) for text in texts),
+        culprit=f"{culprit!r} in {file}",
+    )
+
+
+def _count_kinds(cells: pa.Array, file: str) -> Findings:
+    left, kinds, culprit = cells.drop_null(), Counter[str](), ""
+    if left and not _matches(left, _QUANTITY).true_count:  # This is a fast path for ordinary text.
+        first = left[0].as_py()[:80]
+        kinds["code" if re.search("[0-9]", first) else "word"] = len(left)
+        return Findings(kinds=kinds, culprit=f"{first!r} in {file}")
+    for kind, pattern in _KINDS:
+        if left and (is_kind := _matches(left, pattern)).true_count:
+            found, left = left.filter(is_kind), left.filter(pc.invert(is_kind))
+            kinds[kind] += len(found)
+            if kind in ("word", "code"):
+                culprit = culprit or f"{found[0].as_py()[:80]!r} in {file}"
+    return Findings(kinds=kinds, culprit=culprit)

@@ -1,72 +1,125 @@
 """Where a CSV file's table starts and what separates its cells, as DuckDB's sniffer finds them."""
 
-import os
+import csv
+import io
 import re
-from dataclasses import replace
-from tempfile import TemporaryDirectory
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any
 
-from dboost.errors import DataError, import_extra
+from dboost.errors import DataError
+from dboost.storage.sources.core.pieces import Entry
+from dboost.storage.sources.csv.database import RefusedError, call_on_text
 from dboost.storage.sources.csv.options import CsvOptions, setting
 
-_OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
-_SNIFF = """
-    SELECT Delimiter, Escape, SkipRows, HasHeader, len(Columns)
-    FROM sniff_csv($path, quote = '"', comment = '', nullstr = $nullstr {})
-"""
-_NUMBERS_AND_COMMAS = re.compile(r"[-+.,0-9eE\n]+")
-_LIKE_A_VALUE = re.compile(r"nan|inf|infinity|epoch", re.IGNORECASE)
 
+@dataclass(frozen=True)
+class CsvFile:
+    """One file, with options that the sniffer has completed."""
 
-def _is_plain_numbers(sample: str, missing: list[str]) -> bool:
-    """Whether these are names over rows of numbers, with commas between. The sniffer takes long to say so."""
-    header, _, body = sample.replace("\r\n", "\n").partition("\n")
-    names = header.split(",")
-    return (
-        all(
-            name.isidentifier() and name not in missing and not _LIKE_A_VALUE.fullmatch(name)
-            for name in names
+    entry: Entry
+    options: CsvOptions
+    header: tuple[str, ...] = ()
+    lines_above_rows: int = 0
+    cell_bytes: int = 1
+    """A typical cell has this size in the file. Once parsed, a short one takes as much memory as a long one."""
+
+    @classmethod
+    def of(cls, entry: Entry, options: CsvOptions, sample: str) -> "CsvFile":
+        """Read the header from the first lines. DuckDB would make up names for empty and repeated cells."""
+        skipped = options.skip_rows or 0
+        rows = split_rows("".join(io.StringIO(sample, newline="").readlines()[skipped:]), options)
+        found: list[str] = next((row for row in rows if not is_blank(row)), [])
+        if options.names and len(options.names) != len(found):
+            raise DataError(
+                f"csv_options gives {len(options.names)} names, but {entry.location.name} has {len(found)} columns."
+            )
+        numbered = (f"x{index}" for index in range(len(found)))
+        names = tuple(options.names or (map(str.strip, found) if options.header else numbered))
+        if len(set(named := [name for name in names if name])) < len(named):
+            twice = next(name for name in named if named.count(name) > 1)
+            raise DataError(f"Two columns of {entry.location.name} are named {twice!r}. Rename one.")
+        cell_bytes = len(sample) // (1 + sample.count(options.delimiter or ",") + sample.count("\n"))
+        return cls(
+            entry, options, names, skipped + (rows.line_num if options.header else 0), max(1, cell_bytes)
         )
-        and _NUMBERS_AND_COMMAS.fullmatch(body) is not None
-        and {row.count(",") for row in body.split()} == {len(names) - 1}
+
+    @property
+    def name(self) -> str:
+        return self.entry.location.name
+
+    @property
+    def columns(self) -> list[str]:
+        return [name or f"Unnamed: {index}" for index, name in enumerate(self.header)]
+
+
+def split_rows(text: str, options: CsvOptions) -> Any:
+    """Return Python's reader, which is slow but forgiving, and counts lines."""
+    return csv.reader(
+        io.StringIO(text, newline=""),
+        delimiter=options.delimiter or ",",
+        escapechar=options.escape,
+        skipinitialspace=options.delimiter != " ",
     )
 
 
-def sniff(sample: str, name: str, options: CsvOptions, missing: list[str]) -> CsvOptions:
+def is_blank(row: list[str]) -> bool:
+    return len(row) < 2 and not "".join(row).strip()
+
+
+def sniff(sample: str, name: str, options: CsvOptions) -> CsvOptions:
     """Complete the options from the first lines of a file."""
-    duckdb = import_extra("duckdb", "csv", f"{name} is a CSV file")
-    known = {"delim": options.delimiter, "skip": options.skip_rows, "header": options.header}
-    given = {key: value for key, value in known.items() if value is not None}
-    if not given and _is_plain_numbers(sample, missing):
-        return replace(options, delimiter=",", skip_rows=0, header=True)
-    query = _SNIFF.format("".join(f", {key} = ${key}" for key in given))
-    # DuckDB gets a copy of the sample, and so never sees a URL or a credential.
-    with TemporaryDirectory(prefix="dboost-") as folder, duckdb.connect(config=_OFFLINE) as database:
-        with open(path := os.path.join(folder, "sample.csv"), "w", encoding="utf-8", newline="") as file:
-            file.write(re.sub(r"\r\n?", "\n", sample))  # Unlike Arrow, it refuses mixed line ends.
-        try:
-            found = database.execute(query, {"path": path, "nullstr": missing, **given}).fetchone()
-        except duckdb.Error:
-            raise DataError(
-                f"The first lines of {name} form no table. Mend its quotes and rows of other lengths, or set "
-                "delimiter and skip_rows in csv_options."
-            ) from None
-    delimiter, escape, skip_rows, header, columns = found
-    if not header and options.header is None:
+    sample = re.sub(r"(?m)^ +$", "", re.sub(r"\r\n?", "\n", sample))
+    found = _ask(sample, options)
+    if not found or len(found["Columns"]) == 1 or (found["SkipRows"] and not found["HasHeader"]):
+        # A ragged row or decimal commas mislead the sniffer, so the first line alone gives the delimiter.
+        first = "".join(sample.split("\n", options.skip_rows or 0)[-1].lstrip("\n").partition("\n")[:2])
+        line = _ask(first, replace(options, skip_rows=0))
+        if line and len(line["Columns"]) > 1:
+            hinted = replace(options, delimiter=line["Delimiter"], skip_rows=options.skip_rows or 0)
+            found = _ask(sample, hinted, ignore_errors=True) or {**line, "SkipRows": hinted.skip_rows}
+    if not found:
         raise DataError(
-            f"{name} seems to have no header{', or rows of different lengths' if skip_rows else ''}. Name its "
-            f"columns with {setting(names=['a', 'b'])}, or number them with {setting(header=False)}. "
+            f"The first lines of {name} form no table. Mend its quotes and rows of other lengths, or set "
+            "delimiter and skip_rows in csv_options."
+        )
+    completed = replace(
+        options,
+        delimiter=options.delimiter or (found["Delimiter"] if len(found["Columns"]) > 1 else ","),
+        escape=options.escape or ("\\" if found["Escape"] == "\\" else None),
+        skip_rows=found["SkipRows"],
+        header=found["HasHeader"],
+    )
+    if options.skip_rows is None and completed.header and (lines := _padded_title_lines(sample, completed)):
+        return sniff(sample, name, replace(options, skip_rows=lines))
+    if not completed.header and options.header is None:
+        raise DataError(
+            f"{name} seems to have no header{', or rows of different lengths' if completed.skip_rows else ''}. "
+            f"Name its columns with {setting(names=['a', 'b'])}, or number them with {setting(header=False)}. "
             f"If its first row is the header, pass {setting(header=True)}."
         )
-    if skip_rows and not header and options.skip_rows is None:
+    if completed.skip_rows and not completed.header and options.skip_rows is None:
         raise DataError(
-            f"The first {skip_rows} lines of {name} have fewer cells than the next. "
-            f"If they are a title, pass {setting(skip_rows=skip_rows)}."
+            f"The first {completed.skip_rows} lines of {name} have fewer cells than the next. "
+            f"If they are a title, pass {setting(skip_rows=completed.skip_rows)}."
         )
-    return replace(
-        options,
-        # The sniffer takes a ragged table for one column. With commas, the reader names the row at fault.
-        delimiter=options.delimiter or (delimiter if columns > 1 else ","),
-        escape=options.escape or (escape if escape == "\\" else None),
-        skip_rows=skip_rows,
-        header=header,
+    return completed
+
+
+def _ask(sample: str, options: CsvOptions, **more: bool) -> dict[str, Any]:
+    given = {"delim": options.delimiter, "skip": options.skip_rows, "header": options.header}
+    with suppress(RefusedError):
+        found = call_on_text("sniff_csv", sample.encode(), nullstr=options.null_texts, **given, **more)
+        return dict(found.to_pylist()[0])
+    return {}
+
+
+def _padded_title_lines(sample: str, options: CsvOptions) -> int:
+    """Count the lines above the header if a spreadsheet has padded them to the table's width with empty cells."""
+    lines = sample.split("\n")[options.skip_rows :]
+    rows: list[list[str]] = list(
+        takewhile(lambda row: not any(row[1:]), (next(split_rows(x, options), []) for x in lines))
     )
+    is_title = any(len(row) > 1 for row in rows) and len(rows) < len(lines)
+    return (options.skip_rows or 0) + len(rows) if is_title else 0

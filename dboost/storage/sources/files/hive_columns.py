@@ -1,7 +1,7 @@
 """Hive's columns, which exist only in folder names such as ``year=2024``."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from dboost.model.values import Family, family_of
 from dboost.storage.sources.core.buffers import from_texts
 from dboost.storage.sources.core.pieces import Constant, Entry, Part
 from dboost.training.protocol.source import Column
@@ -26,13 +27,16 @@ _SPELLINGS = (
 )
 
 
-def add_partition_columns(parts: Sequence[Part]) -> list[Part]:
-    """Give each part the values in its folder names, typed by the values of all parts."""
+def add_partition_columns(parts: Sequence[Part], families: Mapping[str, Family] | None = None) -> list[Part]:
+    """Give each part the values in its folder names, typed as in training, or else by the values of all parts."""
+    families = families or {}
     entries = [part.entry for part in parts if part.entry]
     folders = {entry.location.path: _folder_values(entry) for entry in entries}
     below_root = {key for entry in entries for key in _parse_names(_folders_below_root(entry))}
     constants = {
-        key: _constants(key, [values.get(key) for values in folders.values()], key in below_root)
+        key: _constants(
+            key, [values.get(key) for values in folders.values()], key in below_root, families.get(key)
+        )
         for key in dict.fromkeys(key for values in folders.values() for key in values)
     }
 
@@ -65,9 +69,11 @@ def _parse_names(folders: Sequence[str]) -> dict[str, str | None]:
     }
 
 
-def _constants(key: str, texts: Sequence[str | None], below_root: bool) -> dict[str | None, Constant]:
+def _constants(
+    key: str, texts: Sequence[str | None], below_root: bool, family: Family | None
+) -> dict[str | None, Constant]:
     distinct = sorted({text for text in texts if text is not None})
-    values = _parse(distinct)
+    values = _parse(distinct, family)
     is_feature = below_root or len(set(texts)) > 1
     column = Column(key, values.type, left_out=None if is_feature else "it only names the data's folder")
     # Each value gets buffers of its own, so that a pickled part carries no other part's.
@@ -78,12 +84,12 @@ def _constants(key: str, texts: Sequence[str | None], below_root: bool) -> dict[
     return constants | {None: Constant(column, pa.nulls(1, values.type))}
 
 
-def _parse(texts: Sequence[str]) -> pa.Array:
+def _parse(texts: Sequence[str], family: Family | None) -> pa.Array:
     if not texts:
         return pa.nulls(0)
     array = from_texts(texts)
     for pattern, data_type in _SPELLINGS:
-        if all(re.fullmatch(pattern, text) for text in texts):
+        if family is family_of(data_type) if family else all(re.fullmatch(pattern, text) for text in texts):
             with suppress(pa.ArrowInvalid):
                 return array.cast(data_type)
     return array

@@ -6,6 +6,8 @@ import sys
 
 import fsspec
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import dboost
@@ -41,6 +43,14 @@ def write(path, content):
         ("padded.csv", CLEAN.replace(",", ", ")),
         ("blank.csv", "\n" + CLEAN.replace("a\n", "a\r\n\n  \n,,,\n")),
         ("title.csv", "Sales\n\n" + CLEAN),
+        ("padded title.csv", "Sales,,,\n,,,\n" + CLEAN),
+        ("excel.csv", "sep=;\n" + CLEAN.replace(",", ";")),
+        ("wide.csv", CLEAN.encode("utf-16")),
+        ("mac.csv", CLEAN.replace("\n", "\r")),
+        ("question.csv", CLEAN.replace(",,", ",?,")),
+        ("commas.tsv", CLEAN.replace(",", "\t").replace(".", ",")),
+        ("totals.csv", CLEAN + "Total,2.75,,\n,,,\n"),
+        ("table.data", CLEAN),
         ("index.csv", "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines()))),
         ("packed.csv.gz", gzip.compress(CLEAN.encode())),
         ("packed.csv.xz", lzma.compress(CLEAN.encode())),
@@ -54,10 +64,13 @@ def test_saved_forms_give_the_clean_table(name, content, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message", "options"),
     [
-        ("Sales,,,\n,,,\n" + CLEAN, "no name.*skip_rows", {"skip_rows": 2}),
-        (CLEAN.encode("utf-16"), "encoding", {"encoding": "utf-16"}),
-        (CLEAN.replace(",,", ",?,"), r"'x'.*'\?' in .*t.csv.*missing", {"missing": ["?"]}),
-        (CLEAN.replace(",", "\t").replace(".", ","), "'0,5'.*decimal", {"decimal": ","}),
+        ("Counts,,Places,\n" + CLEAN, "no name.*skip_rows", {"skip_rows": 1}),
+        (
+            CLEAN.replace(",,", ",\u2026,").encode("cp1252"),
+            "encoding",
+            {"encoding": "cp1252", "missing": ["\u2026"]},
+        ),
+        (CLEAN.replace(",,", ",lost,"), r"'x'.*'lost' in .*t.csv.*missing", {"missing": ["lost"]}),
     ],
 )
 def test_an_ambiguous_file_names_the_option_that_settles_it(content, message, options, tmp_path):
@@ -89,10 +102,9 @@ def test_a_file_with_no_header_needs_names(tmp_path):
     assert list(read(path, header=False)) == ["x0", "x1"]
 
 
-def test_values_that_no_type_holds_do_not_become_missing(tmp_path):
+def test_integers_that_no_integer_type_holds_are_floats(tmp_path):
     files = [write(tmp_path / "a.csv", "n,y\n-1,1\n"), write(tmp_path / "b.csv", f"n,y\n{2**64 - 1},1\n")]
-    with pytest.raises(dboost.DBoostError, match=r"'n'.*uint64"):
-        read(files)
+    assert read(files)["n"] == [-1.0, 2.0**64]
 
 
 def test_late_rows_decide_the_types(tmp_path):
@@ -135,5 +147,86 @@ def test_mistakes_say_what_to_do(tmp_path, monkeypatch):
 @pytest.mark.parametrize("mark", ["?", "-", "None", "\\N"])
 def test_numbers_among_many_placeholders_do_not_become_categories(mark, tmp_path):
     path = write(tmp_path / "t.csv", f"n,x,c\n1,{mark},{mark}\n2,{mark},{mark}\n3,{mark},a\n4,1.5,{mark}\n")
-    assert [column.name for column in dboost.inspect(path).columns if column.role == "unusable"] == ["x"]
-    assert read(path, missing=[mark])["x"] == [None, None, None, 1.5]
+    assert read(path)["x"] == [None, None, None, 1.5]
+    assert read(path)["c"] == [mark, mark, "a", mark]
+
+
+def test_parquet_under_a_vague_name_stays_parquet(tmp_path):
+    pq.write_table(pa.table(TABLE), tmp_path / "t.data")
+    assert read(tmp_path / "t.data") == TABLE
+
+
+def test_text_under_an_unknown_name_says_how_to_name_it(tmp_path):
+    with pytest.raises(dboost.DataError, match=r"end in \.csv"):
+        read(write(tmp_path / "t.export", CLEAN))
+
+
+@pytest.mark.parametrize(("delimiter", "line"), [(",", 2), (",", 5), (";", 3), ("\t", 7)])
+def test_a_row_that_lacks_a_cell_is_named_by_its_line(delimiter, line, tmp_path):
+    lines = ["a,b,c", *["1,2,x"] * 6]
+    lines[line - 1] = "1,2"
+    with pytest.raises(dboost.DataError, match=f"Line {line} of .*t.csv has 2 cells"):
+        read(write(tmp_path / "t.csv", "\n".join(lines).replace(",", delimiter)))
+
+
+@pytest.mark.parametrize("label", ["", "Summe", "Grand total"])
+def test_a_row_of_totals_is_left_out(label, tmp_path, caplog):
+    rows = "c,n,x\n" + "".join(f"a,{n},{n / 4}\n" for n in range(10))
+    assert read(write(tmp_path / "t.csv", f"{rows}{label},45,11.25\n"))["n"] == list(range(10))
+    assert "holds totals" in caplog.text
+    assert read(write(tmp_path / "t.csv", f"{rows}b,44,11.5\n"))["n"] == [*range(10), 44]
+
+
+def test_total_may_be_a_category(tmp_path):
+    assert read(write(tmp_path / "t.csv", "fuel,n\nTotal,1\nShell,2\nEsso,4\nTotal,3\n"))["n"] == [1, 2, 4, 3]
+
+
+@pytest.mark.parametrize("statistics", [False, True])
+def test_the_models_types_and_categories_decide_at_prediction(statistics, tmp_path):
+    table = pa.table({"land": ["NA", "SE", None] * 60, "n": [7, 8] * 90})
+    labels = pa.array(np.tile([9.0, 5, 0], 60) + np.tile([0, 1], 90))
+    model = dboost.train(
+        table.append_column("y", labels), "y", n_estimators=9, category_statistics=statistics
+    )
+    expected = model.predict(pa.table({"land": ["NA", None, None], "n": [7, 8, None]}))
+    path = write(tmp_path / "t.csv", "land,n\nNA,007\n,008\nnull,NA\n")
+    np.testing.assert_array_equal(model.predict(path), expected)
+    assert expected[0] > expected[1]
+
+
+def test_a_partition_folder_is_read_in_the_models_type(tmp_path):
+    for code, month, label in (("007", 1, 0), ("123", 2, 9)):
+        (tmp_path / f"t/zip={code}").mkdir(exist_ok=True, parents=True)
+        write(tmp_path / f"t/zip={code}/month={month}/p.csv", "y\n" + f"{label}\n" * 50)
+    model = dboost.train(tmp_path / "t", target="y", valid=tmp_path / "t/zip=123", n_estimators=3)
+    later = write(tmp_path / "t/zip=123/month=02/p.csv", "y\n0\n")
+    assert model.predict(later) == model.predict(pa.table({"zip": ["123"], "month": [2]}))
+
+
+@pytest.mark.parametrize(
+    ("cell", "options", "text"),
+    [
+        ('"12" pipe', {}, "12 pipe"),
+        ('12" pipe', {}, '12" pipe'),
+        (' "a, b"', {}, "a, b"),
+        (r'"a \"b\", c"', {}, 'a "b", c'),
+        (r"a\,b", {"escape": "\\"}, "a,b"),
+    ],
+)
+def test_quotes_and_escapes(cell, options, text, tmp_path):
+    assert read(write(tmp_path / "t.csv", f"n,c\n1,{cell}\n2,z\n"), **options) == {
+        "n": [1, 2],
+        "c": [text, "z"],
+    }
+
+
+def test_a_compressed_file_of_several_blocks(tmp_path):
+    rows = "".join(f"{n},{'x' * 500}\n" for n in range(20_000))
+    assert read(write(tmp_path / "t.csv.gz", gzip.compress(f"n,c\n{rows}".encode(), 1)))["n"] == list(
+        range(20_000)
+    )
+
+
+def test_a_missing_value_may_first_appear_late(tmp_path):
+    found = read(write(tmp_path / "t.csv", "x,n,c,y\n" + "1.5,2,a,0\n" * 40_000 + "NA,N/A,null,1\n"))
+    assert [values[-2:] for values in found.values()] == [[1.5, None], [2, None], ["a", None], [0, 1]]
