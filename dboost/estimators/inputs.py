@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d
 
 from dboost.errors import DataError, ParameterError
-from dboost.storage.sources import Beside, NamedArray
+from dboost.storage.sources import Beside, NamedArray, formats
 from dboost.storage.sources.memory.dask_collections import is_collection, is_dask_array, is_dask_frame
 from dboost.storage.sources.memory.frames import is_instance
 
@@ -33,6 +33,11 @@ def as_features(X: Any) -> Any:
         raise DataError("X must have rows, and a known number of columns.")
     if is_frame(X) or is_collection(X) or isinstance(X, np.ma.MaskedArray):
         return X
+    if not hasattr(type(X), "__array__") and any(known.recognises(X) for known in formats.STREAMS):
+        raise DataError(
+            "X cannot be a query or a stream, whose rows an estimator would have to match with y. "
+            "Pass it to dboost.train with the target as one of its columns, or collect it first."
+        )
     array = check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False, input_name="X")
     if array.dtype.kind == "O" and dict in map(type, array.flat):
         raise CellTypeError("The X argument must be made of strings and numbers, but it holds a dict.")

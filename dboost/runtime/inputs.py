@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 from dboost.model.values import Family, family_of
 from dboost.params import RuntimeParams
 from dboost.runtime.spooling.collections import collection_name, collection_streams
 from dboost.runtime.spooling.csv_files import csv_source
-from dboost.runtime.spooling.local import spool_locally
+from dboost.runtime.spooling.local import spool_locally, spool_object
 from dboost.runtime.spooling.streams import Spooled, Stream, spooled_source
 from dboost.storage.outputs.dask_files import add_files_behind
 from dboost.storage.outputs.footprint import Footprint
@@ -19,7 +19,11 @@ from dboost.storage.sources.core.joined import JoinedSource
 from dboost.storage.sources.csv.options import CsvOptions, Expected
 from dboost.storage.sources.memory.dask_collections import is_lazy
 from dboost.storage.sources.opening import Stored, find_source
+from dboost.storage.sources.tables.arrow_datasets import open_parquet_dataset
 from dboost.training.protocol.source import Source
+
+MOST_SENT_BYTES = 32 * 2**20
+"""A table in memory of up to this size goes to a cluster whole, which takes fewer messages."""
 
 
 class Inputs(ExitStack):
@@ -48,10 +52,13 @@ class Inputs(ExitStack):
         return source
 
     def _open_eager(self, data: Any) -> Source:
+        data = open_parquet_dataset(data) or data
+        if (streamed := spool_object(data, self._runtime, self)) is not None:
+            return self._lend(streamed)
         found = find_source(data, self._runtime.storage_options)
         if not isinstance(found, Stored):
             self.footprint.stores += getattr(found, "locations", ())
-            return found
+            return self._lend(found) if getattr(found, "pickled_bytes", 0) > MOST_SENT_BYTES else found
         self.footprint.add_stored(found)
         source = csv_source(found, self._csv, self._spool, self) if found.is_csv else found.open()
         self.footprint.files += source.locations  # A table's files may lie outside its folder.
@@ -71,6 +78,10 @@ class Inputs(ExitStack):
         return [
             spooled_source(name, streams, list(islice(results, len(streams)))) for name, streams in tables
         ]
+
+    def _lend(self, source: Source) -> Source:
+        """Let the workers of a cluster fetch, batch by batch, rows that only this process has."""
+        return source if (cluster := self._connect()) is None else cast(Source, cluster.lend(source))
 
     def _spool(self, streams: Sequence[Stream], cleanup: ExitStack) -> list[Spooled]:
         if (cluster := self._connect()) is None:

@@ -1,5 +1,6 @@
 """The small jobs that are disturbed. Between them they have every phase."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,13 +8,17 @@ from typing import Any
 from unittest.mock import patch
 
 import dask.dataframe as dd
+import duckdb
 import numpy as np
+import polars as pl
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from pyarrow import csv
 
 import dboost
 from dboost.learning import sampling
+from dboost.runtime import inputs
 
 _FILES, _ROWS_PER_FILE = 3, 8000
 _FEATURES = ["level", "gappy", "steps", "colour"]
@@ -35,6 +40,11 @@ JOBS: dict[str, dict[str, Any]] = {
     },
     "csv": {"data": "csv", "target": "flag", "valid": 0.2},
     "dask frame": {"data": "dask", "target": "amount", "valid": 0.2},
+    "large frame": {"data": "pandas", "target": "flag", "valid": 0.2},
+    "arrow dataset": {"data": "dataset", "target": "grade"},
+    "lazy frame": {"data": "polars", "target": "amount"},
+    "duckdb relation": {"data": "duckdb", "target": "stars", "objective": "lambdarank", "group": "shop"},
+    "arrow stream": {"data": "stream", "target": "flag"},
     "multiclass": {"target": "grade", "valid": "part-0.parquet", "early_stopping_rounds": 3},
     "quantile": {"target": "amount", "quantile": [0.2, 0.7], "n_estimators": 4},
     "ranking": {"target": "stars", "objective": "lambdarank", "group": "shop", "valid": "part-1.parquet"},
@@ -50,6 +60,14 @@ JOBS: dict[str, dict[str, Any]] = {
     },
     "automatic sample": {"target": "flag", "n_estimators": 12, "valid": 0.2, "rows_a_leaf": 100},
     "sampled queries": {"target": "stars", "objective": "lambdarank", "group": "shop", "rows_a_leaf": 200},
+}
+
+_OBJECTS: dict[str, Callable[[Path], Any]] = {
+    "pandas": lambda files: pq.read_table(files).to_pandas(),
+    "dataset": ds.dataset,
+    "polars": lambda files: pl.scan_parquet(files).filter(pl.col("steps") > 0),
+    "duckdb": lambda files: duckdb.connect().read_parquet(f"{files}/*.parquet").filter("steps > 0"),
+    "stream": lambda files: pq.read_table(files).to_reader(1000),
 }
 
 
@@ -70,6 +88,8 @@ def write_data(folder: Path) -> None:
 
 def _open_data(form: str, folder: Path) -> Any:
     """The Dask frame's partitions depend on tasks of their own, which a lost worker may have run."""
+    if form in _OBJECTS:
+        return _OBJECTS[form](folder / "data")
     return (
         dd.read_parquet(folder / "data").repartition(npartitions=2 * _FILES)
         if form == "dask"
@@ -107,15 +127,17 @@ def small_samples(rows_a_leaf: int) -> AbstractContextManager[Any]:
     )
 
 
+@patch.object(inputs, "MOST_SENT_BYTES", 0)  # A small frame then takes the way of a large one.
 def run_job(name: str, folder: Path, **running: Any) -> Outcome:
     """Train on the data that `write_data` put in `folder`, and predict it."""
     keywords = _COMMON | JOBS[name]
-    data = _open_data(keywords.pop("data", "data"), folder)
+    data = _open_data(form := keywords.pop("data", "data"), folder)
     if isinstance(valid := keywords.get("valid"), str):
         keywords["valid"] = folder / "data" / valid
     rows_a_leaf = keywords.pop("rows_a_leaf", None)
     with small_samples(rows_a_leaf) if rows_a_leaf else nullcontext():
         model = dboost.train(data, progress=False, **keywords, **running)
     model.save(folder / "model.json")
+    data = _open_data(form, folder) if form == "stream" else data  # A stream gives its rows only once.
     dboost.predict(model, data, folder / "scores", keep=["id"], progress=False, **running)
     return Outcome((folder / "model.json").read_bytes(), pq.read_table(folder / "scores"))

@@ -1,4 +1,4 @@
-"""Importing this runs every job once, so that workers forked from the process have their kernels loaded."""
+"""Importing this runs the jobs once, so that workers forked from the process have their kernels loaded."""
 
 import tempfile
 from pathlib import Path
@@ -8,5 +8,7 @@ from faults.jobs import JOBS, run_job, write_data
 
 with tempfile.TemporaryDirectory(prefix="dboost-chaos-") as folder:
     write_data(Path(folder))
-    for name in JOBS:
-        run_job(name, Path(folder), n_threads=1)
+    for name, job in JOBS.items():
+        # These have no kernels of their own, and their libraries' threads would not survive a fork.
+        if job.get("data") not in ("dataset", "polars", "duckdb"):
+            run_job(name, Path(folder), n_threads=1)

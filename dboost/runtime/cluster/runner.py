@@ -17,7 +17,7 @@ from distributed.client import ClosedClientError
 
 from dboost.errors import ClusterError
 from dboost.params import RuntimeParams
-from dboost.runtime.cluster import transport
+from dboost.runtime.cluster import lending, transport
 from dboost.runtime.cluster.scheduler import SchedulerService
 from dboost.runtime.cluster.spool_files import CLIENTS, RemoteFile, spool_task
 from dboost.runtime.cluster.transport import PeerGoneError, pack, wait_while
@@ -27,11 +27,13 @@ from dboost.runtime.spooling.streams import Spooled, Stream
 from dboost.training.protocol.partition import Partition
 from dboost.training.protocol.requests import Request
 from dboost.training.protocol.resources import Result
+from dboost.training.protocol.source import Source
 from dboost.training.reducer.reducer import Reducer
 
 logger = logging.getLogger("dboost")
 
 _STATUS_SECONDS = 0.2
+_LENDING_THREADS = 4  # While some wait for the network, others copy the next batches.
 
 
 class ClusterRunner:
@@ -43,6 +45,8 @@ class ClusterRunner:
         self._tasks: dict[str | None, Future[None]] = {}
         self._logged: set[str] = set()
         self._follower = threading.Thread(target=self._follow, name="dboost-status", daemon=True)
+        self._lent: list[Source] = []
+        self._lenders: list[threading.Thread] = []
         check_scheduler(client)
         client.register_plugin(SchedulerService())
         try:
@@ -65,6 +69,16 @@ class ClusterRunner:
             Spooled(x.description, x.rows, RemoteFile(stream.name, key, self._job, x.rows, x.checksum))
             for stream, (key, x) in zip(streams, self._await_receipts(futures), strict=True)
         ]
+
+    def lend(self, source: Source) -> Source:
+        """Return a source through which workers read one that stays in this process, until the job ends."""
+        self._lent.append(source)
+        while len(self._lenders) < _LENDING_THREADS:
+            (
+                thread := threading.Thread(target=self._answer_questions, name="dboost-lender", daemon=True)
+            ).start()
+            self._lenders.append(thread)
+        return lending.lend(source, uuid.uuid4().hex, self._job)
 
     def open_shards(self) -> None:
         self._call("open_shards")
@@ -105,8 +119,20 @@ class ClusterRunner:
             CLIENTS.pop(self._job, None)
             with suppress(ClusterError):  # The job went with the scheduler.
                 self._log(self._call("end"))
-            if self._follower.is_alive() and self._follower is not threading.current_thread():
-                self._follower.join()
+            for thread in (self._follower, *self._lenders):
+                if thread.is_alive() and thread is not threading.current_thread():
+                    thread.join()
+            self._lent.clear()
+
+    def _answer_questions(self) -> None:
+        with suppress(ClusterError, ClosedClientError):
+            try:
+                while asked := self._call("next_question"):
+                    ticket, question = asked
+                    self._call("answer", ticket, lending.answer_to(question))
+            finally:
+                if not self._ended.is_set():
+                    self._call("end")  # A worker would wait for ever for an answer that was lost.
 
     def _await_receipts(self, futures: Sequence[Any]) -> list[tuple[str, Any]]:
         keys = [future.key for future in futures]

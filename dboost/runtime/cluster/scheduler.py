@@ -13,6 +13,7 @@ from dboost.params import RuntimeParams
 from dboost.runtime.cluster.channel import give_way_when_woken
 from dboost.runtime.cluster.coordinator import Coordinator
 from dboost.runtime.cluster.dask_internals import Tasks, peer_at
+from dboost.runtime.cluster.lending import Questions
 from dboost.runtime.cluster.lookahead import Lookahead
 from dboost.runtime.cluster.membership import Membership
 from dboost.runtime.cluster.spool_files import Receipt
@@ -27,6 +28,7 @@ class ClusterJob:
     def __init__(self, scheduler: Scheduler, client: str, runtime: RuntimeParams) -> None:
         self.client, self.membership = client, Membership(scheduler, runtime)
         self.spool = SpoolTracker(self.membership, Tasks(scheduler))
+        self.questions = Questions()
         self.thread = ThreadPoolExecutor(1, "dboost-reducer", give_way_when_woken)
         self.coordinator = Coordinator(self.membership, asyncio.get_running_loop())
         limits = [
@@ -86,6 +88,15 @@ class SchedulerService(SchedulerPlugin):
         reply = call(peer_at(self._scheduler, address), "fetch", request)
         return await wait_while(partial(self.is_member, name, address), reply)
 
+    async def borrow(self, name: str, question: Packed) -> Packed:
+        return await self._job(name).questions.ask(question)
+
+    async def next_question(self, name: str) -> tuple[int, Packed] | None:
+        return await self._job(name).questions.next()
+
+    async def answer(self, name: str, ticket: int, answer: Packed) -> None:
+        self._job(name).questions.answer(ticket, answer)
+
     async def note_unreachable(self, name: str) -> None:
         self._job(name).membership.note_unreachable()
 
@@ -130,6 +141,7 @@ class SchedulerService(SchedulerPlugin):
         if (job := self.jobs.pop(name, None)) is None:
             return []
         job.stop_looking_ahead()
+        job.questions.close()
         job.thread.shutdown(wait=False)
         await job.membership.close()
         return job.membership.warnings

@@ -19,6 +19,8 @@ from distributed.utils import sync
 from dboost.errors import ClusterError, DataError
 from dboost.runtime.cluster.dask_internals import peer_at
 from dboost.runtime.cluster.transport import Packed, PeerGoneError, call, pack, unpack, wait_while
+from dboost.storage.sources.core.batches import deserialise, serialise
+from dboost.storage.sources.core.checksums import with_checksums
 from dboost.storage.sources.memory.spool_files import SpoolFile, write_spool
 
 # Readers run outside Dask's tasks, where `get_worker` and `get_client` fail, so they look here.
@@ -49,16 +51,41 @@ class SpoolStore:
     def write(self, arguments: Packed, partition: Any) -> None:
         produce, folder, owner = unpack(arguments)
         description, batches = produce(partition)
-        file = write_spool(batches, folder or self.worker.local_directory, owner)
-        self.files[self.worker.get_current_task()] = file, Receipt(description, file.rows, file.checksum)
+        checksums: dict[str, int] = {}
+        file = write_spool(with_checksums(batches, checksums), folder or self.worker.local_directory, owner)
+        checksum = hash(tuple(checksums.values()))  # Integers hash alike in every process.
+        self.files[self.worker.get_current_task()] = file, Receipt(description, file.rows, checksum)
 
-    def serialised_block(self, remote: "RemoteFile", *block: Any) -> pa.Buffer | None:
-        if (batch := remote.block_in(self, *block)) is None:
-            return None
-        sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(use_threads=False)
-        with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
-            writer.write_batch(batch)
-        return sink.getvalue()
+
+def local_worker(wanted: str) -> Worker:
+    """Return a worker of this process, through whose connections `wanted` can be read."""
+    for store in list(STORES.values()):
+        return store.worker
+    raise ClusterError(f"Only its cluster's workers and its open client can read {wanted}.")
+
+
+async def fetch_from(process: Client | Worker, job: str, address: str, request: Packed) -> Any:
+    """Have a member call a packed function with its `SpoolStore` and the packed arguments.
+
+    If the member is lost, this returns None or raises `PeerGoneError`.
+    """
+    ask_scheduler, store = partial(_ask_scheduler, process, job), STORES.get(process.id)
+    # A client may be unable to reach the workers, and so may a worker.
+    if isinstance(process, Client) or store is None or (job, address) in store.unreachable:
+        return await ask_scheduler("fetch", address, request)
+    with suppress(PeerGoneError):
+        is_alive = partial(ask_scheduler, "is_member", address)
+        return await wait_while(is_alive, call(peer_at(process, address), "fetch", request))
+    if not await ask_scheduler("is_member", address):
+        return None
+    found = await ask_scheduler("fetch", address, request)
+    store.unreachable.add((job, address))
+    await ask_scheduler("note_unreachable")
+    return found
+
+
+async def _ask_scheduler(process: Client | Worker, job: str, method: str, *arguments: Any) -> Any:
+    return await call(process.scheduler, method, pack(arguments), job)
 
 
 def spool_task() -> Callable[[Packed, Any], None]:
@@ -88,22 +115,24 @@ class RemoteFile:
     address: str | None = field(default=None, init=False)
 
     def block(self, fields: Sequence[str], start: int, stop: int) -> pa.RecordBatch:
-        stores = list(STORES.values())
-        for store in stores:
-            if (batch := self.block_in(store, fields, start, stop)) is not None:
+        for store in list(STORES.values()):
+            if (batch := self._block_in(store, fields, start, stop)) is not None:
                 return batch
         process: Any = CLIENTS.get(self.job)
         if process is None or process.status != "running":
-            process = next((store.worker for store in stores), None)
-        if process is None:
-            raise ClusterError(f"Only its cluster's workers and its open client can read {self.name}.")
-        stream = sync(process.loop, self._fetch, process, pack((self, fields, start, stop)))
-        return pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False)).read_next_batch()
+            process = local_worker(self.name)
+        request = pack((self.serialised_block, fields, start, stop))
+        return deserialise(sync(process.loop, self._fetch, process, request))
 
-    def block_in(self, store: SpoolStore, *block: Any) -> pa.RecordBatch | None:
+    def serialised_block(self, store: SpoolStore, *block: Any) -> pa.Buffer | None:
+        return None if (batch := self._block_in(store, *block)) is None else serialise(batch)
+
+    def _block_in(self, store: SpoolStore, *block: Any) -> pa.RecordBatch | None:
         """Read from a store in this process, or return None if it lacks the file."""
-        file, _ = store.files.get(self.key, (None, None))
-        if file and (file.rows, file.checksum) != (self.rows, self.checksum):
+        if (held := store.files.get(self.key)) is None:
+            return None
+        file, receipt = held
+        if (receipt.rows, receipt.checksum) != (self.rows, self.checksum):
             change = (
                 "other values" if file.rows == self.rows else f"{file.rows:,} rows instead of {self.rows:,}"
             )
@@ -111,31 +140,14 @@ class RemoteFile:
                 f"A worker was lost, and computing {self.name} again gave {change}. "
                 "Make the data reproducible, or write it to Parquet first."
             )
-        return file.block(*block) if file else None
+        return file.block(*block)
 
     async def _fetch(self, process: Client | Worker, request: Packed) -> pa.Buffer:
-        async def ask_scheduler(method: str, *arguments: Any) -> Any:
-            return await call(process.scheduler, method, pack(arguments), self.job)
-
-        async def fetch_from(address: str) -> Any:
-            # A client may be unable to reach the workers, and so may a worker.
-            store = STORES.get(process.id)
-            if isinstance(process, Client) or store is None or (self.job, address) in store.unreachable:
-                return await ask_scheduler("fetch", address, request)
-            with suppress(PeerGoneError):
-                is_alive = partial(ask_scheduler, "is_member", address)
-                return await wait_while(is_alive, call(peer_at(process, address), "fetch", request))
-            if not await ask_scheduler("is_member", address):
-                return None
-            stream = await ask_scheduler("fetch", address, request)
-            store.unreachable.add((self.job, address))
-            await ask_scheduler("note_unreachable")
-            return stream
-
         for attempt in range(_ATTEMPTS):
-            address = self.address = self.address or await ask_scheduler("find", self.key, self.name)
+            address = self.address or await _ask_scheduler(process, self.job, "find", self.key, self.name)
+            self.address = address
             with suppress(PeerGoneError):
-                stream = await fetch_from(address)
+                stream = await fetch_from(process, self.job, address, request)
                 if stream is not None:
                     return stream
             self.address = None

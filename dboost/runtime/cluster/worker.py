@@ -69,8 +69,8 @@ class WorkerService(WorkerPlugin):
     async def receipts(self, member_id: str, keys: Sequence[str]) -> dict[str, Receipt]:
         return {key: self.spooled.files[key][1] for key in keys if key in self.spooled.files}
 
-    async def fetch(self, *request: Any) -> Any:
-        return await asyncio.to_thread(self.spooled.serialised_block, *request)
+    async def fetch(self, find: Callable[..., Result], *arguments: Any) -> Result:
+        return await asyncio.to_thread(find, self.spooled, *arguments)
 
     async def disconnect(self, member_id: str, address: str) -> None:
         dask_internals.disconnect(self._worker, address)

@@ -1,1 +1,1 @@
-"""Spooling writes CSV files and Dask collections to local disk once, so that their rows get numbers."""
+"""Spooling writes CSV files, Dask collections and streams to local disk once, so that their rows get numbers."""

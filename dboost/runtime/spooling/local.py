@@ -14,12 +14,19 @@ from dask.delayed import delayed
 from dask.system import cpu_count
 
 from dboost.params import RuntimeParams
+from dboost.runtime.memory import machine_limit
 from dboost.runtime.spooling.streams import Producer, Spooled, Stream
-from dboost.storage.sources.memory.spool_files import write_spool
+from dboost.storage.sources import formats
+from dboost.storage.sources.core.batches import Batches
+from dboost.storage.sources.core.piecewise import PiecewiseSource
+from dboost.storage.sources.memory.spool_files import PartlyHeld, write_spool
+from dboost.training.protocol.source import Source
+
+_MOST_HELD_BYTES = 256 * 2**20  # Writing a stream to disk can take as long as computing it.
 
 
 def spool_locally(runtime: RuntimeParams, streams: Sequence[Stream], cleanup: ExitStack) -> list[Spooled]:
-    folders, owner = cycle(runtime.cache_dir or [tempfile.gettempdir()]), uuid.uuid4().hex
+    folders, owner = cycle(_folders(runtime)), uuid.uuid4().hex
 
     def write(produce: Producer, argument: Any, folder: str) -> Spooled:
         description, batches = produce(argument)
@@ -32,3 +39,22 @@ def spool_locally(runtime: RuntimeParams, streams: Sequence[Stream], cleanup: Ex
     # Leaving the pool waits for its tasks, so that after an error no file appears behind the cleanup.
     with ThreadPoolExecutor(runtime.n_threads or cpu_count()) as pool:
         return list(compute(*tasks, scheduler=threaded.get, pool=pool))
+
+
+def spool_object(data: object, runtime: RuntimeParams, cleanup: ExitStack) -> Source | None:
+    """Spool a query or an Arrow stream, on this thread because it may be tied to it. Other data gives None."""
+    known = next((known for known in formats.STREAMS if known.recognises(data)), None)
+    if known is None or any(in_memory.recognises(data) for in_memory in formats.OBJECTS):
+        return None
+    most_held = min(_MOST_HELD_BYTES, (runtime.memory_limit or machine_limit()) // 16)
+
+    def keep(batches: Batches) -> PartlyHeld:
+        kept = PartlyHeld(batches, most_held, _folders(runtime)[0], uuid.uuid4().hex)
+        cleanup.callback(kept.remove)
+        return kept
+
+    return PiecewiseSource.of(known.name, [known.open(data, keep)])
+
+
+def _folders(runtime: RuntimeParams) -> Sequence[str]:
+    return runtime.cache_dir or [tempfile.gettempdir()]

@@ -1,4 +1,4 @@
-"""Finding the files behind a Dask collection or a memory-mapped array.
+"""Finding the files behind a Dask collection, an Arrow dataset or a memory-mapped array.
 
 Dask does not say what a collection reads, so its tasks and their arguments are searched for paths. A path that
 a task works out while it runs cannot be found.
@@ -38,7 +38,8 @@ _LONGEST_PATH = 4096
 
 def add_files_behind(data: object, footprint: Footprint) -> None:
     data = unnamed(data)
-    if not is_collection(data) and not isinstance(data, np.memmap):
+    is_dataset = is_instance("pyarrow.dataset", "FileSystemDataset", data)
+    if not is_collection(data) and not isinstance(data, np.memmap) and not is_dataset:
         return
     texts, columns = set[str](), set[object]()
     for item in _reachable_from(data):

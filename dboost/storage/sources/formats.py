@@ -1,7 +1,7 @@
 """The register of formats. Data is read by the first format in its list that recognises it."""
 
 from dboost.storage.sources.csv import reader as csv
-from dboost.storage.sources.memory import frames, sparse
+from dboost.storage.sources.memory import arrow_streams, frames, sparse
 from dboost.storage.sources.parquet import reader as parquet
 from dboost.storage.sources.tables import delta, refusals
 from dboost.storage.sources.zarr import reader as zarr
@@ -10,3 +10,5 @@ from dboost.storage.sources.zarr import reader as zarr
 STORED = (delta.FORMAT, *refusals.FORMATS, zarr.FORMAT, csv.FORMAT, parquet.FORMAT)
 # Sparse matrices come before NumPy's arrays, because either may be wrapped in a `NamedArray`.
 OBJECTS = (frames.ARROW, sparse.FORMAT, frames.NUMPY, frames.NAMED_COLUMN, frames.PANDAS, frames.POLARS)
+# Tables in memory can be streamed too, but are read as `OBJECTS`.
+STREAMS = arrow_streams.FORMATS

@@ -23,6 +23,39 @@ def rows_within(budget: int, row_bytes: float, limits: ReadLimits) -> int:
     return max(1, min(limits.batch_rows, int(budget / max(1, row_bytes))))
 
 
+def stored_bytes(rows: pa.RecordBatch | pa.Table) -> int:
+    """Return the bytes that these rows take. A dictionary is shared with other rows, so only its codes count."""
+    arrays = (array for column in rows.columns for array in getattr(column, "chunks", [column]))
+    return sum(used_bytes(getattr(array, "indices", array)) for array in arrays)
+
+
+def used_bytes(rows: pa.Array | pa.RecordBatch) -> int:
+    """Return the bytes of the parts of their buffers that these rows use, dictionaries included."""
+    try:
+        return int(rows.nbytes)
+    except pa.ArrowTypeError:  # Arrow cannot tell which part of its buffers a view uses.
+        return int(rows.get_total_buffer_size())
+
+
+def serialise(batch: pa.RecordBatch) -> pa.Buffer:
+    """Copy a batch into one buffer, for another process. It is measured first, because growing a buffer is slow."""
+    _write_stream(batch, counter := pa.MockOutputStream())
+    buffer = pa.allocate_buffer(counter.size())
+    _write_stream(batch, pa.FixedSizeBufferWriter(buffer))
+    return buffer
+
+
+def _write_stream(batch: pa.RecordBatch, sink: pa.NativeFile) -> None:
+    with pa.ipc.new_stream(sink, batch.schema, options=pa.ipc.IpcWriteOptions(use_threads=False)) as writer:
+        writer.write_batch(batch)
+
+
+def deserialise(buffer: pa.Buffer) -> pa.RecordBatch:
+    if buffer.address % 8:  # A message puts its buffers anywhere, but numbers must be aligned.
+        buffer = pa.py_buffer(buffer.to_pybytes())
+    return pa.ipc.open_stream(buffer, options=pa.ipc.IpcReadOptions(use_threads=False)).read_next_batch()
+
+
 def blank_batches(rows: int, batch_rows: int) -> Batches:
     """Yield batches that have rows but no columns."""
     for start in range(0, rows, batch_rows):

@@ -11,16 +11,23 @@ from dboost.model.values import keys_of
 from dboost.storage.sources.core import lists
 from dboost.storage.sources.core.column_types import convert, flat_type, unwrap
 
+_ROWS_AT_ONCE = 65_536
+
 
 def digest(items: Iterable[object]) -> str:
     return hashlib.sha256(repr(list(items)).encode()).hexdigest()
 
 
-def add_to_checksums(checksums: dict[str, int], batch: pa.RecordBatch) -> None:
-    """Continue each column's checksum with these values. Bytes would not do: those of nulls are arbitrary."""
-    for name, array in zip(batch.schema.names, batch.columns, strict=True):
-        for keys in _keys(unwrap(array)):
-            checksums[name] = zlib.crc32(keys.data, checksums.get(name, 0))
+def with_checksums(batches: Iterable[pa.RecordBatch], checksums: dict[str, int]) -> Iterator[pa.RecordBatch]:
+    """Pass batches on, and add their values to each column's checksum. The bytes under nulls are arbitrary."""
+    for batch in batches:
+        for start in range(0, batch.num_rows, _ROWS_AT_ONCE):
+            for name, array in zip(
+                batch.schema.names, batch.slice(start, _ROWS_AT_ONCE).columns, strict=True
+            ):
+                for keys in _keys(unwrap(array)):
+                    checksums[name] = zlib.crc32(keys.data, checksums.get(name, 0))
+        yield batch
 
 
 def _keys(array: pa.Array) -> Iterator[Array]:

@@ -35,7 +35,7 @@ def element_type(stored: pa.DataType) -> pa.DataType | None:
 def first_length(arrays: Iterable[pa.Array]) -> int:
     """Return the length of the first list that has any elements, or 0."""
     for array in arrays:
-        lengths = _lengths(array.drop_null())
+        lengths = _lengths(array)[to_numpy(array.is_valid())]
         if lengths.any():
             return int(lengths[lengths > 0][0])
     return 0

@@ -28,6 +28,11 @@ class Piece(ABC):
         """The ascending rows at which decoding can start. To reach any other, the rows before it are decoded."""
         return range(2**48)
 
+    @property
+    def pickled_bytes(self) -> int:
+        """The size of the rows that would travel with the piece, if they can as well be sent batch by batch."""
+        return 0
+
     def narrow(self, start: int, stop: int) -> "Piece":
         """Return a piece with the same row numbers that holds no rows in memory but these."""
         return self

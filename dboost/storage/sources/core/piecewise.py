@@ -50,6 +50,10 @@ class PiecewiseSource:
             marks.append((part.piece.name, fingerprint, part.start, part.stop))
         return digest(marks) if marks else None
 
+    @property
+    def pickled_bytes(self) -> int:
+        return sum(part.piece.pickled_bytes for part in self.parts)
+
     @cached_property
     def row_groups(self) -> int:
         return sum(1 + len(_inner_starts(part)) for part in self.parts)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dboost.errors import DataError
 from dboost.storage.sources.core import flat_schema
-from dboost.storage.sources.core.batches import Batches
+from dboost.storage.sources.core.batches import Batches, stored_bytes
 from dboost.storage.sources.core.buffers import arrow_type, from_numpy, matrix_columns
 from dboost.storage.sources.core.flat_schema import FieldPath, FlatSchema
 from dboost.storage.sources.core.flattener import leaves_of
@@ -27,6 +27,10 @@ class TablePiece(Piece):
     name: str
     table: pa.Table
     first_row: int = 0
+
+    @property
+    def pickled_bytes(self) -> int:
+        return stored_bytes(self.table)
 
     def narrow(self, start: int, stop: int) -> "TablePiece":
         return replace(self, table=self.table.slice(start - self.first_row, stop - start), first_row=start)
@@ -55,6 +59,10 @@ class MatrixPiece(Piece):
     positions: Mapping[str, int]
     first_row: int = 0
     name: str = _ARRAY_NAME
+
+    @property
+    def pickled_bytes(self) -> int:
+        return self.matrix.nbytes
 
     def narrow(self, start: int, stop: int) -> "MatrixPiece":
         return MatrixPiece(self.matrix[start - self.first_row : stop - self.first_row], self.positions, start)

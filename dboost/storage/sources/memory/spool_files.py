@@ -1,29 +1,31 @@
 """Streams of batches, kept as Arrow IPC files so that their rows get numbers and can be read again.
 
 A file is read one *block* at a time: a record batch that is small enough for any reader's budget.
-Files lie end to end in a *volume*, a temporary file with no name, which not even a crash leaves behind.
+Files lie end to end in a *volume*, a temporary file. On Linux it has no name, so not even a crash leaves it behind.
 """
 
 import os
+import sys
 import tempfile
 import threading
 import weakref
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Protocol
 
 import pyarrow as pa
 
 from dboost.errors import StorageError
-from dboost.storage.sources.core.batches import Batches
-from dboost.storage.sources.core.checksums import add_to_checksums
+from dboost.storage.sources.core.batches import Batches, stored_bytes, used_bytes
 from dboost.storage.sources.core.flat_schema import FieldPath
 from dboost.storage.sources.core.pieces import Piece
 from dboost.training.protocol.source import ReadLimits
 
 _BLOCK_BYTES = 4 * 2**20
+_REOPENS_NAMELESS_FILES = sys.platform == "linux"  # Arrow opens files only by a path.
 
 
 class _Volume:
@@ -31,12 +33,23 @@ class _Volume:
 
     def __init__(self, folder: str, key: str) -> None:
         os.makedirs(folder, mode=0o700, exist_ok=True)
-        file = tempfile.TemporaryFile(prefix="dboost-", dir=folder, buffering=0)  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        self.folder, self.key, self.path = folder, key, f"/dev/fd/{file.fileno()}"
+        self.folder, self.key = folder, key
+        if _REOPENS_NAMELESS_FILES:
+            file = tempfile.TemporaryFile(prefix="dboost-", dir=folder, buffering=0)  # noqa: SIM115
+            self.path = f"/proc/self/fd/{file.fileno()}"
+            weakref.finalize(self, file.close)
+        else:
+            descriptor, self.path = tempfile.mkstemp(prefix="dboost-", dir=folder)
+            os.close(descriptor)
+            weakref.finalize(self, _remove, self.path)
 
     def __reduce__(self) -> tuple[object, tuple[str]]:
         return _find_volume, (self.key,)
+
+
+def _remove(path: str) -> None:
+    with suppress(FileNotFoundError):  # The whole folder may have gone, as a worker's does when it closes.
+        os.remove(path)
 
 
 _VOLUMES: weakref.WeakValueDictionary[str, _Volume] = weakref.WeakValueDictionary()
@@ -49,10 +62,10 @@ def _find_volume(key: str) -> _Volume | None:
 @dataclass
 class SpoolFile:
     volume: _Volume | None
-    end: int
+    blocks: tuple[tuple[int, int], ...]
+    """For each block, the byte at which its IPC file ends in the volume, and its position in that file."""
     offsets: tuple[int, ...]
     """These are the first row of each block, and then the number of rows."""
-    checksum: int
 
     @property
     def rows(self) -> int:
@@ -63,13 +76,14 @@ class SpoolFile:
         index = bisect_right(self.offsets, start) - 1
         if (volume := self.volume) is None:
             raise StorageError("These rows are gone, because their job has ended or is another process's.")
+        end, position = self.blocks[index]
         try:
             # A mapped file would count against the worker's memory.
             with pa.OSFile(volume.path) as file:
-                schema = pa.ipc.open_file(file, self.end).schema
+                schema = pa.ipc.open_file(file, end).schema
                 wanted = [schema.get_field_index(field) for field in fields]
                 options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=wanted)
-                batch = pa.ipc.open_file(file, self.end, options=options).get_batch(index)
+                batch = pa.ipc.open_file(file, end, options=options).get_batch(position)
         except (OSError, pa.ArrowInvalid) as error:
             raise StorageError(f"Cannot read a temporary file in {volume.folder}: {error}") from None
         return batch.slice(start - self.offsets[index], stop - start)
@@ -79,7 +93,7 @@ class SpoolFile:
 
 
 def write_spool(batches: Iterable[pa.RecordBatch], folder: str, owner: str) -> SpoolFile:
-    """Write batches that share a schema and any dictionaries. An owner's files free their space together."""
+    """Write batches that have the same columns. An owner's files free their space together."""
     try:
         key = f"{owner} {threading.get_ident()} {folder}"
         volume = _VOLUMES[key] = _VOLUMES.get(key) or _Volume(folder, key)
@@ -89,26 +103,62 @@ def write_spool(batches: Iterable[pa.RecordBatch], folder: str, owner: str) -> S
 
 
 def _write_blocks(blocks: Batches, volume: _Volume) -> SpoolFile:
-    offsets, writer = [0], None
-    checksums: dict[str, int] = {}
-    with ExitStack() as stack:
-        sink = stack.enter_context(pa.OSFile(volume.path, "ab"))
-        for block in blocks:
-            if writer is None:
-                options = pa.ipc.IpcWriteOptions(use_threads=False)
-                writer = stack.enter_context(pa.ipc.new_file(sink, block.schema, options=options))
-            writer.write_batch(block)
-            add_to_checksums(checksums, block)
-            offsets.append(offsets[-1] + block.num_rows)
-    # Integers hash alike in every process.
-    return SpoolFile(volume, os.stat(volume.path).st_size, tuple(offsets), hash(tuple(checksums.values())))
+    """An IPC file has one dictionary for each column, so a block that has another begins the next file."""
+    offsets, places = [0], list[tuple[int, int]]()
+    options, block = pa.ipc.IpcWriteOptions(use_threads=False), next(blocks, None)
+    while block is not None:
+        written = 0
+        with (
+            pa.OSFile(volume.path, "ab") as sink,
+            pa.ipc.new_file(sink, block.schema, options=options) as writer,
+        ):
+            while block is not None:
+                try:
+                    writer.write_batch(block)
+                except pa.ArrowInvalid:
+                    if written:
+                        break
+                    raise
+                written += 1
+                offsets.append(offsets[-1] + block.num_rows)
+                block = next(blocks, None)
+        end = os.stat(volume.path).st_size
+        places += [(end, position) for position in range(written)]
+    return SpoolFile(volume, tuple(places), tuple(offsets))
 
 
 def _blocks(batch: pa.RecordBatch) -> Batches:
-    # A dictionary is written once, so only its codes count.
-    size = sum(getattr(array, "indices", array).nbytes for array in batch.columns)
-    step = max(1, batch.num_rows * _BLOCK_BYTES // max(1, size))
+    step = max(1, batch.num_rows * _BLOCK_BYTES // max(1, stored_bytes(batch)))
     return (batch.slice(start, step) for start in range(0, batch.num_rows, step))
+
+
+class PartlyHeld:
+    """Rows of which the first stay in memory, and any others are in a spool file."""
+
+    def __init__(self, batches: Batches, most_bytes: int, folder: str, owner: str) -> None:
+        self._held: list[pa.RecordBatch] = []
+        self._offsets, self._file = [0], SpoolFile(None, (), (0,))
+        for batch in batches:
+            if (most_bytes := most_bytes - used_bytes(batch)) < 0:
+                self._file = write_spool(chain([batch], batches), folder, owner)
+                break
+            self._held.append(batch)
+            self._offsets.append(self._offsets[-1] + batch.num_rows)
+
+    @property
+    def rows(self) -> int:
+        return self._offsets[-1] + self._file.rows
+
+    def block(self, fields: Sequence[str], start: int, stop: int) -> pa.RecordBatch:
+        index = bisect_right(self._offsets, start) - 1
+        start, stop = start - self._offsets[index], stop - self._offsets[index]
+        if index < len(self._held):
+            return self._held[index].select(fields).slice(start, stop - start)
+        return self._file.block(fields, start, stop)
+
+    def remove(self) -> None:
+        self._held.clear()
+        self._file.remove()
 
 
 class Blocks(Protocol):

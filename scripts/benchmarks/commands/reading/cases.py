@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import dask.dataframe as dd
+import duckdb
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import scipy.sparse
 import zarr
@@ -22,6 +25,8 @@ BATCH_ROWS = 65_536
 class Case:
     data: object
     read_bare: Callable[[], object]
+    reopen: Callable[[], object] | None = None
+    """For data that can be read only once, this makes it anew for each pass."""
 
 
 def _drain(batches: Iterable[object]) -> None:
@@ -70,6 +75,34 @@ def _arrow(table: pa.Table, folder: Path) -> Case:
     return Case(table, lambda: table.to_batches(BATCH_ROWS))
 
 
+def _dataset(table: pa.Table, folder: Path) -> Case:
+    pq.write_table(table, path := folder / "dataset.parquet")
+    dataset = ds.dataset(path)
+    return Case(dataset, lambda: _drain(dataset.to_batches(batch_size=BATCH_ROWS, use_threads=False)))
+
+
+def _lazy_frame(table: pa.Table, folder: Path) -> Case:
+    pq.write_table(table, path := folder / "polars.parquet", row_group_size=4 * BATCH_ROWS)
+    query = pl.scan_parquet(path)
+    return Case(query, lambda: _drain(x.to_arrow() for x in query.collect_batches(chunk_size=BATCH_ROWS)))
+
+
+def _duckdb(table: pa.Table, folder: Path) -> Case:
+    pq.write_table(table, path := folder / "duckdb.parquet", row_group_size=4 * BATCH_ROWS)
+    relation = duckdb.connect().read_parquet(str(path))
+    return Case(relation, lambda: _drain(relation.to_arrow_reader(BATCH_ROWS)))
+
+
+def _stream(table: pa.Table, folder: Path) -> Case:
+    pq.write_table(table, path := folder / "stream.parquet")
+
+    def reopen() -> pa.RecordBatchReader:
+        batches = pq.ParquetFile(path).iter_batches(BATCH_ROWS, use_threads=False)
+        return pa.RecordBatchReader.from_batches(table.schema, batches)
+
+    return Case(None, lambda: _drain(reopen()), reopen)
+
+
 def _sparse(table: pa.Table, folder: Path) -> Case:
     dense = _matrix(table)
     matrix = scipy.sparse.csr_array(dense * (dense > 1.3))  # About a tenth of the entries stay.
@@ -93,6 +126,10 @@ CASES = {
     "zarr-2d": _zarr_matrix,
     "pandas": _pandas,
     "arrow": _arrow,
+    "arrow-dataset": _dataset,
+    "arrow-stream": _stream,
+    "lazyframe": _lazy_frame,
+    "duckdb": _duckdb,
     "sparse": _sparse,
     "dask": _dask,
     "csv": _csv,

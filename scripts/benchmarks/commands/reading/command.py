@@ -62,7 +62,7 @@ def _one_pass(data: object) -> None:
 
 def _compare(name: str, case: Case, rows: int, timer: Timer) -> list[str]:
     try:
-        ours, bare = timer([partial(_one_pass, case.data), case.read_bare])
+        ours, bare = timer([lambda: _one_pass(case.reopen() if case.reopen else case.data), case.read_bare])
     except dboost.DataError as error:
         click.echo(f"Skipping {name}: {error}", err=True)
         return [name, "skipped", "", ""]
