@@ -3,11 +3,13 @@
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
 
 import pyarrow as pa
 
 from dboost.cuda.card import Card
+from dboost.kernels.jit import Array
 from dboost.learning.merging import merge
 from dboost.learning.scratch import Scratch
 from dboost.learning.threads import Helpers
@@ -15,7 +17,7 @@ from dboost.params import RuntimeParams
 from dboost.runtime.memory import must_compile, plan_budget, resident_bytes
 from dboost.storage.disks import DiskClock, check_space, memory_warnings
 from dboost.storage.pages import PinnedBytes, SpillingStore
-from dboost.training.protocol.resources import Item, JobEndedError, Result
+from dboost.training.protocol.resources import Item, JobEndedError, Offer, Result
 
 
 class Workspace:
@@ -43,6 +45,7 @@ class JobResources:
         self._workspace, self.has_reducer = workspace, has_reducer
         self.card: Card | None = None
         self.card_problem: str | None = None
+        self.offering: Callable[[Callable[..., Array]], AbstractContextManager[Offer]] = nullcontext
         self._folders = runtime.cache_dir or (workspace.folder,)
         self._ended = self._failed = False
         self.threads = min(workspace.threads, runtime.n_threads or workspace.threads)
@@ -54,10 +57,9 @@ class JobResources:
         self.rows_read, self._counting = 0, threading.Lock()
         self._expected, self._clock = 0, DiskClock()
 
-    def new_store(self) -> SpillingStore:
-        return SpillingStore(
-            self._folders, self._workspace.pinned, self.budget.pinned, self._expected, self._clock
-        )
+    def new_store(self, on_disk: bool = False) -> SpillingStore:
+        limit = 0 if on_disk else self.budget.pinned
+        return SpillingStore(self._folders, self._workspace.pinned, limit, self._expected, self._clock)
 
     def count_read(self, rows: int) -> None:
         with self._counting:

@@ -1,6 +1,7 @@
 """The scores that a fit starts from, and the balancing of classes that comes before them."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from dboost.model.links import class_count
 from dboost.model.predictor import Predictor
 from dboost.training.dataset.converters import ModelScores
 from dboost.training.dataset.page_reader import read_again
+from dboost.training.dataset.query_sort import exchanging_queries
 from dboost.training.leaf_refit import refit_leaves
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.requests import Request, Shards, not_replayed, replayed_with_fit
@@ -72,6 +74,13 @@ class TakeScores(Request[None], replay=replayed_with_fit):
 
         for backend in shard.fit.backends.values():
             read_again(shard, backend, ModelScores(self.predictor), work)
+
+
+def take_scores(shards: Shards, spec: FitSpec, predictor: Predictor) -> None:
+    with (
+        exchanging_queries(shards, ModelScores(predictor)) if spec.objective.needs_queries else nullcontext()
+    ):
+        shards.ask(TakeScores(predictor))
 
 
 def begin_fit(shards: Shards, spec: FitSpec) -> tuple[FitSpec, StartingSums]:

@@ -9,6 +9,7 @@ from dboost.learning.scratch import Scratch
 from dboost.model.encodings import Numbers
 from dboost.training.dataset.converters import Bins
 from dboost.training.dataset.page_reader import read_again
+from dboost.training.dataset.query_sort import exchanging_queries
 from dboost.training.dataset.sketch import Sketch
 from dboost.training.dataset.summaries import SAMPLE_STREAM
 from dboost.training.protocol.bin_layout import BinLayout
@@ -43,9 +44,17 @@ class BinAgain(Request[None], replay=replayed_with_fit):
             self._rebin(shard, backend)
         shard.fit.set_layout(self.layout)
 
+    def new_converter(self) -> Bins:
+        return Bins([self.layout.features[index] for index in self._changed])
+
+    @property
+    def _changed(self) -> list[int]:
+        return [
+            index for index, encoding in enumerate(self.layout.encodings) if isinstance(encoding, Numbers)
+        ]
+
     def _rebin(self, shard: Shard, backend: PageBackend) -> None:
-        layout, before = self.layout, backend.layout
-        changed = [index for index, encoding in enumerate(layout.encodings) if isinstance(encoding, Numbers)]
+        layout, before, changed = self.layout, backend.layout, self._changed
 
         def from_records(state: PageState, records: Array, scratch: Scratch) -> None:
             cells = scratch.array("cells", (state.page.rows, len(layout)), np.uint8)
@@ -57,7 +66,7 @@ class BinAgain(Request[None], replay=replayed_with_fit):
             backend.replace_bins(state, layout, np.empty((state.page.rows, 0)), source, scratch)
 
         if backend.is_dense:
-            read_again(shard, backend, Bins([layout.features[index] for index in changed]), from_records)
+            read_again(shard, backend, self.new_converter(), from_records)
         else:
             shard.fit.over_pages(from_source, backend.dataset)
 
@@ -71,5 +80,7 @@ def rebin(shards: Shards, sketch: Sketch, layout: BinLayout) -> BinLayout:
     numbers = [feature for feature in found.features if isinstance(feature.encoding, Numbers)]
     new = {feature.encoding: feature for feature in numbers}
     layout = BinLayout([new.get(feature.encoding, feature) for feature in layout.features])
-    shards.ask(BinAgain(layout))
+    request = BinAgain(layout)
+    with exchanging_queries(shards, request.new_converter()):
+        shards.ask(request)
     return layout

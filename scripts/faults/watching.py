@@ -18,7 +18,7 @@ from dboost.training.protocol.partition import TRAIN
 PHASES = {
     "spooling": "",
     "summary": "Summarise",
-    "binning": "WritePages",
+    "binning": "SortRows UseSortedRows WritePages DropSortedRows",
     "start": "BeginFit SumForBaseScore AddBaseScore AddRounds HistogramCapacity",
     "statistics": "AssignFolds SampleRows SampleKeys TallyCategories NameCategories EncodeCategories AddFeatures",
     "mid-tree": "BuildHistograms",

@@ -103,6 +103,13 @@ class SchedulerService(SchedulerPlugin):
     async def is_member(self, name: str, address: str) -> bool:
         return any(member.address == address for member in self._job(name).membership.members)
 
+    async def job_of(self, member_id: str) -> str:
+        """Return the id of a member's job. A worker knows only its own id."""
+        for name, job in self.jobs.items():
+            if any(member.id == member_id for member in job.membership.members):
+                return name
+        raise JobEndedError
+
     async def place(self, name: str, partition: Packed) -> None:
         """The partition may hold a table, so it is unpacked off the event loop."""
         job = self._job(name)

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from distributed import Worker, WorkerPlugin, get_worker, secede
@@ -13,6 +14,7 @@ from dboost.params import RuntimeParams
 from dboost.runtime.cluster import dask_internals
 from dboost.runtime.cluster.channel import Channel, accept_channels
 from dboost.runtime.cluster.hosted_shard import HostedShard
+from dboost.runtime.cluster.offers import offering
 from dboost.runtime.cluster.spool_files import STORES, Receipt, SpoolStore
 from dboost.runtime.cluster.transport import PeerGoneError, serve
 from dboost.runtime.memory import machine_limit, system_limit
@@ -118,6 +120,7 @@ class WorkerService(WorkerPlugin):
             limit = min(limit, system_limit()) if limit else machine_limit()
             self._workspace = Workspace(threads, limit, self._worker.local_directory)
         resources = JobResources(self._workspace, runtime)
+        resources.offering = partial(offering, self._worker, member_id)
         self.shards[member_id] = HostedShard(self._worker, resources, self._turn)
         return resources.warnings
 

@@ -225,3 +225,10 @@ class ModelScores:
         predictor, outputs = self._predictor, self._predictor.ensemble.outputs
         for start, part, matrix in predictor.encode_slices(rows.batch, self.unseen, outputs):
             out["scores"][start : start + len(part)] = predictor.scores(matrix).T
+
+
+def unseen_by(converter: Converter) -> Counter[str]:
+    """Return the counts of the unknown categories that a converter has met so far."""
+    if isinstance(converter, CombinedConverter):
+        return sum(map(unseen_by, converter.parts), Counter())
+    return converter.unseen if isinstance(converter, ModelScores) else Counter()

@@ -198,9 +198,9 @@ class Summarise(Request[Summary], replay=not_replayed):
         if only_numbers and all(part.source.entries(features) is not None for part in parts):
             columns = [*spec.target.columns, *spec.others]
             return shard.scan(parts, columns, partial(_summarise, spec, kind=_SparseFeatures))
-        partitions = shard.partitions_of(self.dataset)
+        partitions = [x.share_of_rows() for x in shard.partitions_of(self.dataset)]
         if threads := shard.column_readers(self.dataset, len(features)):
-            return reduce(merge, [self._by_columns(shard, x, threads) for x in partitions], None)
+            return reduce(merge, [self._by_columns(shard, x, threads) for x in partitions if x.rows], None)
         work = partial(_summarise, spec, kind=_ReadFeatures)
         return shard.scan(parts, [*features, *spec.others], work, self.will_read_again)
 

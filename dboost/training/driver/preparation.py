@@ -3,6 +3,7 @@
 import logging
 import unicodedata
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from dboost.params import ColumnParams
 from dboost.training.cards import open_cards
 from dboost.training.dataset.binning import WritePages
 from dboost.training.dataset.converters import Bins, CombinedConverter, Converter, Keys, LabelsAndSides
+from dboost.training.dataset.query_sort import exchanging_queries
 from dboost.training.dataset.schema import Roles
 from dboost.training.dataset.sketch import Sketch, TableSummary
 from dboost.training.dataset.summaries import Summarise, Summary, SummarySpec
@@ -114,7 +116,10 @@ class Preparation:
         bins = kept or Bins(layout.features if backend.is_dense else ())
         converter = CombinedConverter(LabelsAndSides(target, time), Keys(self._keyed), bins)
         more_bytes = backend.bytes_beside_cells(source, layout)
-        self.runner.ask(WritePages(dataset, layout, converter, backend, more_bytes, objective.outputs))
+        with (
+            exchanging_queries(self.runner, converter, dataset) if objective.needs_queries else nullcontext()
+        ):
+            self.runner.ask(WritePages(dataset, layout, converter, backend, more_bytes, objective.outputs))
 
     def summarise_validation(
         self, name: str, source: Source, target: Target, objective: Objective, checked: Sequence[str]

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import pyarrow as pa
 
+from dboost.training.protocol.resources import Offer
 from dboost.training.protocol.source import ReadLimits, Source
 
 NumberedBatches = Iterator[tuple[int, pa.RecordBatch]]
@@ -20,6 +21,15 @@ def cut(span: range, parts: int) -> list[range]:
     """Cut a range into at most this many spans of nearly equal length, none of which is empty."""
     bounds = [span.start + len(span) * part // parts for part in range(parts + 1)]
     return [range(start, stop) for start, stop in pairwise(bounds) if stop > start]
+
+
+@dataclass(frozen=True)
+class SortedRows:
+    """Consecutive rows of a dataset, which a worker has converted to records and sorted by query."""
+
+    rows: range
+    offer: Offer
+    """Given the first of the rows and a span of queries, this returns the records of those queries as bytes."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,15 @@ class Partition:
 
     def part(self, span: range) -> "Partition":
         return self.of_rows(span) if self.group is None else replace(self, queries=span)
+
+    def share_of_rows(self) -> "Partition":
+        """Return the rows to read in a pass that needs no whole queries. Over all shards, each row comes once."""
+        if self.queries == ALL_QUERIES:
+            return self
+        start, stop = (
+            self.source.rows * key // len(ALL_QUERIES) for key in (self.queries.start, self.queries.stop)
+        )
+        return self.part(ALL_QUERIES).of_rows(range(start, stop))
 
     def of_rows(self, rows: range) -> "Partition":
         """Return the part that has these rows, which are numbered as in the whole dataset."""

@@ -1,6 +1,7 @@
 """What a runner lends to a shard: threads, memory, and somewhere to keep pages."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -69,6 +70,10 @@ class Budget:
     """The bytes for pages that stay in memory. All jobs in the process draw on them."""
 
 
+Offer = Callable[..., Array | None]
+"""An offer can be pickled, and calls a function on the worker that made it. It gives None once that is gone."""
+
+
 class Resources(Protocol):
     rows_read: int
     """The rows that the job has read from sources so far. `count_read` adds to it."""
@@ -80,8 +85,11 @@ class Resources(Protocol):
     card: Card | None
     card_problem: str | None
     """Why the job has no card here, if it has asked for one."""
+    offering: Callable[[Callable[..., Array]], AbstractContextManager[Offer]]
+    """Lets the job's other workers call a function, for as long as the context lasts."""
 
-    def new_store(self) -> PageStore: ...
+    def new_store(self, on_disk: bool = False) -> PageStore:
+        """Make a store. Unless it is to be on disk, it keeps arrays in memory while the budget lasts."""
 
     def free_page_bytes(self) -> int:
         """How many more bytes of pages can stay in memory."""

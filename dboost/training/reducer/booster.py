@@ -14,7 +14,7 @@ from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
 from dboost.model.samples import Sample
 from dboost.model.tree import Tree
-from dboost.training.base_score import TakeScores, add_base_score, begin_fit
+from dboost.training.base_score import add_base_score, begin_fit, take_scores
 from dboost.training.dataset.sketch import Sketch
 from dboost.training.leaf_refit import refit_leaves
 from dboost.training.protocol.bin_layout import BinLayout
@@ -76,7 +76,7 @@ class Booster:
         if scores_of is None:
             self.base_score, self.finished = add_base_score(shards, self._spec, sums), 0
         else:
-            shards.ask(TakeScores(Predictor(scores_of)))
+            take_scores(shards, self._spec, Predictor(scores_of))
             self.base_score, self.finished = scores_of.base_score, scores_of.best_iteration
         self._likely_gain, sample_plan = -np.inf, self._spec.sample_plan
         self._resampler = (

@@ -17,8 +17,9 @@ from dboost.learning.rows import Rows
 from dboost.learning.scratch import Scratch
 from dboost.model.ensemble import Ensemble, Target
 from dboost.model.predictor import Predictor
-from dboost.training.dataset.converters import CombinedConverter, LabelsAndSides, ModelScores
+from dboost.training.dataset.converters import CombinedConverter, LabelsAndSides, ModelScores, unseen_by
 from dboost.training.dataset.page_reader import PageReader
+from dboost.training.dataset.query_sort import exchanging_queries
 from dboost.training.dataset.schema import Schema
 from dboost.training.driver.preparation import place, summarise_labels
 from dboost.training.protocol.partition import SCORED, Partition
@@ -44,9 +45,11 @@ class Evaluate(Request[tuple[Any, Counter[str]]], replay=not_replayed):
     metrics: tuple[Metric, ...]
 
     def answer(self, shard: Shard) -> tuple[Any, Counter[str]]:
-        scores = ModelScores(self.predictor)
-        reader = PageReader(shard, SCORED, CombinedConverter(LabelsAndSides(self.target), scores))
-        return reader.into_new_pages(self.predictor.ensemble.outputs, self._measure), scores.unseen
+        reader = PageReader(shard, SCORED, converter := self.new_converter())
+        return reader.into_new_pages(self.predictor.ensemble.outputs, self._measure), unseen_by(converter)
+
+    def new_converter(self) -> CombinedConverter:
+        return CombinedConverter(LabelsAndSides(self.target), ModelScores(self.predictor))
 
     def _measure(self, _: range, records: Array, scratch: Scratch) -> tuple[Any, ...]:
         fields = {name: np.ascontiguousarray(records[name].T) for name in records.dtype.names or ()}
@@ -73,8 +76,13 @@ def evaluate(
         labels = summarise_labels(runner, SCORED, source, target, objective).labels
     metrics = make_metrics(wanted, labels.metric_context(objective, positive))
     with progress.reading("Evaluating", source.rows, runner.rows_read):
+        request = Evaluate(Predictor(ensemble), target, metrics)
         if objective.needs_queries:
             place(runner, Partition(SCORED, source, target.group))
-        totals, unseen = runner.ask(Evaluate(Predictor(ensemble), target, metrics))
+            with exchanging_queries(runner, request.new_converter(), SCORED) as unseen_in_all:
+                totals, unseen = runner.ask(request)
+            unseen = unseen if unseen_in_all is None else unseen_in_all
+        else:
+            totals, unseen = runner.ask(request)
     log_unseen(unseen)
     return finish_metrics(metrics, totals)

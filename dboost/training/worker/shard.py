@@ -1,13 +1,14 @@
 """One process's part of a job: its rows, their pages, and the fit that runs on them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic
 
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.page import Page
-from dboost.training.protocol.partition import LEAST_PART_ROWS, TRAIN, NumberedBatches, Partition
+from dboost.training.protocol.partition import LEAST_PART_ROWS, TRAIN, NumberedBatches, Partition, SortedRows
 from dboost.training.protocol.requests import Reply, Request
 from dboost.training.protocol.resources import Resources, Result
 from dboost.training.protocol.source import ReadLimits, Source
@@ -49,6 +50,10 @@ class Shard:
         self.resources = resources
         self.partitions: list[Partition] = []
         self.page_sets: dict[str, PageSet] = {}
+        self.offers = ExitStack()
+        """This holds what the shard has sorted for other workers to fetch."""
+        self.sorted_rows: Mapping[str, Sequence[SortedRows]] = {}
+        """By dataset, where this shard can fetch the rows of its queries for the next request."""
         self._fit: ShardFit | None = None
         self._held: dict[str, HeldBatches] = {}
 
@@ -97,8 +102,8 @@ class Shard:
         return next(x.of_rows(rows).source for x in self.partitions_of(dataset) if rows.start in x.rows)
 
     def parts_of(self, dataset: str) -> list[Partition]:
-        """A dataset's partitions, cut so that each reading thread has a part of each."""
-        return [part for partition in self.partitions_of(dataset) for part in partition.split(self.readers)]
+        """This shard's share of a dataset's rows, cut so that each reading thread has a part of each partition."""
+        return [part for x in self.partitions_of(dataset) for part in x.share_of_rows().split(self.readers)]
 
     def over_training_pages(self, work: Callable[[Page, Scratch], Result]) -> Result | None:
         """Merge what `work` makes of each page of the training dataset. This needs no fit."""
@@ -167,6 +172,7 @@ class Shard:
         else:
             self.set_fit(rebuilt._fit)
         self.partitions += rebuilt.partitions
+        self.offers.push(rebuilt.offers)
         for dataset, added in rebuilt.page_sets.items():
             if (own := self.page_sets.setdefault(dataset, added)) is not added:
                 own.pages.extend(added.pages)
@@ -207,4 +213,5 @@ class Shard:
         for dataset in [*self.page_sets, *self._held]:
             self.drop(dataset)
         self.set_fit(None)
-        self.partitions = []
+        self.offers.close()
+        self.partitions, self.sorted_rows = [], {}
