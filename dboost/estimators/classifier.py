@@ -4,13 +4,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from dboost.api.model import Model
 from dboost.estimators.base import DBoostEstimator
-from dboost.estimators.labels import as_categories, in_dtype_of
+from dboost.estimators.labels import are_spans, as_categories, in_dtype_of
 from dboost.storage.sources import Beside
+from dboost.storage.sources.memory.dask_collections import is_collection
 
 
 class DBoostClassifier(ClassifierMixin, DBoostEstimator):  # type: ignore[misc]
@@ -39,6 +41,8 @@ class DBoostClassifier(ClassifierMixin, DBoostEstimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the accuracy."""
+        if hasattr(self, "classes_") and are_spans(self.classes_):  # scikit-learn cannot compare them.
+            return self._evaluate("accuracy", X, {"target": y, "weight": sample_weight, "offset": offset})
         return self._score("accuracy", accuracy_score, X, y, sample_weight, offset)
 
     def _train(self, data: Beside, given: Mapping[str, Any]) -> Model:
@@ -49,5 +53,8 @@ class DBoostClassifier(ClassifierMixin, DBoostEstimator):  # type: ignore[misc]
         return model
 
     def _present(self, predictions: Any) -> Any:
+        if are_spans(self.classes_) and not is_collection(predictions):
+            order = np.argsort(known := np.asarray(self.model_.classes))
+            return self.classes_[order[np.searchsorted(known, predictions, sorter=order)]]
         dtype = self.classes_.dtype
         return predictions if predictions.dtype == dtype else predictions.astype(dtype)

@@ -17,6 +17,7 @@ from dboost.storage.sources.core.buffers import arrow_type, from_numpy, matrix_c
 from dboost.storage.sources.core.flat_schema import FieldPath, FlatSchema
 from dboost.storage.sources.core.flattener import leaves_of
 from dboost.storage.sources.core.pieces import ObjectFormat, Part, Piece
+from dboost.storage.sources.memory.plain_types import as_one_column, with_plain_types
 from dboost.training.protocol.source import ReadLimits
 
 _ARRAY_NAME = "the NumPy array"
@@ -148,7 +149,7 @@ def _open_column(column: NamedColumn) -> Part:
         values = np.array(values, object)
     if len(values.shape) != 1:
         raise DataError(f"{column.name!r} must be one value a row, but has the shape {values.shape}.")
-    return _open_columns([(column.name, values)], len(values), name)
+    return _open_columns([(column.name, as_one_column(values))], len(values), name)
 
 
 def open_numpy(data: object) -> Part:
@@ -191,6 +192,7 @@ def _open_columns(columns: Iterable[tuple[str, Any]], rows: int, name: str) -> P
 
 
 def _to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
+    values = with_plain_types(values)
     if isinstance(values, np.ma.MaskedArray):
         return pa.array(values)
     if is_instance("pandas", "SparseDtype", values.dtype):
