@@ -25,12 +25,8 @@ class Monitor:
     def __init__(
         self, scheduler: Scheduler, membership: Membership, reducer: Reducer, is_busy: Callable[[], bool]
     ) -> None:
-        self._scheduler, self._membership, self._reducer, self._is_busy = (
-            scheduler,
-            membership,
-            reducer,
-            is_busy,
-        )
+        self._scheduler, self._membership = scheduler, membership
+        self._reducer, self._is_busy = reducer, is_busy
         self._bar = ProgressBar(scheduler)
         self._shown: FitProgress | None = None
         self._demand: Demand | None = None

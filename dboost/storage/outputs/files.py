@@ -76,9 +76,8 @@ def _replace_file(partial: str, path: str) -> None:
             os.replace(partial, path)
             return
         except OSError as error:
-            if (
-                error.errno == errno.EBUSY
-            ):  # A file that is mounted into a container can only be written over.
+            # A file that is mounted into a container can only be written over.
+            if error.errno == errno.EBUSY:
                 shutil.copyfile(partial, path)
                 return
             # Windows replaces no file while a reader, such as a virus scanner, has it open.

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from dboost.errors import DataError
 from dboost.storage.sources.core import flat_schema
-from dboost.storage.sources.core.batches import Batches
+from dboost.storage.sources.core.batches import Batches, stored_bytes
 from dboost.storage.sources.core.buffers import arrow_type, from_numpy, matrix_columns
 from dboost.storage.sources.core.flat_schema import FieldPath, FlatSchema
 from dboost.storage.sources.core.flattener import leaves_of
 from dboost.storage.sources.core.pieces import ObjectFormat, Part, Piece
+from dboost.storage.sources.memory.plain_types import as_one_column, with_plain_types
 from dboost.training.protocol.source import ReadLimits
 
 _ARRAY_NAME = "the NumPy array"
@@ -27,6 +28,10 @@ class TablePiece(Piece):
     name: str
     table: pa.Table
     first_row: int = 0
+
+    @property
+    def pickled_bytes(self) -> int:
+        return stored_bytes(self.table)
 
     def narrow(self, start: int, stop: int) -> "TablePiece":
         return replace(self, table=self.table.slice(start - self.first_row, stop - start), first_row=start)
@@ -55,6 +60,10 @@ class MatrixPiece(Piece):
     positions: Mapping[str, int]
     first_row: int = 0
     name: str = _ARRAY_NAME
+
+    @property
+    def pickled_bytes(self) -> int:
+        return self.matrix.nbytes
 
     def narrow(self, start: int, stop: int) -> "MatrixPiece":
         return MatrixPiece(self.matrix[start - self.first_row : stop - self.first_row], self.positions, start)
@@ -140,7 +149,7 @@ def _open_column(column: NamedColumn) -> Part:
         values = np.array(values, object)
     if len(values.shape) != 1:
         raise DataError(f"{column.name!r} must be one value a row, but has the shape {values.shape}.")
-    return _open_columns([(column.name, values)], len(values), name)
+    return _open_columns([(column.name, as_one_column(values))], len(values), name)
 
 
 def open_numpy(data: object) -> Part:
@@ -183,6 +192,7 @@ def _open_columns(columns: Iterable[tuple[str, Any]], rows: int, name: str) -> P
 
 
 def _to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
+    values = with_plain_types(values)
     if isinstance(values, np.ma.MaskedArray):
         return pa.array(values)
     if is_instance("pandas", "SparseDtype", values.dtype):
