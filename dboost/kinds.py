@@ -86,6 +86,9 @@ AUTO_OR_SHARE = Kind(
     float,
 )
 COLUMN = Kind("a column's name", lambda value: str(_accepted(isinstance(value, str | Integral), value)), str)
+SQL = Kind(
+    "an SQL condition", lambda value: _accepted(isinstance(value, str) and bool(value.strip()), value), str
+)
 FOLDER = Kind("a folder", lambda value: os.path.abspath(os.path.expanduser(value)), str)
 FOLDER_OR_URL = Kind("a folder or URL", os.fspath, str)
 SIZE = Kind("a size such as '2GiB'", _parse_size, str)

@@ -24,6 +24,7 @@ from dboost.kinds import (
     QUANTILES,
     SHARE,
     SIZE,
+    SQL,
     SWITCH,
     SWITCH_OR_COLUMNS,
     Kind,
@@ -67,6 +68,29 @@ class Group:
                 shown = reprlib.repr(value) if spec.repr else "that"  # A secret is never shown.
                 hint = suggestion(str(value), kind.choices)
                 raise ParameterError(f"{spec.name} must be {kind.expected}, not {shown}.{hint}") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowParams(Group):
+    """Which rows of the data are used."""
+
+    where: str | None = parameter(
+        None, optional(SQL), "Use only the rows for which this is true, such as day >= '2026-01-01'."
+    )
+    version: int | None = parameter(
+        None,
+        optional(whole(0)),
+        "The version of a Delta table or the snapshot id of an Iceberg table to read.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValidRowParams(Group):
+    """Which rows of the data are held out. `cv` chooses those itself."""
+
+    valid_where: str | None = parameter(
+        None, optional(SQL), "Hold out for validation the rows that pass both where and this."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -277,7 +301,7 @@ class CvParams(Group):
     )
 
 
-GROUPS = (ColumnParams, TreeParams, ResumeParams, MonitorParams, RuntimeParams)
+GROUPS = (ColumnParams, TreeParams, ResumeParams, MonitorParams, RuntimeParams, RowParams, ValidRowParams)
 
 _PEER_SPELLINGS = {
     "target": "label label_column y",

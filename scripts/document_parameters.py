@@ -15,6 +15,8 @@ HEADINGS = {
     params.ResumeParams: "Continuing a model or a job",
     params.MonitorParams: "Metrics and early stopping",
     params.RuntimeParams: "Memory, workers and storage",
+    params.RowParams: "Rows",
+    params.ValidRowParams: "Validation rows",
     params.CvParams: "Cross-validation",
 }
 

@@ -7,7 +7,8 @@ from typing import Any
 from dask.utils import format_bytes
 
 from dboost.api.progress import Display
-from dboost.params import ColumnParams, RuntimeParams, split_keywords
+from dboost.api.selection import open_selected
+from dboost.params import ColumnParams, RowParams, RuntimeParams, split_keywords
 from dboost.reports.text import printable
 from dboost.runtime.session import Session
 from dboost.training.protocol.partition import TRAIN, Partition
@@ -40,13 +41,13 @@ class Inspection:
 def inspect(data: Any, target: str | None = None, *, client: Any = None, **parameters: Any) -> Inspection:
     """Show how `train` would read data: each column's role, type, missing share and cardinality.
 
-    Takes the parameters of `train` for columns and for running. The data is streamed, and no target is needed.
+    Takes the parameters of `train` for rows, columns and running. The data is streamed, and no target is needed.
     """
-    wanted, runtime = split_keywords(
-        {"target": target, **parameters}, ColumnParams, RuntimeParams, also=("client",)
+    wanted, runtime, _ = split_keywords(
+        {"target": target, **parameters}, ColumnParams, RuntimeParams, RowParams, also=("client",)
     )
     with Session(client, runtime) as session:
-        source = session.open(data)
+        source = open_selected(parameters, session)(data)
         columns = inspection.describe_columns(source, wanted)
         if source.rows:
             columns = _measure(session, source, columns)

@@ -2,15 +2,19 @@
 
 import math
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from dask.delayed import delayed
 
-from dboost.errors import DataError
+from dboost.api.selection import Selection
+from dboost.errors import DataError, ParameterError
 from dboost.kernels.jit import Array
+from dboost.storage.sources import NamedArray, open_source
 from dboost.storage.sources.memory.dask_collections import is_dask_array, with_whole_rows
+from dboost.training.protocol.source import ReadLimits
 
 Predict = Callable[[Any], Array]
 
@@ -29,6 +33,31 @@ def predict_lazily(
         return _map_array(with_whole_rows(data), shared, predict(sample[:0]))
     meta = _predict_frame(data._meta, predict, names)
     return data.map_partitions(_predict_frame, shared, names, meta=meta, enforce_metadata=False)
+
+
+def filter_lazily(data: Any, features: Sequence[str], selection: Selection) -> Any:
+    """Return a collection of the rows that pass `where`. The columns of an array are the features."""
+    if selection.version is not None:
+        raise ParameterError("version needs a Delta or Iceberg table, and a Dask collection is neither.")
+    if selection.where is None or data.ndim != 2:
+        return data
+    if not is_dask_array(data):
+        selection.where.on(open_source(_frame_sample(data)))
+        return data.map_partitions(partial(_passing_rows, selection.where, None), meta=data._meta)
+    selection.where.on(open_source(NamedArray(_array_sample(data, len(features)), features)))
+    array, keep = with_whole_rows(data), partial(_passing_rows, selection.where, features)
+    return array.map_blocks(
+        keep, chunks=((math.nan,) * array.numblocks[0], array.chunks[1]), meta=array._meta
+    )
+
+
+def _passing_rows(where: Any, names: Sequence[str] | None, partition: Any) -> Any:
+    if not partition.shape[0]:
+        return partition
+    condition = where.on(source := open_source(partition if names is None else NamedArray(partition, names)))
+    return partition[
+        np.concatenate([condition.passes(x) for x in source.read(condition.names, ReadLimits())])
+    ]
 
 
 def _array_sample(array: Any, features: int) -> Array:

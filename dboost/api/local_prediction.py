@@ -12,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 from dask.system import CPU_COUNT
 
-from dboost.api.lazy_prediction import predict_lazily
+from dboost.api.lazy_prediction import filter_lazily, predict_lazily
+from dboost.api.selection import Selection
 from dboost.kernels.jit import Array
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
 from dboost.model.values import Family
-from dboost.params import RuntimeParams, split_keywords
+from dboost.params import RowParams, RuntimeParams, split_keywords
 from dboost.runtime.inputs import Inputs
 from dboost.storage.sources import open_source
 from dboost.storage.sources.csv.options import Expected
@@ -50,6 +51,7 @@ class RowFunction:
         ensemble = self.predictor.ensemble
         if is_collection(data):
             check = partial(open_features, ensemble, open_data=open_source)
+            data = filter_lazily(data, list(ensemble.inputs), Selection(options))
             return predict_lazily(
                 data, len(ensemble.inputs), self.names, partial(self, options={"n_threads": 1}), check
             )
@@ -71,7 +73,7 @@ def thread_count(options: Mapping[str, Any]) -> int:
     count = options.get("n_threads", CPU_COUNT)
     if options.keys() <= {"n_threads"} and type(count) is int and count > 0:
         return count  # Checking every parameter takes nearly as long as scoring a row.
-    return int(split_keywords(options, RuntimeParams)[0].n_threads or CPU_COUNT)
+    return int(split_keywords(options, RuntimeParams, RowParams)[0].n_threads or CPU_COUNT)
 
 
 def score_matrix(
@@ -137,8 +139,9 @@ def batches_of(
 
 @contextmanager
 def opened(ensemble: Ensemble, data: Any, options: Mapping[str, Any]) -> Iterator[Source]:
-    with Inputs(lambda: None, split_keywords(options, RuntimeParams)[0], expected_by(ensemble)) as inputs:
-        yield open_features(ensemble, data, inputs.open)
+    (runtime, _), selection = split_keywords(options, RuntimeParams, RowParams), Selection(options)
+    with Inputs(lambda: None, runtime, expected_by(ensemble)) as inputs:
+        yield open_features(ensemble, data, lambda table: selection.open(table, inputs.open).rows(None))
 
 
 def _map_in_threads(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from dboost.api import local_prediction
+from dboost.api.selection import open_selected
 from dboost.errors import ModelError, ParameterError, suggestion
 from dboost.kernels.jit import Array
 from dboost.model.dependence import Dependence, partial_dependence
@@ -20,7 +21,7 @@ from dboost.model.exporting import encode_batch, encoded_names, export_bytes, wi
 from dboost.model.importance import importances
 from dboost.model.origin import Origin
 from dboost.model.predictor import Predictor
-from dboost.params import RuntimeParams, split_keywords
+from dboost.params import RowParams, RuntimeParams, split_keywords
 from dboost.reports.trees import TreeView
 from dboost.runtime.session import Session
 from dboost.storage.locations import Location
@@ -40,7 +41,8 @@ class Model:
     Its methods take any data that `train` takes, match columns by name, and return NumPy arrays. The columns
     of a 2-D array are taken in the order of `feature_names`. Given a Dask DataFrame or array, `predict`,
     `predict_proba`, `predict_raw` and `contributions` return a lazy Dask collection. They take `n_threads`,
-    `storage_options`, for a URL, and `csv_options` as keywords.
+    `storage_options`, for a URL, and `csv_options` as keywords. With `where` or `version`, the result has
+    an entry for each row that those choose.
     """
 
     def __init__(self, ensemble: Ensemble, timings: Mapping[str, float] | None = None) -> None:
@@ -91,7 +93,7 @@ class Model:
 
     @property
     def origin(self) -> Origin | None:
-        """The training data's rows and fingerprint, and the versions that trained on it."""
+        """The training data's rows, fingerprint, filters and version, and the libraries that trained on it."""
         return self.ensemble.origin
 
     def predict(self, data: Any, **options: Any) -> Array:
@@ -146,7 +148,7 @@ class Model:
 
         The mean is over about `rows` rows, which are drawn where the data is, as `dboost.evaluate` would run.
         """
-        (runtime,) = split_keywords(parameters, RuntimeParams, also=("points", "rows", "client"))
+        runtime, _ = split_keywords(parameters, RuntimeParams, RowParams, also=("points", "rows", "client"))
         if column not in self.ensemble.inputs:
             raise ParameterError(
                 f"The model has no feature {column!r}.{suggestion(column, self.feature_names)}"
@@ -154,7 +156,7 @@ class Model:
         if not all(isinstance(x, Integral) and int(x) > 0 for x in (points, rows)):
             raise ParameterError("points and rows must be whole numbers from 1.")
         with Session(client, runtime, local_prediction.expected_by(self.ensemble)) as session:
-            source = local_prediction.open_features(self.ensemble, data, session.open)
+            source = local_prediction.open_features(self.ensemble, data, open_selected(parameters, session))
             sample = sample_rows(session.runner, source, [*self._predictor.columns, column], rows)
         return partial_dependence(self._predictor, sample, column, points)
 
@@ -223,11 +225,10 @@ class Model:
 
     def _predict(self, data: Any, finish: Callable[[Array], Array], options: Mapping[str, Any]) -> Array:
         predictor, ensemble = self._predictor, self.ensemble
-        if (
-            result := local_prediction.score_matrix(
-                predictor, data, finish, local_prediction.thread_count(options)
-            )
-        ) is None:
+        threads, result = local_prediction.thread_count(options), None
+        if options.get("where") is None and options.get("version") is None:
+            result = local_prediction.score_matrix(predictor, data, finish, threads)
+        if result is None:
             function = local_prediction.RowFunction(
                 predictor, lambda x: finish(predictor.scores(x)), ensemble.outputs, ensemble.classes
             )

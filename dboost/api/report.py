@@ -5,10 +5,11 @@ from typing import Any
 from dboost.api.local_prediction import expected_by, open_features
 from dboost.api.model import Model, Path, as_model
 from dboost.api.progress import Display
+from dboost.api.selection import open_selected
 from dboost.learning.objectives import OBJECTIVES
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
-from dboost.params import RuntimeParams, split_keywords
+from dboost.params import RowParams, RuntimeParams, split_keywords
 from dboost.reports.canvas import require_matplotlib
 from dboost.reports.data_charts import DataCharts
 from dboost.reports.pages import report_html
@@ -30,9 +31,9 @@ def report(
     """Write one HTML page about a model, which needs no other file and no network.
 
     With `data` it also shows SHAP values and partial dependence, and if that has labels, how well the model does.
-    `client` and the parameters for running are those of `train`.
+    `client`, `where`, `version` and the parameters for running are those of `train`.
     """
-    (runtime,) = split_keywords(parameters, RuntimeParams, also=("data", "client"))
+    runtime, _ = split_keywords(parameters, RuntimeParams, RowParams, also=("data", "client"))
     require_matplotlib()
     loaded, location = as_model(model, runtime.storage_options), output_location(out, runtime.storage_options)
     ensemble, timings, data_charts = loaded.ensemble, loaded.timings, None
@@ -41,7 +42,7 @@ def report(
         timings = load_timings(output_location(model, runtime.storage_options), ensemble)
     if data is not None:
         with Session(client, runtime, expected_by(ensemble, keeps_empty_rows=False)) as session:
-            source = open_features(ensemble, data, session.open)
+            source = open_features(ensemble, data, open_selected(parameters, session))
             session.footprint.check_output(location)
             check_writable(location)
             data_charts = _gather(ensemble, source, session)

@@ -11,8 +11,9 @@ import pyarrow as pa
 from dboost.api.local_prediction import expected_by, open_features
 from dboost.api.model import Model, Path, as_model
 from dboost.api.progress import Display
+from dboost.api.selection import open_selected
 from dboost.errors import DataError
-from dboost.params import ColumnParams, MonitorParams, RuntimeParams, split_keywords
+from dboost.params import ColumnParams, MonitorParams, RowParams, RuntimeParams, split_keywords
 from dboost.runtime.session import Session
 from dboost.storage.outputs.files import output_location
 from dboost.storage.outputs.folders import check_apart, drafting
@@ -41,16 +42,16 @@ def predict(
     `contributions` the SHAP values follow, as `contribution_<column>` and `bias`.
 
     The folder appears whole or not at all. It replaces earlier predictions, but other data only with
-    `overwrite`, and never what the job reads. `client` and the parameters for running are those of `train`.
-    Returns the number of rows.
+    `overwrite`, and never what the job reads. `client`, `where`, `version` and the parameters for running are
+    those of `train`. Returns the number of rows.
     """
-    (runtime,) = split_keywords(
-        parameters, RuntimeParams, also=("keep", "contributions", "overwrite", "client")
+    runtime, _ = split_keywords(
+        parameters, RuntimeParams, RowParams, also=("keep", "contributions", "overwrite", "client")
     )
     loaded, folder = as_model(model, runtime.storage_options), output_location(out, runtime.storage_options)
     ensemble = loaded.ensemble
     with Session(client, runtime, expected_by(ensemble)) as session:
-        source = open_features(ensemble, data, session.open)
+        source = open_features(ensemble, data, open_selected(parameters, session))
         if source.rows == 0:
             raise DataError(f"There are no rows in {source.name}.")
         kept = _kept_fields(source, ColumnParams(features=keep).features)
@@ -80,15 +81,15 @@ def evaluate(
     """Score a model on labelled data, by default with its objective's metrics.
 
     `target`, `weight`, `group` and `positive_class` default to those of training; rows are unweighted if the data
-    lacks that weight column. `client` and the parameters for running are those of `train`.
+    lacks that weight column. `client`, `where`, `version` and the parameters for running are those of `train`.
     """
-    (runtime,) = split_keywords(parameters, RuntimeParams, also=("metrics", "weight", "client"))
+    runtime, _ = split_keywords(parameters, RuntimeParams, RowParams, also=("metrics", "weight", "client"))
     ensemble = as_model(model, runtime.storage_options).ensemble
     wanted = MonitorParams(eval_metric=metrics).eval_metric
     named: dict[str, Any] = {"column": target, "weight": weight, "group": group}
     labelled = replace(ensemble.target, **{role: name for role, name in named.items() if name is not None})
     with Session(client, runtime, expected_by(ensemble, keeps_empty_rows=False)) as session:
-        source = open_features(ensemble, data, session.open)
+        source = open_features(ensemble, data, open_selected(parameters, session))
         if weight is not None:
             Schema(source).one(weight, "weight")
         Schema(source).scored_target(labelled, needs_queries=False)

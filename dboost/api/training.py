@@ -14,10 +14,20 @@ import numpy as np
 from dboost.api.earlier import EarlierFits
 from dboost.api.model import Model, Path
 from dboost.api.progress import Display
+from dboost.api.selection import OpenData, Selection
 from dboost.api.signals import catching_sigterm
 from dboost.errors import ParameterError
 from dboost.learning.objectives import more_labels_of
-from dboost.params import GROUPS, ColumnParams, CvParams, RuntimeParams, TreeParams, split_keywords
+from dboost.params import (
+    GROUPS,
+    ColumnParams,
+    CvParams,
+    RowParams,
+    RuntimeParams,
+    TreeParams,
+    ValidRowParams,
+    split_keywords,
+)
 from dboost.runtime.session import Session
 from dboost.storage.kept import KeptFolder
 from dboost.storage.outputs.files import output_location
@@ -42,12 +52,13 @@ def train(
     Parameters
     ----------
     data
-        A path, folder, glob, URL or list of them; a pandas, Polars, Arrow or Dask table; or what `prepare` gave.
+        A path, folder, glob, URL or list of them; a Delta, Iceberg, pandas, Polars, Arrow or Dask table; or what
+        `prepare` gave. `where` and `version` choose its rows.
     target
         The column to predict.
     valid
         Data to score after each round, a mapping from names to such data, or the share of `data` to hold out.
-        With `time`, that share is the latest rows.
+        With `time`, that share is the latest rows. `valid_where` holds out rows by a filter in place of this.
     client
         A `distributed.Client` or a scheduler's address. By default Dask's current client, or with none,
         threads in this process.
@@ -81,17 +92,23 @@ def _fitting(
         with signals, data.fitting(valid, parameters, subfolder) as fitting:
             yield fitting
         return
-    _, params, continuing, _, runtime = split_keywords(parameters, *GROUPS, also=("valid", "client"))
+    _, params, continuing, _, runtime, _, held = split_keywords(parameters, *GROUPS, also=("valid", "client"))
+    if valid is not None and held.valid_where is not None:
+        raise ParameterError("Give either valid or valid_where, not both.")
     # The command line passes the session in which it has opened the data.
     with signals, nullcontext(client) if isinstance(client, Session) else Session(client, runtime) as session:
         with (display := Display(runtime.progress)).timing("Opening"):
             earlier = EarlierFits.load(continuing, runtime.storage_options, subfolder)
-            source, columns = session.open(data), earlier.columns(parameters)
-            inheritance.check_inherited_columns(columns, parameters, source)
+            opened = data if isinstance(data, OpenData) else Selection(parameters).open(data, session.open)
+            columns = earlier.columns(parameters)
+            inheritance.check_inherited_columns(columns, parameters, opened.source)
+            source = opened.rows(session)
             roles = assign_roles(source, columns, earlier.more_labels(params))
+            valid = opened.held_out(session) if valid is None else valid
             job = _plan(session, source, roles, valid, parameters, earlier)
             runner = session.runner
-        yield Preparation(runner, source, columns, roles, display, runtime.device), job, earlier, display
+        preparation = Preparation(runner, source, columns, roles, display, runtime.device, opened.record)
+        yield preparation, job, earlier, display
 
 
 def _plan(
@@ -108,7 +125,7 @@ def _plan(
     keywords = (
         defaults_for_shape(source.rows, len(roles.inputs), keywords.get("boosting", "gradient")) | keywords
     )
-    _, params, continuing, monitor, _ = split_keywords(keywords, *GROUPS)
+    _, params, continuing, monitor, *_ = split_keywords(keywords, *GROUPS)
     if earlier.initial and not earlier.saved:
         inheritance.check_objective_is_given(earlier.initial, params)
     # Asking for subsample="auto" leaves it to the data, as giving nothing does.
@@ -148,8 +165,15 @@ def _validation(session: Session, valid: Any, seed: int) -> tuple[dict[str, Sour
 class Prepared:
     """Binned data that `train` and `cv` take in place of data. It holds its pages until it is closed."""
 
-    def __init__(self, session: Session, data: Preparation, objective: Any, given: Collection[str]) -> None:
-        self._given = frozenset(given)
+    def __init__(
+        self,
+        session: Session,
+        data: Preparation,
+        objective: Any,
+        given: Collection[str],
+        held_out: Source | None,
+    ) -> None:
+        self._given, self._held_out = frozenset(given), held_out
         self._session, self._data, self._objective = session, data, objective
         self._turns, self._in_use = threading.RLock(), False
         self.close = weakref.finalize(self, session.close)
@@ -178,9 +202,10 @@ class Prepared:
         """Plan a fit on this data, and hold the data for it. Fits on the same pages take turns."""
         if not self.close.alive:
             raise ParameterError("The prepared data has been closed.")
-        columns, _, continuing, _, runtime = split_keywords(parameters, *GROUPS, also=("valid",))
+        columns, _, continuing, _, runtime, rows, held = split_keywords(parameters, *GROUPS, also=("valid",))
         settled = vars(self._data.columns) | vars(replace(self._session.runtime, progress=runtime.progress))
-        for name, value in (vars(columns) | vars(runtime)).items():
+        settled |= self._data.selection
+        for name, value in (vars(columns) | vars(runtime) | vars(rows) | vars(held)).items():
             if name in parameters and value != settled[name]:
                 raise ParameterError(f"{name} was settled by prepare. Prepare the data again to change it.")
         chosen = {} if "quantile" in parameters else {"objective": self._objective}
@@ -190,6 +215,7 @@ class Prepared:
             inheritance.check_prepared_columns(
                 earlier.initial, data.columns, data.roles, {*self._given, *parameters}
             )
+        valid = self._held_out if valid is None else valid
         job = _plan(self._session, data.source, data.roles, valid, {**chosen, **parameters}, earlier)
         display = Display(runtime.progress if "progress" in parameters else self._session.runtime.progress)
         with self._turns:
@@ -213,16 +239,22 @@ def prepare(
 ) -> Prepared:
     """Read and bin data once, for many calls of `train` and `cv`.
 
-    Takes the parameters of `train` for columns and for running. Close the result, or use it in a `with` block.
+    Takes the parameters of `train` for rows, columns and running. Close the result, or use it in a `with` block.
     With `keep`, a folder that all workers can see, the bins are stored there, and the same call in any later
     process takes them from there unless the data has changed.
     """
-    columns, runtime = split_keywords(
-        {"target": target, **parameters}, ColumnParams, RuntimeParams, also=("objective", "keep", "client")
+    columns, runtime, *_ = split_keywords(
+        {"target": target, **parameters},
+        ColumnParams,
+        RuntimeParams,
+        RowParams,
+        ValidRowParams,
+        also=("objective", "keep", "client"),
     )
     with ExitStack() as on_error:
         session, display = on_error.enter_context(Session(client, runtime)), Display(runtime.progress)
-        source = session.open(data)
+        opened = Selection(parameters).open(data, session.open)
+        source, held_out = opened.rows(session), opened.held_out(session)
         more_labels = more_labels_of(TreeParams(objective=objective))
         roles = assign_roles(source, columns, more_labels)
         job = _plan(session, source, roles, None, {"objective": objective}, EarlierFits())
@@ -233,13 +265,15 @@ def prepare(
         if kept:
             kept.check_apart(session.footprint)
         findings = kept.findings if kept else None
-        preparation = Preparation(session.runner, source, columns, roles, display, runtime.device, findings)
+        preparation = Preparation(
+            session.runner, source, columns, roles, display, runtime.device, opened.record, findings
+        )
         fit = Fit(preparation, job, display)
         if kept:
             kept.attach(preparation)
         fit.write_pages()
         on_error.pop_all()
-    return Prepared(session, preparation, objective, ["target", *parameters])
+    return Prepared(session, preparation, objective, ["target", *parameters], held_out)
 
 
 @dataclass(frozen=True)
@@ -285,8 +319,8 @@ def cv(
     in the order of the rows). The default goes by `time`, else `group`, else the classes. Other parameters are
     those of `train`.
     """
-    if "valid" in parameters:
-        raise ParameterError("cv holds out each fold in turn, so it takes no valid.")
+    if "valid" in parameters or parameters.get("valid_where") is not None:
+        raise ParameterError("cv holds out each fold in turn, so it takes no valid or valid_where.")
     folding = CvParams(folds=folds, strategy=strategy)
     if not isinstance(data, Prepared) and parameters.get("init_model") is None:  # Before any row is read.
         check_groups(folding.strategy, parameters.get("group"))

@@ -13,7 +13,7 @@ import dboost
 from dboost.cli.config import CONFIG_PATH
 from dboost.cli.options import PATH, cluster_of, common_flags, given, job_flags, parameter_flags, runtime_of
 from dboost.errors import StorageError
-from dboost.params import GROUPS, ColumnParams, CvParams, RuntimeParams
+from dboost.params import GROUPS, ColumnParams, CvParams, RowParams, RuntimeParams, ValidRowParams
 
 _data = click.argument("data", nargs=-1, required=True, type=PATH)
 _model = click.argument("model", type=PATH)
@@ -38,6 +38,7 @@ def commands() -> None:
 @job_flags(*GROUPS)
 def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Train a model on DATA."""
+    from dboost.api.selection import Selection
     from dboost.runtime.session import Session
     from dboost.storage.models import save_model
     from dboost.storage.outputs.files import check_writable, output_location
@@ -49,14 +50,14 @@ def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool
     # An interrupted fit is saved under another name, so that it never replaces or passes for a finished model.
     interrupted = output_location(f"{out.removesuffix('.json')}.interrupted.json", runtime.storage_options)
     with cluster_of(flags) as client, Session(client, runtime) as session:
-        source, held = session.open(list(data)), _share_or_paths(valid)
+        opened, held = Selection(given(flags)).open(list(data), session.open), _share_or_paths(valid)
         held = session.open(held) if isinstance(held, list) else held
         session.footprint.files += _settings_files()
         for file in (location, timings_file(location), interrupted):
             session.footprint.check_output(file)
         check_writable(location)
         try:
-            model = dboost.train(source, valid=held, client=session, **given(flags))
+            model = dboost.train(opened, valid=held, client=session, **given(flags))
         except KeyboardInterrupt as interruption:
             if (so_far := getattr(interruption, "model", None)) and not flags["checkpoint"]:
                 save_model(so_far.ensemble, interrupted)
@@ -93,7 +94,7 @@ def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool
 @click.option("--keep", multiple=True, metavar="COL", help="A column to copy to the output.  [repeatable]")
 @click.option("--contributions", is_flag=True, help="Add each row's SHAP values.")
 @click.option("--overwrite", is_flag=True, help="Replace the folder even if it holds other data.")
-@job_flags(RuntimeParams)
+@job_flags(RowParams, RuntimeParams)
 def predict(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Write MODEL's predictions for DATA."""
     name = _check_output(flags["out"], flags)
@@ -110,7 +111,7 @@ def predict(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> N
 @click.option("--group", metavar="COL", help="Each row's query; by default the column that training used.")
 @click.option("--weight", metavar="COL", help="Row weights; by default the column that training used.")
 @click.option("--positive-class", metavar="LABEL", help="The class to look for; by default as in training.")
-@job_flags(RuntimeParams)
+@job_flags(RowParams, RuntimeParams)
 def evaluate(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Score MODEL on labelled DATA."""
     with cluster_of(flags) as client:
@@ -120,7 +121,7 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> 
 
 @commands.command()
 @_data
-@job_flags(CvParams, *GROUPS)
+@job_flags(CvParams, *(group for group in GROUPS if group is not ValidRowParams))
 def cv(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Cross-validate on DATA, which is read and binned once."""
     with cluster_of(flags) as client:
@@ -140,7 +141,7 @@ def cv(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
 
 @commands.command()
 @_data
-@job_flags(ColumnParams, RuntimeParams)
+@job_flags(RowParams, ColumnParams, RuntimeParams)
 def inspect(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Show how training would read DATA."""
     with cluster_of(flags) as client:
@@ -158,7 +159,7 @@ def inspect(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     metavar="DATA",
     help="Data to judge and explain the model on.  [repeatable]",
 )
-@job_flags(RuntimeParams)
+@job_flags(RowParams, RuntimeParams)
 def report(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Write one self-contained page about MODEL."""
     name = _check_output(flags["out"], flags)

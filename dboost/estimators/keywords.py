@@ -19,6 +19,7 @@ _SPECS = [
     for group in GROUPS
     for spec in fields(group)
     if group is not ColumnParams or spec.name in _FOR_FEATURES
+    if spec.name != "version"  # X is never a table that has versions.
 ]
 _OF_TRAIN_ITSELF = {
     "valid": "The share of the rows to hold out for validation, in place of an eval_set.",

@@ -39,7 +39,7 @@ def to_document(ensemble: Ensemble) -> Json:
         "version": VERSION,
         "written_by": __version__,
         "parameters": dict(ensemble.parameters),
-        "origin": ensemble.origin and asdict(ensemble.origin),
+        "origin": ensemble.origin and _write_origin(ensemble.origin),
         "setup": dict(ensemble.setup),
         "target": {
             "column": target.column,
@@ -145,11 +145,19 @@ def _read_input_type(fields: Json) -> InputType:
     return found
 
 
+def _write_origin(origin: Origin) -> Json:
+    return {name: value for name, value in asdict(origin).items() if value is not None}
+
+
 def _read_origin(fields: Json | None) -> Origin | None:
     if fields is None:
         return None
     _require_savable(fields)
-    return Origin(int(fields["rows"]), str(fields["fingerprint"]), dict(fields["versions"].items()))
+    kinds = {"where": str, "valid_where": str, "version": int, "clock": str}
+    selection = {name: kind(fields[name]) for name, kind in kinds.items() if fields.get(name) is not None}
+    return Origin(
+        int(fields["rows"]), str(fields["fingerprint"]), dict(fields["versions"].items()), **selection
+    )
 
 
 def _check(ensemble: Ensemble) -> Ensemble:

@@ -7,6 +7,7 @@ from benchmarks.commands.cores.command import cores
 from benchmarks.commands.disk.command import disk
 from benchmarks.commands.explaining import explaining
 from benchmarks.commands.export import export
+from benchmarks.commands.fetching import fetching
 from benchmarks.commands.gpu.command import gpu
 from benchmarks.commands.large.command import large
 from benchmarks.commands.leaks import leaks
@@ -27,6 +28,7 @@ COMMANDS = [
     disk,
     explaining,
     export,
+    fetching,
     gpu,
     large,
     leaks,

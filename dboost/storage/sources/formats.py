@@ -4,9 +4,11 @@ from dboost.storage.sources.csv import reader as csv
 from dboost.storage.sources.memory import frames, sparse
 from dboost.storage.sources.parquet import reader as parquet
 from dboost.storage.sources.tables import delta, refusals
+from dboost.storage.sources.tables.iceberg import finding as iceberg
 from dboost.storage.sources.zarr import reader as zarr
 
+_TABLES = (delta.FORMAT, iceberg.FORMAT, iceberg.METADATA_FILE)
 # Parquet comes last because it takes any file.
-STORED = (delta.FORMAT, *refusals.FORMATS, zarr.FORMAT, csv.FORMAT, parquet.FORMAT)
+STORED = (*_TABLES, *refusals.FORMATS, zarr.FORMAT, csv.FORMAT, parquet.FORMAT)
 # Sparse matrices come before NumPy's arrays, because either may be wrapped in a `NamedArray`.
 OBJECTS = (frames.ARROW, sparse.FORMAT, frames.NUMPY, frames.NAMED_COLUMN, frames.PANDAS, frames.POLARS)

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, cast
 
 from dboost.errors import DataError
 from dboost.storage.locations import Location
 from dboost.storage.sources import formats
+from dboost.storage.sources.core.bounds import Scope
 from dboost.storage.sources.core.joined import JoinedSource
 from dboost.storage.sources.core.pieces import Part
 from dboost.storage.sources.core.piecewise import PiecewiseSource
@@ -17,6 +18,8 @@ from dboost.storage.sources.files.hive_columns import add_partition_columns
 from dboost.storage.sources.files.listing import Match, Search, find_entries
 from dboost.storage.sources.memory.dask_collections import is_lazy
 from dboost.storage.sources.memory.frames import Beside
+from dboost.storage.sources.parquet import folders, reader
+from dboost.storage.sources.tables.objects import find_table, is_table
 from dboost.training.protocol.source import Source
 
 _SOURCE_MEMBERS = ("name", "rows", "columns", "slice", "read", "locate")
@@ -29,17 +32,41 @@ class Stored:
     name: str
     found: Sequence[Match]
     searches: Sequence[Search]
+    scope: Scope = Scope()
 
     @property
     def is_csv(self) -> bool:
         return all(stored_format is csv_files.FORMAT for stored_format, _ in self.found)
 
     def open(self) -> Source:
+        if self.scope.names and all(stored_format is reader.FORMAT for stored_format, _ in self.found):
+            return folders.open_needed_files([entry for _, entry in self.found], self.scope, self.source)
         runs = groupby(self.found, key=lambda match: match[0])
-        return self.source(part for known, run in runs for part in known.open([entry for _, entry in run]))
+        return self.source(
+            x for known, run in runs for x in known.parts([entry for _, entry in run], self.scope)
+        )
 
     def source(self, parts: Iterable[Part]) -> Source:
         return PiecewiseSource.of(self.name, add_partition_columns(list(parts)))
+
+
+@dataclass(frozen=True)
+class _Scoped:
+    data: object
+    scope: Scope
+
+
+def within(data: object, scope: Scope) -> object:
+    """Return data that opens only what the scope needs, if it is stored. Any other data stays as it is."""
+    return (
+        _Scoped(data, scope) if isinstance(data, str | os.PathLike | list | tuple) or is_table(data) else data
+    )
+
+
+def version_of(source: Source) -> int | None:
+    """Return the version of the table that a source reads, if all its rows are of one."""
+    versions = {part.piece.version for part in source.parts} if isinstance(source, PiecewiseSource) else set()
+    return versions.pop() if len(versions) == 1 else None
 
 
 def open_source(data: object, storage_options: Mapping[str, Any] | None = None) -> Source:
@@ -50,6 +77,12 @@ def open_source(data: object, storage_options: Mapping[str, Any] | None = None) 
 
 def find_source(data: object, storage_options: Mapping[str, Any] | None) -> Source | Stored:
     """Do as `open_source` does, but only list the files behind paths, and leave them unopened."""
+    if isinstance(data, _Scoped):
+        found = find_source(data.data, storage_options)
+        return replace(found, scope=data.scope) if isinstance(found, Stored) else found
+    if is_table(data):
+        match = find_table(data, storage_options)
+        return Stored(match[1].location.name, [match], [])
     if isinstance(data, Beside):
         return JoinedSource.of([open_source(table, storage_options) for table in data.tables])
     if is_lazy(data):

@@ -51,7 +51,7 @@ class ModelAssembler:
             history=_join_histories(initial.history if initial else {}, done, log),
             parameters=plain_parameters(self.spec.params, self.spec.objective)
             | {"max_bins": data.columns.max_bins},
-            origin=Origin.of(data.labels.rows, data.checksums),
+            origin=Origin.of(data.labels.rows, data.checksums, data.selection),
             setup=setup,
             input_types={**((initial and initial.input_types) or {}), **data.roles.input_types},
         )

@@ -68,9 +68,11 @@ class Saver:
             listed = "; ".join(
                 _difference(name, found.identity.get(name), self._identity.get(name)) for name in changed[:3]
             )
+            version = found.ensemble.origin and found.ensemble.origin.version
             raise ParameterError(
                 f"The checkpoint in {self._store.name} is of another job: {listed}"
                 f"{'; and more' * (len(changed) > 3)}. Choose another folder, or delete that one."
+                + ("" if version is None else f" Its job read the table as version={version} does.")
             )
         if not self._has_scores(found.ensemble):
             raise ModelError(

@@ -32,6 +32,7 @@ def identify(
     roles = ("target", "weight", "offset", "group", "time", "max_bins")
     own = [x for x in (spec.params.objective, *monitor.eval_metric[:1]) if not isinstance(x, str)]
     identity: dict[str, object] = {
+        **{name: text for name in ("where", "valid_where") if (text := data.selection[name])},
         **{role: getattr(data.columns, role) for role in roles},
         **plain_parameters(spec.params, spec.objective),
         "early_stopping_rounds": monitor.early_stopping_rounds,

@@ -4,6 +4,7 @@ import logging
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -42,9 +43,12 @@ class Preparation:
         roles: Roles,
         progress: Progress,
         device: str,
+        selection: Mapping[str, Any],
         findings: TableSummary | None = None,
     ) -> None:
         self.runner, self.source, self.columns, self.roles = runner, source, columns, roles
+        self.selection = selection
+        """The filters and the version that chose the rows, by their names in `Origin`."""
         categorical = {name: name in roles.categorical for name in roles.inputs}
         self.sketch = Sketch(roles.target, categorical, source.rows, columns.max_bins)
         runner.place(Partition(TRAIN, source))

@@ -10,6 +10,7 @@ import pyarrow as pa
 from dboost.kernels.sparse import Entries
 from dboost.storage.locations import Location
 from dboost.storage.sources.core.batches import Batches
+from dboost.storage.sources.core.bounds import Bounds, Scope
 from dboost.storage.sources.core.flat_schema import FieldPath, FlatSchema
 from dboost.training.protocol.source import Column, ReadLimits
 
@@ -27,6 +28,16 @@ class Piece(ABC):
     def group_starts(self) -> Sequence[int]:
         """The ascending rows at which decoding can start. To reach any other, the rows before it are decoded."""
         return range(2**48)
+
+    @property
+    def statistics(self) -> Mapping[FieldPath, Bounds]:
+        """The bounds of the fields that a filter names, with an entry for each of `group_starts`."""
+        return {}
+
+    @property
+    def version(self) -> int | None:
+        """The version of the table that the piece belongs to, if that has versions."""
+        return None
 
     def narrow(self, start: int, stop: int) -> "Piece":
         """Return a piece with the same row numbers that holds no rows in memory but these."""
@@ -99,6 +110,22 @@ class StoredFormat:
     """Everything below a store's path belongs to it, so no output may be written there."""
     log_folder: str | None = None
     """This subfolder lists the table's files, so no output may be written there."""
+    open_scoped: Callable[[Sequence[Entry], Scope], list[Part]] | None = None
+    """If the format has versions or statistics, this is called in place of `open`."""
+
+    @classmethod
+    def with_scope(
+        cls,
+        recognises: Callable[[Location, frozenset[str] | None], bool],
+        open_scoped: Callable[[Sequence[Entry], Scope], list[Part]],
+        **traits: Any,
+    ) -> "StoredFormat":
+        return cls(
+            recognises, lambda entries: open_scoped(entries, Scope()), open_scoped=open_scoped, **traits
+        )
+
+    def parts(self, entries: Sequence[Entry], scope: Scope) -> list[Part]:
+        return self.open_scoped(entries, scope) if self.open_scoped else self.open(entries)
 
 
 @dataclass(frozen=True)

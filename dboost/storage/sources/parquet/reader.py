@@ -1,9 +1,9 @@
 """Parquet files, streamed row group by row group."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any
@@ -14,18 +14,22 @@ import pyarrow.parquet as pq
 
 from dboost.storage.locations import Location
 from dboost.storage.sources.core.batches import Batches, trim
+from dboost.storage.sources.core.bounds import Bounds, Scope
 from dboost.storage.sources.core.column_blocks import read_blocks, read_in_memory
 from dboost.storage.sources.core.flat_schema import FieldPath, FlatSchema, pandas_index_names, spark_labels
 from dboost.storage.sources.core.flattener import leaves_of
 from dboost.storage.sources.core.pieces import Entry, FilePiece, Part, StoredFormat
 from dboost.storage.sources.files.stamps import Stamp, changed, file_stamp
 from dboost.storage.sources.parquet.read_plan import Planner
+from dboost.storage.sources.parquet.statistics import Wanted, fields_of, read_statistics
 from dboost.training.protocol.source import ReadLimits
 
 # Threads wait on an object store, but on a local disk they only contend for the interpreter.
 _LOCAL_THREADS, _REMOTE_THREADS = 2, 16
 _LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 16 * 1024, 1024 * 1024
 _TINY_FILE_BYTES = 256 * 1024
+_FOOTER_END_BYTES = 8  # A file ends with the size of its footer, and with the letters PAR1.
+_ALL_ROWS = Scope()
 _FOOTERS: "WeakValueDictionary[ParquetPiece, pq.FileMetaData]" = WeakValueDictionary()
 """Threads that read one file at the same time share its decoded footer."""
 
@@ -35,10 +39,20 @@ class ParquetPiece(FilePiece):
     rows: int
     stamp: Stamp
     starts: tuple[int, ...]
+    footer_bytes: int
+    bounds: Mapping[FieldPath, Bounds]
 
     @property
     def group_starts(self) -> Sequence[int]:
         return self.starts
+
+    @property
+    def statistics(self) -> Mapping[FieldPath, Bounds]:
+        return self.bounds
+
+    def narrow(self, start: int, stop: int) -> "ParquetPiece":
+        """Leave the statistics behind, because only the process that opens the file needs them."""
+        return replace(self, bounds={}) if self.bounds else self
 
     def fingerprint(self) -> str:
         return repr(self.stamp)
@@ -47,7 +61,7 @@ class ParquetPiece(FilePiece):
         with self.location.reading("Parquet"), self._open() as file:
             buffer_bytes = _LOCAL_BUFFER_BYTES if self.location.is_local else _REMOTE_BUFFER_BYTES
             open_reader = partial(_open_reader, file, buffer_size=0 if self._is_tiny else buffer_bytes)
-            plain = open_reader(metadata=_FOOTERS.get(self))
+            plain = open_reader(metadata=_FOOTERS.get(self) or self._remote_footer(file))
             _FOOTERS[self] = footer = _FOOTERS.get(self) or plain.metadata
             # A reader is told which columns to give as dictionaries when it is made. The latest is reused.
             reopen = lru_cache(maxsize=1)(partial(open_reader, metadata=footer))
@@ -65,6 +79,11 @@ class ParquetPiece(FilePiece):
     @property
     def _is_tiny(self) -> bool:
         return 0 < (self.stamp.size or 0) <= _TINY_FILE_BYTES
+
+    def _remote_footer(self, file: Any) -> pq.FileMetaData | None:
+        if self.location.is_local or self._is_tiny or not self.stamp.size:
+            return None
+        return _open_reader(_fetch_footer(file, self.stamp.size, self.footer_bytes)).metadata
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
@@ -98,6 +117,17 @@ def _open_reader(file: Any, **options: Any) -> pq.ParquetReader:
     return reader
 
 
+def _fetch_footer(file: Any, file_bytes: int, expected_bytes: int) -> pa.BufferReader:
+    """Fetch the end of a file that holds its footer. Arrow would fetch 64 KiB, which is all of a small file."""
+    file.seek(max(0, file_bytes - expected_bytes))
+    end = file.read(min(file_bytes, expected_bytes))
+    needed = int.from_bytes(end[-_FOOTER_END_BYTES:-4], "little") + _FOOTER_END_BYTES
+    if end.endswith(b"PAR1") and len(end) < needed <= file_bytes:
+        file.seek(file_bytes - needed)
+        end = file.read(needed - len(end)) + end
+    return pa.BufferReader(end)
+
+
 def _row_groups(metadata: pq.FileMetaData, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
     """Yield each row group that has some of these rows, with their range within it."""
     offset = 0
@@ -114,36 +144,66 @@ class _FileSet:
     """The files that have one schema, each with its number of rows."""
 
     schema: pa.Schema
+    wanted: list[tuple[FieldPath, pa.Field]]
     pieces: list[tuple[ParquetPiece, int]] = field(default_factory=list)
 
 
-def open_files(entries: Sequence[Entry]) -> list[Part]:
+def open_files(entries: Sequence[Entry], scope: Scope = _ALL_ROWS) -> list[Part]:
     """Read the footers, and return one part for each file."""
-    sets: dict[Hashable, _FileSet] = {}
+
+    def wanted(schema: pa.Schema) -> list[tuple[FieldPath, pa.Field]]:
+        return [(path, x) for path, x in fields_of(schema) if scope.wants(path)] if scope.names else []
+
+    return open_with_schemas(entries, wanted)[0]
+
+
+def open_with_schemas(
+    entries: Sequence[Entry], wanted: Wanted
+) -> tuple[list[Part], dict[FlatSchema, pa.Schema]]:
+    """Return one part for each file, and the stored schema behind each of their layouts."""
+    reader = _FooterReader(wanted)
+    sets = reader.sets
     threads = _LOCAL_THREADS if all(entry.location.is_local for entry in entries) else _REMOTE_THREADS
     with ThreadPoolExecutor(threads) as pool:
         apply = pool.map if len(entries) > 1 else map
-        footers = list(apply(partial(_read_footer, sets), (entry.location for entry in entries)))
+        footers = list(apply(reader.read, (entry.location for entry in entries)))
     for piece, file_set in footers:
         file_set.pieces.append((piece, piece.rows))
     layouts = {x: FlatSchema.of(leaves_of(x.schema, x.pieces), x.pieces[0][0].name) for x in sets.values()}
-    return [
+    parts = [
         Part(piece, layouts[file_set], 0, piece.rows, entry=entry)
         for (piece, file_set), entry in zip(footers, entries, strict=True)
     ]
+    return parts, {layout: file_set.schema for file_set, layout in layouts.items()}
 
 
-def _read_footer(sets: dict[Hashable, _FileSet], location: Location) -> tuple[ParquetPiece, _FileSet]:
-    with location.reading("Parquet"), location.open() as file:
-        stamp, reader = file_stamp(location), _open_reader(file)
-        schema = reader.schema_arrow
+class _FooterReader:
+    """Reads the footers of many files, on any number of threads, and groups the files by their schemas."""
+
+    def __init__(self, wanted: Wanted) -> None:
+        self.sets: dict[Hashable, _FileSet] = {}
+        self._wanted, self._latest_bytes = wanted, 0
+
+    def read(self, location: Location) -> tuple[ParquetPiece, _FileSet]:
+        with location.reading("Parquet"), location.open() as file:
+            stamp = file_stamp(location)
+            if location.is_local or not stamp.size:
+                reader = _open_reader(file)
+            else:
+                # The footers of one table are of nearly one size, so the latest one is a good guess.
+                guess = self._latest_bytes * 17 // 16 or min(2**16, 2**10 + stamp.size // 128)
+                reader = _open_reader(_fetch_footer(file, stamp.size, guess))
+            metadata, file_set = reader.metadata, self._set_of(reader.schema_arrow)
+            self._latest_bytes = footer_bytes = metadata.serialized_size + _FOOTER_END_BYTES
+            sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups - 1)]
+            starts, bounds = tuple(accumulate(sizes, initial=0)), read_statistics(reader, file_set.wanted)
+            return ParquetPiece(location, metadata.num_rows, stamp, starts, footer_bytes, bounds), file_set
+
+    def _set_of(self, schema: pa.Schema) -> _FileSet:
         fields = schema.remove_metadata().serialize().to_pybytes()
         key = fields, pandas_index_names(schema), tuple(spark_labels(schema).items())
-        metadata = reader.metadata
-        sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups - 1)]
-        piece = ParquetPiece(location, metadata.num_rows, stamp, tuple(accumulate(sizes, initial=0)))
-        return piece, sets.setdefault(key, _FileSet(schema))
+        return self.sets.get(key) or self.sets.setdefault(key, _FileSet(schema, self._wanted(schema)))
 
 
 # Hive's files have no extension, and a file that is skipped loses rows unseen, so every file is tried.
-FORMAT = StoredFormat(recognises=lambda location, names: names is None, open=open_files)
+FORMAT = StoredFormat.with_scope(lambda location, names: names is None, open_files)

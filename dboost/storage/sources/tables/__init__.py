@@ -1,1 +1,4 @@
-"""Table formats, whose metadata says which Parquet files are live. Start at `delta`."""
+"""Table formats, whose metadata says which Parquet files are live.
+
+`delta` and `iceberg` have their libraries list the files of one version, and `snapshot` turns those into parts.
+"""

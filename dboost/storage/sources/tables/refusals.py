@@ -12,13 +12,6 @@ _HIVE_TRANSACTION = re.compile(r"(base_\d{7,}|(delete_)?delta_\d{7,}_\d{7,}(_\d+
 _DATABRICKS_TRANSACTION = re.compile(r"-tid-(\d+)-")
 
 
-def _is_iceberg(folder: Location, names: frozenset[str]) -> bool:
-    if "metadata" not in names:
-        return False
-    paths = folder.filesystem.ls(folder.child("metadata").path, detail=False)
-    return any(path.endswith((".metadata.json", ".metadata.json.gz")) for path in paths)
-
-
 def _is_paimon(folder: Location, names: frozenset[str]) -> bool:
     first_schema = folder.child("schema/schema-0").path
     return {"manifest", "schema", "snapshot"} <= names and folder.filesystem.exists(first_schema)
@@ -56,7 +49,6 @@ def _refused(kind: str, tool: str, recognises: Callable[[Location, frozenset[str
 
 
 FORMATS = (
-    _refused("an Iceberg table", "Spark or PyIceberg", _is_iceberg),
     _refused("a Hudi table", "Spark", lambda _, names: ".hoodie" in names),
     _refused("the output of a Spark stream", "Spark", lambda _, names: "_spark_metadata" in names),
     _refused("a Paimon table", "Spark or Flink", _is_paimon),

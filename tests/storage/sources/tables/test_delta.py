@@ -10,7 +10,7 @@ import pytest
 import dboost
 from dboost.errors import DataError
 from dboost.storage.sources import open_source
-from dboost.storage.sources.tables import delta
+from dboost.storage.sources.tables import snapshot
 from tests.storage.sources.reading import columns_of, read_all, write
 
 
@@ -86,7 +86,7 @@ def test_data_that_was_kept_by_the_files_columns_gives_the_schemas_model(more, t
     table = write(tmp_path / "table" / "1.parquet", {**columns, **more}).parent
     write_log(table, [field("x", "long"), field("y", "long"), field("added", "string")])
     with monkeypatch.context() as patch:
-        patch.setattr(delta, "conform_layouts", lambda layouts, *_: {x: x for x in layouts})
+        patch.setattr(snapshot, "conform_layouts", lambda layouts, *_: {x: x for x in layouts})
         dboost.prepare(table, "y", keep=tmp_path / "kept").close()
     with dboost.prepare(table, "y", keep=tmp_path / "kept") as kept:
         found, expected = dboost.train(kept, n_estimators=2), dboost.train(table, "y", n_estimators=2)
@@ -94,7 +94,6 @@ def test_data_that_was_kept_by_the_files_columns_gives_the_schemas_model(more, t
 
 
 TABLES = {
-    "Iceberg": {"metadata/v1.metadata.json": "{}"},
     "Hudi": {".hoodie/hoodie.properties": ""},
     "Spark stream": {"_spark_metadata/0": "v1"},
     "Paimon": {"schema/schema-0": "{}", "snapshot/LATEST": "1", "manifest/list": ""},

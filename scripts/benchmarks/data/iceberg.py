@@ -1,0 +1,81 @@
+"""Iceberg tables with position deletes, as Spark writes them. PyIceberg reads those, but rewrites files."""
+
+import uuid
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyiceberg import manifest as manifests
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.table import Table
+from pyiceberg.table.snapshots import Operation, Snapshot, Summary
+from pyiceberg.table.update import AddSnapshotUpdate, SetSnapshotRefUpdate
+
+from benchmarks.data.delta import positions_of
+
+
+def create_iceberg(place: Path | str, schema: pa.Schema, partition: Any = None, **properties: str) -> Table:
+    """Make an empty table. `partition` is a column, or a column and its transform."""
+    catalog = SqlCatalog("own", uri="sqlite:///:memory:", warehouse=str(place), **properties)
+    catalog.create_namespace("own")
+    table = catalog.create_table("own.table", schema, location=str(place))
+    if partition:
+        with table.update_spec() as spec:
+            spec.add_identity(partition) if isinstance(partition, str) else spec.add_field(*partition)
+    return table
+
+
+class _DeleteManifestWriter(manifests.ManifestWriterV2):
+    def content(self) -> manifests.ManifestContent:
+        return manifests.ManifestContent.DELETES
+
+    @property
+    def _meta(self) -> dict[str, str]:
+        return super()._meta | {"content": "deletes"}
+
+
+def delete_from_iceberg(table: Table, ids: np.ndarray, content: str = "POSITION_DELETES") -> None:
+    """Delete from a local table the rows whose first column is one of these ids."""
+    stem, snapshot_id = f"{table.location()}/metadata/{uuid.uuid4()}", table.metadata.new_snapshot_id()
+    output = table.io.new_output(f"{stem}-m0.avro")
+    with _DeleteManifestWriter(table.spec(), table.schema(), output, snapshot_id, "deflate") as writer:
+        for data in (task.file for task in table.scan().plan_files()):
+            if len(rows := positions_of(ids, data.file_path)):
+                status, file = manifests.ManifestEntryStatus.ADDED, _write_deletes(data, rows, content)
+                writer.add(
+                    manifests.ManifestEntry.from_args(status=status, snapshot_id=snapshot_id, data_file=file)
+                )
+    parent, number = table.current_snapshot(), table.metadata.next_sequence_number()
+    listing = table.io.new_output(f"{stem}-list.avro")
+    with manifests.write_manifest_list(
+        2, listing, snapshot_id, parent.snapshot_id, number, "deflate"
+    ) as lister:
+        lister.add_manifests([writer.to_manifest_file(), *parent.manifests(table.io)])
+    snapshot = Snapshot(
+        snapshot_id=snapshot_id,
+        parent_snapshot_id=parent.snapshot_id,
+        sequence_number=number,
+        manifest_list=listing.location,
+        summary=Summary(Operation.DELETE, **parent.summary.additional_properties),
+        schema_id=table.schema().schema_id,
+    )
+    branch = SetSnapshotRefUpdate(ref_name="main", type="branch", snapshot_id=snapshot_id)
+    table.catalog.commit_table(table, (), (AddSnapshotUpdate(snapshot=snapshot), branch))
+    table.refresh()
+
+
+def _write_deletes(data: manifests.DataFile, rows: np.ndarray, content: str) -> manifests.DataFile:
+    path = Path(data.file_path).with_name(f"{uuid.uuid4()}-deletes.parquet")
+    pq.write_table(
+        pa.table({"file_path": [data.file_path] * len(rows), "pos": rows}), path, compression="zstd"
+    )
+    return manifests.DataFile.from_args(
+        content=manifests.DataFileContent[content],
+        file_path=str(path),
+        file_format=manifests.FileFormat.PARQUET,
+        partition=data.partition,
+        record_count=len(rows),
+        file_size_in_bytes=path.stat().st_size,
+    )
