@@ -51,6 +51,12 @@ JOBS: dict[str, dict[str, Any]] = {
     "automatic sample": {"target": "flag", "n_estimators": 12, "valid": 0.2, "rows_a_leaf": 100},
     "sampled queries": {"target": "stars", "objective": "lambdarank", "group": "shop", "rows_a_leaf": 200},
 }
+FILTERED_JOBS: dict[str, dict[str, Any]] = {
+    "filtered": {"target": "flag", "where": "id > 4000 AND steps <> 3", "valid_where": "gappy > 1"},
+    "delta": {"data": "delta", "target": "amount", "where": "grade <> 'top'", "valid_where": "id >= 20000"},
+    "iceberg": {"data": "iceberg", "target": "amount", "where": "steps < 15", "valid_where": "grade = 'top'"},
+}
+JOBS |= FILTERED_JOBS
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,10 @@ def write_data(folder: Path) -> None:
 
 def _open_data(form: str, folder: Path) -> Any:
     """The Dask frame's partitions depend on tasks of their own, which a lost worker may have run."""
+    if form in ("delta", "iceberg") and not (folder / form).exists():
+        from faults.tables import write_table
+
+        write_table(form, folder)
     return (
         dd.read_parquet(folder / "data").repartition(npartitions=2 * _FILES)
         if form == "dask"

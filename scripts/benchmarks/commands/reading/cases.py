@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -22,6 +22,7 @@ BATCH_ROWS = 65_536
 class Case:
     data: object
     read_bare: Callable[[], object]
+    selection: dict[str, str] = field(default_factory=dict)
 
 
 def _drain(batches: Iterable[object]) -> None:

@@ -13,16 +13,19 @@ import pyarrow as pa
 import dboost
 from benchmarks import options
 from benchmarks.commands.reading.cases import CASES, Case
+from benchmarks.commands.reading.tables import TABLE_CASES
 from benchmarks.data.files import write_parts
 from benchmarks.data.synthetic import TARGET, draw_table
 from benchmarks.data.workloads import Workload
 from benchmarks.report import format_table, print_heading
 from benchmarks.timing import fastest
+from dboost.api.selection import open_selected
 from dboost.params import RuntimeParams
 from dboost.runtime.session import Session
 from dboost.training.protocol.source import ReadLimits
 
 Timer = Callable[..., list[float]]
+CASES = CASES | TABLE_CASES
 
 
 @click.command()
@@ -53,16 +56,16 @@ def reading(
         click.echo(format_table(header, _compare_jobs(one, many, rounds, timer)))
 
 
-def _one_pass(data: object) -> None:
+def _one_pass(case: Case) -> None:
     with Session(None, RuntimeParams()) as session:
-        source = session.open(data)
+        source = open_selected(case.selection, session)(case.data)
         for _ in source.read([column.name for column in source.columns], ReadLimits()):
             pass
 
 
 def _compare(name: str, case: Case, rows: int, timer: Timer) -> list[str]:
     try:
-        ours, bare = timer([partial(_one_pass, case.data), case.read_bare])
+        ours, bare = timer([partial(_one_pass, case), case.read_bare])
     except dboost.DataError as error:
         click.echo(f"Skipping {name}: {error}", err=True)
         return [name, "skipped", "", ""]

@@ -1,0 +1,56 @@
+"""The table with deleted rows as Delta and as Iceberg, and as Parquet under a filter."""
+
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+
+from benchmarks.commands.reading.cases import BATCH_ROWS, Case
+
+_FILES, _DELETED_SHARE = 8, 0.02
+
+
+def _in_commits(table: pa.Table) -> tuple[list[pa.Table], np.ndarray]:
+    """Return the rows of each commit with ids, and the ids to delete."""
+    numbered, step = table.add_column(0, "id", pa.array(np.arange(len(table)))), -(-len(table) // _FILES)
+    deleted = np.flatnonzero(np.random.default_rng(0).random(len(table)) < _DELETED_SHARE)
+    return [numbered[start : start + step] for start in range(0, len(table), step)], deleted
+
+
+def _delta(table: pa.Table, folder: Path) -> Case:
+    from deltalake import DeltaTable, write_deltalake
+
+    from benchmarks.data.delta import WITH_VECTORS, delete_from_delta
+
+    commits, deleted = _in_commits(table)
+    for rows in commits:
+        write_deltalake(folder / "delta", rows, mode="append", configuration=WITH_VECTORS)
+    delete_from_delta(path := folder / "delta", deleted)
+    return Case(path, lambda: deque(DeltaTable(path).scan(), maxlen=0))
+
+
+def _iceberg(table: pa.Table, folder: Path) -> Case:
+    from benchmarks.data.iceberg import create_iceberg, delete_from_iceberg
+
+    commits, deleted = _in_commits(table)
+    stored = create_iceberg(folder / "iceberg", commits[0].schema)
+    for rows in commits:
+        stored.append(rows)
+    delete_from_iceberg(stored, deleted)
+    return Case(stored, lambda: deque(stored.scan().to_arrow_batch_reader(), maxlen=0))
+
+
+def _filtered(table: pa.Table, folder: Path) -> Case:
+    """Half of the rows of every row group pass, so statistics do not help."""
+    pq.write_table(table, path := folder / "filtered.parquet")
+    name = table.column_names[0]
+    scan = {"filter": ds.field(name) > 0, "batch_size": BATCH_ROWS, "use_threads": False}
+    return Case(
+        path, lambda: deque(ds.dataset(path).to_batches(**scan), maxlen=0), {"where": f'"{name}" > 0'}
+    )
+
+
+TABLE_CASES = {"delta": _delta, "iceberg": _iceberg, "where": _filtered}
