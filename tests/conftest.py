@@ -1,11 +1,13 @@
 """Clusters and small models that the whole run shares, because each costs seconds to make."""
 
+import math
 from contextlib import contextmanager
 
 import pytest
 from distributed import Client, LocalCluster
 
 import dboost
+from dboost.training.worker import held_batches
 from faults.cluster import forked_cluster
 from tests.settings import PLAIN
 from tests.tables import features_and, mixed_table
@@ -26,6 +28,12 @@ def cluster_client(workers, threads):
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+@pytest.fixture(autouse=True)
+def _no_source_is_slow(monkeypatch):
+    """Otherwise the number of passes over a source, which some tests count, would depend on the clock."""
+    monkeypatch.setattr(held_batches, "SLOW_SECONDS_A_BYTE", math.inf)
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -27,6 +27,7 @@ class Case:
     read_bare: Callable[[], object]
     reopen: Callable[[], object] | None = None
     """For data that can be read only once, this makes it anew for each pass."""
+    selection: dict[str, str] = field(default_factory=dict)
 
 
 def _drain(batches: Iterable[object]) -> None:
@@ -117,7 +118,7 @@ def _dask(table: pa.Table, folder: Path) -> Case:
 
 def _csv(table: pa.Table, folder: Path) -> Case:
     pyarrow.csv.write_csv(table, path := folder / "table.csv")
-    return Case(path, lambda: _drain(pyarrow.csv.open_csv(path)))
+    return Case(path, lambda: _drain(duckdb.read_csv(str(path)).to_arrow_reader(BATCH_ROWS)))
 
 
 CASES = {
