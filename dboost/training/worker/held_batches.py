@@ -1,6 +1,6 @@
 """Holding the batches of the first pass over a source, so that the second need not decode them again.
 
-That pays only for a slow source, such as an object store or a compressed Zarr array. A fast one is decoded in less
+That pays only for a remote source or a slow one, such as a compressed Zarr array. A fast one is decoded in less
 time than the system takes to provide fresh memory.
 """
 
@@ -29,11 +29,12 @@ class HeldBatches:
     def hold(self, part: Partition, columns: Collection[str], batches: NumberedBatches) -> NumberedBatches:
         """Pass the batches on, and hold them for as long as they are slow to come and all are likely to fit."""
         complete_columns, held = self._parts[part.rows] = set(), deque()
+        is_remote = any("://" in name for name in part.source.locations)
         seconds, size, asked = 0.0, 0, time.perf_counter()
         for row, batch in batches:
             own = _SLACK * batch.get_total_buffer_size()
             seconds, size = seconds + time.perf_counter() - asked, size + own
-            is_slow = _SLACK * seconds >= size * SLOW_SECONDS_A_BYTE
+            is_slow = is_remote or _SLACK * seconds >= size * SLOW_SECONDS_A_BYTE
             fits = size <= self._most_row_bytes * (row + batch.num_rows - part.first_row)
             if part.rows in self._parts and is_slow and fits and self._resources.pin(own):
                 held.append((own, row, batch))

@@ -3,7 +3,6 @@
 import itertools
 import os
 import time
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -107,7 +106,7 @@ def test_a_job_that_waits_on_its_disk_says_so_once(table, monkeypatch, caplog):
     monkeypatch.setattr(os, "preadv", lambda *arguments: time.sleep(0.01) or read(*arguments))
     monkeypatch.setattr(disks, "_SECONDS_WATCHED", 0.2)
     blocks = itertools.count()
-    monkeypatch.setattr(disks.resource, "getrusage", lambda _: SimpleNamespace(ru_inblock=next(blocks)))
+    monkeypatch.setattr(disks, "_disk_reads", lambda: next(blocks))
     assert fit() == 1
 
 

@@ -137,7 +137,8 @@ def _compression(location: Location) -> str:
 def _cut(data: bytes, start: int, file: CsvFile) -> int:
     """Return the first line start that two well-formed rows follow, else the first of any kind, else 0."""
     delimiter = re.escape((file.options.delimiter or ",").encode())
-    cell = rb'(?: *"(?:[^"]++|""|(?<=\\)"(?!%b|[\r\n]))*+"|[^"\r\n%b]*+)' % (delimiter, delimiter)
+    # Before Python 3.11.5 a possessive group can match wrongly, so the group is atomic instead.
+    cell = rb'(?: *"(?>(?:[^"]++|""|(?<=\\)"(?!%b|[\r\n]))*)"|[^"\r\n%b]*+)' % (delimiter, delimiter)
     rows = rb"(?=(?:(?:%b%b){%d}%b[\r\n]+){2})" % (cell, delimiter, len(file.header) - 1, cell)
     found = re.compile(_LINE_END + rows).search(data, start) if data.find(b'"', start) >= 0 else None
     found = found or re.compile(_LINE_END).search(data, start)
