@@ -1,51 +1,28 @@
 """The benchmarks' command line. Results go to standard output and progress to standard error."""
 
+import pkgutil
+from importlib import import_module
+
 import click
 
-from benchmarks.commands.accuracy.command import accuracy
-from benchmarks.commands.cores.command import cores
-from benchmarks.commands.disk.command import disk
-from benchmarks.commands.explaining import explaining
-from benchmarks.commands.export import export
-from benchmarks.commands.fetching import fetching
-from benchmarks.commands.gpu.command import gpu
-from benchmarks.commands.large.command import large
-from benchmarks.commands.leaks import leaks
-from benchmarks.commands.memory.command import memory
-from benchmarks.commands.objectives.command import objectives
-from benchmarks.commands.paths.command import paths
-from benchmarks.commands.prediction import prediction
-from benchmarks.commands.reading.command import reading
-from benchmarks.commands.recovery import recovery
-from benchmarks.commands.sampling import sampling
-from benchmarks.commands.scaling import scaling
-from benchmarks.commands.sizing import sizing
-from benchmarks.commands.speed.command import speed
+from benchmarks import commands
 
-COMMANDS = [
-    accuracy,
-    cores,
-    disk,
-    explaining,
-    export,
-    fetching,
-    gpu,
-    large,
-    leaks,
-    memory,
-    objectives,
-    paths,
-    prediction,
-    reading,
-    recovery,
-    sampling,
-    scaling,
-    sizing,
-    speed,
-]
 
-main = click.Group(
-    commands=COMMANDS,
-    help="Measure dboost's speed, memory and accuracy.",
-    context_settings={"show_default": True},
-)
+class Commands(click.Group):
+    """Each command is a module or a package of its name. It loads when it is run, with only what it needs."""
+
+    def __init__(self, **settings: object) -> None:
+        super().__init__(**settings)
+        self._is_package = {found.name: found.ispkg for found in pkgutil.iter_modules(commands.__path__)}
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(self._is_package)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in self._is_package:
+            return None
+        module = f"{commands.__name__}.{name}{'.command' if self._is_package[name] else ''}"
+        return getattr(import_module(module), name)
+
+
+main = Commands(help="Measure dboost's speed, memory and accuracy.", context_settings={"show_default": True})
