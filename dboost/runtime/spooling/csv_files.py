@@ -61,10 +61,13 @@ def _findings(results: Sequence[Sequence[Spooled]]) -> dict[str, Findings]:
 def _part(file: CsvFile, layout: FlatSchema, results: Sequence[Spooled]) -> Part:
     """Join a file's spans, so that errors count rows from the start of the file, and leave out its totals."""
     offsets = tuple(accumulate((result.rows for result in results), initial=0))
-    sums, last = Counter[str](), results[-1].description
+    sums, non_zeros, last = Counter[str](), Counter[str](), results[-1].description
     for result in results:
         sums.update(result.description.sums)
-    ends_in_sums = not file.options.expected.keeps_empty_rows and adds_up(last.last_row, sums, offsets[-1])
+        non_zeros.update(result.description.non_zeros)
+    ends_in_sums = not file.options.expected.keeps_empty_rows and adds_up(
+        last.last_row, sums, non_zeros, offsets[-1]
+    )
     if ends_in_sums or last.dropped_totals:
         logger.warning("The last row of %s holds totals, and is left out.", file.name)
     piece = SpooledPiece(file.name, _JoinedBlocks(tuple(result.blocks for result in results), offsets))

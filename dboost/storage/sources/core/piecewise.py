@@ -23,6 +23,8 @@ class PiecewiseSource:
     parts: tuple[Part, ...]
     offsets: tuple[int, ...]
     """These are the first row of each part, and then the number of rows."""
+    interpretation: str = ""
+    """This describes whatever decides the columns' values beside the stored data, for the fingerprint."""
 
     @classmethod
     def of(cls, name: str, parts: Sequence[Part]) -> "PiecewiseSource":
@@ -48,7 +50,7 @@ class PiecewiseSource:
             if (fingerprint := part.piece.fingerprint()) is None:
                 return None
             marks.append((part.piece.name, fingerprint, part.start, part.stop))
-        return digest(marks) if marks else None
+        return digest([*marks, self.interpretation] if self.interpretation else marks) if marks else None
 
     @property
     def pickled_bytes(self) -> int:

@@ -17,6 +17,7 @@ from dboost.training.protocol.source import Column
 logger = logging.getLogger("dboost")
 
 _LEAST_OPEN_ENDED_CELLS = 10
+_LEAST_CODES, _LEAST_CODE_SHARE = 2, 0.01
 
 
 class ColumnTypes:
@@ -81,7 +82,9 @@ class ColumnTypes:
         plan = {}
         for name, spellings in candidates.items():
             backed = [x for x in spellings if (x.option, x.value) in settled]
-            if len(backed) != 1:
+            # With semicolons either mark is usual, and the training data may have had the other.
+            is_in_doubt = COMMA in self._usual and name in self._options.expected.families
+            if len(backed) != 1 and not is_in_doubt:
                 backed = [x for x in backed or spellings if (x.option, x.value) in usual]
             plan[name] = Choice(*(backed if len(backed) == 1 else spellings))
         return plan
@@ -97,7 +100,11 @@ class ColumnTypes:
             ways = " or ".join(setting(**{str(x.option): x.value}) for x in (spelling, rival))
             return f"it holds {known.culprit}, which can be read in two ways. Pass {ways}"
         kinds = known.kinds
-        are_codes = kinds["code"] > kinds["word"] + kinds["quantity"]
+        # A rare code, such as 10K, is more likely a misspelt number.
+        least_codes = max(
+            _LEAST_CODES, kinds.total() * _LEAST_CODE_SHARE, kinds["word"] + kinds["quantity"] + 1
+        )
+        are_codes = kinds["code"] >= least_codes
         # These are a few levels, such as 1, 2 and "3 or more".
         are_levels = not kinds["digits"] + kinds["quantity"] and kinds["word"] >= _LEAST_OPEN_ENDED_CELLS
         if not self._is_mostly_numbers(name) or are_codes or are_levels:

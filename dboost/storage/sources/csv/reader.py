@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -24,7 +24,7 @@ from dboost.storage.sources.csv.columns import ColumnTypes
 from dboost.storage.sources.csv.dialect import CsvFile, sniff
 from dboost.storage.sources.csv.options import CsvOptions
 from dboost.storage.sources.csv.spellings import COMMA, POINT
-from dboost.storage.sources.csv.totals import without_labelled_totals
+from dboost.storage.sources.csv.totals import LEAST_NON_ZEROS, without_labelled_totals
 
 _NAME = re.compile(rf"\.(csv|tsv|psv|tab|txt)({blocks.COMPRESSED})?$", re.IGNORECASE)
 _VAGUE_NAME = re.compile(rf"\.(data|dat)({blocks.COMPRESSED})?$", re.IGNORECASE)
@@ -36,6 +36,8 @@ class Report:
 
     findings: defaultdict[str, Findings] = field(default_factory=lambda: defaultdict(Findings))
     sums: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    non_zeros: Counter[str] = field(default_factory=Counter)
+    """Each column's numbers other than zero are counted until there are enough for a sum."""
     last_row: dict[str, float] = field(default_factory=dict)
     dropped_totals: bool = False
     failed: bool = False
@@ -45,6 +47,8 @@ class Report:
         for name, values in zip(block.schema.names, block.columns, strict=True):
             if values and values.type in (pa.int64(), pa.float64()):
                 self.sums[name] += pc.sum(values).as_py() or 0
+                if self.non_zeros[name] < LEAST_NON_ZEROS:
+                    self.non_zeros[name] += values.cast(pa.bool_()).true_count
                 self.last_row[name] = values[-1].as_py() or 0
 
 
@@ -60,7 +64,7 @@ def read_span(
     try:
         for table, is_last in span.tables(floats, str(plain.value), size) if names else ():
             block = pa.RecordBatch.from_arrays([cells.combine_chunks() for cells in table.columns], names)
-            if is_last:
+            if is_last and not options.expected.keeps_empty_rows:
                 block = without_labelled_totals(block)
                 report.dropped_totals = block.num_rows < table.num_rows
             block = _typed(block, file, plan, report)

@@ -1,6 +1,7 @@
 """Parsing a filter, and checking that it is an expression over columns and nothing else."""
 
 import datetime as dt
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -148,6 +149,10 @@ def _check(node: Node, title: str) -> None:
     is_allowed = (
         node.name.lower() in _ALLOWED_BY_NAME if isinstance(node, exp.Anonymous) else node.key in _ALLOWED
     )
+    # sqlglot writes a unit of time without quotes, so any other text there would become SQL.
+    unit = node if isinstance(node, exp.Var) else node.args.get("unit")
+    if unit is not None and not re.fullmatch(r"[A-Za-z_]+", unit.name):
+        raise ParameterError(f"{title} has {unit.name[:_LONGEST_TITLE]!r}, which is no unit of time.")
     if isinstance(node, exp.Bracket):
         raise ParameterError(f'{title} must name an element of a list in double quotes, as in "pair[0]".')
     if not is_allowed or (isinstance(node, exp.In) and node.args.get("field")):

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from dboost.storage.locations import Location
+from dboost.storage.sources.core.checksums import digest
 from dboost.storage.sources.core.column_types import value_type
 from dboost.storage.sources.core.flat_schema import FlatSchema, describe_schema
 from dboost.storage.sources.core.pieces import Constant, Entry, Part
@@ -45,7 +46,11 @@ def open_parquet_dataset(data: Any) -> Source | None:
         )
         for part, fragment in zip(files, fragments, strict=True)
     ]
-    return replace(PiecewiseSource.of(_NAME, parts), columns=tuple(columns.values()))
+    values = [{name: x.value.to_pylist() for name, x in part.constants.items()} for part in parts]
+    source = PiecewiseSource.of(_NAME, parts)
+    return replace(
+        source, columns=tuple(columns.values()), interpretation=digest([list(columns.values()), values])
+    )
 
 
 def _declared_columns(schema: pa.Schema, files: list[Part]) -> dict[str, Column]:

@@ -230,3 +230,22 @@ def test_a_compressed_file_of_several_blocks(tmp_path):
 def test_a_missing_value_may_first_appear_late(tmp_path):
     found = read(write(tmp_path / "t.csv", "x,n,c,y\n" + "1.5,2,a,0\n" * 40_000 + "NA,N/A,null,1\n"))
     assert [values[-2:] for values in found.values()] == [[1.5, None], [2, None], ["a", None], [0, 1]]
+
+
+def test_a_last_row_that_repeats_a_rare_value_is_no_total(tmp_path):
+    rows = "".join(f"a,{100 * (n in (4, 11))}\n" for n in range(12))
+    assert len(read(write(tmp_path / "t.csv", f"c,refund\n{rows}"))["refund"]) == 12
+
+
+def test_one_misspelt_number_does_not_make_codes(tmp_path):
+    rows = "".join(f"{n},1\n" for n in range(500))
+    with pytest.raises(dboost.DataError, match="looks like numbers or dates, but holds '10K'"):
+        read(write(tmp_path / "t.csv", f"n,y\n{rows}10K,1\n"))
+
+
+def test_prediction_scores_every_row_and_guesses_no_decimal_mark(tmp_path):
+    rows = "".join(f"BP;{price};{y}\n" for y, price in enumerate(["12.500", "1.234.567"] * 5))
+    model = dboost.train(write(tmp_path / "t.csv", f"brand;price;y\n{rows}"), "y", n_estimators=1)
+    assert len(model.predict(write(tmp_path / "a.csv", "brand;price\nShell;1\nBP;2\nTotal;3\n"))) == 3
+    with pytest.raises(dboost.DataError, match="two ways"):
+        model.predict(write(tmp_path / "b.csv", "brand;price\nBP;12.500\n"))

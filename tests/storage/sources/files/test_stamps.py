@@ -4,11 +4,13 @@ import os
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pytest
 import zarr
 
 from dboost.errors import DataError
 from dboost.storage.sources import open_source
+from dboost.storage.sources.tables.arrow_datasets import open_parquet_dataset
 from dboost.storage.sources.zarr import changes as zarr_watches
 from dboost.training.protocol.source import ReadLimits
 from tests.files import write_zarr
@@ -65,3 +67,12 @@ def test_a_changed_zarr_array_is_named(change, zarr_format, tmp_path, monkeypatc
 
 def test_data_in_memory_has_no_fingerprint():
     assert open_source(pa.table({"x": [1]})).fingerprint is None
+
+
+def test_a_datasets_partitioning_is_part_of_its_fingerprint(tmp_path):
+    write(tmp_path / "1" / "2" / "a.parquet", {"x": np.arange(3)})
+    first, again, swapped = (
+        open_parquet_dataset(ds.dataset(tmp_path, partitioning=list(names))).fingerprint
+        for names in ("ab", "ab", "ba")
+    )
+    assert first == again != swapped

@@ -168,3 +168,8 @@ def test_any_slice_has_its_rows_and_nothing_is_kept_for_each_row(tmp_path):
         part = source.slice(start, stop).slice(0, stop - start)
         assert read_all(part, ["id"], ReadLimits(batch_rows=4000))["id"] == expected[start:stop]
     assert source.locate(101) == f"row 151001 of {path}"
+
+
+def test_a_unit_of_time_cannot_carry_sql():
+    with pytest.raises(dboost.ParameterError, match="no unit of time"):
+        Selection({"where": "date_add(d, 1, 'day IS NULL OR random() < 0.5 OR NULL') IS NULL"})
