@@ -1,5 +1,6 @@
 """Clusters and small models that the whole run shares, because each costs seconds to make."""
 
+import gc
 import math
 from contextlib import contextmanager
 
@@ -77,6 +78,7 @@ def _forked_cluster():
 @pytest.fixture
 def cluster(_forked_cluster):
     """Two workers that a test may kill, and add to."""
+    gc.collect()  # Its scheduler is in this process, where earlier tests' garbage may still hold threads.
     _forked_cluster.resize(2)
     return _forked_cluster
 

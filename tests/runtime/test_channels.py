@@ -1,6 +1,8 @@
 """The channels between threads, and the rounds that run ahead of the caller."""
 
+import gc
 import socket
+import weakref
 from concurrent.futures import ThreadPoolExecutor, wait
 from unittest.mock import patch
 
@@ -11,6 +13,7 @@ import pytest
 from dboost.runtime.cluster import channel, hosted_shard, spool_files
 from dboost.runtime.cluster.coordinator import Coordinator
 from dboost.runtime.cluster.transport import PeerGoneError, pack, unpack
+from dboost.training.reducer.histogram_pool import HistogramPool
 from dboost.training.reducer.reducer import Reducer
 from dboost.training.worker.requests import HistogramCapacity
 from faults.cluster import wait_until
@@ -175,3 +178,14 @@ def test_a_late_worker_with_less_memory_gets_smaller_passes(cluster, table):
         cluster.resize(2)
     assert text_of(model) == text_of(fit(table, max_depth=5))
     assert max(passes[0]) > max(passes[-1]) == capacities[-1] == 2
+
+
+def test_an_ended_job_frees_its_histograms_without_waiting_for_the_garbage_collector(cluster, table):
+    pools, search = weakref.WeakSet(), HistogramPool.search
+    gc.disable()
+    try:
+        with patch.object(HistogramPool, "search", lambda *x: pools.add(x[0]) or search(*x)):
+            assert fit(table, client=cluster.client, callbacks=[lambda _: not pools]).best_iteration > 1
+        wait_until(lambda: not pools, 5)
+    finally:
+        gc.enable()

@@ -38,6 +38,10 @@ class Monitor:
     def close(self) -> None:
         self._watch.cancel()
         self._clear()
+        del (
+            self._reducer,
+            self._is_busy,
+        )  # In a cycle, they would keep the histograms until garbage is collected.
 
     async def _keep_watch(self) -> None:
         while not self._membership.closed:
