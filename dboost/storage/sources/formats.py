@@ -1,6 +1,6 @@
 """The register of formats. Data is read by the first format in its list that recognises it."""
 
-from dboost.storage.sources.csv import reader as csv
+from dboost.storage.sources.csv import files as csv
 from dboost.storage.sources.memory import arrow_streams, frames, sparse
 from dboost.storage.sources.parquet import reader as parquet
 from dboost.storage.sources.tables import delta, refusals

@@ -14,7 +14,7 @@ from dboost.storage.sources.core.bounds import Scope
 from dboost.storage.sources.core.joined import JoinedSource
 from dboost.storage.sources.core.pieces import Part
 from dboost.storage.sources.core.piecewise import PiecewiseSource
-from dboost.storage.sources.csv import reader as csv_files
+from dboost.storage.sources.csv import files as csv_files
 from dboost.storage.sources.files.hive_columns import add_partition_columns
 from dboost.storage.sources.files.listing import Match, Search, find_entries
 from dboost.storage.sources.memory.dask_collections import is_lazy

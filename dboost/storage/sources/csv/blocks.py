@@ -1,211 +1,147 @@
-"""Parsing a file a few megabytes at a time, from any row on.
-
-A cut is only a guess at where a row starts, because a quoted cell may hold line ends. The parser checks it: text
-that starts at a row and leaves no quote open also ends at one.
-"""
+"""Parsing a file a few megabytes at a time. Arrow gives each block's columns their types, by all its rows."""
 
 import codecs
-import csv
-import io
-import lzma
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
 
 import pyarrow as pa
+from fsspec.utils import read_block
+from pyarrow import csv
 
 from dboost.errors import DataError
-from dboost.storage.locations import Location
-from dboost.storage.sources.csv.database import RefusedError, call_on_text
-from dboost.storage.sources.csv.dialect import CsvFile, is_blank, split_rows
-from dboost.storage.sources.csv.options import setting
+from dboost.storage.sources.csv.dialect import BLANK, CsvFile
+from dboost.storage.sources.csv.files import ADVICE, compression, opened
+from dboost.storage.sources.csv.spellings import PLACEHOLDERS, contains, matches
 
-COMPRESSED = r"\.(gz|bz2|xz|zst|lz4)"
-BLOCK_BYTES = 4 * 2**20
-SAMPLE_BYTES = 2**18
-_CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
-_LEAST_SPAN_BYTES, _MOST_SPANS = 2 * BLOCK_BYTES, 256
-_MOST_BLOCK_CELLS = 2**19
-_LINE_END = rb"(?:\r\n?|\n)"
-_ADVICE = " If the file is whole, set its delimiter, skip_rows, escape or encoding in csv_options."
+_BLOCK_BYTES, _MOST_SPANS, _MOST_ROW_BYTES = 2**21, 128, 2**24
 
 
-class _OpenQuoteError(DataError):
-    """A block ends inside a quoted cell."""
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Span:
-    """The rows of a file that one task parses. They lie between the first cuts after these two bytes."""
+    """The rows that one task parses: a block from the line after each offset, or else the whole file."""
 
     file: CsvFile
-    start: int = 0
-    stop: int | None = None
+    offsets: range | None = None
 
-    @property
-    def is_whole(self) -> bool:
-        return self.start == 0 and self.stop is None
-
-    def tables(self, floats: Sequence[bool], decimal: str, size: int) -> Iterator[tuple[pa.Table, bool]]:
-        """Yield each block's cells, and whether the file ends there. `floats` marks the columns to try as such."""
+    def blocks(self, texts: Collection[str]) -> Iterator[tuple[pa.RecordBatch, bool]]:
+        """Yield each block, and whether the file ends there. The columns in `texts` get no type."""
         file, rest, line = self.file, b"", 1
-        size = min(size, _MOST_BLOCK_CELLS * file.cell_bytes)
-        for index, (chunk, following) in enumerate(pairwise(chain(self._utf8_chunks(size), [None]))):
-            data = rest + (chunk or b"")
-            if index == 0 and self.start == 0:
-                above = rb"(?:\xef\xbb\xbf)?(?:[^\r\n]*+(?:%b|$)){%d}" % (_LINE_END, file.lines_above_rows)
-                data, line = re.sub(above, b"", data, count=1), 1 + file.lines_above_rows
-            cut = len(data) if following is None else _cut(data, max(0, len(data) - size // 16), file)
-            try:
-                if (block := data[:cut]) and not block.isspace():
-                    yield _parse(block, file, line, floats, decimal), following is None and self.stop is None
-            except _OpenQuoteError:
-                if following is None or len(data) > 4 * BLOCK_BYTES:
-                    raise
-                block = b""
-            rest = data[len(block) :]
-            if self.is_whole:  # Only a whole file's errors are shown.
-                line += block.count(b"\n") or block.count(b"\r")
+        skip = 0 if self.offsets and self.offsets.start else file.lines_above_rows
+        ends_file = not self.offsets or self.offsets.stop == file.size
+        for chunk, following in pairwise(chain(self._chunks(), [None])):
+            data = rest + (chunk or b"") + (b"\n" if following is None else b"")
+            cut = 1 + max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1))
+            table, unfinished = _parse_and_check(data[:cut], file, texts, skip, line)
+            yield from ((block, ends_file and following is None) for block in table.to_batches())
+            rest, skip = unfinished + data[cut:], 0
+            if not self.offsets:  # Only a whole file's errors are shown.
+                line += _lines(data) - _lines(rest)
+            if len(rest) > _MOST_ROW_BYTES:
+                break
+        if rest:
+            raise DataError(f"A quote in the row at line {line} of {file.name} never closes.")
 
-    def _utf8_chunks(self, size: int) -> Iterator[bytes]:
-        encoding = self.file.options.encoding or "utf-8"
-        with opened(location := self.file.entry.location) as stream, ThreadPoolExecutor(1) as thread:
-            chunks = self._chunks(stream, size)
-            if _compression(location):  # It cannot be divided, but another core can decompress it.
-                chunks = _read_ahead(chunks, thread)
+    def _chunks(self) -> Iterator[bytes]:
+        encoding, offsets = self.file.options.encoding or "utf-8", self.offsets
+        with opened(self.file.entry.location) as stream, ThreadPoolExecutor(1) as thread:
+            if offsets:
+                chunks = (read_block(stream, x, min(offsets.step, offsets.stop - x), b"\n") for x in offsets)
+            else:
+                chunks = _read_ahead(stream, thread)
             yield from chunks if encoding == "utf-8" else map(str.encode, codecs.iterdecode(chunks, encoding))
 
-    def _chunks(self, stream: Any, size: int) -> Iterator[bytes]:
-        stop = self.stop and self._row_after(stream, self.stop)
-        if not self.is_whole:
-            stream.seek(self.start and self._row_after(stream, self.start))
-        while chunk := stream.read(size if stop is None else min(size, max(0, stop - stream.tell()))):
-            yield chunk
 
-    def _row_after(self, stream: Any, offset: int) -> int:
-        stream.seek(offset)
-        if not (cut := _cut(stream.read(SAMPLE_BYTES), 0, self.file)):
-            raise DataError(f"The rows of {self.file.name} are too long to divide it.")
-        return offset + cut
-
-
-def spans_of(file: CsvFile, size: int | None) -> list[Span]:
+def spans_of(file: CsvFile) -> list[Span]:
     """Divide a file by its size alone, so that the spans are the same on any runner."""
     is_like_ascii = b"\n,".decode(file.options.encoding or "utf-8", "ignore") == "\n,"
     # Disks and object stores serve any range to any thread. An archive is slow to, and memory:// has one cursor.
     has_ranges = (location := file.entry.location).is_local or location.filesystem.async_impl
-    if not (size and is_like_ascii and has_ranges) or _compression(location):
+    if not (file.size and file.size > _BLOCK_BYTES and is_like_ascii and has_ranges) or compression(location):
         return [Span(file)]
-    count = max(1, min(size // _LEAST_SPAN_BYTES, _MOST_SPANS))
-    starts = [size * index // count for index in range(count)]
-    return [Span(file, start, stop) for start, stop in zip(starts, [*starts[1:], None], strict=True)]
+    count = math.ceil(file.size / _BLOCK_BYTES)
+    step = math.ceil(file.size / count)
+    length = step * math.ceil(count / _MOST_SPANS)
+    return [Span(file, range(x, min(x + length, file.size), step)) for x in range(0, file.size, length)]
 
 
-@contextmanager
-def opened(location: Location) -> Iterator[Any]:
-    with location.reading("CSV", _ADVICE), ExitStack() as stack:
-        file = stack.enter_context(location.open())
-        if (suffix := _compression(location)) == "xz":
-            yield stack.enter_context(lzma.open(file))
-        else:
-            yield pa.input_stream(file, _CODECS[suffix], buffer_size=SAMPLE_BYTES) if suffix else file
-
-
-def wrong_encoding(name: str, encoding: str) -> DataError:
-    return DataError(
-        f"{name} is not {encoding} text. Name its encoding, as in "
-        f"{setting(encoding='cp1252')} or {setting(encoding='utf-16')}."
-    )
-
-
-def _read_ahead(chunks: Iterator[bytes], thread: ThreadPoolExecutor) -> Iterator[bytes]:
-    chunk = next(chunks, b"")
+def _read_ahead(stream: Any, thread: ThreadPoolExecutor) -> Generator[bytes, None, None]:
+    """Let another core fetch and decompress a file that cannot be divided."""
+    chunk = stream.read(_BLOCK_BYTES)
     while chunk:
-        following = thread.submit(next, chunks, b"")
+        following = thread.submit(stream.read, _BLOCK_BYTES)
         yield chunk
         chunk = following.result()
 
 
-def _compression(location: Location) -> str:
-    return "".join(re.findall(f"{COMPRESSED}$", location.base_name.lower()))
+def _lines(data: bytes) -> int:
+    return data.count(b"\n") or data.count(b"\r")
 
 
-def _cut(data: bytes, start: int, file: CsvFile) -> int:
-    """Return the first line start that two well-formed rows follow, else the first of any kind, else 0."""
-    delimiter = re.escape((file.options.delimiter or ",").encode())
-    # Before Python 3.11.5 a possessive group can match wrongly, so the group is atomic instead.
-    cell = rb'(?: *"(?>(?:[^"]++|""|(?<=\\)"(?!%b|[\r\n]))*)"|[^"\r\n%b]*+)' % (delimiter, delimiter)
-    rows = rb"(?=(?:(?:%b%b){%d}%b[\r\n]+){2})" % (cell, delimiter, len(file.header) - 1, cell)
-    found = re.compile(_LINE_END + rows).search(data, start) if data.find(b'"', start) >= 0 else None
-    found = found or re.compile(_LINE_END).search(data, start)
-    return found.end() if found else 0
+def _parse_and_check(
+    data: bytes, file: CsvFile, texts: Collection[str], skip: int, line: int
+) -> tuple[pa.Table, bytes]:
+    """Parse whole lines, and then once more as text any columns in which Arrow's type loses something."""
+    table, unfinished = _parse(data, file, texts, skip, line)
+    names, types, marks = table.column_names, table.schema.types, "|".join(map(re.escape, PLACEHOLDERS))
+    # Arrow reads a padded -999 as a number, even if it stands for missing.
+    padded = "".join(f"| +{text}|{text} +" for text in map(re.escape, file.options.missing))
+    lossy = {
+        pa.int64(): rf"0\w+{padded}",
+        pa.float64(): r"\d{19,20}" + padded,
+        pa.bool_(): marks,
+        pa.null(): marks,
+    }
+    edge = rf'[\r\n"{re.escape(file.options.delimiter or ",")}]'
+    for kind, pattern in lossy.items():
+        if kind in types and contains(data, f"(^|{edge}) *({pattern}) *{edge}"):
+            chosen = [name for name, found in zip(names, types, strict=True) if found == kind]
+            cells, _ = _parse(data, file, chosen, skip, line, chosen)
+            lost = {name for name in chosen if matches(cells[name].chunk(0), f" *({pattern}) *").true_count}
+            table = pa.table([(cells if name in lost else table)[name] for name in names], names)
+    return table, unfinished
 
 
-def _parse(block: bytes, file: CsvFile, line: int, floats: Sequence[bool], decimal: str) -> pa.Table:
-    # Each of the usual texts slows DuckDB down. One that first appears further on is found among text cells.
-    start = block[: 2**14]
-    nulls = [text for text in file.options.null_texts if file.options.missing or text.encode() in start]
+def _parse(
+    data: bytes, file: CsvFile, texts: Collection[str], skip: int, line: int, only: Sequence[str] = ()
+) -> tuple[pa.Table, bytes]:
+    """Return the rows of some whole lines, and any last row that these leave inside quotes."""
+    options, faulty = file.options, list[Any]()
+    # This ends any open quote in a row that is too long, so Arrow reports where the last whole row ends.
+    ending = 'x"' + (options.delimiter or ",") * len(file.header)
 
-    def read(text: bytes, floats: Sequence[bool], escape: str = '"', new_line: str | None = None) -> pa.Table:
-        return call_on_text(
-            "read_csv",
-            text,
-            columns={
-                f"c{index}": "DOUBLE" if is_float else "VARCHAR" for index, is_float in enumerate(floats)
-            },
-            auto_detect=False,
-            header=False,
-            hive_partitioning=False,
-            buffer_size=len(text) + 2,
-            max_line_size=len(text) + 1,
-            delim=file.options.delimiter,
-            escape=escape,
-            new_line=new_line,
-            nullstr=nulls,
-            decimal_separator=decimal,
-        )
+    size = len(data) + len(ending)
 
-    texts = (False,) * len(floats)
-    # DuckDB takes a blank line for a row if there is one column, and lets an escape act only on quotes.
-    mark = re.escape(file.options.escape or "").encode()
-    is_fit = len(floats) > 1 and not (mark and re.search(b'%b[^"]' % mark, block))
-    for attempt in dict.fromkeys([tuple(floats), texts] if is_fit else []):
-        with suppress(RefusedError):
-            return read(block, attempt, file.options.escape or '"')
-    try:
-        return read(_tidy(block, file, line), texts, new_line=r"\n")
-    except RefusedError as error:
-        raise DataError(f"Cannot read {file.name} from line {line} on: {str(error)[:200]}") from None
+    def note(row: Any) -> str:
+        faulty.extend([row] if row.text.strip(BLANK + "\t") else [])
+        return "skip" if len(faulty) < 2 else "error"
 
-
-def _tidy(block: bytes, file: CsvFile, first_line: int) -> bytes:
-    """Rewrite what DuckDB refuses, such as mixed line ends and lines of spaces, or name the line at fault."""
-    try:
-        reader = split_rows(block.decode() + "\n\n", file.options)
-    except UnicodeError:
-        raise wrong_encoding(file.name, "utf-8") from None
-    rows, line, is_open = [], first_line, True
-    with suppress(csv.Error):  # It is raised for a cell that goes on and on.
-        for row in reader:
-            rows.append((line, row))
-            line = first_line + reader.line_num
-        # The blank line that was added gives an empty row, unless a quote has swallowed it.
-        line, last = rows.pop()
-        is_open = bool(last)
-    out, width = io.StringIO(), len(file.header)
-    writer = csv.writer(out, delimiter=reader.dialect.delimiter, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    for number, row in rows:
-        if is_blank(row) and not (width == 1 and row == [""]):
-            continue
-        if len(row) < width or any(row[width:]):
+    reading = csv.ReadOptions(use_threads=False, block_size=size, skip_rows=skip, column_names=file.columns)
+    parsing = csv.ParseOptions(
+        delimiter=options.delimiter,
+        escape_char=options.escape or False,
+        newlines_in_values=True,
+        invalid_row_handler=note,
+    )
+    converting = csv.ConvertOptions(
+        column_types=dict.fromkeys(texts, pa.string()),
+        null_values=[*options.missing_in(), *PLACEHOLDERS],
+        decimal_point=file.decimal or "\x01",
+        include_columns=only,
+    )
+    with file.entry.location.reading("CSV", ADVICE):
+        try:
+            table = csv.read_csv(pa.py_buffer(data + ending.encode()), reading, parsing, converting)
+        except pa.ArrowInvalid:
+            if len(faulty) < 2:
+                raise
+            before = re.split(rb"(?<![^\r\n])%b[\r\n]" % re.escape(faulty[0].text.encode()), data)[0]
             raise DataError(
-                f"Line {number} of {file.name} has {len(row)} cells, but the table has {width} columns.{_ADVICE}"
-            )
-        writer.writerow(row[:width])
-    if is_open:
-        raise _OpenQuoteError(f"A quote in the row at line {line} of {file.name} never closes.")
-    return out.getvalue().encode()
+                f"Line {line + _lines(before)} of {file.name} has {faulty[0].actual_columns} cells, "
+                f"but the table has {len(file.header)} columns.{ADVICE}"
+            ) from None
+    return table, faulty[0].text.removesuffix(ending).encode()

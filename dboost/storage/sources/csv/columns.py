@@ -1,125 +1,116 @@
-"""The one type of each column. It is the first spelling that no cell in any file rules out."""
+"""The one type of each column. It is Arrow's where all blocks agree, and else the first spelling that fits."""
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
 
 from dboost.errors import DataError
-from dboost.model.values import Family
 from dboost.storage.sources.core.flat_schema import PANDAS_INDEX, FlatSchema, LeafColumn
-from dboost.storage.sources.csv.cells import Choice, Findings
+from dboost.storage.sources.csv.cells import Findings
 from dboost.storage.sources.csv.dialect import CsvFile
 from dboost.storage.sources.csv.options import CsvOptions, setting
-from dboost.storage.sources.csv.spellings import CODE, COMMA, EMPTY, POINT, SPELLINGS, TEXT, Spelling
+from dboost.storage.sources.csv.reader import Report
+from dboost.storage.sources.csv.spellings import BOOLEAN, COMMA, EMPTY, INTEGERS, POINT, SPELLINGS, Spelling
 from dboost.training.protocol.source import Column
 
 logger = logging.getLogger("dboost")
 
-_LEAST_OPEN_ENDED_CELLS = 10
-_LEAST_CODES, _LEAST_CODE_SHARE = 2, 0.01
-
 
 class ColumnTypes:
-    """Holds the plan by which cells are read, and widens it until all of them fit."""
+    """What the reports say together. They are final once every span has read the columns in `texts` as text."""
 
-    def __init__(self, files: Sequence[CsvFile], options: CsvOptions) -> None:
-        self._options = options
-        self._usual = [POINT, COMMA] if any(file.options.delimiter == ";" for file in files) else [POINT]
-        self._known = {name: Findings() for file in files for name in file.columns}
-        self.plan = self._choose()
-
-    def confirm(self, found: Mapping[str, Findings], saw_all_rows: bool) -> bool:
-        """Take in what reading by the plan has found. Return whether the plan's spellings still stand."""
-        for name, known in self._known.items():
-            latest = found.get(name, Findings())
-            self._known[name] = known = replace(latest + known, kinds=latest.kinds)
-            is_free = name not in self._options.expected.families
-            if saw_all_rows and is_free and known.has_placeholders and not known.ruled_out:
-                # Placeholders alone, such as a star on some rows, are categories.
-                self._known[name] = replace(known, ruled_out=frozenset(x.name for x in SPELLINGS[:-1]))
-        before, self.plan = self.plan, self._choose()
-        return all(before[name].spelling == choice.spelling for name, choice in self.plan.items())
+    def __init__(self, reports: Iterable[tuple[CsvFile, Report]], options: CsvOptions) -> None:
+        self._options, self._has_semicolons = options, False
+        self._found, self._types = defaultdict[str, Findings](Findings), dict[str, pa.DataType]()
+        marks = dict[str, str | None]()  # Arrow has read these columns of floats with these decimal marks.
+        for file, report in reports:
+            self._has_semicolons |= file.options.delimiter == ";"
+            for name, findings in report.findings.items():
+                self._found[name] += findings
+            for schema in report.schemas:
+                for name, found in zip(schema.names, schema.types, strict=True):
+                    self._types[name] = _common_type(self._types.get(name, found), found)
+                    marks |= {name: file.decimal} if pa.types.is_float64(found) else {}
+        self.texts = {name for name, found in self._types.items() if pa.types.is_string(found)}
+        candidates = {name: self._candidates(name) for name in self._found}
+        settled = {spellings[0].setting for spellings in candidates.values() if len(spellings) == 1}
+        # Beside a column with decimal commas, what Arrow took for decimal points may mark thousands.
+        self.texts |= {name for name, mark in marks.items() if mark == "." and COMMA.setting in settled}
+        settled |= {("decimal", mark) for mark in marks.values() if mark}
+        self.readings = {name: self._choose(name, found, settled) for name, found in candidates.items()}
+        """A column of text has no spelling here, and an ambiguous one has two."""
 
     def layout(self, file: CsvFile) -> FlatSchema:
         leaves = []
         for index, name in enumerate(file.columns):
-            spelling = self.plan[name].spelling
-            left_out = _why_left_out(file, index, spelling)
-            leaves.append(LeafColumn(Column(name, spelling.type, None, left_out, self._flaw(name)), (name,)))
+            spellings = self.readings.get(name)
+            kind = spellings[0].type if spellings else self._types.get(name, pa.null())
+            flaw = None if spellings is None else self._flaw(name, spellings)
+            leaves.append(
+                LeafColumn(Column(name, kind, None, _why_left_out(file, index, kind), flaw), (name,))
+            )
         return FlatSchema.of(leaves, file.name)
 
-    def warn_of_codes(self) -> None:
-        padded = [name for name, choice in self.plan.items() if choice.spelling == CODE]
-        mixed = [name for name in self.plan if self._is_mostly_numbers(name) and not self._flaw(name)]
-        for names, reason in ((padded, "with leading zeros"), (mixed, "of digits and other codes")):
-            if names:
-                logger.warning("Columns %s are read as text: %s.", reason, ", ".join(map(repr, names)))
-
     def _candidates(self, name: str) -> list[Spelling]:
-        """Return the first spelling that is left, and its rival if a setting would make it another."""
-        if self._options.is_text(name):
-            return [TEXT]
-        known = self._known[name]
-        is_code = known.has_leading_zeros and self._options.expected.families.get(name) is not Family.NUMBER
-        first, *others = (
+        """Return the first spelling that fits, and its rival if a setting would make it another."""
+        found, family = self._found[name], self._options.expected.families.get(name)
+        fitting = [
             x
-            for x in SPELLINGS
-            if x.name not in known.ruled_out
-            and (is_code or x is not CODE)
-            and (x.option is None or getattr(self._options, x.option) in (None, x.value))
-        )
-        return [
-            first,
-            *[x for x in others if x.option and x.option == first.option and x.value != first.value][:1],
+            for x in (SPELLINGS[index] for index in sorted(found.fitting))
+            if x.setting is None or getattr(self._options, x.setting[0]) in (None, x.setting[1])
         ]
+        if not fitting:
+            return []
+        first = fitting[0]
+        # Placeholders are categories if they stand alone, like a star on some rows, or beside true and false.
+        are_categories = first in (EMPTY, BOOLEAN) and found.has_placeholders
+        if family is None and (are_categories or (first in INTEGERS and found.kinds["padded"])):
+            return []
+        return [first, *[x for x in fitting if first.setting and x.setting not in (None, first.setting)][:1]]
 
-    def _choose(self) -> dict[str, Choice]:
+    def _choose(self, name: str, spellings: list[Spelling], settled: set[Any]) -> list[Spelling]:
         """Where 1,234 or 01/02/2024 can be read in two ways, follow the table's other columns."""
-        candidates = {name: self._candidates(name) for name in self._known}
-        settled = {(x.option, x.value) for x, *rival in candidates.values() if not rival}
-        usual = {(x.option, x.value) for x, *_ in candidates.values() if x in self._usual}
-        plan = {}
-        for name, spellings in candidates.items():
-            backed = [x for x in spellings if (x.option, x.value) in settled]
-            # With semicolons either mark is usual, and the training data may have had the other.
-            is_in_doubt = COMMA in self._usual and name in self._options.expected.families
-            if len(backed) != 1 and not is_in_doubt:
-                backed = [x for x in backed or spellings if (x.option, x.value) in usual]
-            plan[name] = Choice(*(backed if len(backed) == 1 else spellings))
-        return plan
+        if len(backed := [x for x in spellings if x.setting in settled]) == 1:
+            return backed
+        # With semicolons either mark is usual, and the training data may have had the other.
+        either = [] if name in self._options.expected.families else [POINT, COMMA]
+        return [x for x in spellings if x in (either if self._has_semicolons else [POINT])] or spellings
 
-    def _is_mostly_numbers(self, name: str) -> bool:
-        kinds = self._known[name].kinds
-        return not self._options.is_text(name) and 2 * (kinds["word"] + kinds["code"]) < kinds.total()
-
-    def _flaw(self, name: str) -> str | None:
+    def _flaw(self, name: str, spellings: list[Spelling]) -> str | None:
         """Say why a column cannot be read. Numbers must never turn into categories unnoticed."""
-        (spelling, rival), known = self.plan[name], self._known[name]
-        if rival:
-            ways = " or ".join(setting(**{str(x.option): x.value}) for x in (spelling, rival))
-            return f"it holds {known.culprit}, which can be read in two ways. Pass {ways}"
-        kinds = known.kinds
+        kinds, (_, culprit) = self._found[name].kinds, self._found[name].culprit
+        if len(spellings) > 1:
+            ways = " or ".join(setting(**dict([x.setting])) for x in spellings if x.setting)
+            return f"it holds {culprit}, which can be read in two ways. Pass {ways}"
+        digits = kinds["digits"] + kinds["padded"]
+        if spellings or 2 * (digits + kinds["quantity"]) <= kinds.total():
+            return None
         # A rare code, such as 10K, is more likely a misspelt number.
-        least_codes = max(
-            _LEAST_CODES, kinds.total() * _LEAST_CODE_SHARE, kinds["word"] + kinds["quantity"] + 1
-        )
-        are_codes = kinds["code"] >= least_codes
-        # These are a few levels, such as 1, 2 and "3 or more".
-        are_levels = not kinds["digits"] + kinds["quantity"] and kinds["word"] >= _LEAST_OPEN_ENDED_CELLS
-        if not self._is_mostly_numbers(name) or are_codes or are_levels:
+        least_codes = max(2, kinds.total() / 100, kinds["word"] + kinds["quantity"] + 1)
+        if self._found[name].fitting or kinds["code"] >= least_codes:
+            logger.warning("Column %r is read as text, because it has leading zeros or other codes.", name)
             return None
         return (
-            f"it looks like numbers or dates, but holds {known.culprit}. Spell the whole column one way, "
+            f"it looks like numbers or dates, but holds {culprit}. Spell the whole column one way, "
             f'or pass {setting(text=[name])} for categories, or list that cell under "missing"'
         )
 
 
-def _why_left_out(file: CsvFile, index: int, spelling: Spelling) -> str | None:
+def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    if first == second or pa.types.is_null(second) or pa.types.is_null(first):
+        return second if pa.types.is_null(first) else first
+    return pa.float64() if {first, second} == {pa.int64(), pa.float64()} else pa.string()
+
+
+def _why_left_out(file: CsvFile, index: int, kind: pa.DataType) -> str | None:
     if name := file.header[index]:
         # pandas gives this name to an index that it has saved and read back.
         return PANDAS_INDEX if re.fullmatch(r"Unnamed: 0(\.\d+)?", name) else None
-    if spelling == EMPTY:
+    if pa.types.is_null(kind):
         return "it has no name and no values"
     if any(file.header) and not any(file.header[:index]):
         return PANDAS_INDEX

@@ -1,20 +1,29 @@
 """Where a CSV file's table starts and what separates its cells, as DuckDB's sniffer finds them."""
 
+import codecs
 import csv
 import io
 import re
-from contextlib import suppress
+from collections import Counter
 from dataclasses import dataclass, replace
-from itertools import takewhile
-from typing import Any
+from itertools import accumulate
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from dboost.errors import DataError
 from dboost.storage.sources.core.pieces import Entry
-from dboost.storage.sources.csv.database import RefusedError, call_on_text
+from dboost.storage.sources.csv.database import database
+from dboost.storage.sources.csv.files import opened
 from dboost.storage.sources.csv.options import CsvOptions, setting
 
+BLANK = " `"
+"""A line of only these is blank, like the end of a Markdown fence."""
+_SAMPLE_BYTES, _SAMPLE_LINES = 2**18, 128
+# A spreadsheet pads its title with empty cells, so the sniffer takes that for the header.
+_PADDED_TITLE = re.compile(r"(?:[^,;\t\n]*[,;\t]+\n)+(?=.*[,;\t][^,;\t\n])")
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class CsvFile:
     """One file, with options that the sniffer has completed."""
 
@@ -22,28 +31,10 @@ class CsvFile:
     options: CsvOptions
     header: tuple[str, ...] = ()
     lines_above_rows: int = 0
-    cell_bytes: int = 1
-    """A typical cell has this size in the file. Once parsed, a short one takes as much memory as a long one."""
-
-    @classmethod
-    def of(cls, entry: Entry, options: CsvOptions, sample: str) -> "CsvFile":
-        """Read the header from the first lines. DuckDB would make up names for empty and repeated cells."""
-        skipped = options.skip_rows or 0
-        rows = split_rows("".join(io.StringIO(sample, newline="").readlines()[skipped:]), options)
-        found: list[str] = next((row for row in rows if not is_blank(row)), [])
-        if options.names and len(options.names) != len(found):
-            raise DataError(
-                f"csv_options gives {len(options.names)} names, but {entry.location.name} has {len(found)} columns."
-            )
-        numbered = (f"x{index}" for index in range(len(found)))
-        names = tuple(options.names or (map(str.strip, found) if options.header else numbered))
-        if len(set(named := [name for name in names if name])) < len(named):
-            twice = next(name for name in named if named.count(name) > 1)
-            raise DataError(f"Two columns of {entry.location.name} are named {twice!r}. Rename one.")
-        cell_bytes = len(sample) // (1 + sample.count(options.delimiter or ",") + sample.count("\n"))
-        return cls(
-            entry, options, names, skipped + (rows.line_num if options.header else 0), max(1, cell_bytes)
-        )
+    decimal: str | None = None
+    """Arrow reads numbers with this mark. None means that the first rows leave it open."""
+    size: int | None = None
+    """This is known only if the file is longer than the sample, and has line feeds at which to cut it."""
 
     @property
     def name(self) -> str:
@@ -54,72 +45,80 @@ class CsvFile:
         return [name or f"Unnamed: {index}" for index, name in enumerate(self.header)]
 
 
-def split_rows(text: str, options: CsvOptions) -> Any:
-    """Return Python's reader, which is slow but forgiving, and counts lines."""
-    return csv.reader(
-        io.StringIO(text, newline=""),
-        delimiter=options.delimiter or ",",
-        escapechar=options.escape,
-        skipinitialspace=options.delimiter != " ",
-    )
+def open_file(entry: Entry, options: CsvOptions, dialects: dict[str, CsvOptions]) -> CsvFile:
+    """Describe a file by its first lines. `dialects` collects what is sniffed, for files that start alike."""
+    location = entry.location
+    with opened(location) as stream:
+        data = stream.read(_SAMPLE_BYTES)
+        is_long = len(data) == _SAMPLE_BYTES
+        size = location.filesystem.size(location.path) if is_long and b"\n" in data else None
+        encoding = options.encoding or ("utf-16" if data[:2] in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8")
+        text = codecs.getincrementaldecoder(encoding)().decode(data).removeprefix("\ufeff")
+        if not (sample := _first_rows(text if is_long else text + "\n")).strip():
+            return CsvFile(entry, options)
+        start = encoding + ("" if options.header is False else sample.lstrip().partition("\n")[0])
+        if (
+            start not in dialects or dialects[start].skip_rows
+        ):  # Titles may be alike in their first line only.
+            dialects[start] = _sniff(sample, location.name, replace(options, encoding=encoding))
+        header, lines = _header(sample, location.name, options := dialects[start])
+    return CsvFile(entry, options, header, lines, options.decimal or _decimal(sample, options), size)
 
 
-def is_blank(row: list[str]) -> bool:
-    return len(row) < 2 and not "".join(row).strip()
+def _first_rows(text: str) -> str:
+    """Return whole rows with plain line ends. They are few, unless a later one may show an escape."""
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")[:-1] or [text]
+    lines = lines if '\\"' in text else lines[:_SAMPLE_LINES]
+    quotes = accumulate(line.count('"') for line in lines)
+    last = max((index for index, count in enumerate(quotes) if count % 2 == 0), default=len(lines))
+    return "".join(line + "\n" if line.strip(BLANK) else "\n" for line in lines[: last + 1])
 
 
-def sniff(sample: str, name: str, options: CsvOptions) -> CsvOptions:
-    """Complete the options from the first lines of a file."""
-    sample = re.sub(r"(?m)^ +$", "", re.sub(r"\r\n?", "\n", sample))
-    found = _ask(sample, options)
-    if not found or len(found["Columns"]) == 1 or (found["SkipRows"] and not found["HasHeader"]):
-        # A ragged row or decimal commas mislead the sniffer, so the first line alone gives the delimiter.
-        first = "".join(sample.split("\n", options.skip_rows or 0)[-1].lstrip("\n").partition("\n")[:2])
-        line = _ask(first, replace(options, skip_rows=0))
-        if line and len(line["Columns"]) > 1:
-            hinted = replace(options, delimiter=line["Delimiter"], skip_rows=options.skip_rows or 0)
-            found = _ask(sample, hinted, ignore_errors=True) or {**line, "SkipRows": hinted.skip_rows}
-    if not found:
+def _sniff(sample: str, name: str, options: CsvOptions) -> CsvOptions:
+    if options.skip_rows is None and options.header is not False and (title := _PADDED_TITLE.match(sample)):
+        options = replace(options, skip_rows=title[0].count("\n"))
+    known = {"delim": options.delimiter, "skip": options.skip_rows, "header": options.header}
+    given = {key: value for key, value in known.items() if value is not None}
+    arguments = "".join(f", {key} = ${key}" for key in [*given, "nullstr", "ignore_errors"])
+    query = f"""SELECT Delimiter, Escape, SkipRows, HasHeader, len(Columns)
+        FROM sniff_csv($path, quote = '"', comment = ''{arguments})"""
+    with TemporaryDirectory(prefix="dboost-") as folder, database().cursor() as cursor:
+        (path := Path(folder, "sample.csv")).write_bytes(sample.encode())
+        given |= {"path": str(path), "nullstr": options.missing_in()}
+        # Only the strict sniffer finds a title, and only the lenient one copes with a ragged row.
+        for is_lenient in (False, True):
+            found = cursor.execute(query, {**given, "ignore_errors": is_lenient}).fetchone()
+            delimiter, escape, skip_rows, header, width = found
+            if width > 1 and (header or not skip_rows):
+                break
+    if not header and options.header is None:
         raise DataError(
-            f"The first lines of {name} form no table. Mend its quotes and rows of other lengths, or set "
-            "delimiter and skip_rows in csv_options."
+            f"{name} seems to have no header. Name its columns with {setting(names=['a', 'b'])}, or number "
+            f"them with {setting(header=False)}. If its first row is the header, pass {setting(header=True)}."
         )
-    completed = replace(
-        options,
-        delimiter=options.delimiter or (found["Delimiter"] if len(found["Columns"]) > 1 else ","),
-        escape=options.escape or ("\\" if found["Escape"] == "\\" else None),
-        skip_rows=found["SkipRows"],
-        header=found["HasHeader"],
-    )
-    if options.skip_rows is None and completed.header and (lines := _padded_title_lines(sample, completed)):
-        return sniff(sample, name, replace(options, skip_rows=lines))
-    if not completed.header and options.header is None:
-        raise DataError(
-            f"{name} seems to have no header{', or rows of different lengths' if completed.skip_rows else ''}. "
-            f"Name its columns with {setting(names=['a', 'b'])}, or number them with {setting(header=False)}. "
-            f"If its first row is the header, pass {setting(header=True)}."
-        )
-    if completed.skip_rows and not completed.header and options.skip_rows is None:
-        raise DataError(
-            f"The first {completed.skip_rows} lines of {name} have fewer cells than the next. "
-            f"If they are a title, pass {setting(skip_rows=completed.skip_rows)}."
-        )
-    return completed
+    delimiter = options.delimiter or (delimiter if width > 1 else ",")
+    # A second quote is the standard escape, which Arrow knows without being told.
+    escape = (options.escape or ("\\" if escape == "\\" else "")).strip('"')
+    return replace(options, delimiter=delimiter, escape=escape, skip_rows=skip_rows, header=header)
 
 
-def _ask(sample: str, options: CsvOptions, **more: bool) -> dict[str, Any]:
-    given = {"delim": options.delimiter, "skip": options.skip_rows, "header": options.header}
-    with suppress(RefusedError):
-        found = call_on_text("sniff_csv", sample.encode(), nullstr=options.null_texts, **given, **more)
-        return dict(found.to_pylist()[0])
-    return {}
+def _header(sample: str, name: str, options: CsvOptions) -> tuple[tuple[str, ...], int]:
+    """Return the names, which DuckDB would make up if empty or repeated, and the lines above the first row."""
+    skipped = options.skip_rows or 0
+    rows = csv.reader(io.StringIO(sample).readlines()[skipped:], delimiter=options.delimiter or ",")
+    found: list[str] = next(filter(None, rows), [])
+    if options.names and len(options.names) != len(found):
+        raise DataError(f"csv_options gives {len(options.names)} names, but {name} has {len(found)} columns.")
+    numbered = (f"x{index}" for index in range(len(found)))
+    names = tuple(options.names or (map(str.strip, found) if options.header else numbered))
+    if twice := [text for text, count in Counter(names).items() if text and count > 1]:
+        raise DataError(f"Two columns of {name} are named {twice[0]!r}. Rename one.")
+    return names, skipped + (rows.line_num if options.header else 0)
 
 
-def _padded_title_lines(sample: str, options: CsvOptions) -> int:
-    """Count the lines above the header if a spreadsheet has padded them to the table's width with empty cells."""
-    lines = sample.split("\n")[options.skip_rows :]
-    rows: list[list[str]] = list(
-        takewhile(lambda row: not any(row[1:]), (next(split_rows(x, options), []) for x in lines))
-    )
-    is_title = any(len(row) > 1 for row in rows) and len(rows) < len(lines)
-    return (options.skip_rows or 0) + len(rows) if is_title else 0
+def _decimal(sample: str, options: CsvOptions) -> str | None:
+    """Between semicolons either mark is usual. One that other than three digits follow marks no thousands."""
+    if options.delimiter != ";":
+        return "."
+    marks = set(re.findall(r'[;\n"] *-?\d+([.,])(?:\d\d?|\d{4,})(?= *[;\n"])', sample))
+    return marks.pop() if len(marks) == 1 else None

@@ -1,6 +1,7 @@
 """What the user and the model say about CSV files, which a file cannot say itself."""
 
 import json
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,8 +14,7 @@ from dboost.model.ensemble import Ensemble
 from dboost.model.values import Family, keys_of
 from dboost.storage.sources.core.buffers import from_texts
 
-USUAL_MISSING = tuple(csv.ConvertOptions().null_values)
-_WORDS = [text for text in USUAL_MISSING if text]
+USUAL_MISSING = [text for text in csv.ConvertOptions().null_values if text]
 
 
 def _is_character(value: Any) -> bool:
@@ -45,28 +45,25 @@ class Expected:
 
     families: Mapping[str, Family] = field(default_factory=dict)
     """Training read the columns as these. Text stays text, even where every cell looks like a number."""
-    categories: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    """The model knows these texts, such as NA, as categories of a column, so they are not missing there."""
+    categories: frozenset[tuple[str, str]] = frozenset()
+    """Each pair is a column and a category of the model's, such as NA, that reading would otherwise change."""
     keeps_empty_rows: bool = False
 
     @classmethod
     def of(cls, ensemble: Ensemble, keeps_empty_rows: bool) -> "Expected":
-        families, categories = dict(ensemble.inputs), dict[str, frozenset[str]]()
+        families, known = dict(ensemble.inputs), list[tuple[str, str]]()
         if (classes := ensemble.classes) is not None and isinstance(classes[0], str):
             families[ensemble.target.column] = Family.TEXT
-            categories[ensemble.target.column] = frozenset(classes).intersection(_WORDS)
+            known += [(ensemble.target.column, name) for name in classes]
         for x in ensemble.encodings:
-            if isinstance(x, Categories | Statistic) and [families[name] for name in x.columns] == [
-                Family.TEXT
-            ]:
-                keys = keys_of(from_texts(_WORDS))
-                if isinstance(x, Categories):
-                    codes = (x.known or x.vocabulary).codes(keys)
-                else:
-                    codes = x.vocabulary.codes(combine_keys([keys]))
-                known = frozenset(word for word, code in zip(_WORDS, codes, strict=True) if code >= 0)
-                categories[x.columns[0]] = categories.get(x.columns[0], frozenset()) | known
-        return cls(families, {name: known for name, known in categories.items() if known}, keeps_empty_rows)
+            if isinstance(x, Categories | Statistic) and families[x.columns[0]] is Family.TEXT:
+                keys = keys_of(from_texts(USUAL_MISSING))
+                keys = keys if isinstance(x, Categories) else combine_keys([keys])
+                codes = (getattr(x, "known", None) or x.vocabulary).codes(keys)
+                words = [word for word, code in zip(USUAL_MISSING, codes, strict=True) if code >= 0]
+                known += [(x.columns[0], str(text)) for text in (*words, *(x.vocabulary.values or ()))]
+        odd = ((name, text) for name, text in known if text in USUAL_MISSING or text != normalise(text))
+        return cls(families, frozenset(odd), keeps_empty_rows)
 
 
 @dataclass(frozen=True)
@@ -95,23 +92,19 @@ class CsvOptions:
             if not accepts(value):
                 raise ParameterError(f"{name!r} in csv_options must be {wanted}, not {value!r}.")
         implied: dict[str, Any] = {"header": False} if given.get("names") else {}
-        # A second quote is the standard escape, which needs no option.
-        chosen = {key: value for key, value in given.items() if (key, value) != ("escape", '"')}
-        return cls(**{**implied, **chosen}, expected=expected)
+        return cls(**{**implied, **given}, expected=expected)
 
     def is_text(self, column: str) -> bool:
         return column in self.text or self.expected.families.get(column) is Family.TEXT
 
-    def missing_in(self, column: str | None) -> list[str]:
-        """Return the texts that mean missing in a column, or in one of which the model knows nothing."""
-        known = self.expected.categories.get(column or "", ())
-        return ["", *self.missing] if self.missing else [text for text in USUAL_MISSING if text not in known]
+    def missing_in(self, column: str = "") -> list[str]:
+        usual = (text for text in USUAL_MISSING if (column, text) not in self.expected.categories)
+        return ["", *(self.missing or usual)]
 
-    @property
-    def null_texts(self) -> list[str]:
-        """These mean missing in every column. DuckDB takes none that holds a quote or the delimiter."""
-        everywhere = set(self.missing_in(None)).intersection(*map(self.missing_in, self.expected.categories))
-        return sorted(text for text in everywhere if not {'"', self.delimiter, self.escape} & set(text))
+
+def normalise(text: str) -> str:
+    """Give one spelling to texts that differ only in no-break spaces or in how their accents are stored."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
 
 
 def setting(**options: Any) -> str:

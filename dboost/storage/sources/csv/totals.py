@@ -2,36 +2,51 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 _LABEL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
-_LEAST_ROWS = 8
-LEAST_NON_ZEROS = 4
-"""A column needs this many numbers other than zero, its last included, or that may add up by chance."""
+_LEAST_ROWS, _LEAST_NON_ZEROS, _MOST_COLUMNS = 9, 4, 64
 
 
-def without_labelled_totals(block: pa.RecordBatch) -> pa.RecordBatch:
-    """Drop the last row with any cells if it starts with a word such as "Total" that no row above it has."""
-    for row in range(block.num_rows - 1, 1, -1):
-        if cells := next((cells for cells in block.columns if cells[row].is_valid), None):
-            is_label = _LABEL.fullmatch(str(cells[row].as_py()))
-            return block[:row] if is_label and not pc.is_in(cells[:row], cells[row:]).true_count else block
-    return block
+def ends_in_label(block: pa.RecordBatch) -> bool:
+    """Return whether the last row starts with a word such as "Total" that no row above it has."""
+    cells = next((cells for cells in block.columns if len(cells) > 2 and cells[-1].is_valid), None)
+    if cells is None or cells.type != pa.string() or not _LABEL.fullmatch(cells[-1].as_py()):
+        return False
+    return not pc.is_in(cells[:-1], cells[-1:]).true_count
 
 
-def adds_up(
-    last: Mapping[str, float], sums: Mapping[str, float], non_zeros: Mapping[str, int], rows: int
-) -> bool:
-    """Return whether at least half of the last row's numbers are the sums of those above. `sums` include them."""
-    numbers = {name: value for name, value in last.items() if value and math.isfinite(value)}
+@dataclass
+class Sums:
+    """The sums of a table's last columns, how many of their numbers are not zero, and their last row."""
+
+    sums: Counter[str] = field(default_factory=Counter)
+    non_zeros: Counter[str] = field(default_factory=Counter)
+    last: dict[str, float] = field(default_factory=dict)
+
+    def add_block(self, columns: Mapping[str, pa.Array]) -> None:
+        for name, values in list(columns.items())[-_MOST_COLUMNS:]:
+            if values and values.type in (pa.int64(), pa.float64()):
+                self.sums[name] += pc.sum(values).as_py() or 0
+                if self.non_zeros[name] < _LEAST_NON_ZEROS:
+                    self.non_zeros[name] += values.cast(pa.bool_()).true_count
+                self.last[name] = values[-1].as_py() or 0
+
+
+def ends_in_sums(spans: Sequence[Sums], rows: int) -> bool:
+    """Return whether at least half of the last row's numbers are the sums of those above."""
+    numbers = {name: value for name, value in spans[-1].last.items() if value and math.isfinite(value)}
     totals = [
         value
         for name, value in numbers.items()
-        if non_zeros[name] >= LEAST_NON_ZEROS and math.isclose(2 * value, sums[name], rel_tol=1e-6)
+        if math.isclose(2 * value, sum(span.sums[name] for span in spans), rel_tol=1e-6)
+        and sum(span.non_zeros[name] for span in spans) >= _LEAST_NON_ZEROS
     ]
     # A few rows, or small whole numbers, can add up by chance.
-    is_telling = rows > _LEAST_ROWS and any(abs(value) > 9 or value % 1 for value in totals)
+    is_telling = rows >= _LEAST_ROWS and any(abs(value) > 9 or value % 1 for value in totals)
     return is_telling and 2 * len(totals) >= len(numbers)

@@ -185,7 +185,8 @@ class _FooterReader:
         self._wanted, self._latest_bytes = wanted, 0
 
     def read(self, location: Location) -> tuple[ParquetPiece, _FileSet]:
-        with location.reading("Parquet"), location.open() as file:
+        advice = "" if location.path.endswith(".parquet") else " A CSV file's name must end in .csv."
+        with location.reading("Parquet", advice), location.open() as file:
             stamp = file_stamp(location)
             if location.is_local or not stamp.size:
                 reader = _open_reader(file)

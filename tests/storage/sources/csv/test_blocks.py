@@ -8,22 +8,20 @@ import numpy as np
 import pytest
 
 import dboost
-from dboost.runtime.spooling import csv_files
+from dboost.runtime.inputs import Inputs
 from dboost.storage.sources.csv import blocks
 from tests.storage.sources.csv.test_csv import read, write
 
-TEXTS = ["plain", "a, b", 'say "c"', "two\nlines", "é"]
+TEXTS = ["plain", "a, b", 'say "c"', "é"]
 
 
 @pytest.fixture
 def passes(monkeypatch):
     """Make spans and blocks small, and note how many spans each pass has."""
-    counts, findings = [], csv_files._findings
-    monkeypatch.setattr(blocks, "_LEAST_SPAN_BYTES", 2**16)
-    monkeypatch.setattr(csv_files.read_span, "__defaults__", (2**14,))
-    monkeypatch.setattr(
-        csv_files, "_findings", lambda results: counts.append(len(results[0])) or findings(results)
-    )
+    counts, spool = [], Inputs._spool
+    monkeypatch.setattr(blocks, "_BLOCK_BYTES", 2**15)
+    monkeypatch.setattr(blocks, "_MOST_SPANS", 6)
+    monkeypatch.setattr(Inputs, "_spool", lambda *given: counts.append(len(given[1])) or spool(*given))
     return counts
 
 
@@ -66,8 +64,28 @@ def test_cells_that_look_like_rows_do_not_become_rows(passes, tmp_path):
     assert read(write(tmp_path / "t.csv", text)) == table
 
 
+@pytest.mark.parametrize(
+    ("early", "late", "first", "last", "again"),
+    [
+        ("12", "1.5", 12, 1.5, False),
+        ("12", "?", 12, None, False),
+        ("NA", "a", None, "a", False),
+        ("?", "a", "?", "a", False),
+        ("?", "7", None, 7, True),
+        ("12", "007", "12", "007", True),
+        ("12", str(2**64 - 1), 12, 2**64 - 1, True),
+        ("999", "1 000", 999, 1000, True),
+        ("1", "true", True, True, True),
+    ],
+)
+def test_blocks_that_differ_get_one_type(early, late, first, last, again, passes, tmp_path):
+    rows = [f"{cell},{'x' * 200}\n" for cell in [early] * 1500 + [late] * (1 if early != "?" else 500)]
+    found = read(write(tmp_path / "t.csv", "v,c\n" + "".join(rows)), header=True)["v"]
+    assert (found[0], found[-1], len(found), len(passes)) == (first, last, len(rows), 1 + again)
+
+
 def test_a_late_fault_is_named_by_its_line_in_the_file(passes, tmp_path):
-    _, text = saved(TEXTS)
+    _, text = saved([*TEXTS, "two\nlines"])
     line = text.count("\n") + 1
     with pytest.raises(dboost.DataError, match=f"Line {line} of"):
         read(write(tmp_path / "t.csv", text + "1,2\r\n3,4,a\r\n"))

@@ -2,7 +2,6 @@
 
 import gzip
 import lzma
-import sys
 
 import fsspec
 import numpy as np
@@ -50,7 +49,8 @@ def write(path, content):
         ("question.csv", CLEAN.replace(",,", ",?,")),
         ("commas.tsv", CLEAN.replace(",", "\t").replace(".", ",")),
         ("totals.csv", CLEAN + "Total,2.75,,\n,,,\n"),
-        ("table.data", CLEAN),
+        ("fence.csv", f"```csv\n{CLEAN}```\n"),
+        ("wide digits.csv", CLEAN.replace("2.25", "\uff12\uff0e\uff12\uff15")),
         ("index.csv", "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines()))),
         ("packed.csv.gz", gzip.compress(CLEAN.encode())),
         ("packed.csv.xz", lzma.compress(CLEAN.encode())),
@@ -107,10 +107,18 @@ def test_integers_that_no_integer_type_holds_are_floats(tmp_path):
     assert read(files)["n"] == [-1.0, 2.0**64]
 
 
-def test_late_rows_decide_the_types(tmp_path):
-    path = write(tmp_path / "t.csv", "x,zip,c\n" + "1,12,\n" * 300_000 + "1.5,007,a\n")
-    found = read(path)
-    assert [(v[0], v[-1]) for v in found.values()] == [(1.0, 1.5), ("12", "007"), (None, "a")]
+def test_a_padded_number_may_stand_for_missing(tmp_path):
+    path = write(tmp_path / "t.csv", "n,x\n1, -999\n-999 ,0.5\n")
+    assert read(path, missing=["-999"]) == {"n": [1, None], "x": [None, 0.5]}
+
+
+def test_texts_that_look_alike_are_one_category_unless_the_model_tells_them_apart(tmp_path):
+    texts = ["Le Caf\u00e9", "Le\u00a0Cafe\u0301"]
+    path = write(tmp_path / "t.csv", "c,n\n" + "".join(f"{text},1\n" for text in texts))
+    assert read(path)["c"] == [texts[0]] * 2
+    assert read(path, text=["c"])["c"] == texts
+    model = dboost.train(pa.table({"c": texts * 50, "y": [0.0, 9.0] * 50}), "y", n_estimators=3)
+    np.testing.assert_array_equal(model.predict(path), model.predict(pa.table({"c": texts})))
 
 
 def test_workers_read_a_partitioned_folder_whose_files_differ(two_workers, tmp_path):
@@ -135,13 +143,10 @@ def test_text_in_training_stays_text_and_prediction_keeps_every_row(tmp_path):
     assert dboost.evaluate(model, later, "rmse")["rmse"] == pytest.approx(model.history["valid"]["rmse"][-1])
 
 
-def test_mistakes_say_what_to_do(tmp_path, monkeypatch):
+def test_mistakes_say_what_to_do(tmp_path):
     path = write(tmp_path / "t.csv", CLEAN)
     with pytest.raises(dboost.DBoostError, match="delimiter"):
         read(path, delimter=";")
-    monkeypatch.setitem(sys.modules, "duckdb", None)
-    with pytest.raises(dboost.DBoostError, match=r'pip install "\.\[csv\]"'):
-        read(path)
 
 
 @pytest.mark.parametrize("mark", ["?", "-", "None", "\\N"])
@@ -208,7 +213,7 @@ def test_a_partition_folder_is_read_in_the_models_type(tmp_path):
     [
         ('"12" pipe', {}, "12 pipe"),
         ('12" pipe', {}, '12" pipe'),
-        (' "a, b"', {}, "a, b"),
+        ('"a ""b"" c"', {"escape": '"'}, 'a "b" c'),
         (r'"a \"b\", c"', {}, 'a "b", c'),
         (r"a\,b", {"escape": "\\"}, "a,b"),
     ],

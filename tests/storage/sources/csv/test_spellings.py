@@ -24,6 +24,7 @@ def column(tmp_path, cells, delimiter=",", other="1", **options):
         ("\u22124|5-|6", [-4, -5, 6]),
         ("1|-|3", [1, None, 3]),
         ("TRUE|false", [True, False]),
+        ("true|false|unknown", ["true", "false", "unknown"]),
         ("yes|no", ["yes", "no"]),
         ("*||*", ["*", None, "*"]),
         ("2024/10/03|2024/1/4", [date(2024, 10, 3), date(2024, 1, 4)]),
