@@ -102,7 +102,7 @@ def _parse_and_check(
             chosen = [name for name, found in zip(names, types, strict=True) if found == kind]
             cells, _ = _parse(data, file, chosen, skip, line, chosen)
             lost = {name for name in chosen if matches(cells[name].chunk(0), f" *({pattern}) *").true_count}
-            table = pa.table([(cells if name in lost else table)[name] for name in names], names)
+            table = pa.Table.from_arrays([(cells if name in lost else table)[name] for name in names], names)
     return table, unfinished
 
 

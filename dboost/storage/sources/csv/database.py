@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 # With one thread, DuckDB runs each query on the thread that asks, so Dask decides how many cores work.
-_SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
+_SETTINGS: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
 
 
 @cache

@@ -18,7 +18,7 @@ from dboost.storage.sources.csv.options import CsvOptions, setting
 
 BLANK = " `"
 """A line of only these is blank, like the end of a Markdown fence."""
-_SAMPLE_BYTES, _SAMPLE_LINES = 2**18, 128
+_SAMPLE_BYTES, _TITLE_BYTES, _SAMPLE_LINES = 2**18, 2**15, 100
 # A spreadsheet pads its title with empty cells, so the sniffer takes that for the header.
 _PADDED_TITLE = re.compile(r"(?:[^,;\t\n]*[,;\t]+\n)+(?=.*[,;\t][^,;\t\n])")
 
@@ -54,7 +54,8 @@ def open_file(entry: Entry, options: CsvOptions, dialects: dict[str, CsvOptions]
         size = location.filesystem.size(location.path) if is_long and b"\n" in data else None
         encoding = options.encoding or ("utf-16" if data[:2] in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8")
         text = codecs.getincrementaldecoder(encoding)().decode(data).removeprefix("\ufeff")
-        if not (sample := _first_rows(text if is_long else text + "\n")).strip():
+        sample = _first_rows(text if is_long else text + "\n", options.skip_rows or 0)
+        if not sample.strip():
             return CsvFile(entry, options)
         start = encoding + ("" if options.header is False else sample.lstrip().partition("\n")[0])
         if (
@@ -65,10 +66,10 @@ def open_file(entry: Entry, options: CsvOptions, dialects: dict[str, CsvOptions]
     return CsvFile(entry, options, header, lines, options.decimal or _decimal(sample, options), size)
 
 
-def _first_rows(text: str) -> str:
+def _first_rows(text: str, skipped: int) -> str:
     """Return whole rows with plain line ends. They are few, unless a later one may show an escape."""
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")[:-1] or [text]
-    lines = lines if '\\"' in text else lines[:_SAMPLE_LINES]
+    lines = lines if '\\"' in text else lines[: skipped + _SAMPLE_LINES + text.count("\n", 0, _TITLE_BYTES)]
     quotes = accumulate(line.count('"') for line in lines)
     last = max((index for index, count in enumerate(quotes) if count % 2 == 0), default=len(lines))
     return "".join(line + "\n" if line.strip(BLANK) else "\n" for line in lines[: last + 1])
@@ -78,7 +79,7 @@ def _sniff(sample: str, name: str, options: CsvOptions) -> CsvOptions:
     if options.skip_rows is None and options.header is not False and (title := _PADDED_TITLE.match(sample)):
         options = replace(options, skip_rows=title[0].count("\n"))
     known = {"delim": options.delimiter, "skip": options.skip_rows, "header": options.header}
-    given = {key: value for key, value in known.items() if value is not None}
+    given: dict[str, object] = {key: value for key, value in known.items() if value is not None}
     arguments = "".join(f", {key} = ${key}" for key in [*given, "nullstr", "ignore_errors"])
     query = f"""SELECT Delimiter, Escape, SkipRows, HasHeader, len(Columns)
         FROM sniff_csv($path, quote = '"', comment = ''{arguments})"""

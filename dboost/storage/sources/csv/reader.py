@@ -56,7 +56,7 @@ class SpanReader:
         texts = [name for name, cells in columns.items() if cells.type in (pa.string(), pa.binary())]
         with file.entry.location.reading("CSV", ADVICE):
             columns |= {name: clean(columns[name], name, file.options) for name in texts}
-        block = pa.record_batch(columns) if texts else block
+        block = pa.RecordBatch.from_arrays(list(columns.values()), list(columns)) if texts else block
         if not file.options.expected.keeps_empty_rows:
             if all(cells.null_count for cells in columns.values()):
                 block = block.filter(reduce(pc.or_, map(pc.is_valid, columns.values())))

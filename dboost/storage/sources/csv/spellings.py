@@ -40,7 +40,7 @@ class Spelling:
             return cells.cast(self.type)
         coded = cells.dictionary_encode()
         with database().cursor() as cursor:
-            rows = cursor.from_arrow(pa.table([coded.dictionary], ["cell"]).__arrow_c_stream__())
+            rows = cursor.from_arrow(pa.Table.from_arrays([coded.dictionary], ["cell"]).__arrow_c_stream__())
             values = pa.RecordBatchReader.from_stream(rows.project(self.sql)).read_all()[0].combine_chunks()
         if values.null_count:
             raise pa.ArrowInvalid(f"Cannot read '{coded.dictionary.filter(values.is_null())[0]}'")

@@ -42,6 +42,7 @@ def write(path, content):
         ("padded.csv", CLEAN.replace(",", ", ")),
         ("blank.csv", "\n" + CLEAN.replace("a\n", "a\r\n\n  \n,,,\n")),
         ("title.csv", "Sales\n\n" + CLEAN),
+        pytest.param("long title.csv", "# A note\n" * 300 + CLEAN, id="long title"),
         ("padded title.csv", "Sales,,,\n,,,\n" + CLEAN),
         ("excel.csv", "sep=;\n" + CLEAN.replace(",", ";")),
         ("wide.csv", CLEAN.encode("utf-16")),
