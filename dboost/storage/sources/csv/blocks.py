@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from fsspec.utils import read_block
 from pyarrow import csv
 
 from dboost.errors import DataError
+from dboost.model.values import to_numpy
 from dboost.storage.sources.csv.dialect import BLANK, CsvFile
 from dboost.storage.sources.csv.files import ADVICE, compression, opened
 from dboost.storage.sources.csv.spellings import PLACEHOLDERS, contains, matches
@@ -34,7 +36,8 @@ class Span:
         skip = 0 if self.offsets and self.offsets.start else file.lines_above_rows
         ends_file = not self.offsets or self.offsets.stop == file.size
         for chunk, following in pairwise(chain(self._chunks(), [None])):
-            data = rest + (chunk or b"") + (b"\n" if following is None else b"")
+            data = rest + (chunk or b"")
+            data += b"\n" if following is None and not data.endswith(b"\n") else b""
             cut = 1 + max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1))
             table, unfinished = _parse_and_check(data[:cut], file, texts, skip, line)
             yield from ((block, ends_file and following is None) for block in table.to_batches())
@@ -98,12 +101,24 @@ def _parse_and_check(
     }
     edge = rf'[\r\n"{re.escape(file.options.delimiter or ",")}]'
     for kind, pattern in lossy.items():
-        if kind in types and contains(data, f"(^|{edge}) *({pattern}) *{edge}"):
-            chosen = [name for name, found in zip(names, types, strict=True) if found == kind]
+        chosen = [name for name, found in zip(names, types, strict=True) if found == kind]
+        if not chosen or not (padded or _may_lose(table.select(chosen), data, file)):
+            continue
+        if contains(data, f"(^|{edge}) *({pattern}) *{edge}"):
             cells, _ = _parse(data, file, chosen, skip, line, chosen)
             lost = {name for name in chosen if matches(cells[name].chunk(0), f" *({pattern}) *").true_count}
             table = pa.Table.from_arrays([(cells if name in lost else table)[name] for name in names], names)
     return table, unfinished
+
+
+def _may_lose(alike: pa.Table, data: bytes, file: CsvFile) -> bool:
+    """Rule out huge integers among floats, and leading zeros among integers, faster than a search does."""
+    if alike[0].type == pa.float64():
+        return any((to_numpy(values.chunk(0)) >= 2**63).any() for values in alike.columns)
+    codes, delimiter = np.frombuffer(b"\n" + data, np.uint8), ord(file.options.delimiter or ",")
+    is_edge = (codes <= ord('"')) | (codes == delimiter)
+    is_padded = is_edge[:-2] & (codes[1:-1] == ord("0")) & (codes[2:] != ord(".")) & ~is_edge[2:]
+    return alike[0].type != pa.int64() or bool(is_padded.any())
 
 
 def _parse(

@@ -33,8 +33,9 @@ class Sums:
         for name, values in list(columns.items())[-_MOST_COLUMNS:]:
             if values and values.type in (pa.int64(), pa.float64()):
                 self.sums[name] += pc.sum(values).as_py() or 0
-                if self.non_zeros[name] < _LEAST_NON_ZEROS:
-                    self.non_zeros[name] += values.cast(pa.bool_()).true_count
+                for part in (values[:_LEAST_ROWS], values[_LEAST_ROWS:]):  # The first rows mostly suffice.
+                    if self.non_zeros[name] < _LEAST_NON_ZEROS:
+                        self.non_zeros[name] += part.cast(pa.bool_()).true_count
                 self.last[name] = values[-1].as_py() or 0
 
 
