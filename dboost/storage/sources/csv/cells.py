@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dboost.model.values import to_numpy
-from dboost.storage.sources.core.buffers import from_texts
-from dboost.storage.sources.csv.options import CsvOptions, normalise
+from dboost.storage.sources.csv.options import CsvOptions
 from dboost.storage.sources.csv.spellings import MONTH_NAME, PLACEHOLDERS, SPELLINGS, matches, without
 
 _NUMBER = r"[-+\x{2212}('\p{Sc}\pZ]*[\d.,'\x{2019}\pZ]*\d[.,]?(e[-+]?\d+)?[-)%\p{Sc}\pZ]*"
@@ -43,13 +42,8 @@ class Findings:
 
 
 def clean(cells: pa.Array, name: str, options: CsvOptions) -> pa.Array:
-    """Drop the spaces around cells, mark the missing ones, and give texts that look alike one spelling."""
-    cells = without(pc.utf8_trim_whitespace(cells.cast(pa.string())), options.missing_in(name))
-    if name in options.text or not pc.string_is_ascii(cells).false_count:
-        return cells
-    coded, known = cells.dictionary_encode(), options.expected.categories
-    texts = [text if (name, text) in known else normalise(text) for text in coded.dictionary.to_pylist()]
-    return from_texts(texts).take(coded.indices)
+    """Drop the spaces around cells, and mark the missing ones."""
+    return without(pc.utf8_trim_whitespace(cells.cast(pa.string())), options.missing_in(name))
 
 
 def quantities(cells: pa.Array) -> pa.Array:

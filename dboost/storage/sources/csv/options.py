@@ -1,7 +1,6 @@
 """What the user and the model say about CSV files, which a file cannot say itself."""
 
 import json
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -46,7 +45,7 @@ class Expected:
     families: Mapping[str, Family] = field(default_factory=dict)
     """Training read the columns as these. Text stays text, even where every cell looks like a number."""
     categories: frozenset[tuple[str, str]] = frozenset()
-    """Each pair is a column and a category of the model's, such as NA, that reading would otherwise change."""
+    """Each pair is a column and a category of the model's, such as NA, that would otherwise be missing."""
     keeps_empty_rows: bool = False
 
     @classmethod
@@ -54,16 +53,16 @@ class Expected:
         families, known = dict(ensemble.inputs), list[tuple[str, str]]()
         if (classes := ensemble.classes) is not None and isinstance(classes[0], str):
             families[ensemble.target.column] = Family.TEXT
-            known += [(ensemble.target.column, name) for name in classes]
+            known += [(ensemble.target.column, name) for name in classes if name in USUAL_MISSING]
         for x in ensemble.encodings:
             if isinstance(x, Categories | Statistic) and families[x.columns[0]] is Family.TEXT:
                 keys = keys_of(from_texts(USUAL_MISSING))
                 keys = keys if isinstance(x, Categories) else combine_keys([keys])
                 codes = (getattr(x, "known", None) or x.vocabulary).codes(keys)
-                words = [word for word, code in zip(USUAL_MISSING, codes, strict=True) if code >= 0]
-                known += [(x.columns[0], str(text)) for text in (*words, *(x.vocabulary.values or ()))]
-        odd = ((name, text) for name, text in known if text in USUAL_MISSING or text != normalise(text))
-        return cls(families, frozenset(odd), keeps_empty_rows)
+                known += [
+                    (x.columns[0], text) for text, code in zip(USUAL_MISSING, codes, strict=True) if code >= 0
+                ]
+        return cls(families, frozenset(known), keeps_empty_rows)
 
 
 @dataclass(frozen=True)
@@ -100,11 +99,6 @@ class CsvOptions:
     def missing_in(self, column: str = "") -> list[str]:
         usual = (text for text in USUAL_MISSING if (column, text) not in self.expected.categories)
         return ["", *(self.missing or usual)]
-
-
-def normalise(text: str) -> str:
-    """Give one spelling to texts that differ only in no-break spaces or in how their accents are stored."""
-    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
 
 
 def setting(**options: Any) -> str:

@@ -113,11 +113,10 @@ def test_a_padded_number_may_stand_for_missing(tmp_path):
     assert read(path, missing=["-999"]) == {"n": [1, None], "x": [None, 0.5]}
 
 
-def test_texts_that_look_alike_are_one_category_unless_the_model_tells_them_apart(tmp_path):
+def test_texts_that_look_alike_stay_apart_as_in_any_other_format(tmp_path):
     texts = ["Le Caf\u00e9", "Le\u00a0Cafe\u0301"]
     path = write(tmp_path / "t.csv", "c,n\n" + "".join(f"{text},1\n" for text in texts))
-    assert read(path)["c"] == [texts[0]] * 2
-    assert read(path, text=["c"])["c"] == texts
+    assert read(path)["c"] == texts
     model = dboost.train(pa.table({"c": texts * 50, "y": [0.0, 9.0] * 50}), "y", n_estimators=3)
     np.testing.assert_array_equal(model.predict(path), model.predict(pa.table({"c": texts})))
 
