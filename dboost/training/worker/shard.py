@@ -165,8 +165,10 @@ class Shard:
         except BaseException:
             rebuilt.close()
             raise
-        for dataset in list(rebuilt._held):
-            rebuilt._let_go(dataset)
+        # On a cluster the first pass always runs here, and the second needs the batches that it has held.
+        for dataset, held in rebuilt._held.items():
+            if self._held.setdefault(dataset, held) is not held:
+                held.close()
         if self._fit and rebuilt._fit and self.partitions:
             self._fit.absorb(rebuilt._fit)
         else:
