@@ -57,8 +57,9 @@ def test_arrays_and_their_labels_are_lent(cluster, answers):
     assert text_of(there.model_) == text_of(here.model_)
 
 
-def test_a_stream_trains_on_a_cluster(cluster, table, models):
+def test_a_stream_trains_on_a_cluster_whose_workers_fetch_it_once(cluster, table, models, answers):
     model = fit(table.to_reader(700), client=cluster.client)
+    assert sum(len(deserialise(open_reply(answer))) for answer in answers) == len(table)
     np.testing.assert_array_equal(model.predict_raw(table), models["flag"].predict_raw(table))
 
 

@@ -37,6 +37,11 @@ class LentPiece(Piece):
     key: str
     job: str
 
+    @property
+    def address(self) -> str:
+        """As with any remote source, a worker that has room holds the batches, and so fetches them only once."""
+        return f"caller://{self.key}"
+
     def read(self, paths: Sequence[FieldPath], start: int, stop: int, limits: ReadLimits) -> Batches:
         names = [path[0] for path in paths]
         if (source := _LENT.get(self.key)) is not None:

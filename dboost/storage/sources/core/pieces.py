@@ -25,6 +25,11 @@ class Piece(ABC):
         """Yield these rows in their stored types, with at least these fields, within the limits."""
 
     @property
+    def address(self) -> str:
+        """Where the rows lie. It is a URL if they come over a network."""
+        return self.name
+
+    @property
     def group_starts(self) -> Sequence[int]:
         """The ascending rows at which decoding can start. To reach any other, the rows before it are decoded."""
         return range(2**48)

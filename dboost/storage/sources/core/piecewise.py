@@ -41,7 +41,7 @@ class PiecewiseSource:
 
     @property
     def locations(self) -> list[str]:
-        return [part.piece.name for part in self.parts]
+        return [part.piece.address for part in self.parts]
 
     @property
     def fingerprint(self) -> str | None:
