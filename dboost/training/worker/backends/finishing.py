@@ -150,9 +150,12 @@ class RoundFinishing:
 
     spec: FitSpec
     dataset: str
-    adder: RoundAdder | None
+    has_update: bool
+    """Whether this pass adds trees. Held-out rows are measured only then."""
     finished: int
     starting: RoundStarting | None
+    adder: RoundAdder | None = None
+    """This adds the trees to each page's scores, unless a card has done so."""
 
     def queue_finisher(
         self, form: Any, update: RoundUpdate, loss: passes.Loss, queue: PageQueue, most_rows: int
@@ -215,7 +218,7 @@ class RoundFinishing:
             return RoundReply(check_loss=ExactSum.of(losses, objective.loss_weights(rows)))
         if not isinstance(state, TrainingState):
             return self._measure(self.dataset, rows)
-        reply = self._measure_held_out(state, rows, scratch) if self.adder else RoundReply()
+        reply = self._measure_held_out(state, rows, scratch) if self.has_update else RoundReply()
         rows = replace(rows, weights=state.weights(scratch))
         derivatives = objective.derivatives(rows, scratch)
         reply = reply._replace(loss=ExactSum.of(derivatives.losses, objective.loss_weights(rows)))

@@ -141,7 +141,7 @@ class HostBackend(PageBackend):
             adder = ListAdder(self._form, [update], self.spec.objective.outputs, from_roots=False)
         elif update:
             adder = self._adder([update])
-        finishing = RoundFinishing(self.spec, self.dataset, adder, finished, starting)
+        finishing = RoundFinishing(self.spec, self.dataset, update is not None, finished, starting, adder)
         reads = [*_BINS, "scores", "row_numbers", *(LISTS if goes_on else [])]
         writes = [*(["scores"] if update else []), *(STARTED if starting else [])]
         threads = len(table.resident)

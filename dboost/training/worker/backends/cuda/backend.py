@@ -98,10 +98,7 @@ class CudaBackend(DenseBackend):
             return RoundReply()
         start = start if self.dataset == TRAIN else None
         starting = self._starting(replace(start, roots=None)) if start else None
-        adder = (
-            self._adder([]) if update else None
-        )  # The card adds the round, and leaves the host nothing to add.
-        finishing = RoundFinishing(self.spec, self.dataset, adder, finished, starting)
+        finishing = RoundFinishing(self.spec, self.dataset, update is not None, finished, starting)
         from_roots = self.dataset != TRAIN or (update is not None and update.depth == 0)
         if self._card_loss and not (starting and starting.needs_host):
             rules, tally = (starting.rules, starting.tally) if starting else (None, None)
@@ -131,7 +128,7 @@ class CudaBackend(DenseBackend):
         """Complete the reply of a pass on the card, with the metrics that the host computes."""
         if self.dataset != TRAIN:
             return finishing.measure_scored(self.states, (loss, self._weight), self.resources)
-        if not (self.spec.holdout and finishing.adder):
+        if not (self.spec.holdout and finishing.has_update):
             return RoundReply(loss)
         held_out = self.resources.map_reduce(finishing.measure_finished, self.states)
         return merge(RoundReply(loss), held_out or RoundReply())
