@@ -1,6 +1,7 @@
 """From a source's batches to one array of records for each page."""
 
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +24,8 @@ from dboost.training.worker.shard import Scan, Shard
 _BYTES_PER_ROW, _BYTES_PER_SCORE = 64, 40  # What a thread holds beside the bins while it works on a page.
 _BLOCK_COLUMNS = 64  # A row's bins of this many columns fill one cache line.
 
-_Spans = Callable[[Partition, Sequence[Partition]], list[range]]
+_Spans = Callable[[Partition], list[range]]
+_Targets = Iterator[tuple[range, Array]]
 
 
 def _pages_of(part_rows: int, rows: int, pages: int, page_rows: int) -> int:
@@ -49,34 +51,34 @@ class PageReader:
         affordable = resources.budget.working // 3 // resources.threads // row_bytes
         page_rows = min(MOST_PAGE_ROWS, max(256, affordable))
 
-        def spans_of(partition: Partition, parts: Sequence[Partition]) -> list[range]:
-            # A page of queries has room to spare, because its size is only known on average.
-            rows = partition.expected_rows if partition.group is None else partition.expected_rows * 5 // 4
+        def page_count(rows: int) -> int:
             threads = max(1, min(resources.threads, rows // LEAST_PART_ROWS))
-            pages = max(1, -(-rows // (page_rows * threads))) * threads
-            if partition.group is not None or not rows:
-                return cut(partition.span, pages)
+            return max(1, -(-rows // (page_rows * threads))) * threads
+
+        def spans_of(partition: Partition) -> list[range]:
+            if partition.group is not None:
+                # A page of queries has room to spare, because its size is only known on average.
+                return cut(partition.span, page_count(partition.expected_rows * 5 // 4))
+            rows = len(partition.rows)
             # No page crosses from one reader's part to the next, or both would decode a row group of that.
             return [
-                x for part in parts for x in cut(part.span, _pages_of(len(part.span), rows, pages, page_rows))
+                span
+                for part in partition.split(self.shard.readers)
+                for span in cut(part.span, _pages_of(len(part.span), rows, page_count(rows), page_rows))
             ]
 
         return self.into_spans(spans_of, sink)
 
     def into_spans(self, spans_of: _Spans, sink: Callable[[range, Array, Scratch], Result]) -> Result | None:
-        """Merge ``sink(span, records, scratch)`` over the given spans of each partition.
-
-        `spans_of` is also given the parts that the readers would best divide the partition into.
-        """
+        """Merge ``sink(span, records, scratch)`` over the given spans of each partition."""
         total, parts, spans_by_start = None, [], {}
         for partition in self.shard.partitions_of(self.dataset):
-            best_parts = partition.split(self.shard.readers)
-            spans = sorted(spans_of(partition, best_parts), key=lambda span: span.start)
+            spans = sorted(spans_of(partition), key=lambda span: span.start)
             if partition.group is not None:
                 total = merge(total, read_queries(self.shard, partition, self.converter, spans, sink))
                 continue
             starts = [span.start for span in spans]
-            firsts = {bisect_left(starts, part.first_row) for part in best_parts}
+            firsts = {bisect_left(starts, part.first_row) for part in partition.split(self.shard.readers)}
             for first, stop in pairwise(sorted({*firsts, len(spans)})):
                 run = spans[first:stop]
                 parts.append(partition.of_rows(range(run[0].start, run[-1].stop)))
@@ -84,7 +86,9 @@ class PageReader:
 
         def work(part: Partition, batches: NumberedBatches, scratch: Scratch) -> Result | None:
             result = None
-            for span, records in self._fill(part, spans_by_start[part.first_row], batches, scratch):
+            spans, dtype = spans_by_start[part.first_row], self._dtype
+            pages = ((span, scratch.array("records", (len(span),), dtype)) for span in spans)
+            for span, records in _fill(self.converter, part, batches, pages, scratch):
                 result = merge(result, sink(span, records, scratch))
             return result
 
@@ -109,9 +113,7 @@ class PageReader:
         records = {part.first_row: np.empty(len(part.rows), self._dtype) for part in parts}
 
         def convert(block: Converter, part: Partition, batches: NumberedBatches, scratch: Scratch) -> None:
-            for row, batch in batches:
-                out = records[part.first_row][row - part.first_row :][: batch.num_rows]
-                block.convert(NumberedBatch(part, range(row, row + batch.num_rows), batch), out, scratch)
+            deque(_fill(block, part, batches, iter([(part.rows, records[part.first_row])]), scratch), 0)
 
         blocks = enumerate(in_blocks(self.converter, _BLOCK_COLUMNS))
         scans = [
@@ -129,21 +131,22 @@ class PageReader:
     def _dtype(self) -> np.dtype[np.void]:
         return np.dtype(self.converter.fields, align=True)
 
-    def _fill(
-        self, part: Partition, spans: Sequence[range], batches: NumberedBatches, scratch: Scratch
-    ) -> Iterator[tuple[range, Array]]:
-        remaining, dtype = iter(spans), self._dtype
-        span = range(0)
-        for row, batch in batches:
-            while batch.num_rows:
-                span = span if row in span else next(remaining)
-                records = scratch.array("records", (len(span),), dtype)
-                count = min(span.stop - row, batch.num_rows)
-                rows = NumberedBatch(part, range(row, row + count), batch.slice(0, count))
-                self.converter.convert(rows, records[row - span.start :][:count], scratch)
-                row, batch = row + count, batch.slice(count)
-                if row == span.stop:
-                    yield span, records
+
+def _fill(
+    converter: Converter, part: Partition, batches: NumberedBatches, targets: _Targets, scratch: Scratch
+) -> _Targets:
+    """Convert a part's batches into the records of consecutive spans, and yield each span once it is full."""
+    span = range(0)
+    for row, batch in batches:
+        while batch.num_rows:
+            if row not in span:
+                span, records = next(targets)
+            count = min(span.stop - row, batch.num_rows)
+            rows = NumberedBatch(part, range(row, row + count), batch.slice(0, count))
+            converter.convert(rows, records[row - span.start :][:count], scratch)
+            row, batch = row + count, batch.slice(count)
+            if row == span.stop:
+                yield span, records
 
 
 def read_again(
@@ -155,6 +158,6 @@ def read_again(
     """Read a dataset's source once more, and call `work` with each page's state and the records of its rows."""
     states = {state.page.span: state for state in backend.states}
     PageReader(shard, backend.dataset, converter).into_spans(
-        lambda partition, _: [span for span in states if span.start in partition.span],
+        lambda partition: [span for span in states if span.start in partition.span],
         lambda span, records, scratch: work(states[span], records, scratch),
     )
