@@ -13,13 +13,13 @@ import pyarrow as pa
 from dask.system import CPU_COUNT
 
 from dboost.api.lazy_prediction import filter_lazily, predict_lazily
-from dboost.api.selection import Selection
+from dboost.api.selection import Selection, open_selected
 from dboost.kernels.jit import Array
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
 from dboost.model.values import Family
 from dboost.params import RowParams, RuntimeParams, split_keywords
-from dboost.runtime.inputs import Inputs
+from dboost.runtime.session import LocalSession
 from dboost.storage.sources import open_source
 from dboost.storage.sources.csv.options import Expected
 from dboost.storage.sources.memory.dask_collections import is_collection
@@ -139,9 +139,9 @@ def batches_of(
 
 @contextmanager
 def opened(ensemble: Ensemble, data: Any, options: Mapping[str, Any]) -> Iterator[Source]:
-    (runtime, _), selection = split_keywords(options, RuntimeParams, RowParams), Selection(options)
-    with Inputs(lambda: None, runtime, expected_by(ensemble)) as inputs:
-        yield open_features(ensemble, data, lambda table: selection.open(table, inputs.open).rows(None))
+    runtime, _ = split_keywords(options, RuntimeParams, RowParams)
+    with LocalSession(runtime, expected_by(ensemble)) as session:
+        yield open_features(ensemble, data, open_selected(options, session))
 
 
 def _map_in_threads(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from dboost.errors import DataError, ParameterError
 from dboost.params import RowParams, ValidRowParams
-from dboost.runtime.counting import count_here, count_on
+from dboost.runtime.counting import count_passing
 from dboost.runtime.session import Session
 from dboost.storage.sources.core.bounds import Scope
 from dboost.storage.sources.opening import version_of, within
@@ -63,7 +63,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class OpenData:
-    """Data that has been opened, and whose rows have yet to be filtered. With a session, its workers do that."""
+    """Data that has been opened, and whose rows have yet to be filtered. A session's runner does that."""
 
     source: Source
     selection: Selection
@@ -73,24 +73,24 @@ class OpenData:
         """What a model's origin says of the choice of its rows."""
         return {**self.selection.texts, "version": version_of(self.source), "clock": self.selection.clock}
 
-    def rows(self, session: Session | None) -> Source:
+    def rows(self, session: Session) -> Source:
         """Return the rows that pass `where`, less those that `valid_where` holds out."""
         where, held = self.selection.where, self.selection.valid_where
         if held is not None:
             return self._passing(held.failed().within(where), session, ", so none is left to train on")
         return self.source if where is None else self._passing(where, session)
 
-    def held_out(self, session: Session | None) -> Source | None:
+    def held_out(self, session: Session) -> Source | None:
         """Return the rows that pass both filters, if there is a `valid_where`."""
         where, held = self.selection.where, self.selection.valid_where
         if held is None:
             return None
         return self._passing(held.within(where), session, ", so there is none to validate on")
 
-    def _passing(self, where: "Filter", session: Session | None, outcome: str = "") -> Source:
+    def _passing(self, where: "Filter", session: Session, outcome: str = "") -> Source:
         from dboost.storage.sources.filters.stretches import apply_filter
 
-        count = count_here if session is None else partial(count_on, session)
+        count = partial(count_passing, session)
         if not self.source.rows or not (passing := apply_filter(self.source, where, count)).rows:
             raise DataError(f"No row of {self.source.name} passes {where.title}{outcome}.")
         return passing

@@ -10,7 +10,7 @@ from dboost.runtime.session import Session
 from dboost.storage.sources.filters.condition import Condition
 from dboost.training.protocol.partition import NumberedBatches, Partition
 from dboost.training.protocol.requests import Request, not_replayed
-from dboost.training.protocol.source import ReadLimits, Source
+from dboost.training.protocol.source import Source
 from dboost.training.worker.requests import DropDataset
 from dboost.training.worker.shard import Shard
 
@@ -25,12 +25,9 @@ class CountPassing(Request[Array], replay=not_replayed):
     offsets: Array
 
     def answer(self, shard: Shard) -> Array | None:
-        def work(_: Partition, batches: NumberedBatches, scratch: Scratch) -> Array:
-            return self.count(batches)
+        return shard.scan(shard.parts_of(_DATASET), self.condition.names, self._count)
 
-        return shard.scan(shard.parts_of(_DATASET), self.condition.names, work)
-
-    def count(self, batches: NumberedBatches) -> Array:
+    def _count(self, part: Partition, batches: NumberedBatches, scratch: Scratch) -> Array:
         counts = np.zeros(len(self.offsets) - 1, np.int64)
         for row, batch in batches:
             first, last = np.searchsorted(self.offsets, [row, row + batch.num_rows - 1], "right")
@@ -39,14 +36,8 @@ class CountPassing(Request[Array], replay=not_replayed):
         return counts
 
 
-def count_on(session: Session, source: Source, condition: Condition, offsets: Array) -> Array:
+def count_passing(session: Session, source: Source, condition: Condition, offsets: Array) -> Array:
     session.runner.place(Partition(_DATASET, source))
     counts = session.runner.ask(CountPassing(condition, offsets))
     session.runner.ask(DropDataset(_DATASET))
     return counts
-
-
-def count_here(source: Source, condition: Condition, offsets: Array) -> Array:
-    return CountPassing(condition, offsets).count(
-        Partition(_DATASET, source).read(condition.names, ReadLimits())
-    )

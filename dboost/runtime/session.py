@@ -55,3 +55,11 @@ class Session(ExitStack):
         from dboost.runtime.cluster.runner import ClusterRunner
 
         return self.enter_context(closing(ClusterRunner(self.client, self.runtime)))
+
+
+class LocalSession(Session):
+    """A call that runs in this process, even if Dask has a current client."""
+
+    def __init__(self, runtime: RuntimeParams, expected: Expected | None = None) -> None:
+        super().__init__(None, runtime, expected)
+        self.client = None

@@ -12,6 +12,8 @@ import pytest
 
 import dboost
 from dboost.api.selection import Selection
+from dboost.params import RuntimeParams
+from dboost.runtime.session import LocalSession
 from dboost.storage.sources import open_source
 from dboost.storage.sources.parquet.reader import ParquetPiece
 from dboost.training.protocol.source import ReadLimits
@@ -19,7 +21,8 @@ from tests.storage.sources.reading import read_all, write
 
 
 def filtered(data, where, **more):
-    return Selection({"where": where, **more}).open(data, open_source).rows(None)
+    with LocalSession(RuntimeParams()) as session:
+        return Selection({"where": where, **more}).open(data, open_source).rows(session)
 
 
 def ids(data, where, **more):
