@@ -15,6 +15,7 @@ from dboost.runtime.spooling.streams import Spooled, Stream, spooled_source
 from dboost.storage.outputs.dask_files import add_files_behind
 from dboost.storage.outputs.footprint import Footprint
 from dboost.storage.sources import Beside
+from dboost.storage.sources.core.bounds import Scope
 from dboost.storage.sources.core.joined import JoinedSource
 from dboost.storage.sources.csv.options import CsvOptions, Expected
 from dboost.storage.sources.memory.dask_collections import is_lazy
@@ -52,7 +53,7 @@ class Inputs(ExitStack):
         return source
 
     def _open_eager(self, data: Any) -> Source:
-        data = open_parquet_dataset(data) or data
+        data = open_parquet_dataset(data, Scope()) or data
         if (streamed := spool_object(data, self._runtime, self)) is not None:
             return self._lend(streamed)
         found = find_source(data, self._runtime.storage_options)

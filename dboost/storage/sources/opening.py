@@ -20,6 +20,7 @@ from dboost.storage.sources.files.listing import Match, Search, find_entries
 from dboost.storage.sources.memory.dask_collections import is_lazy
 from dboost.storage.sources.memory.frames import Beside
 from dboost.storage.sources.parquet import folders, reader
+from dboost.storage.sources.tables.arrow_datasets import open_parquet_dataset
 from dboost.storage.sources.tables.objects import find_table, is_table
 from dboost.training.protocol.source import Source
 
@@ -61,9 +62,9 @@ class _Scoped:
 
 def within(data: object, scope: Scope) -> object:
     """Return data that opens only what the scope needs, if it is stored. Any other data stays as it is."""
-    return (
-        _Scoped(data, scope) if isinstance(data, str | os.PathLike | list | tuple) or is_table(data) else data
-    )
+    if isinstance(data, str | os.PathLike | list | tuple) or is_table(data):
+        return _Scoped(data, scope)
+    return open_parquet_dataset(data, scope) or data
 
 
 def version_of(source: Source) -> int | None:

@@ -8,24 +8,27 @@ from typing import Any
 
 import pyarrow as pa
 
+from dboost.model.values import family_of
 from dboost.storage.locations import Location
+from dboost.storage.sources.core.bounds import Scope
 from dboost.storage.sources.core.checksums import digest
 from dboost.storage.sources.core.column_types import value_type
 from dboost.storage.sources.core.flat_schema import FlatSchema, describe_schema
-from dboost.storage.sources.core.pieces import Constant, Entry, Part
+from dboost.storage.sources.core.pieces import Constant, Entry, Part, Piece
 from dboost.storage.sources.core.piecewise import PiecewiseSource
 from dboost.storage.sources.memory.frames import is_instance
-from dboost.storage.sources.parquet.reader import open_files
+from dboost.storage.sources.parquet.reader import ParquetPiece, open_files
 from dboost.training.protocol.source import Column, Source
 
 _NAME = "the Arrow dataset"
 
 
-def open_parquet_dataset(data: Any) -> Source | None:
+def open_parquet_dataset(data: Any, scope: Scope) -> Source | None:
     """Open a dataset whose rows are all those of some Parquet files. Anything else gives None."""
     if not (fragments := _plain_fragments(data)):
         return None
-    files = open_files([Entry(x, x.path) for x in _locations(data.filesystem, [x.path for x in fragments])])
+    locations = _locations(data.filesystem, [fragment.path for fragment in fragments])
+    files = open_files([Entry(location, location.path) for location in locations], scope)
     with ThreadPoolExecutor() as pool:  # Arrow reads each footer too.
         rows = list(
             pool.map(lambda fragment: sum(group.num_rows for group in fragment.row_groups), fragments)
@@ -40,6 +43,7 @@ def open_parquet_dataset(data: Any) -> Source | None:
     parts = [
         replace(
             part,
+            piece=_with_usable_statistics(part, columns),
             layout=layouts[part.layout],
             constants=_partition_values(fragment, data, columns),
             entry=None,
@@ -51,6 +55,18 @@ def open_parquet_dataset(data: Any) -> Source | None:
     return replace(
         source, columns=tuple(columns.values()), interpretation=digest([list(columns.values()), values])
     )
+
+
+def _with_usable_statistics(part: Part, columns: dict[str, Column]) -> Piece:
+    """Drop the statistics of a column that the schema turns into another kind. As text, 10 is less than 9."""
+    piece = part.piece
+    assert isinstance(piece, ParquetPiece)
+    bounds = {
+        path: own
+        for path, own in piece.bounds.items()
+        if (column := columns.get(".".join(path))) and family_of(column.type) is family_of(own.low.type)
+    }
+    return piece if len(bounds) == len(piece.bounds) else replace(piece, bounds=bounds)
 
 
 def _declared_columns(schema: pa.Schema, files: list[Part]) -> dict[str, Column]:
