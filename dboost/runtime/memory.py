@@ -77,5 +77,10 @@ def plan_budget(limit: int, resident: int, threads: int) -> Budget:
     return Budget(working, pinned=max(0, spare - working))
 
 
+def stream_memory(limit: int) -> int:
+    """Return how much of a stream may stay in memory: a third of what a job could still use."""
+    return (int(limit * _USABLE_SHARE) - resident_bytes()) // 3
+
+
 def reducer_memory(limit: int) -> int:
     return min(max(limit // 16, 16 * MIB), 512 * MIB)

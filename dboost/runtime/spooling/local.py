@@ -14,15 +14,13 @@ from dask.delayed import delayed
 from dask.system import cpu_count
 
 from dboost.params import RuntimeParams
-from dboost.runtime.memory import machine_limit
+from dboost.runtime.memory import machine_limit, stream_memory
 from dboost.runtime.spooling.streams import Producer, Spooled, Stream
 from dboost.storage.sources import formats
 from dboost.storage.sources.core.batches import Batches
 from dboost.storage.sources.core.piecewise import PiecewiseSource
-from dboost.storage.sources.memory.spool_files import PartlyHeld, write_spool
+from dboost.storage.sources.memory.spool_files import KeptRows, keep_rows, write_spool
 from dboost.training.protocol.source import Source
-
-_MOST_HELD_BYTES = 256 * 2**20  # Writing a stream to disk can take as long as computing it.
 
 
 def spool_locally(runtime: RuntimeParams, streams: Sequence[Stream], cleanup: ExitStack) -> list[Spooled]:
@@ -46,10 +44,10 @@ def spool_object(data: object, runtime: RuntimeParams, cleanup: ExitStack) -> So
     known = next((known for known in formats.STREAMS if known.recognises(data)), None)
     if known is None or any(in_memory.recognises(data) for in_memory in formats.OBJECTS):
         return None
-    most_held = min(_MOST_HELD_BYTES, (runtime.memory_limit or machine_limit()) // 16)
+    most_held = stream_memory(runtime.memory_limit or machine_limit())
 
-    def keep(batches: Batches) -> PartlyHeld:
-        kept = PartlyHeld(batches, most_held, _folders(runtime)[0], uuid.uuid4().hex)
+    def keep(batches: Batches) -> KeptRows:
+        kept = keep_rows(batches, most_held, _folders(runtime)[0], uuid.uuid4().hex)
         cleanup.callback(kept.remove)
         return kept
 

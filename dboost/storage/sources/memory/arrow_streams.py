@@ -18,7 +18,7 @@ from dboost.storage.sources.core.flat_schema import FlatSchema
 from dboost.storage.sources.core.flattener import leaves_of
 from dboost.storage.sources.core.pieces import Part
 from dboost.storage.sources.memory.frames import is_instance
-from dboost.storage.sources.memory.spool_files import PartlyHeld, SpooledPiece
+from dboost.storage.sources.memory.spool_files import KeptRows, SpooledPiece
 from dboost.training.protocol.source import ReadLimits
 
 _BATCH_ROWS = ReadLimits().batch_rows
@@ -35,7 +35,7 @@ class StreamFormat:
     recognises: Callable[[object], bool]
     start: Callable[[Any], _Rows]
 
-    def open(self, data: object, spool: Callable[[Batches], PartlyHeld]) -> Part:
+    def open(self, data: object, spool: Callable[[Batches], KeptRows]) -> Part:
         """Read all the rows once, and have `spool` keep them."""
         with self._explaining_errors():
             schema, batches = self.start(data)

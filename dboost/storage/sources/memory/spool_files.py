@@ -10,10 +10,13 @@ import tempfile
 import threading
 import weakref
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import accumulate, chain
+from queue import Queue
 from typing import Protocol
 
 import pyarrow as pa
@@ -25,6 +28,7 @@ from dboost.storage.sources.core.pieces import Piece
 from dboost.training.protocol.source import ReadLimits
 
 _BLOCK_BYTES = 4 * 2**20
+_GONE = "These rows are gone, because their job has ended or is another process's."
 _REOPENS_NAMELESS_FILES = sys.platform == "linux"  # Arrow opens files only by a path.
 
 
@@ -75,7 +79,7 @@ class SpoolFile:
         """Return the rows from `start` up to `stop`, or to the end of their block if that comes first."""
         index = bisect_right(self.offsets, start) - 1
         if (volume := self.volume) is None:
-            raise StorageError("These rows are gone, because their job has ended or is another process's.")
+            raise StorageError(_GONE)
         end, position = self.blocks[index]
         try:
             # A mapped file would count against the worker's memory.
@@ -132,33 +136,70 @@ def _blocks(batch: pa.RecordBatch) -> Batches:
     return (batch.slice(start, step) for start in range(0, batch.num_rows, step))
 
 
-class PartlyHeld:
-    """Rows of which the first stay in memory, and any others are in a spool file."""
+class HeldRows:
+    """A stream's batches in memory. Each is one block."""
 
-    def __init__(self, batches: Batches, most_bytes: int, folder: str, owner: str) -> None:
-        self._held: list[pa.RecordBatch] = []
-        self._offsets, self._file = [0], SpoolFile(None, (), (0,))
-        for batch in batches:
-            if (most_bytes := most_bytes - used_bytes(batch)) < 0:
-                self._file = write_spool(chain([batch], batches), folder, owner)
-                break
-            self._held.append(batch)
-            self._offsets.append(self._offsets[-1] + batch.num_rows)
+    def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
+        self._batches = list(batches)
+        self._offsets = list(accumulate(map(len, self._batches), initial=0))
 
     @property
     def rows(self) -> int:
-        return self._offsets[-1] + self._file.rows
+        return self._offsets[-1]
 
     def block(self, fields: Sequence[str], start: int, stop: int) -> pa.RecordBatch:
+        if not self._batches:
+            raise StorageError(_GONE)
         index = bisect_right(self._offsets, start) - 1
-        start, stop = start - self._offsets[index], stop - self._offsets[index]
-        if index < len(self._held):
-            return self._held[index].select(fields).slice(start, stop - start)
-        return self._file.block(fields, start, stop)
+        return self._batches[index].select(fields).slice(start - self._offsets[index], stop - start)
 
     def remove(self) -> None:
-        self._held.clear()
-        self._file.remove()
+        self._batches.clear()
+
+
+KeptRows = HeldRows | SpoolFile
+
+
+def keep_rows(batches: Batches, most_bytes: int, folder: str, owner: str) -> KeptRows:
+    """Hold a stream in memory if it fits. All of a larger one goes to disk, because its pages need the memory."""
+    held = deque[pa.RecordBatch]()
+    for batch in batches:
+        held.append(batch)
+        if (most_bytes := most_bytes - used_bytes(batch)) < 0:
+            first = (held.popleft() for _ in range(len(held)))
+            file = _write_behind(chain(first, batches), folder, owner)
+            pa.default_memory_pool().release_unused()
+            return file
+    return HeldRows(held)
+
+
+def _write_behind(batches: Batches, folder: str, owner: str) -> SpoolFile:
+    """Write each batch on another thread while this one produces the next. A stream may be tied to its thread."""
+    handed = Queue[pa.RecordBatch | None](1)
+
+    def received() -> Batches:
+        while (batch := handed.get()) is not None:
+            yield batch
+
+    def write() -> SpoolFile:
+        waiting = received()
+        try:
+            return write_spool(waiting, folder, owner)
+        finally:
+            ended.set()
+            deque(waiting, maxlen=0)  # After an error, the producer must not wait for room in the queue.
+
+    ended = threading.Event()
+    with ThreadPoolExecutor(1, "dboost-spool") as writer:
+        written = writer.submit(write)
+        try:
+            for batch in batches:
+                handed.put(batch)
+                if ended.is_set():
+                    break
+        finally:
+            handed.put(None)
+        return written.result()
 
 
 class Blocks(Protocol):

@@ -17,8 +17,11 @@ import pytest
 import dboost
 from dboost.params import RuntimeParams
 from dboost.runtime.session import Session
+from dboost.runtime.spooling import local
 from dboost.storage.sources.memory import spool_files
+from dboost.storage.sources.parquet.reader import ParquetPiece
 from tests.disturbing import fit
+from tests.storage.sources.filters.test_filters import ids
 from tests.storage.sources.reading import read_all, write
 
 
@@ -73,6 +76,37 @@ def test_no_rows_give_no_predictions(kind, table, models, tmp_path):
     assert models["amount"].predict(OBJECTS[kind](write(tmp_path / "empty.parquet", table[:0]))).shape == (0,)
 
 
+@pytest.mark.parametrize("kind", OBJECTS)
+def test_filters_give_the_model_of_the_rows_chosen_beforehand(kind, tmp_path):
+    x = np.random.default_rng(0).normal(size=600)
+    rows = pa.table(
+        {"id": np.arange(600), "x": np.where(x > 1, np.nan, x), "word": ["a", "b", None] * 200, "y": x}
+    )
+    path, settings = write(tmp_path / "rows.parquet", rows, row_group_size=100), {"n_estimators": 2}
+    passes, is_held_out = (np.arange(600) >= 150) & (x > -1) & (x <= 1), np.arange(600) % 3 == 1
+    where = "id >= 150 AND x > -1"
+    model = dboost.train(OBJECTS[kind](path), "y", where=where, valid_where="word = 'b'", **settings)
+    expected = dboost.train(
+        rows.filter(passes & ~is_held_out), "y", valid=rows.filter(passes & is_held_out), **settings
+    )
+    assert model.history == expected.history
+    assert (
+        model.predict(OBJECTS[kind](path), where=where).tolist()
+        == expected.predict(rows.filter(passes)).tolist()
+    )
+
+
+def test_a_filter_skips_the_row_groups_of_a_dataset(tmp_path, monkeypatch):
+    path = write(tmp_path / "rows.parquet", {"id": range(40)}, row_group_size=10)
+    decoded, decode = set(), ParquetPiece._decode
+    monkeypatch.setattr(ParquetPiece, "_decode", lambda *given: decoded.add(given[2]) or decode(*given))
+    assert ids(ds.dataset(path), "id BETWEEN 18 AND 21") == [18, 19, 20, 21]
+    assert decoded == {1, 2}
+    # The statistics of numbers say nothing of their order as text.
+    path = write(tmp_path / "rows.parquet", {"id": [2, 3, 9, 10]})
+    assert ids(ds.dataset(path, pa.schema({"id": pa.string()})), "id > '5'") == ["9"]
+
+
 def test_a_stream_is_never_in_memory_whole():
     before, held = pa.total_allocated_bytes(), []
 
@@ -96,11 +130,40 @@ def test_other_systems_than_linux_keep_a_private_file_until_the_job_ends(monkeyp
     assert not list(tmp_path.iterdir())
 
 
-def test_each_batch_may_have_a_dictionary_of_its_own():
+def test_each_batch_may_have_a_dictionary_of_its_own(monkeypatch):
     words = [["a", "b"] * 9000, ["a", "b"] * 9000, ["c", None, "a"] * 6000, ["b"]]
     batches = [pa.record_batch({"n": range(len(x)), "word": pa.array(x).dictionary_encode()}) for x in words]
-    for memory_limit in (1, 2**22, 2**30):  # None of the batches stay in memory, then the first, then all.
-        assert values_of(stream_of(*batches), memory_limit) == pa.Table.from_batches(batches).to_pydict()
+    # No batch fits in memory, then only the first, then all.
+    for most_bytes in (0, batches[0].nbytes, 2**30):
+        monkeypatch.setattr(local, "stream_memory", lambda _, most=most_bytes: most)
+        assert values_of(stream_of(*batches)) == pa.Table.from_batches(batches).to_pydict()
+
+
+def test_a_full_disk_stops_the_stream(monkeypatch):
+    produced = []
+
+    def batches():
+        for index in range(1000):
+            produced.append(index)
+            yield pa.record_batch({"x": pa.repeat(1.0, 20_000)})
+
+    def fail(blocks, volume):
+        next(blocks)
+        raise OSError("No space left")
+
+    monkeypatch.setattr(spool_files, "_write_blocks", fail)
+    with pytest.raises(dboost.StorageError, match="No space left"):
+        values_of(pa.RecordBatchReader.from_batches(pa.schema({"x": pa.float64()}), batches()))
+    assert len(produced) < 10
+
+
+def test_a_stream_that_fails_while_it_is_written_says_why():
+    def batches():
+        yield from [pa.record_batch({"x": pa.repeat(1.0, 20_000)})] * 3
+        raise OSError("The server has gone")
+
+    with pytest.raises(dboost.DataError, match="the Arrow stream: The server has gone"):
+        values_of(pa.RecordBatchReader.from_batches(pa.schema({"x": pa.float64()}), batches()))
 
 
 def test_the_libraries_own_types_keep_their_values():
