@@ -27,7 +27,7 @@ from dboost.training.protocol.source import natural_key
 
 _LOG = "_delta_log"
 _READABLE_FEATURES = {
-    *("columnMapping", "deletionVectors", "timestampNtz", "typeWidening"),
+    *("columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "typeWidening-preview"),
     *("v2Checkpoint", "vacuumProtocolCheck", "variantType"),
 }
 _VERSION_DIGITS = 20
