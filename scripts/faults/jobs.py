@@ -65,6 +65,9 @@ FILTERED_JOBS: dict[str, dict[str, Any]] = {
     "filtered": {"target": "flag", "where": "id > 4000 AND steps <> 3", "valid_where": "gappy > 1"},
     "delta": {"data": "delta", "target": "amount", "where": "grade <> 'top'", "valid_where": "id >= 20000"},
     "iceberg": {"data": "iceberg", "target": "amount", "where": "steps < 15", "valid_where": "grade = 'top'"},
+    "DeltaTable": {"data": "delta object", "target": "flag", "where": "steps > 2"},
+    "PyIceberg table": {"data": "iceberg object", "target": "flag", "where": "id >= 3000"},
+    "filtered query": {"data": "polars", "target": "flag", "where": "steps < 15", "valid_where": "gappy > 1"},
 }
 JOBS |= FILTERED_JOBS
 
@@ -96,10 +99,10 @@ def _open_data(form: str, folder: Path) -> Any:
     """The Dask frame's partitions depend on tasks of their own, which a lost worker may have run."""
     if form in _OBJECTS:
         return _OBJECTS[form](folder / "data")
-    if form in ("delta", "iceberg") and not (folder / form).exists():
-        from faults.tables import write_table
+    if form.startswith(("delta", "iceberg")):
+        from faults.tables import open_table
 
-        write_table(form, folder)
+        return open_table(form, folder)
     return (
         dd.read_parquet(folder / "data").repartition(npartitions=2 * _FILES)
         if form == "dask"

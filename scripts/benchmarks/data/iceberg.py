@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg import manifest as manifests
 from pyiceberg.catalog.sql import SqlCatalog
-from pyiceberg.table import Table
+from pyiceberg.table import StaticTable, Table
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
 from pyiceberg.table.update import AddSnapshotUpdate, SetSnapshotRefUpdate
 
@@ -27,6 +27,11 @@ def create_iceberg(place: Path | str, schema: pa.Schema, partition: Any = None, 
     return table
 
 
+def load_iceberg(folder: Path) -> Table:
+    """Load the latest snapshot of a local table, without its catalog."""
+    return StaticTable.from_metadata(str(max(folder.glob("metadata/*.metadata.json"))))
+
+
 class _DeleteManifestWriter(manifests.ManifestWriterV2):
     def content(self) -> manifests.ManifestContent:
         return manifests.ManifestContent.DELETES
@@ -36,14 +41,18 @@ class _DeleteManifestWriter(manifests.ManifestWriterV2):
         return super()._meta | {"content": "deletes"}
 
 
-def delete_from_iceberg(table: Table, ids: np.ndarray, content: str = "POSITION_DELETES") -> None:
-    """Delete from a local table the rows whose first column is one of these ids."""
+def delete_from_iceberg(table: Table, ids: np.ndarray, write: Any = None, **entry: Any) -> None:
+    """Delete from a local table the rows whose first column is one of these ids.
+
+    `write(path, data_file, rows)` writes a delete file, and `entry` overrides what the manifest says of it.
+    """
     stem, snapshot_id = f"{table.location()}/metadata/{uuid.uuid4()}", table.metadata.new_snapshot_id()
     output = table.io.new_output(f"{stem}-m0.avro")
     with _DeleteManifestWriter(table.spec(), table.schema(), output, snapshot_id, "deflate") as writer:
         for data in (task.file for task in table.scan().plan_files()):
             if len(rows := positions_of(ids, data.file_path)):
-                status, file = manifests.ManifestEntryStatus.ADDED, _write_deletes(data, rows, content)
+                status = manifests.ManifestEntryStatus.ADDED
+                file = _delete_file(data, rows, write or _write_positions, entry)
                 writer.add(
                     manifests.ManifestEntry.from_args(status=status, snapshot_id=snapshot_id, data_file=file)
                 )
@@ -66,16 +75,21 @@ def delete_from_iceberg(table: Table, ids: np.ndarray, content: str = "POSITION_
     table.refresh()
 
 
-def _write_deletes(data: manifests.DataFile, rows: np.ndarray, content: str) -> manifests.DataFile:
+def _write_positions(path: Path, data_file: str, rows: np.ndarray) -> None:
+    pq.write_table(pa.table({"file_path": [data_file] * len(rows), "pos": rows}), path, compression="zstd")
+
+
+def _delete_file(data: manifests.DataFile, rows: np.ndarray, write: Any, entry: dict[str, Any]) -> Any:
     path = Path(data.file_path).with_name(f"{uuid.uuid4()}-deletes.parquet")
-    pq.write_table(
-        pa.table({"file_path": [data.file_path] * len(rows), "pos": rows}), path, compression="zstd"
-    )
+    write(path, data.file_path, rows)
+    kind = {
+        "content": manifests.DataFileContent.POSITION_DELETES,
+        "file_format": manifests.FileFormat.PARQUET,
+    }
     return manifests.DataFile.from_args(
-        content=manifests.DataFileContent[content],
         file_path=str(path),
-        file_format=manifests.FileFormat.PARQUET,
         partition=data.partition,
         record_count=len(rows),
         file_size_in_bytes=path.stat().st_size,
+        **kind | entry,
     )

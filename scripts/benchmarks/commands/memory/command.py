@@ -62,19 +62,19 @@ def _footprint(folder: Path, keywords: dict[str, object]) -> Footprint:
 
 
 def _format(warm_up: Footprint, footprints: dict[int, Footprint]) -> str:
-    rows = [_row(f"{size:,}", footprint) for size, footprint in footprints.items()]
+    rows = [footprint_row(f"{size:,}", footprint) for size, footprint in footprints.items()]
     growth = [
         _growth(f"{small:,} to {large:,}", footprints[small], footprints[large])
         for small, large in pairwise(footprints)
     ]
-    return format_table(HEADER, [_row("warm-up", warm_up), *rows, *growth])
+    return format_table(HEADER, [footprint_row("warm-up", warm_up), *rows, *growth])
 
 
 def _peaks(footprint: Footprint) -> list[int]:
     return [*footprint.worker_peaks, footprint.scheduler_peak, footprint.client_peak]
 
 
-def _row(label: str, footprint: Footprint) -> list[str]:
+def footprint_row(label: str, footprint: Footprint) -> list[str]:
     peaks = [f"{peak / MIB:.0f}" for peak in _peaks(footprint)]
     return [label, f"{footprint.seconds:.1f}", *peaks, str(footprint.pauses), str(footprint.restarts)]
 

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from distributed import Client
 import dboost
 from benchmarks.data.synthetic import TARGET
 from benchmarks.isolation import run_isolated
-from benchmarks.local_cluster import limited_client
+from benchmarks.local_cluster import WORKERS, limited_client
 from benchmarks.rss import high_water_mark
 from benchmarks.timing import timed
 
@@ -37,20 +38,23 @@ def measure_footprint(folder: Path, keywords: dict[str, object]) -> Footprint:
 
 def _measure(folder: Path, keywords: dict[str, object], scratch: Path) -> Footprint:
     with limited_client(scratch) as client:
-        first_workers = list(client.nthreads())
-        _, seconds = timed(
-            partial(dboost.train, str(folder), TARGET, client=client, **{"progress": False} | keywords)
-        )
-        client.wait_for_workers(len(first_workers), timeout=60)
-        events = _cluster_events(client)
-        return Footprint(
-            seconds=seconds,
-            worker_peaks=sorted(map(high_water_mark, client.run(os.getpid).values())),
-            scheduler_peak=high_water_mark(client.run_on_scheduler(os.getpid)),
-            client_peak=high_water_mark(os.getpid()),
-            pauses=sum(event.get("status") == "paused" for event in events),
-            restarts=sum(event.get("action") == "add-worker" for event in events) - len(first_workers),
-        )
+        job = partial(dboost.train, str(folder), TARGET, client=client, **{"progress": False} | keywords)
+        return footprint_of(job, client)
+
+
+def footprint_of(job: Callable[[], object], client: Client) -> Footprint:
+    """Time a job. The peaks, pauses and restarts are those since the cluster started."""
+    _, seconds = timed(job)
+    client.wait_for_workers(WORKERS, timeout=60)
+    events = _cluster_events(client)
+    return Footprint(
+        seconds=seconds,
+        worker_peaks=sorted(map(high_water_mark, client.run(os.getpid).values())),
+        scheduler_peak=high_water_mark(client.run_on_scheduler(os.getpid)),
+        client_peak=high_water_mark(os.getpid()),
+        pauses=sum(event.get("status") == "paused" for event in events),
+        restarts=sum(event.get("action") == "add-worker" for event in events) - WORKERS,
+    )
 
 
 def _cluster_events(client: Client) -> list[dict[str, object]]:

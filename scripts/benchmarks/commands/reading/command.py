@@ -35,9 +35,17 @@ CASES = CASES | TABLE_CASES
 @click.option("--repeats", type=options.COUNT, default=3, help="Report the fastest of this many runs.")
 @options.only_option([*CASES, "files"])
 @click.option("--cpu-time", is_flag=True, help="Count CPU time, which other work on the machine upsets less.")
+@click.option("--memory-limit", help="Ours. A stream that does not fit in it goes to disk.")
 @click.pass_context
 def reading(
-    context: click.Context, rows: int, files: int, rounds: int, repeats: int, names: list[str], cpu_time: bool
+    context: click.Context,
+    rows: int,
+    files: int,
+    rounds: int,
+    repeats: int,
+    names: list[str],
+    cpu_time: bool,
+    memory_limit: str | None,
 ) -> None:
     """Compare reading with the bare library, and many tiny files with one file.
 
@@ -48,7 +56,8 @@ def reading(
     timer = partial(fastest, repeats=repeats, clock=time.process_time if cpu_time else time.perf_counter)
     table = draw_table(np.random.default_rng(0), rows, Workload(rows))
     print_heading(f"{rows:,} rows x {table.num_columns - 1} features", cluster=False)
-    if lines := [_compare(name, CASES[name](table, folder), rows, timer) for name in names if name in CASES]:
+    compare = partial(_compare, rows=rows, timer=timer, runtime=RuntimeParams(memory_limit=memory_limit))
+    if lines := [compare(name, CASES[name](table, folder)) for name in names if name in CASES]:
         click.echo(format_table(["Source", "dboost (M rows/s)", "Bare (M rows/s)", "Cost"], lines) + "\n")
     if "files" in names:
         one, many = _write_files(table, folder / "one", 1), _write_files(table, folder / "many", files)
@@ -56,16 +65,16 @@ def reading(
         click.echo(format_table(header, _compare_jobs(one, many, rounds, timer)))
 
 
-def _one_pass(case: Case) -> None:
-    with Session(None, RuntimeParams()) as session:
+def _one_pass(case: Case, runtime: RuntimeParams) -> None:
+    with Session(None, runtime) as session:
         source = open_selected(case.selection, session)(case.reopen() if case.reopen else case.data)
         for _ in source.read([column.name for column in source.columns], ReadLimits()):
             pass
 
 
-def _compare(name: str, case: Case, rows: int, timer: Timer) -> list[str]:
+def _compare(name: str, case: Case, rows: int, timer: Timer, runtime: RuntimeParams) -> list[str]:
     try:
-        ours, bare = timer([partial(_one_pass, case), case.read_bare])
+        ours, bare = timer([partial(_one_pass, case, runtime), case.read_bare])
     except dboost.DataError as error:
         click.echo(f"Skipping {name}: {error}", err=True)
         return [name, "skipped", "", ""]

@@ -20,27 +20,46 @@ def _in_commits(table: pa.Table) -> tuple[list[pa.Table], np.ndarray]:
     return [numbered[start : start + step] for start in range(0, len(table), step)], deleted
 
 
-def _delta(table: pa.Table, folder: Path) -> Case:
+def _delta_object(table: pa.Table, folder: Path) -> Case:
     from deltalake import DeltaTable, write_deltalake
 
     from benchmarks.data.delta import WITH_VECTORS, delete_from_delta
 
-    commits, deleted = _in_commits(table)
-    for rows in commits:
-        write_deltalake(folder / "delta", rows, mode="append", configuration=WITH_VECTORS)
-    delete_from_delta(path := folder / "delta", deleted)
-    return Case(path, lambda: deque(DeltaTable(path).scan(), maxlen=0))
+    if not (path := folder / "delta").exists():
+        commits, deleted = _in_commits(table)
+        for rows in commits:
+            write_deltalake(path, rows, mode="append", configuration=WITH_VECTORS)
+        delete_from_delta(path, deleted)
+    stored = DeltaTable(path)
+    return Case(stored, lambda: deque(stored.scan(), maxlen=0))
+
+
+def _delta(table: pa.Table, folder: Path) -> Case:
+    from deltalake import DeltaTable
+
+    _delta_object(table, folder)
+    return Case(folder / "delta", lambda: deque(DeltaTable(folder / "delta").scan(), maxlen=0))
+
+
+def _iceberg_object(table: pa.Table, folder: Path) -> Case:
+    from benchmarks.data.iceberg import create_iceberg, delete_from_iceberg, load_iceberg
+
+    if not (path := folder / "iceberg").exists():
+        commits, deleted = _in_commits(table)
+        written = create_iceberg(path, commits[0].schema)
+        for rows in commits:
+            written.append(rows)
+        delete_from_iceberg(written, deleted)
+    stored = load_iceberg(path)
+    return Case(stored, lambda: deque(stored.scan().to_arrow_batch_reader(), maxlen=0))
 
 
 def _iceberg(table: pa.Table, folder: Path) -> Case:
-    from benchmarks.data.iceberg import create_iceberg, delete_from_iceberg
+    from benchmarks.data.iceberg import load_iceberg
 
-    commits, deleted = _in_commits(table)
-    stored = create_iceberg(folder / "iceberg", commits[0].schema)
-    for rows in commits:
-        stored.append(rows)
-    delete_from_iceberg(stored, deleted)
-    return Case(stored, lambda: deque(stored.scan().to_arrow_batch_reader(), maxlen=0))
+    _iceberg_object(table, folder)
+    path = folder / "iceberg"
+    return Case(path, lambda: deque(load_iceberg(path).scan().to_arrow_batch_reader(), maxlen=0))
 
 
 def _filtered(table: pa.Table, folder: Path) -> Case:
@@ -49,8 +68,16 @@ def _filtered(table: pa.Table, folder: Path) -> Case:
     name = table.column_names[0]
     scan = {"filter": ds.field(name) > 0, "batch_size": BATCH_ROWS, "use_threads": False}
     return Case(
-        path, lambda: deque(ds.dataset(path).to_batches(**scan), maxlen=0), {"where": f'"{name}" > 0'}
+        path,
+        lambda: deque(ds.dataset(path).to_batches(**scan), maxlen=0),
+        selection={"where": f'"{name}" > 0'},
     )
 
 
-TABLE_CASES = {"delta": _delta, "iceberg": _iceberg, "where": _filtered}
+TABLE_CASES = {
+    "delta": _delta,
+    "delta-object": _delta_object,
+    "iceberg": _iceberg,
+    "iceberg-object": _iceberg_object,
+    "where": _filtered,
+}

@@ -3,14 +3,18 @@
 import datetime as dt
 import json
 import shutil
+import zlib
+from decimal import Decimal
 
 import fsspec
 import numpy as np
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, WriterProperties, write_deltalake
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.transforms import DayTransform
-from pyiceberg.types import LongType, StringType
+from pyiceberg.types import DateType, DecimalType, LongType, StringType
+from pyroaring import BitMap64
 
 import dboost
 from benchmarks.commands.fetching import measure
@@ -152,6 +156,61 @@ def test_iceberg_reads_added_files_by_their_names(tmp_path):
     assert read_all(open_source(table)) == table.scan().to_arrow().to_pydict()
 
 
+def write_puffin(path, data_file, rows):
+    """Write a deletion vector as Iceberg's specification lays it out, after one for some other file."""
+    content, blobs = b"PFA1", []
+    for name, positions in (("other.parquet", [1, 2]), (data_file, rows.tolist())):
+        vector = bytes.fromhex("d1d33964") + BitMap64(positions).serialize()
+        blob = len(vector).to_bytes(4) + vector + zlib.crc32(vector).to_bytes(4)
+        notes = {"referenced-data-file": name, "cardinality": str(len(positions))}
+        place = {"offset": len(content), "length": len(blob), "snapshot-id": -1, "sequence-number": -1}
+        blobs.append({"type": "deletion-vector-v1", "fields": [], "properties": notes, **place})
+        content += blob
+    footer = json.dumps({"blobs": blobs}).encode()
+    path.write_bytes(content + b"PFA1" + footer + len(footer).to_bytes(4, "little") + bytes(4) + b"PFA1")
+
+
+def test_iceberg_version_3_has_deletion_vectors_and_defaults(tmp_path):
+    """PyIceberg cannot write version 3, so the last metadata file is edited into it."""
+    (table := create_iceberg(tmp_path, ROWS.schema, "part")).append(ROWS)
+    delete_from_iceberg(table, DELETED, write_puffin, file_format=FileFormat.PUFFIN)
+    types = {"n": LongType(), "word": StringType(), "day": DateType(), "price": DecimalType(5, 2)}
+    with table.update_schema() as change:
+        for name, own in types.items():
+            change.add_column(name, own)
+    table.append(pa.table({"id": [96, 97], "part": ["q", "q"], "n": [None, 8], "word": [None, "b"]}))
+    with open(table.metadata_location) as file:
+        metadata = json.load(file) | {"format-version": 3, "next-row-id": 0}
+    for field, default in zip(
+        metadata["schemas"][-1]["fields"][5:], [7, "a", "2026-03-01", "1.50"], strict=True
+    ):
+        field["initial-default"] = default
+    with open(table.metadata_location, "w") as file:
+        json.dump(metadata, file)
+    found = read_all(open_source(tmp_path))
+    assert found["id"] == [*LIVE, 96, 97]
+    assert (found["n"], found["word"]) == ([7] * len(LIVE) + [None, 8], ["a"] * len(LIVE) + [None, "b"])
+    assert (found["day"][0], found["price"][0]) == (dt.date(2026, 3, 1), Decimal("1.50"))
+    assert ids(tmp_path, "n = 7 AND word = 'a' AND day = '2026-03-01' AND id > 90") == [91, 92, 93, 94]
+    assert ids(tmp_path, "n IS NULL") == [96]
+
+
+@pytest.mark.parametrize("file_format", [FileFormat.ORC, FileFormat.AVRO])
+def test_iceberg_refuses_other_formats_only_where_they_are_needed(file_format, tmp_path):
+    (table := create_iceberg(tmp_path, ROWS.schema, "part")).append(ROWS)
+    last = max((task.file for task in table.scan().plan_files()), key=lambda file: file.partition[0])
+    sizes = {"record_count": 1, "file_size_in_bytes": 1, "partition": last.partition}
+    other = DataFile.from_args(
+        content=DataFileContent.DATA, file_path=f"{tmp_path}/other", file_format=file_format, **sizes
+    )
+    other.spec_id = last.spec_id
+    with table.transaction() as change, change.update_snapshot().fast_append() as append:
+        append.append_data_file(other)
+    with pytest.raises(dboost.DataError, match=f"has {file_format.name} files"):
+        open_source(table)
+    assert ids(table, "part = 'p 0' AND id < 2") == [0, 1]
+
+
 def test_iceberg_refuses_by_name(tmp_path):
     table = create_iceberg(tmp_path, ROWS.schema)
     with pytest.raises(dboost.DataError, match="holds no rows"):
@@ -161,7 +220,7 @@ def test_iceberg_refuses_by_name(tmp_path):
         filtered(table, None, version=7)
     with pytest.raises(dboost.DataError, match="Pass the whole table"):
         open_source(tmp_path / "data")
-    delete_from_iceberg(table, DELETED, "EQUALITY_DELETES")
+    delete_from_iceberg(table, DELETED, content=DataFileContent.EQUALITY_DELETES)
     with pytest.raises(dboost.DataError, match="has equality deletes"):
         open_source(tmp_path)
     shutil.copy(table.metadata_location, table.metadata_location.replace(".metadata", "-rival.metadata"))
