@@ -41,7 +41,7 @@ OBJECTIVE_NAMES = (
 )
 BOOSTING_NAMES = ("gradient", "forest")
 PATIENT_ROUNDS, TINY_ROWS, LARGE_ROWS, FEW_FEATURES = 5000, 250, 2_000_000, 5
-USUAL_SHARE = 0.8
+USUAL_SHARE, MANY_OUTPUTS = 0.8, 10
 _IF_TINY = f" Under {TINY_ROWS} rows the default is 1."
 _SCALED = " The default follows the scale of the weights and targets."
 
@@ -166,6 +166,12 @@ class TreeParams(Group):
     )
     prune: bool = parameter(
         False, SWITCH, "Grow whatever the gain, then undo splits from the leaves up that miss min_split_gain."
+    )
+    vector_leaves: bool | None = parameter(
+        None,
+        optional(SWITCH),
+        "Grow a few trees a round whose leaves serve all classes or targets, and not one tree for each. That is "
+        f"the default from {MANY_OUTPUTS} of them.",
     )
     rebin_every: int | None = parameter(
         None, optional(whole(1)), "Rounds after which bins are chosen again, weighted by the hessians."
@@ -323,6 +329,7 @@ _PEER_SPELLINGS = {
     "class_weight": "is_unbalance class_weights auto_class_weights",
     "positive_class": "pos_label",
     "boosting": "booster boosting_type",
+    "vector_leaves": "multi_strategy",
     "init_model": "xgb_model warm_start",
     "sampling": "sampling_method data_sample_strategy bootstrap_type bootstrap",
     "monotone_constraints": "monotonic_cst",

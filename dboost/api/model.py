@@ -165,7 +165,7 @@ class Model:
         return importances(self.ensemble, kind)
 
     def tree(self, index: int) -> TreeView:
-        """Return one tree. Trees count from 0, round by round, and within a round in the order of the outputs."""
+        """Return one tree. Trees count from 0, round by round, and then by any output that they are for."""
         return TreeView(self.ensemble, index)
 
     def save(self, path: Path, storage_options: StorageOptions = None) -> None:

@@ -7,9 +7,10 @@ import numpy as np
 from dboost.kernels.hashing import draw_uniform, draw_uniform_for
 from dboost.kernels.intrinsics import atomic_add, atomic_max, float32_bits, floor32
 from dboost.kernels.jit import Array, helper, inline, kernel
-from dboost.kernels.pages import PageRecord, grad_hess_of
+from dboost.kernels.pages import PageRecord, grad_hess_of, output_gradients_of
 from dboost.kernels.routing import lists_of, start_at_roots
 from dboost.kernels.sums import add_exactly
+from dboost.kernels.vector_leaves import project
 from dboost.kernels.views import array_at
 
 _GOLDEN = 0x9E3779B1
@@ -53,8 +54,12 @@ def start_page(
     tally: Tally,
     buffer: Array,
     spare: Array,
+    signs: Array | None,
 ) -> None:
-    """Store the drawn rows' gradients, and put all rows in the roots. `buffer` has a float for each row."""
+    """Store the drawn rows' gradients, and put all rows in the roots. `buffer` has a float for each row.
+
+    With `signs`, the trees have vector leaves, and split on those projections of the gradients.
+    """
     if len(rules.times_by_draw):
         if page.row_numbers:
             draw_uniform_for(rules.stream, array_at(page.row_numbers, (page.rows,), np.int64), buffer)
@@ -65,7 +70,12 @@ def start_page(
             buffer[row] *= weights[row]
         weights = buffer
     grad_hess = grad_hess_of(page)
-    gradient, hessian = store_gradients(gradients, hessians, weights, rules.unit, grad_hess)
+    stored = grad_hess if signs is None else output_gradients_of(page)
+    gradient, hessian = store_gradients(gradients, hessians, weights, rules.unit, stored)
+    if signs is not None:
+        project(stored, signs, grad_hess)
+        for tree in range(len(grad_hess)):
+            gradient, hessian = _largest(grad_hess[tree].reshape(-1), gradient, hessian)
     atomic_max(tally.largest, 0, gradient)
     atomic_max(tally.largest, 1, hessian)
     if rules.noise_step:
@@ -107,7 +117,7 @@ def _measure_noise(page: PageRecord, weights: Array, step: int, tally: Tally) ->
     first, stride = (0, 1) if page.row_numbers else (-page.first_row % step, step)
     terms = np.empty((2, page.rows // stride + 1))
     inverse, most = _inverse(np.uint64(step)), _ALL_ONES // np.uint64(step)
-    for output in range(page.outputs):
+    for output in range(len(grad_hess)):
         count = learnt = 0
         for row in range(first, page.rows, stride):
             if not page.row_numbers or np.uint64(numbers[row]) * inverse <= most:
@@ -136,6 +146,16 @@ def magnitude_bits(value: Any) -> Any:
     return np.int32(float32_bits(value) & 0x7FFFFFFF)
 
 
+@inline
+def _largest(pairs: Array, gradient: int, hessian: int) -> tuple[int, int]:
+    """Raise two `magnitude_bits` to those of the largest of these gradients and hessians, which alternate."""
+    largest_gradient, largest_hessian = np.int32(gradient), np.int32(hessian)
+    for row in range(len(pairs) // 2):
+        largest_gradient = max(largest_gradient, magnitude_bits(pairs[2 * row]))
+        largest_hessian = max(largest_hessian, magnitude_bits(pairs[2 * row + 1]))
+    return np.int64(largest_gradient), np.int64(largest_hessian)  # type: ignore[return-value]
+
+
 @kernel
 def store_gradients(
     gradients: Array, hessians: Array, weights: Array, gradient_unit: float, grad_hess: Array
@@ -144,16 +164,14 @@ def store_gradients(
 
     Returns the largest `magnitude_bits` of each.
     """
-    largest_gradient = largest_hessian = np.int32(0)
+    largest_gradient = largest_hessian = 0
     for output in range(len(grad_hess)):
         flat = grad_hess[output].reshape(-1)
         for row in range(len(weights)):
             pair = weighted(gradients[output, row], hessians[output, row], weights[row], gradient_unit)
             flat[2 * row], flat[2 * row + 1] = pair
-        for row in range(len(weights)):
-            largest_gradient = max(largest_gradient, magnitude_bits(flat[2 * row]))
-            largest_hessian = max(largest_hessian, magnitude_bits(flat[2 * row + 1]))
-    return int(largest_gradient), int(largest_hessian)
+        largest_gradient, largest_hessian = _largest(flat, largest_gradient, largest_hessian)
+    return largest_gradient, largest_hessian
 
 
 @inline

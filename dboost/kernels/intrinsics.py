@@ -116,6 +116,21 @@ def permute_bytes(_: Any, source: Any, start: Any, orders: Any, order: Any, targ
     return types.void(source, types.int64, orders, types.int64, target, types.int64), generate
 
 
+@intrinsic
+def add_eight(_: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
+    """Add the eight int64 of ``source[start:]`` to those of ``target[at:]``."""
+    vector = ir.VectorType(INT64, 8)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        terms, sums = (
+            builder.bitcast(address_of(context, builder, kind, *arguments[i : i + 2]), vector.as_pointer())
+            for i, kind in ((0, source), (2, target))
+        )
+        builder.store(builder.add(builder.load(terms, align=8), builder.load(sums, align=8)), sums, align=8)
+
+    return types.void(source, types.int64, target, types.int64), generate
+
+
 def kernel_address(function: Any, *examples: Any) -> int:
     """Compile a kernel for arguments like these, and return the address that `call_kernel` takes."""
     compiled = function.get_compile_result(types.void(*map(typeof, examples)))

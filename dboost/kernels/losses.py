@@ -1,7 +1,8 @@
 """Each row's loss, and its first two derivatives by the score.
 
 Labels and losses have shape (rows,). Scores, gradients and hessians have shape (outputs, rows). Every loss takes
-the same arguments, so that a pass can call any of them. `settings` has a loss's own numbers.
+the same arguments, so that a pass can call any of them. One that reads several label columns gets
+them end to end in `labels`. `settings` has a loss's own numbers.
 """
 
 from dboost.kernels.elementary import exp, log

@@ -13,8 +13,11 @@ from dboost.kernels.views import array_at
 
 MOST_PAGE_ROWS = 2**16
 
-PAGE_ARRAYS = "bins", "columns", "scores", "labels", "weights", "row_numbers", "grad_hess", "order", "runs"
-PAGE = np.dtype([(name, np.int64) for name in ("rows", "first_row", "outputs", "most_runs", *PAGE_ARRAYS)])
+PAGE_ARRAYS = (
+    *("bins", "columns", "scores", "labels", "weights", "row_numbers"),
+    *("grad_hess", "output_gradients", "order", "runs"),
+)
+PAGE = np.dtype([(x, np.int64) for x in ("rows", "first_row", "outputs", "trees", "most_runs", *PAGE_ARRAYS)])
 """The address of an array that the page lacks, or that the pass does not need, is 0."""
 
 PageRecord = Any
@@ -44,4 +47,9 @@ def scores_of(page: PageRecord) -> Array:
 
 @inline
 def grad_hess_of(page: PageRecord) -> Array:
-    return array_at(page.grad_hess, (page.outputs, page.rows, 2), np.float32)
+    return array_at(page.grad_hess, (page.trees, page.rows, 2), np.float32)
+
+
+@inline
+def output_gradients_of(page: PageRecord) -> Array:
+    return array_at(page.output_gradients, (page.outputs, page.rows, 2), np.float32)

@@ -1,7 +1,7 @@
 """Whole passes. Each thread makes one call, which takes pages from a queue until none is left.
 
 `form` describes the pages' bins. It is a named tuple whose class has the methods `mark_right`, `add_rows` and
-`hand_over`.
+`hand_over`. `leaves` and `signs` are None without vector leaves, and Numba then leaves their code out.
 """
 
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ from dboost.kernels.routing import (
     start_at_roots,
 )
 from dboost.kernels.sums import add_exactly
+from dboost.kernels.vector_leaves import LeafVectors, add_vectors_to_page
 from dboost.kernels.views import array_at, borrowed
 
 
@@ -31,6 +32,8 @@ class Loss(NamedTuple):
 
     address: int
     settings: Array
+    label_columns: int
+    """The kernel takes the labels of this many columns, one column after the other."""
 
 
 @helper
@@ -49,6 +52,14 @@ def _fill_run(form: Any, page: PageRecord, position: int, fill: Fill, share: Sha
     if slot >= 0:
         rows = lists.order[run.output, run.start :]
         add_rows(form, page, run.output, rows, run.stop - run.start, slot, fill, share, room)
+
+
+@inline
+def _add_leaves(page: PageRecord, lists: RowLists, values: Array, leaves: LeafVectors | None) -> None:
+    if leaves is None:
+        add_values(scores_of(page), lists, values)
+    else:
+        add_vectors_to_page(page, lists, leaves)
 
 
 @inline
@@ -111,7 +122,13 @@ def fill_shares(
 
 @kernel
 def add_round(
-    form: Any, queue: PageQueue, routing: Routing, values: Array, spare: Array, lent: RowLists
+    form: Any,
+    queue: PageQueue,
+    routing: Routing,
+    values: Array,
+    leaves: LeafVectors | None,
+    spare: Array,
+    lent: RowLists,
 ) -> None:
     """Add a round's trees to the scores.
 
@@ -125,14 +142,14 @@ def add_round(
         if not page.order:
             start_at_roots(lists, page.rows, values[:0], spare)
         _move(form, page, lists, routing, spare)
-        add_values(scores_of(page), lists, values)
+        _add_leaves(page, lists, values, leaves)
         taken = take_page(queue)
 
 
 @inline
 def _derivatives(page: PageRecord, loss: Loss, buffers: Array) -> tuple[Array, Array, Array]:
     """Return a page's losses, gradients and hessians, which lie in the three lines of `buffers`."""
-    labels, scores = array_at(page.labels, (page.rows,), np.float64), scores_of(page)
+    labels, scores = array_at(page.labels, (loss.label_columns * page.rows,), np.float64), scores_of(page)
     losses = buffers[0, : page.rows]
     gradients = array_at(buffers[1].ctypes.data, scores.shape, np.float64)
     hessians = array_at(buffers[2].ctypes.data, scores.shape, np.float64)
@@ -163,10 +180,12 @@ def finish_pages(
     queue: PageQueue,
     routing: Routing,
     values: Array,
+    leaves: LeafVectors | None,
     fill: Fill,
     whole: Share,
     loss: Loss,
     rules: GradientRules,
+    signs: Array | None,
     tally: Tally,
     ones: Array,
     buffers: Array,
@@ -182,11 +201,11 @@ def finish_pages(
         page = queue.pages[taken]
         lists = lists_of(page)
         _move(form, page, lists, routing, spare)
-        add_values(scores_of(page), lists, values)
+        _add_leaves(page, lists, values, leaves)
         losses, gradients, hessians = _derivatives(page, loss, buffers)
         weights = _weights_of(page, ones)
         add_exactly(tally.loss, losses, weights)
-        start_page(page, gradients, hessians, weights, rules, tally, losses, spare)
+        start_page(page, gradients, hessians, weights, rules, tally, losses, spare, signs)
         for position in range(count_runs(lists.runs)):
             _fill_run(form, page, position, fill, share, room)
         taken = take_page(queue)
@@ -200,9 +219,10 @@ def start_one_page(
     hessians: Array,
     weights: Array,
     rules: GradientRules,
+    signs: Array | None,
     tally: Tally,
     buffer: Array,
     spare: Array,
 ) -> None:
     """Start a round on the queue's only page, from derivatives that the caller has computed."""
-    start_page(queue.pages[0], gradients, hessians, weights, rules, tally, buffer, spare)
+    start_page(queue.pages[0], gradients, hessians, weights, rules, tally, buffer, spare, signs)

@@ -2,6 +2,7 @@
 
 Encoded values are first binned by the trees' own thresholds into *channels* of one byte a row, as in training. A
 feature has one channel, or more if the trees have over 254 thresholds for it. `trees` has the dtype `TREE`.
+Either all of those have vector leaves, which `leaves` holds, or none has, and `leaves` is None.
 """
 
 import sys
@@ -12,6 +13,7 @@ import numpy as np
 from dboost.kernels.binning import FEW_THRESHOLDS, bin_by_few_thresholds, bin_values
 from dboost.kernels.jit import Array, inline, kernel
 from dboost.kernels.sparse import Entries, bin_of
+from dboost.kernels.vector_leaves import LeafVectors, add_vectors
 
 LARGEST = sys.float_info.max
 BLOCK = 1024
@@ -19,6 +21,7 @@ BLOCK = 1024
 MOST_SWEPT_NODES = 256
 _LANES = 128  # A sweep covers a multiple of this many rows, so that no vector is left over.
 _LEAST_SWEPT_ROWS, _GATHERED_ROWS = 32, 64
+_VECTOR_TREES = 32  # A block's rows go down this many trees before their vectors are added.
 
 STEP = np.dtype(
     [
@@ -96,7 +99,39 @@ def _blank_bins(packed: PackedTrees, rows: int) -> Array:
 
 
 @kernel
-def _add_block(bins: Array, start: int, size: int, packed: PackedTrees, trees: Array, scores: Array) -> None:
+def _add_block(
+    bins: Array,
+    start: int,
+    size: int,
+    packed: PackedTrees,
+    trees: Array,
+    leaves: LeafVectors | None,
+    scores: Array,
+) -> None:
+    if leaves is None:
+        _add_values(bins, start, size, packed, trees, scores)
+    else:
+        for first in range(0, len(trees), _VECTOR_TREES):
+            nodes = _find_leaves(bins, size, packed, trees[first : first + _VECTOR_TREES])
+            add_vectors(nodes, leaves, scores, start)
+
+
+@inline
+def _find_leaves(bins: Array, size: int, packed: PackedTrees, trees: Array) -> Array:
+    """Return the node in which each row ends, in the shape (trees, rows)."""
+    near, nodes = np.empty(BLOCK, np.uint8), np.empty((len(trees), size), np.uint32)
+    for number, tree in enumerate(trees):
+        if tree["swept"] and size >= _LEAST_SWEPT_ROWS:
+            _sweep_tree(bins, size + -size % _LANES, tree, packed.steps, near)
+            for i in range(size):
+                nodes[number, i] = tree["root"] + near[i]
+        else:
+            _walk_tree(bins, size, tree, packed.steps, nodes[number])
+    return nodes
+
+
+@inline
+def _add_values(bins: Array, start: int, size: int, packed: PackedTrees, trees: Array, scores: Array) -> None:
     near, far = np.empty(BLOCK, np.uint8), np.empty(size, np.uint32)
     for tree in trees:
         own = scores[tree["output"], start : start + size]
@@ -112,17 +147,21 @@ def _add_block(bins: Array, start: int, size: int, packed: PackedTrees, trees: A
 
 
 @kernel
-def add_trees(matrix: Array, packed: PackedTrees, trees: Array, scores: Array) -> None:
+def add_trees(
+    matrix: Array, packed: PackedTrees, trees: Array, leaves: LeafVectors | None, scores: Array
+) -> None:
     """Add the trees' values for `matrix`, of shape (features, rows), to `scores`, of shape (outputs, rows)."""
     rows = scores.shape[1]
     bins = _blank_bins(packed, rows)
     for start in range(0, rows, BLOCK):
         bin_block(matrix, start, min(BLOCK, rows - start), packed, bins)
-        _add_block(bins, start, min(BLOCK, rows - start), packed, trees, scores)
+        _add_block(bins, start, min(BLOCK, rows - start), packed, trees, leaves, scores)
 
 
 @kernel
-def add_trees_sparse(entries: Entries, packed: PackedTrees, trees: Array, scores: Array) -> None:
+def add_trees_sparse(
+    entries: Entries, packed: PackedTrees, trees: Array, leaves: LeafVectors | None, scores: Array
+) -> None:
     """Add the trees' values as `add_trees` does, for a sparse matrix whose chosen columns are the features."""
     rows, channels = scores.shape[1], len(packed.features)
     bins, zeros, following = _blank_bins(packed, rows), np.empty(channels, np.uint8), np.full(channels, -1)
@@ -143,7 +182,7 @@ def add_trees_sparse(entries: Entries, packed: PackedTrees, trees: Array, scores
                         )
                         channel = following[channel]
             if not undoing:
-                _add_block(bins, start, size, packed, trees, scores)
+                _add_block(bins, start, size, packed, trees, leaves, scores)
 
 
 @kernel

@@ -1,9 +1,9 @@
 """Moving a page's rows down the trees of one round.
 
-For each output, a page lists its rows node by node. The rows of one node are a *run* of that list, and a split cuts
+For each tree, a page lists its rows node by node. The rows of one node are a *run* of that list, and a split cuts
 the run in two. So a pass touches only the rows of the nodes that are split or filled.
 
-Nodes are numbered across all the round's trees, and the root of output k is node k. A *node id* is 2 * node + 1 for
+Nodes are numbered across all the round's trees, and the root of tree k is node k. A *node id* is 2 * node + 1 for
 rows that the round's histograms leave out, and 2 * node for the others.
 """
 
@@ -34,7 +34,7 @@ _MARKED_FIRST = (2 * np.argsort(1 - _BITS, kind="stable")[..., None] + [0, 1]).a
 
 class RowLists(NamedTuple):
     order: Array
-    """Uint16 of shape (outputs, rows + `PADDING`)."""
+    """Uint16 of shape (trees, rows + `PADDING`)."""
     runs: Array
     """The runs that have rows, in any order, and then one whose `stop` is 0."""
 
@@ -83,7 +83,7 @@ def is_right(goes_right: Array, value: Any) -> Any:
 
 @inline
 def lists_of(page: PageRecord) -> RowLists:
-    order = array_at(page.order, (page.outputs, page.rows + PADDING), np.uint16)
+    order = array_at(page.order, (page.trees, page.rows + PADDING), np.uint16)
     return RowLists(order, array_at(page.runs, (page.most_runs,), RUN))
 
 
@@ -190,7 +190,7 @@ def add_values(scores: Array, lists: RowLists, values: Array) -> None:
 
 @kernel
 def write_node_ids(lists: RowLists, node_ids: Array) -> None:
-    """Write each row's node id into an array of shape (outputs, rows)."""
+    """Write each row's node id into an array of shape (trees, rows)."""
     lists, node_ids = borrowed((lists, node_ids))
     for position in range(count_runs(lists.runs)):
         run = lists.runs[position]

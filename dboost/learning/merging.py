@@ -12,6 +12,8 @@ from dboost.kernels.sums import DIGITS, MANTISSA_BITS, add_exactly, carry_digits
 
 Partial = TypeVar("Partial")
 
+_UNIT_BITS = 1022 + MANTISSA_BITS  # An exact sum counts in units of 2 to the minus this.
+
 
 def merge(first: Partial, second: Partial) -> Partial:
     """Merge two partial results, of which `first` may be changed.
@@ -61,6 +63,10 @@ class ExactSum:
         return cls.of_digits(digits)
 
     @classmethod
+    def of_count(cls, count: int) -> "ExactSum":
+        return cls(count << _UNIT_BITS)
+
+    @classmethod
     def of_digits(cls, digits: Array) -> "ExactSum":
         return cls(int.from_bytes(carry_digits(digits).data, "little", signed=True), not digits[-1])
 
@@ -71,4 +77,4 @@ class ExactSum:
         return self.units / other.units if self.finite and other.finite and other.units else math.nan
 
     def __float__(self) -> float:
-        return float(Fraction(self.units, 1 << (1022 + MANTISSA_BITS))) if self.finite else math.nan
+        return float(Fraction(self.units, 1 << _UNIT_BITS)) if self.finite else math.nan

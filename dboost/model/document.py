@@ -164,7 +164,7 @@ def _check(ensemble: Ensemble) -> Ensemble:
     best, target = ensemble.best_iteration, ensemble.target
     _require(isinstance(best, int) and 1 <= best <= len(ensemble.rounds), "best_iteration is not a round")
     _require(ensemble.outputs > 0 and ensemble.link in INVERSE_LINKS, "the link is unknown")
-    _require(all(len(trees) == ensemble.outputs for trees in ensemble.rounds), "a round lacks a tree")
+    _require(all(_is_whole(trees, ensemble.outputs) for trees in ensemble.rounds), "a round lacks a tree")
     _require(all(isinstance(name, str) for name in [*target.columns, *ensemble.inputs]), "a name is not text")
     lengths = {len(scores) for metrics in ensemble.history.values() for scores in metrics.values()}
     _require(lengths <= {len(ensemble.rounds)}, "the history does not have one score a round")
@@ -177,6 +177,12 @@ def _check(ensemble: Ensemble) -> Ensemble:
     _check_outputs(ensemble)
     _require_savable([ensemble.parameters, ensemble.setup, target.columns, list(ensemble.inputs)])
     return ensemble
+
+
+def _is_whole(trees: Sequence[Tree], outputs: int) -> bool:
+    """Whether a round has one tree for each output, or only trees whose leaves have a value for each."""
+    widths = [None if tree.vectors is None else tree.vectors.shape[1] for tree in trees]
+    return widths == [None] * outputs or set(widths) == {outputs}
 
 
 def _check_outputs(ensemble: Ensemble) -> None:
@@ -268,6 +274,7 @@ def _write_tree(tree: Tree) -> Json:
         **{name: tree.nodes[name].tolist() for name in _NODE_FIELDS},
         **{name: splits[name].tolist() for name in _SPLIT_FIELDS},
         "goes_right": [f"{bits:x}" for bits in sets],
+        **({} if tree.vectors is None else {"vectors": _write_binary(tree.vectors, "<f4")}),
     }
 
 
@@ -283,4 +290,6 @@ def _read_tree(fields: Json, encodings: Sequence[Encoding]) -> Tree:
     in_order = np.array_equal(lefts, np.arange(1, len(nodes), 2)) and len(nodes) % 2 == 1
     _require(in_order and (lefts > splits).all(), "a tree's nodes are out of order")
     _require(((nodes["feature"] >= 0) & (nodes["feature"] < len(encodings))).all(), "a feature is unknown")
-    return Tree(nodes)
+    if "vectors" not in fields:
+        return Tree(nodes)
+    return Tree(nodes, _read_binary(fields["vectors"], "<f4").reshape(len(splits) + 1, -1))

@@ -55,7 +55,7 @@ class Ensemble:
     link: str
     base_score: Array
     rounds: tuple[tuple[Tree, ...], ...]
-    """Each round has one tree for each output."""
+    """Each round has one tree for each output, or else a few trees with vector leaves."""
     best_iteration: int
     """How many rounds prediction uses."""
     history: History

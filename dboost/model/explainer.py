@@ -1,8 +1,11 @@
 """SHAP values, by the user's own columns."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from dboost.kernels.jit import Array
+from dboost.kernels.prediction import PackedTrees
 from dboost.kernels.shapley import add_contributions, expected_value
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
@@ -16,11 +19,11 @@ class Explainer:
     def __init__(self, predictor: Predictor) -> None:
         self.predictor, ensemble = predictor, predictor.ensemble
         trees = predictor.trees_of(0, ensemble.best_iteration)
-        self._trees = [trees[output :: ensemble.outputs].copy() for output in range(ensemble.outputs)]
+        self._trees, self._have_vectors = trees, np.array([x.vectors is not None for x in ensemble.trees])
         self._cover_shares = np.concatenate([_cover_shares(tree.nodes) for tree in ensemble.trees])
         self._quadrature = _quadrature(min(int(trees["depth"].max()), len(predictor.encodings)))
         self._scale = 1 / ensemble.best_iteration if ensemble.averaged else 1.0
-        expected = [expected_value(predictor.packed, own, self._cover_shares) for own in self._trees]
+        expected = [expected_value(packed, own, self._cover_shares) for packed, own in self._by_output()]
         self._expected = self._scale * np.array(expected)[:, None]
         order = {name: position for position, name in enumerate(ensemble.inputs)}
         self._columns = [[order[name] for name in encoding.columns] for encoding in predictor.encodings]
@@ -35,15 +38,28 @@ class Explainer:
         ensemble, rows = self.predictor.ensemble, matrix.shape[1]
         values = np.zeros((ensemble.outputs, len(ensemble.inputs) + 1, rows))
         values[:, -1] = self.predictor.base(matrix) + self._expected
-        for trees, own in zip(self._trees, values, strict=True):
+        for (packed, trees), own in zip(self._by_output(), values, strict=True):
             by_feature = np.zeros((len(self._columns), rows))
-            add_contributions(
-                matrix, self.predictor.packed, trees, self._cover_shares, self._quadrature, by_feature
-            )
+            add_contributions(matrix, packed, trees, self._cover_shares, self._quadrature, by_feature)
             for columns, gains in zip(self._columns, by_feature, strict=True):
                 for column in columns:
                     own[column] += gains * (self._scale / len(columns))
         return values
+
+    def _by_output(self) -> Iterator[tuple[PackedTrees, Array]]:
+        """Yield the trees that serve each output, with that output's entry of any vector as the leaf's value."""
+        packed, leaves, trees = self.predictor.packed, self.predictor.leaves, self._trees
+        in_vectors = np.repeat(self._have_vectors, trees["size"])
+        for output in range(self.predictor.ensemble.outputs):
+            own = trees[self._have_vectors | (trees["output"] == output)]
+            if leaves is None:
+                yield packed, own
+            else:
+                entries = leaves.vectors[leaves.of_node[: len(in_vectors)], output]
+                yield (
+                    packed._replace(values=np.where(in_vectors, entries, packed.values[: len(entries)])),
+                    own,
+                )
 
 
 def contribution_names(ensemble: Ensemble) -> list[str]:

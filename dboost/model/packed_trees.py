@@ -16,8 +16,9 @@ _CHANNEL_THRESHOLDS = 254
 _NUMBER_SWEEP_COST, _CATEGORY_SWEEP_COST = 1 / 40, 2 / 3
 
 
-def lay_out(trees: Sequence[Tree], categorical: Array, outputs: int) -> tuple[Array, PackedTrees, Array]:
+def lay_out(rounds: Sequence[Sequence[Tree]], categorical: Array) -> tuple[Array, PackedTrees, Array]:
     """Return the used features, the packed trees, which number those from 0, and a `TREE` record for each tree."""
+    trees = [tree for own in rounds for tree in own]
     nodes = np.concatenate([tree.nodes for tree in trees])
     sizes = [len(tree.nodes) for tree in trees]
     roots = np.cumsum([0, *sizes[:-1]])
@@ -41,7 +42,7 @@ def lay_out(trees: Sequence[Tree], categorical: Array, outputs: int) -> tuple[Ar
 
     table = np.empty(len(trees), TREE)
     table["root"], table["size"], table["depth"] = roots, sizes, [tree.depth for tree in trees]
-    table["output"] = np.arange(len(trees)) % outputs
+    table["output"] = [output for own in rounds for output in range(len(own))]
     costs = np.add.reduceat(_NUMBER_SWEEP_COST * on_numbers + _CATEGORY_SWEEP_COST * on_categories, roots)
     table["swept"] = (table["size"] <= MOST_SWEPT_NODES) & (costs < table["depth"])
     return used, PackedTrees(owners, thresholds, steps, nodes["value"].copy()), table

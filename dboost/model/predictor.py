@@ -1,7 +1,9 @@
 """Scoring batches of rows."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import accumulate, groupby
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +12,11 @@ from dboost.errors import DataError
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import BLOCK, add_trees, add_trees_sparse, gather_columns
 from dboost.kernels.sparse import Entries
+from dboost.kernels.vector_leaves import LeafVectors
 from dboost.model.encodings import Numbers, split_off_numbers
 from dboost.model.ensemble import Ensemble
 from dboost.model.packed_trees import lay_out
+from dboost.model.tree import vectors_of
 
 _BYTES_AT_ONCE = 2**21  # A slice's encoded features and scores take about this much.
 _LEAST_SLICE_ROWS = 128
@@ -28,9 +32,11 @@ class Predictor:
 
     def __init__(self, ensemble: Ensemble) -> None:
         self.ensemble = ensemble
-        trees = [tree for trees in ensemble.rounds for tree in trees]
         categorical = np.array([encoding.categorical for encoding in ensemble.encodings])
-        used, self.packed, self._trees = lay_out(trees, categorical, ensemble.outputs)
+        used, self.packed, self._trees = lay_out(ensemble.rounds, categorical)
+        self.leaves = vectors_of([tree for trees in ensemble.rounds for tree in trees])
+        self._first_trees = list(accumulate(map(len, ensemble.rounds), initial=0))
+        self._runs = list(self._runs_of_one_kind())
         self.encodings = [ensemble.encodings[feature] for feature in used]
         offset = ensemble.target.offset
         self._inputs = [*self.encodings, *([] if offset is None else [Numbers((offset,))])]
@@ -88,19 +94,19 @@ class Predictor:
     def score_entries(self, entries: Entries) -> Array:
         """Score a sparse matrix whose chosen columns are `positions`."""
         no_offsets, best = np.empty((0, len(entries.starts) - 1)), self.ensemble.best_iteration
-        add_trees_sparse(entries, self.packed, self.trees_of(0, best), sums := self.base(no_offsets))
+        self._add(add_trees_sparse, entries, 0, best, sums := self.base(no_offsets))
         return self._finish(no_offsets, sums, best)
 
     def scores(self, matrix: Array) -> Array:
         """Return the scores at the best round, in the shape (outputs, rows)."""
         best = self.ensemble.best_iteration
-        add_trees(matrix, self.packed, self.trees_of(0, best), sums := self.base(matrix))
+        self._add(add_trees, matrix, 0, best, sums := self.base(matrix))
         return self._finish(matrix, sums, best)
 
     def staged_scores(self, matrix: Array) -> Iterator[Array]:
         sums = self.base(matrix)
         for done in range(len(self.ensemble.rounds)):
-            add_trees(matrix, self.packed, self.trees_of(done, done + 1), sums)
+            self._add(add_trees, matrix, done, done + 1, sums)
             yield self._finish(matrix, sums.copy(), done + 1)
 
     def base(self, matrix: Array) -> Array:
@@ -112,4 +118,18 @@ class Predictor:
         return average(self.base(matrix), sums, rounds) if self.ensemble.averaged else sums
 
     def trees_of(self, first_round: int, stop_round: int) -> Array:
-        return self._trees[first_round * self.ensemble.outputs : stop_round * self.ensemble.outputs]
+        return self._trees[self._first_trees[first_round] : self._first_trees[stop_round]]
+
+    def _runs_of_one_kind(self) -> Iterator[tuple[int, int, LeafVectors | None]]:
+        """Yield the bounds of each run of rounds, with their vector leaves if they have those."""
+        start = 0
+        for is_plain, run in groupby(trees[0].vectors is None for trees in self.ensemble.rounds):
+            yield start, (start := start + len(list(run))), None if is_plain else self.leaves
+
+    def _add(
+        self, add: Callable[..., None], rows: Any, first_round: int, stop_round: int, sums: Array
+    ) -> None:
+        for start, stop, leaves in self._runs:
+            if start < stop_round and first_round < stop:
+                trees = self.trees_of(max(start, first_round), min(stop, stop_round))
+                add(rows, self.packed, trees, leaves, sums)

@@ -1,8 +1,9 @@
 """One tree, as text and as a picture."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from importlib.util import find_spec
-from itertools import count
+from itertools import accumulate, count
 from typing import Any
 
 from dboost.errors import ParameterError
@@ -20,13 +21,17 @@ class TreeView:
     """One of a model's trees. It prints as text, and a notebook draws it."""
 
     def __init__(self, ensemble: Ensemble, index: int) -> None:
-        trees = len(ensemble.rounds) * ensemble.outputs
+        *firsts, trees = accumulate(map(len, ensemble.rounds), initial=0)
         if not hasattr(index, "__index__") or not -trees <= index < trees:
             raise ParameterError(f"The model has the trees 0 to {trees - 1}, and no tree {index!r}.")
-        self._ensemble, (done, output) = ensemble, divmod(index % trees, ensemble.outputs)
-        self.nodes = ensemble.rounds[done][output].nodes
+        self._ensemble, done = ensemble, bisect_right(firsts, index % trees) - 1
+        tree = ensemble.rounds[done][output := index % trees - firsts[done]]
+        self.vectors = tree.vectors
+        """Any vector leaves, with a line for each leaf in the order of `nodes`, and a column for each output."""
+        self.nodes = tree.nodes
         """The nodes are in breadth-first order, with the fields that docs/model-format.md describes."""
-        of_output = f", for {printable(ensemble.output_names[output])}" * (ensemble.outputs > 1)
+        served = printable(ensemble.output_names[output]) if tree.vectors is None else "all outputs"
+        of_output = f", for {served}" * (ensemble.outputs > 1)
         self.title = f"Tree {index % trees} (round {done + 1}{of_output})"
 
     def __repr__(self) -> str:
@@ -64,7 +69,15 @@ class TreeView:
                     (left, f"{indent}|- yes: ", f"{indent}|  "),
                 ]
             else:
-                yield f"{branch}{node['value']:+.6g}  ({node['count']:,} rows)"
+                yield f"{branch}{self._value(index, 6)}  ({node['count']:,} rows)"
+
+    def _value(self, index: int, digits: int) -> str:
+        """Spell a leaf's value, or the largest entry of its vector."""
+        if self.vectors is None:
+            return f"{self.nodes['value'][index]:+.{digits}g}"
+        vector = self.vectors[(self.nodes["left"][:index] == 0).sum()]
+        name = printable(self._ensemble.output_names[output := abs(vector).argmax()])
+        return f"{vector[output]:+.{digits}g} for {shortened(name, 20)}, ..."
 
     def _positions(self, depth: int) -> dict[int, tuple[int, float]]:
         """Return each drawn node's level, and its height counted in leaves."""
@@ -90,7 +103,7 @@ class TreeView:
                 bend, end = level + 0.85, positions[child][1]
                 axes.plot([level + 0.1, bend, bend, level + 1], [height, height, end, end], color=MUTED, lw=1)
                 axes.annotate(answer, (bend, end), (2, 2), textcoords="offset points", color=MUTED, size=7)
-            text = shortened(condition(self._ensemble, node), 34) if left else f"{node['value']:+.4g}"
+            text = shortened(condition(self._ensemble, node), 34) if left else self._value(index, 4)
             below = ", splits further" * (left > 0 and left not in positions)
             box = {"boxstyle": "round", "fc": "#e8f1f8" if left else "white", "ec": INK}
             label = axes.text(level, height, f"{text}\n{rows}{below}", va="center", size=8, bbox=box)

@@ -19,7 +19,8 @@ def timings_file(model: Location) -> Location:
 def _header(ensemble: Ensemble) -> dict[str, object]:
     """Identify the fit that the times belong to, because the model file may since have been replaced."""
     last_tree = ensemble.rounds[-1][-1]
-    return _FORMAT | {"model": digest_of([dict(ensemble.parameters), last_tree.nodes["value"].tolist()])}
+    values = last_tree.nodes["value"] if last_tree.vectors is None else last_tree.vectors[:, 0]
+    return _FORMAT | {"model": digest_of([dict(ensemble.parameters), values.tolist()])}
 
 
 def save_timings(model: Location, ensemble: Ensemble, seconds: Mapping[str, float]) -> None:

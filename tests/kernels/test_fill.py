@@ -38,7 +38,7 @@ SPARE = np.zeros(SPARE_SHAPE, np.uint16)
 
 def record_of(rows, outputs=1, **arrays):
     record = np.zeros(1, PAGE)
-    record["rows"], record["outputs"], record["most_runs"] = rows, outputs, len(arrays["runs"])
+    record["rows"], record["trees"], record["most_runs"] = rows, outputs, len(arrays["runs"])
     for name, array in arrays.items():
         record[name] = array.ctypes.data
     return record

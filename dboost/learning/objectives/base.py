@@ -99,10 +99,15 @@ class Objective(ABC):
 class CompiledObjective(Objective):
     """An objective whose derivatives come from a kernel, which a pass can call without returning to Python."""
 
+    kernel_labels: int = 1
+    """How many label columns the kernel reads."""
+
     @abstractmethod
     def kernel(self) -> LossKernel:
         """Return a kernel with the arguments of those in `dboost.kernels.losses`, and its settings."""
 
     def differentiate(self, rows: Rows, out: Derivatives) -> None:
         function, settings = self.kernel()
-        function(rows.labels, rows.scores, *out, np.array(settings, np.float64))
+        function(
+            rows.targets[: self.kernel_labels].reshape(-1), rows.scores, *out, np.array(settings, np.float64)
+        )

@@ -19,7 +19,10 @@ _LEAST_PRIOR = 1e-12  # For a class that has no training rows.
 
 
 def class_totals(rows: Rows) -> dict[int, ExactSum]:
-    present = np.flatnonzero(np.bincount(rows.labels.astype(np.intp))).tolist()
+    counts = np.bincount(rows.labels.astype(np.intp))
+    present = np.flatnonzero(counts).tolist()
+    if (rows.weights == 1).all():
+        return dict(zip(present, map(ExactSum.of_count, counts[present].tolist()), strict=True))
     return {code: ExactSum.of(rows.labels == code, rows.weights) for code in present}
 
 

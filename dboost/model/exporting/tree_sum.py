@@ -51,7 +51,7 @@ def tree_sum(ensemble: Ensemble) -> TreeSum:
     features = used_features(ensemble)
     numbers = np.zeros(len(ensemble.encodings), np.int32)
     numbers[list(features)] = np.arange(len(features))
-    trees = [tree.renumbered(numbers) for tree in ensemble.trees]
+    trees = [own for tree in ensemble.trees for own in tree.renumbered(numbers).by_output()]
     if ensemble.averaged:
         for tree in trees:
             tree.nodes["value"] /= ensemble.best_iteration

@@ -32,6 +32,7 @@ class WritePages(Request[None], replay=_keeps_pages):
     backend_type: type[PageBackend]
     bytes_beside_cells: int
     outputs: int
+    most_rows: int
 
     def answer(self, shard: Shard) -> None:
         page_bytes = np.dtype(self.converter.fields).itemsize + self.bytes_beside_cells
@@ -39,7 +40,9 @@ class WritePages(Request[None], replay=_keeps_pages):
         shard.resources.expect(row_bytes * sum(x.expected_rows for x in shard.partitions_of(self.dataset)))
         page_set = shard.page_sets[self.dataset] = PageSet([], shard.resources.new_store(), self.backend_type)
         reader = PageReader(shard, self.dataset, binning_with(self.converter, block_binner(shard.resources)))
-        pages = reader.into_new_pages(self.outputs, partial(self._write, shard), self.bytes_beside_cells)
+        pages = reader.into_new_pages(
+            self.outputs, partial(self._write, shard), self.bytes_beside_cells, self.most_rows
+        )
         page_set.pages.extend(sorted(pages or [], key=lambda page: page.span.start))
 
     def _write(self, shard: Shard, span: range, records: Array, scratch: Scratch) -> list[Page]:

@@ -18,7 +18,8 @@ from dboost.model.values import Family, family_of
 from dboost.training.dataset.converters import LARGEST_LABEL, LARGEST_WEIGHT, NumberedBatch
 from dboost.training.protocol.source import Source
 
-MOST_CLASSES = 1000
+MOST_CLASSES = 10_000
+_MARGIN = 1.2  # An estimated count of distinct values is surely within this factor.
 
 
 class Extent(NamedTuple):
@@ -119,7 +120,7 @@ class LabelSummariser:
             labels = Extent.of(rows.labels(self._target), int(rows.numbers[0]))
         self._finder.add(rows.present(name, "a label"), rows.batch[name])
         if is_text:
-            check_class_count(self._finder.result(), name)
+            check_class_count(self._finder.result().count, name, is_exact=False)
         weights = rows.weights(self._target.weight)
         summed = Weights.of_ones(len(weights)) if self._target.weight is None else Weights.of(weights)
         self._total = merge(self._total, (len(weights), labels, summed))
@@ -131,6 +132,6 @@ class LabelSummariser:
         return LabelSummary(rows, self._finder.result(), labels, weights)
 
 
-def check_class_count(distinct: Distinct, column: str) -> None:
-    if distinct.count > MOST_CLASSES:
-        raise DataError(f"The target {column!r} has more than {MOST_CLASSES} classes, which is the limit.")
+def check_class_count(count: int, column: str, is_exact: bool) -> None:
+    if count > MOST_CLASSES * (1 if is_exact else _MARGIN):
+        raise DataError(f"The target {column!r} has more than {MOST_CLASSES:,} classes, which is the limit.")

@@ -21,6 +21,7 @@ from dboost.training.worker.row_state import PageState
 from dboost.training.worker.shard import Scan, Shard
 
 _BYTES_PER_ROW, _BYTES_PER_SCORE = 64, 40  # What a thread holds beside the bins while it works on a page.
+_LEAST_PAGE_ROWS = 64
 _BLOCK_COLUMNS = 64  # A row's bins of this many columns fill one cache line.
 
 _Spans = Callable[[Partition, Sequence[Partition]], list[range]]
@@ -40,14 +41,18 @@ class PageReader:
     converter: Converter
 
     def into_new_pages(
-        self, outputs: int, sink: Callable[[range, Array, Scratch], Result], sink_bytes: int = 0
+        self,
+        outputs: int,
+        sink: Callable[[range, Array, Scratch], Result],
+        sink_bytes: int = 0,
+        most_rows: int = MOST_PAGE_ROWS,
     ) -> Result | None:
         """Merge ``sink(span, records, scratch)`` over pages that fit the budget, with `sink_bytes` more a row."""
         resources = self.shard.resources
         record_bytes = np.dtype(self.converter.fields).itemsize + sink_bytes
         row_bytes = 2 * record_bytes + _BYTES_PER_ROW + _BYTES_PER_SCORE * outputs
         affordable = resources.budget.working // 3 // resources.threads // row_bytes
-        page_rows = min(MOST_PAGE_ROWS, max(256, affordable))
+        page_rows = max(_LEAST_PAGE_ROWS, min(most_rows, affordable))
 
         def spans_of(partition: Partition, parts: Sequence[Partition]) -> list[range]:
             # A page of queries has room to spare, because its size is only known on average.

@@ -35,7 +35,8 @@ class Checkpoint:
         had_positive = identity.get("scale_pos_weight", 1) != 1 or "average_precision" in metrics
         positive = labels_of(ensemble.target)[-1] if had_positive and ensemble.outputs == 1 else None
         setup = {"time": identity.get("time"), "categorical": identity.get("the set of categorical columns")}
-        return Checkpoint({"positive_class": positive, **identity}, replace(ensemble, setup=setup))
+        implied = {"positive_class": positive, "vector_leaves": False}
+        return Checkpoint({**implied, **identity}, replace(ensemble, setup=setup))
 
 
 class CheckpointStore(Protocol):

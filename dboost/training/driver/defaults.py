@@ -11,6 +11,7 @@ from dboost.params import FEW_FEATURES, LARGE_ROWS, PATIENT_ROUNDS, TINY_ROWS, U
 PENALTIES = ("min_child_weight", "reg_lambda")
 DEPENDENT = (
     *("n_estimators", "max_depth", "sampling", "subsample", "min_samples_leaf", "colsample_bynode"),
+    "vector_leaves",
     *PENALTIES,
 )
 """The parameters whose defaults are not constants."""

@@ -9,6 +9,7 @@ from dboost.learning.classes import PositiveClass
 from dboost.learning.metrics import make_metrics
 from dboost.learning.quantisation import power_of_two_near
 from dboost.learning.sampling import plan_sample
+from dboost.learning.vector_leaves import settle_vector_leaves
 from dboost.model.ensemble import Ensemble
 from dboost.params import MonitorParams, TreeParams
 from dboost.training.cross_validation.latest_rows import hold_out_latest
@@ -22,7 +23,7 @@ from dboost.training.driver.identity import identify
 from dboost.training.driver.inheritance import check_constraints_hold
 from dboost.training.driver.loop import RoundLog, State, describe, run_rounds
 from dboost.training.driver.objective import choose_objective, class_weights, with_flat_columns
-from dboost.training.driver.preparation import Preparation
+from dboost.training.driver.preparation import PageForm, Preparation
 from dboost.training.driver.training_copies import watched_first
 from dboost.training.penalties import SumClasses, measure_scale, needs_measuring
 from dboost.training.protocol.fit_spec import FitSpec
@@ -72,7 +73,15 @@ class Fit:
         self._data, self._job, self._progress = data, job, progress
         self.objective, self.target = choose_objective(job.params, data, job.initial)
         self._positive = PositiveClass.of(self.target, job.params.positive_class)
-        self._params = replace(with_flat_columns(job.params, data), positive_class=self._positive.label)
+        extent = data.labels.labels
+        size = self.objective.gradient_size(extent.lowest, extent.highest) if extent else 1.0
+        self._gradient_unit = power_of_two_near(size)
+        self._params = replace(
+            with_flat_columns(job.params, data),
+            positive_class=self._positive.label,
+            vector_leaves=settle_vector_leaves(job.params, self.objective, self._gradient_unit),
+        )
+        self._form = PageForm.of(self.objective, self._params)
         if job.initial:
             check_constraints_hold(job.initial, self._params)
         self._class_weights = class_weights(job.params, self._positive)
@@ -85,7 +94,7 @@ class Fit:
         """Gives the model of the rounds so far, also after an interruption."""
 
     def write_pages(self) -> None:
-        self._data.page_training_data(self.objective, self.target, self._progress)
+        self._data.page_training_data(self._form, self.target, self._progress)
 
     def holdout(self, saved: Checkpoint | None) -> Holdout | None:
         """The rows for the job's `valid` share: the latest if rows have a time, and else a random draw."""
@@ -171,7 +180,7 @@ class Fit:
         data, job, runner, total = self._data, self._job, self._data.runner, spec.params.n_estimators
         self.write_pages()
         for name, source in job.validation.items():
-            data.page_validation(name, source, self.objective, self._targets[name], self._progress)
+            data.page_validation(name, source, self._form, self._targets[name], self._progress)
 
         def assemble() -> Ensemble:
             # An interruption can leave `log` half updated, but never its list of rounds.
@@ -211,14 +220,13 @@ class Fit:
 
     def _specify(self, holdout: Holdout | None, scored: Mapping[str, LabelSummary]) -> FitSpec:
         labels, objective, wanted = self._data.labels, self.objective, self._job.monitor.eval_metric
-        size = objective.gradient_size(labels.labels.lowest, labels.labels.highest) if labels.labels else 1.0
         return FitSpec(
             params=self._params,
             objective=objective,
             layout=self._data.layout,
             rows=labels.rows,
             group=self.target.group,
-            gradient_unit=power_of_two_near(size),
+            gradient_unit=self._gradient_unit,
             weight_scale=labels.weight_scale,
             weighted=self.target.weight is not None,
             weight_spread=labels.weights.spread,

@@ -11,7 +11,7 @@ from dboost.learning.objectives.base import Objective
 from dboost.model.ensemble import Ensemble, Target
 from dboost.model.links import class_count
 from dboost.params import TreeParams
-from dboost.training.dataset.labels import check_class_count
+from dboost.training.dataset.classes import list_classes
 from dboost.training.dataset.schema import Schema, holds_categories
 from dboost.training.driver.preparation import Preparation
 
@@ -29,8 +29,7 @@ def choose_objective(
         params = replace(params, objective=_infer_objective(data))
     classes = initial.target.classes if initial else None
     if make_objective(params, 2).classifies and classes is None:
-        check_class_count(distinct, target.column)
-        classes = distinct.vocabulary()
+        classes = list_classes(data.runner, distinct, target.column)
     objective = make_objective(params, len(classes or ()))
     if tuple(objective.more_labels) != target.more_labels:
         raise ParameterError(f"{objective.name} reads other label columns. Give prepare the same objective.")

@@ -5,16 +5,18 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dboost.kernels.pages import MOST_PAGE_ROWS
 from dboost.learning.objectives.base import Objective
+from dboost.learning.vector_leaves import page_rows_for
 from dboost.model.encodings import Categories
 from dboost.model.ensemble import Target
 from dboost.model.values import Family
 from dboost.model.vocabulary import Vocabulary
-from dboost.params import ColumnParams
+from dboost.params import ColumnParams, TreeParams
 from dboost.training.cards import open_cards
 from dboost.training.dataset.binning import WritePages
 from dboost.training.dataset.converters import Bins, CombinedConverter, Converter, Keys, LabelsAndSides
@@ -32,6 +34,19 @@ from dboost.training.worker.backends import choose_backend
 from dboost.training.worker.requests import DropDataset
 
 logger = logging.getLogger("dboost")
+
+
+class PageForm(NamedTuple):
+    """What a fit needs of its pages, beside their bins and labels."""
+
+    needs_queries: bool
+    outputs: int
+    most_rows: int
+
+    @classmethod
+    def of(cls, objective: Objective, params: TreeParams) -> "PageForm":
+        rows = page_rows_for(objective.outputs) if params.vector_leaves else MOST_PAGE_ROWS
+        return cls(objective.needs_queries, objective.outputs, min(rows, MOST_PAGE_ROWS))
 
 
 class Preparation:
@@ -89,41 +104,39 @@ class Preparation:
         """Make pages from stored bins. `source` has the training data's columns, and those that `bins` reads."""
         self.source, self._kept_bins, self._placed_afresh = source, bins, False
 
-    def page_training_data(self, objective: Objective, target: Target, progress: Progress) -> None:
-        """Write the training pages, unless the present ones suit this objective's labels, groups and outputs."""
+    def page_training_data(self, form: PageForm, target: Target, progress: Progress) -> None:
+        """Write the training pages, unless the present ones suit these labels and this form."""
         classes = target.classes and target.classes.keys.tobytes()
-        if (wanted := (classes, objective.needs_queries, objective.outputs // 4)) == self._paged_for:
+        if (wanted := (classes, form._replace(outputs=form.outputs // 4))) == self._paged_for:
             return
-        if objective.needs_queries or not self._placed_afresh:
-            place(
-                self.runner, Partition(TRAIN, self.source, target.group if objective.needs_queries else None)
-            )
+        if form.needs_queries or not self._placed_afresh:
+            place(self.runner, Partition(TRAIN, self.source, target.group if form.needs_queries else None))
         self._paged_for, self._placed_afresh = None, False
         with progress.reading("Binning", self.source.rows, self.runner.rows_read):
-            self._write_pages(TRAIN, self.source, objective, target)
+            self._write_pages(TRAIN, self.source, form, target)
         self._paged_for = wanted
 
     def page_validation(
-        self, name: str, source: Source, objective: Objective, target: Target, progress: Progress
+        self, name: str, source: Source, form: PageForm, target: Target, progress: Progress
     ) -> None:
-        if objective.needs_queries:
+        if form.needs_queries:
             place(self.runner, Partition(name, source, target.group))
         with progress.reading(f"Binning {name}", source.rows, self.runner.rows_read):
-            self._write_pages(name, source, objective, target)
+            self._write_pages(name, source, form, target)
 
-    def _write_pages(self, dataset: str, source: Source, objective: Objective, target: Target) -> None:
+    def _write_pages(self, dataset: str, source: Source, form: PageForm, target: Target) -> None:
         layout = self.layout
         kept, time = (self._kept_bins, self.columns.time) if dataset == TRAIN else (None, None)
-        backend = choose_backend(source, layout, bool(objective.needs_queries or self.cardinalities or kept))
+        backend = choose_backend(source, layout, bool(form.needs_queries or self.cardinalities or kept))
         if self._has_cards and not backend.is_dense:
             logger.info("The %s data is a sparse matrix, so it stays on the CPU.", dataset)
         bins = kept or Bins(layout.features if backend.is_dense else ())
         converter = CombinedConverter(LabelsAndSides(target, time), Keys(self._keyed), bins)
         more_bytes = backend.bytes_beside_cells(source, layout)
-        with (
-            exchanging_queries(self.runner, converter, dataset) if objective.needs_queries else nullcontext()
-        ):
-            self.runner.ask(WritePages(dataset, layout, converter, backend, more_bytes, objective.outputs))
+        with exchanging_queries(self.runner, converter, dataset) if form.needs_queries else nullcontext():
+            self.runner.ask(
+                WritePages(dataset, layout, converter, backend, more_bytes, form.outputs, form.most_rows)
+            )
 
     def summarise_validation(
         self, name: str, source: Source, target: Target, objective: Objective, checked: Sequence[str]

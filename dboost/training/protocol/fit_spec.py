@@ -19,6 +19,7 @@ from dboost.learning.randomness import stream
 from dboost.learning.rows import Rows
 from dboost.learning.sampling import RowSampler, SamplePlan
 from dboost.learning.scratch import Scratch
+from dboost.learning.vector_leaves import draw_signs, trees_a_round
 from dboost.params import TreeParams
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.holdout import Holdout
@@ -70,6 +71,20 @@ class FitSpec:
             else RowSampler(params.sampling, float(params.subsample), params.random_state)
         )
 
+    @cached_property
+    def trees(self) -> int:
+        """How many trees each round grows."""
+        return trees_a_round(self.objective.outputs) if self.params.vector_leaves else self.objective.outputs
+
+    def signs(self, number: int) -> Array | None:
+        """Return the signs of the projections that a round's trees split on, if they have vector leaves."""
+        params = self.params
+        return (
+            draw_signs(params.random_state, number, self.trees, self.objective.outputs)
+            if params.vector_leaves
+            else None
+        )
+
     @property
     def first_share(self) -> float:
         """The share of the rows that the training pages hold at first."""
@@ -86,6 +101,7 @@ class FitSpec:
         damping = params.reg_lambda + params.min_child_weight
         # A user's subclass inherits the promise of small derivatives, but need not keep it.
         is_bounded = self.objective.has_small_derivatives and self.objective.name in OBJECTIVES
+        is_bounded &= not params.vector_leaves  # A projection adds up many derivatives.
         return (
             COARSE
             if is_bounded and damping >= _COARSE_DAMPING and not is_weighted
@@ -94,8 +110,8 @@ class FitSpec:
 
     def root_paths(self, number: int) -> Array:
         """Return the hashes from which all the random choices of each tree of a round are made."""
-        seed, outputs = self.params.random_state, range(self.objective.outputs)
-        return np.array([stream("tree", seed, number, output) for output in outputs], np.uint64)
+        seed = self.params.random_state
+        return np.array([stream("tree", seed, number, tree) for tree in range(self.trees)], np.uint64)
 
     def with_class_weights(self, rows: Rows) -> Rows:
         if not self.class_weights:

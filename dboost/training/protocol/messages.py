@@ -1,6 +1,7 @@
 """The values that the reducer and the shards exchange in each round."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from dboost.cuda.card import CardHistograms
 from dboost.kernels.jit import Array
 from dboost.kernels.routing import Routing
 from dboost.kernels.splitting import NODE
+from dboost.kernels.vector_leaves import LeafVectors
 from dboost.learning.histograms import Histograms
 from dboost.learning.merging import ExactSum, Largest
 from dboost.learning.quantisation import Precision
@@ -23,6 +25,13 @@ class RoundUpdate:
     routing: Routing
     depth: int
     values: Array
+    leaves: LeafVectors | None = None
+    """If the trees have vector leaves, these take the place of the values."""
+
+    @cached_property
+    def trees(self) -> int:
+        lefts = self.routing.lefts
+        return len(lefts) - 2 * int(np.count_nonzero(lefts != np.arange(len(lefts))))
 
     @classmethod
     def constant(cls, values: Array) -> "RoundUpdate":
@@ -36,7 +45,7 @@ class HistogramRequest:
     nodes: Array
     precision: Precision
     features: Array | None
-    """Bool of shape (outputs, features): those that each tree may use, unless it is all of them."""
+    """Bool of shape (trees, features): those that each tree may use, unless it is all of them."""
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ from dboost.training.reducer.histogram_pool import HistogramPool
 from dboost.training.reducer.round_start import RoundStarter, StartedRound, diverged
 from dboost.training.sampling.resampler import Resampler
 from dboost.training.target_encoding.encoder import CategoryColumns, CategoryEncoder
+from dboost.training.vector_leaves import fit_vectors
 from dboost.training.worker.requests import (
     ROUNDS_AT_ONCE,
     AddRounds,
@@ -99,17 +100,24 @@ class Booster:
         nodes, self._likely_gain = grower.grow(), grower.frontier.least_gain()
         keeps_split, leaf_of_node = grower.frontier.settle()
         routing = Routing.of(nodes)
-        values = self._leaf_values(nodes, keeps_split, leaf_of_node, routing)
-        if not (np.isfinite(values).all() and np.isfinite(nodes["gain"]).all()):
+        values, leaves = np.zeros(len(nodes)), None
+        if spec.params.vector_leaves:
+            numbers = np.cumsum(_is_leaf(keeps_split, leaf_of_node)) - 1
+            leaves = fit_vectors(self._shards, spec, routing, numbers[leaf_of_node].clip(0), started.largest)
+        else:
+            values = self._leaf_values(nodes, keeps_split, leaf_of_node, routing)
+        if not (np.isfinite(leaves.vectors if leaves else values).all() and np.isfinite(nodes["gain"]).all()):
             raise diverged(number)
-        update = RoundUpdate(routing, int(nodes["depth"].max()), values[leaf_of_node])
+        update = RoundUpdate(routing, int(nodes["depth"].max()), values[leaf_of_node], leaves)
         if is_last or (resampler and resampler.is_due(number)):
             reply, self._next_round = self._shards.ask(FinishRound(update, number, None)), None
         else:
             reply, self._next_round = self._starter.start(update, number, number + 1, self._pool.batch)
         self.finished = number
         features = self._constraints.features
-        trees = to_trees(nodes, keeps_split, values, self.layout, features, grower.rules.hessian_step)
+        trees = to_trees(
+            nodes, keeps_split, leaves or values, self.layout, features, grower.rules.hessian_step
+        )
         mean_loss = self._training_loss(reply) / self._total_weight
         loss = {spec.objective.metrics[0]: spec.objective.report(mean_loss)}
         metrics = {TRAIN: loss, **self._validation_metrics(reply)}
@@ -188,7 +196,7 @@ class Booster:
         spec, values = self._spec, nodes["value"].copy()
         if spec.objective.leaf_quantiles is not None:
             self._shards.ask(BuildHistograms(routing, None))  # This moves the rows to their leaves.
-            leaves = np.flatnonzero(~keeps_split & (leaf_of_node == np.arange(len(nodes))))
+            leaves = np.flatnonzero(_is_leaf(keeps_split, leaf_of_node))
             values[leaves] = refit_leaves(self._shards, spec, leaves, nodes["output"][leaves], leaf_of_node)
             enforce_monotone(nodes, keeps_split, self._constraints.features, values)
         return spec.boosting.leaf_values(values, nodes["output"], self.base_score)
@@ -196,3 +204,7 @@ class Booster:
     def _validation_metrics(self, reply: RoundReply) -> RoundMetrics:
         totals = reply.metrics or {}
         return {name: finish_metrics(metrics, totals[name]) for name, metrics in self._spec.metrics.items()}
+
+
+def _is_leaf(keeps_split: Array, leaf_of_node: Array) -> Array:
+    return np.asarray(~keeps_split & (leaf_of_node == np.arange(len(leaf_of_node))))

@@ -10,24 +10,38 @@ from dboost.kernels.jit import Array
 from dboost.kernels.pruning import write_trees
 from dboost.kernels.routing import Routing
 from dboost.kernels.splitting import NODE
+from dboost.kernels.vector_leaves import LeafVectors
 from dboost.model.encodings import Encoding, identity_of
 from dboost.model.packed_trees import BINS_ABOVE
-from dboost.model.tree import TREE_NODE, Tree
+from dboost.model.tree import TREE_NODE, Tree, vectors_of
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.messages import RoundUpdate
 
 
 def to_trees(
-    nodes: Array, keeps_split: Array, values: Array, layout: BinLayout, features: Array, hessian_step: float
+    nodes: Array,
+    keeps_split: Array,
+    values: Array | LeafVectors,
+    layout: BinLayout,
+    features: Array,
+    hessian_step: float,
 ) -> tuple[Tree, ...]:
     """Make the model's trees of a round's nodes. Each tree's nodes are numbered breadth first."""
-    outputs = np.count_nonzero(nodes["depth"] == 0)
-    table, starts = (
-        np.zeros(outputs + 2 * np.count_nonzero(keeps_split), TREE_NODE),
-        np.zeros(outputs + 1, np.int64),
-    )
+    if isinstance(values, LeafVectors):
+        numbered = to_trees(nodes, keeps_split, values.of_node * 1.0, layout, features, hessian_step)
+        return tuple(_with_vectors(tree.nodes, values.vectors) for tree in numbered)
+    roots = np.count_nonzero(nodes["depth"] == 0)
+    table = np.zeros(roots + 2 * np.count_nonzero(keeps_split), TREE_NODE)
+    starts = np.zeros(roots + 1, np.int64)
     write_trees(nodes, keeps_split, values, features, layout.upper_edges, hessian_step, table, starts)
     return tuple([Tree(table[start:stop]) for start, stop in pairwise(starts.tolist())])
+
+
+def _with_vectors(nodes: Array, vectors: Array) -> Tree:
+    """Make a tree of nodes whose values are the numbers of their vectors."""
+    own = vectors[nodes["value"][nodes["left"] == 0].astype(np.intp)]
+    nodes["value"] = 0.0
+    return Tree(nodes, own)
 
 
 class ForeignTreeError(Exception):
@@ -50,8 +64,10 @@ class TreeConverter:
 
     def update(self, trees: Sequence[Tree]) -> RoundUpdate:
         """Convert one round's trees. The roots are numbered first, and then each tree's other nodes in turn."""
-        fitted = np.concatenate([*(tree.nodes[:1] for tree in trees), *(tree.nodes[1:] for tree in trees)])
         sizes = np.array([len(tree.nodes) - 1 for tree in trees])
+        roots = np.cumsum(sizes + 1) - sizes - 1
+        order = np.concatenate([roots, np.delete(np.arange(sizes.sum() + len(trees)), roots)])
+        fitted = np.concatenate([tree.nodes for tree in trees])[order]
         shifts = len(trees) - 1 + np.cumsum(sizes) - sizes
         nodes, is_split = np.zeros(len(fitted), NODE), fitted["left"] > 0
         nodes["left"] = is_split * (fitted["left"] + np.concatenate([shifts, np.repeat(shifts, sizes)]))
@@ -66,4 +82,7 @@ class TreeConverter:
         if (last_left < 0).any():
             raise ForeignTreeError
         nodes["goes_right"][on_numbers] |= BINS_ABOVE[last_left]
-        return RoundUpdate(Routing.of(nodes), max(tree.depth for tree in trees), fitted["value"].copy())
+        leaves = (found := vectors_of(trees)) and found._replace(of_node=found.of_node[order])
+        return RoundUpdate(
+            Routing.of(nodes), max(tree.depth for tree in trees), fitted["value"].copy(), leaves
+        )

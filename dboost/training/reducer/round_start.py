@@ -29,6 +29,8 @@ class StartedRound:
     root_paths: Array
     choice: FeatureChoice
     precision: Precision
+    largest: tuple[float, float]
+    """The largest of the round's gradients, and of its hessians."""
     noise: Noise | None
     root_histograms: AnyHistograms | None
 
@@ -79,14 +81,21 @@ class RoundStarter:
             again = self._shards.ask(FinishRound(None, finished, at(precision))).gradients
             histograms = again.histograms if again else None
         self._last_precision = precision
-        return reply, StartedRound(paths, choice, precision, _noise(gradients), histograms)
+        return reply, StartedRound(
+            paths, choice, precision, _largest(gradients), _noise(gradients), histograms
+        )
 
     def _precision(self, gradients: GradientSummary, finished: int, number: int) -> Precision:
-        gradient, hessian = np.array([x.value for x in gradients.largest], np.int32).view(np.float32).tolist()
+        gradient, hessian = _largest(gradients)
         if not math.isfinite(gradient + hessian):
             raise diverged(finished)
         noise = _noise(gradients) if number else None  # Round 0 serves statistics, which need no speed.
         return self._spec.quantiser.precision((gradient, hessian), noise, self._spec.rows)
+
+
+def _largest(gradients: GradientSummary) -> tuple[float, float]:
+    gradient, hessian = np.array([x.value for x in gradients.largest], np.int32).view(np.float32).tolist()
+    return gradient, hessian
 
 
 def _noise(gradients: GradientSummary) -> Noise | None:

@@ -19,6 +19,7 @@ from dboost.training.protocol.requests import Shards
 from dboost.training.target_encoding.evidence import Examiner, Verdict
 from dboost.training.target_encoding.folds import Periods, RandomFolds
 from dboost.training.target_encoding.migration import recover_statistics
+from dboost.training.target_encoding.outputs import statistic_outputs, statistic_units
 from dboost.training.target_encoding.requests import (
     AddFeatures,
     AssignFolds,
@@ -62,7 +63,7 @@ class CategoryEncoder:
 
     def __init__(self, shards: Shards, spec: FitSpec, data: CategoryColumns) -> None:
         self._shards, self._spec, self._data = shards, spec, data
-        self._block = _BLOCK_CATEGORIES // spec.objective.outputs
+        self._block = _BLOCK_CATEGORIES // statistic_outputs(spec)
         wanted, binned = spec.params.category_statistics, spec.layout.categories
         self._with_statistics = [
             name for name in data.cardinalities if wanted is True or name in (wanted or ())
@@ -78,7 +79,7 @@ class CategoryEncoder:
 
     def add_features(self, scales: Scales, noise: Noise) -> BinLayout:
         """Choose the new features and add them to the pages. Returns the layout that the pages then have."""
-        before = self._spec.layout
+        before, (scales, noise) = self._spec.layout, statistic_units(self._spec, scales, noise)
         # Copies of a row are in its group, so with groups they share a fold anyway.
         self._shards.ask(AssignFolds(self._spec.group is None and self._has_copies()))
         if (model := self._data.statistics_of) is not None:
@@ -149,7 +150,7 @@ class CategoryEncoder:
     def _sample(self, dataset: str, rows: int) -> SampledRows | None:
         columns, spec = list(self._data.cardinalities), self._spec
         row_bytes = 8 * len(columns) + len(spec.layout)
-        size = min(_SAMPLED_ROWS, _SAMPLED_BYTES // row_bytes, _SAMPLED_GRADIENTS // spec.objective.outputs)
+        size = min(_SAMPLED_ROWS, _SAMPLED_BYTES // row_bytes, _SAMPLED_GRADIENTS // statistic_outputs(spec))
         sample = SampledRows.in_order(self._shards.ask(SampleRows(dataset, columns, size / rows)))
         return sample if len(sample.numbers) else None
 
@@ -160,7 +161,7 @@ class CategoryEncoder:
     def _limits(self) -> dict[str, int]:
         """How many categories each column may keep. The small take what they need, and the large share the rest."""
         cardinalities, limits, left = self._data.cardinalities, {}, _CATEGORIES_IN_ALL
-        most = min(_CATEGORIES_OF_A_COLUMN, _CATEGORIES_TIMES_OUTPUTS // self._spec.objective.outputs)
+        most = min(_CATEGORIES_OF_A_COLUMN, _CATEGORIES_TIMES_OUTPUTS // statistic_outputs(self._spec))
         for done, name in enumerate(sorted(self.large, key=cardinalities.__getitem__)):
             limits[name] = min(most, left // (len(self.large) - done))
             left -= min(limits[name], cardinalities[name])

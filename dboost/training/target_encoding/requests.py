@@ -23,6 +23,7 @@ from dboost.training.protocol.partition import TRAIN, NumberedBatches, Partition
 from dboost.training.protocol.requests import Request, not_replayed, replayed_with_fit
 from dboost.training.target_encoding.codes import Coder, page_keys
 from dboost.training.target_encoding.folds import Folds, RandomFolds, is_learnt, times_of
+from dboost.training.target_encoding.outputs import statistic_gradients, statistic_outputs
 from dboost.training.worker.backends.base import PageBackend
 from dboost.training.worker.fit import ShardFit
 from dboost.training.worker.requests import StatesRequest
@@ -112,7 +113,7 @@ class SampleRows(Request[list[SampledRows]], replay=not_replayed):
                 folds=RandomFolds().of(state, fit.layout, scratch)[rows],
                 bins=fit.layout.untile(state.bins.load(scratch)[:, rows], bins),
                 keys=np.stack(page_keys(fit.spec.layout, state.page, self.columns, scratch, rows), axis=1),
-                grad_hess=grad_hess[:, rows].swapaxes(0, 1),
+                grad_hess=statistic_gradients(grad_hess[:, rows]).swapaxes(0, 1),
             )
             return [sample]
 
@@ -153,7 +154,7 @@ class TallyCategories(Request[Array], replay=not_replayed, premerge=True):
     def answer(self, shard: Shard) -> Array | None:
         fit, resources = shard.fit, shard.resources
         coder = Coder(fit.spec.layout, self.columns, self.vocabulary)
-        shape = len(self.vocabulary), self.folds.count, 1 + 2 * fit.spec.objective.outputs
+        shape = len(self.vocabulary), self.folds.count, 1 + 2 * statistic_outputs(fit.spec)
         # Threads take turns with as many sets of tallies as the memory allows and the pages are worth.
         affordable = resources.budget.working // 4 // (8 * math.prod(shape) + 1)
         sets = max(1, min(resources.threads, len(fit.backends[TRAIN].states), affordable))
@@ -163,7 +164,10 @@ class TallyCategories(Request[Array], replay=not_replayed, premerge=True):
 
         def work(state: TrainingState, scratch: Scratch) -> None:
             codes = coder.codes(state.page, scratch)
-            folds, grad_hess = self.folds.of(state, fit.layout, scratch), state.grad_hess.load(scratch)
+            folds, grad_hess = (
+                self.folds.of(state, fit.layout, scratch),
+                statistic_gradients(_by_output(state, scratch)),
+            )
             factors = scratch.ones(len(codes))
             if (contrast := self.contrast) is not None:
                 factors = contrast.by_bin[fit.layout.feature_bins(state.bins.load(scratch), contrast.feature)]
@@ -282,10 +286,14 @@ def _hidden(fit: ShardFit, state: PageState, share: float, scratch: Scratch) -> 
     return np.asarray((draws < share) & is_learnt(state, fit.layout, scratch))
 
 
+def _by_output(state: TrainingState, scratch: Scratch) -> Array:
+    return (state.output_gradients or state.grad_hess).load(scratch)
+
+
 def _weights_and_gradients(fit: ShardFit, state: PageState, scratch: Scratch) -> tuple[Array, Array]:
     """Return a page's weights, gradients and hessians. Validation rows store none, so theirs are computed."""
     if isinstance(state, TrainingState):
-        return state.weights(scratch), state.grad_hess.load(scratch)
+        return state.weights(scratch), _by_output(state, scratch)
     rows = fit.spec.with_class_weights(state.page.with_scores(state.scores.load(scratch), scratch))
     return rows.weights, fit.spec.grad_hess(rows, scratch)
 

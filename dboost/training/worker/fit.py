@@ -36,7 +36,7 @@ class ShardFit:
     def __init__(self, spec: FitSpec, page_sets: Mapping[str, PageSet], resources: Resources) -> None:
         self.spec, self.resources, self.layout = spec, resources, spec.layout
         self.backends = {
-            name: on_device(own.backend_type, resources)(spec, name, resources)
+            name: on_device(own.backend_type, spec, resources)(spec, name, resources)
             for name, own in page_sets.items()
         }
         self.set_aside: SetAside | None = None

@@ -54,7 +54,9 @@ class PageState:
 @dataclass(eq=False)
 class TrainingState(PageState):
     grad_hess: PageArray
-    """Float32 of shape (outputs, rows, 2), weighted."""
+    """What each of a round's trees splits on, weighted, as float32 of shape (trees, rows, 2)."""
+    output_gradients: PageArray | None
+    """If the trees split on projections, this has each output's own gradients and hessians, in the same form."""
     order: PageArray
     runs: PageArray
     """With `order`, the rows of each node, as `dboost.kernels.routing.RowLists` describes."""
@@ -65,6 +67,7 @@ class TrainingState(PageState):
     def arrays(self) -> dict[str, PageArray]:
         arrays = super().arrays() | {"grad_hess": self.grad_hess, "order": self.order, "runs": self.runs}
         optional = {"weights": self.training_weights, "row_numbers": self.page.arrays.get("rows")}
+        optional["output_gradients"] = self.output_gradients
         return arrays | {name: array for name, array in optional.items() if array}
 
     def weights(self, scratch: Scratch) -> Array:
@@ -83,8 +86,8 @@ class TrainingState(PageState):
         self.runs.save(lists.runs)
 
     def node_ids(self, scratch: Scratch) -> Array:
-        """Return the node id of each output and row."""
-        node_ids = scratch.array("node ids", self.scores.shape, np.uint32)
+        """Return the node id of each tree and row."""
+        node_ids = scratch.array("node ids", self.grad_hess.shape[:2], np.uint32)
         write_node_ids(RowLists(self.order.load(scratch), self.runs.load(scratch)), node_ids)
         return node_ids
 

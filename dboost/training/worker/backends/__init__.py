@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from dboost.kernels.binning import bin_columns
 from dboost.training.protocol.bin_layout import BinLayout
+from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.resources import Resources
 from dboost.training.protocol.source import Source
 from dboost.training.worker.backends.base import PageBackend
@@ -22,9 +23,9 @@ def choose_backend(source: Source, layout: BinLayout, needs_dense: bool) -> type
     return next(x for x in BACKENDS if (x.is_dense or not needs_dense) and x.suits(source, layout))
 
 
-def on_device(backend: type[PageBackend], resources: Resources) -> type[PageBackend]:
-    """Return the backend that runs a fit on these pages in this process. A card takes only dense ones."""
-    if resources.card is None or backend is not DenseBackend:
+def on_device(backend: type[PageBackend], spec: FitSpec, resources: Resources) -> type[PageBackend]:
+    """Return the backend that runs a fit on these pages here. A card needs dense pages and plain leaves."""
+    if resources.card is None or backend is not DenseBackend or spec.params.vector_leaves:
         return backend
     from dboost.training.worker.backends.cuda.backend import CudaBackend
 

@@ -28,28 +28,27 @@ class RoundAdder(Protocol):
 class ListAdder:
     """Moves the rows down in lists, which suits any form of bins and trees of any size."""
 
-    def __init__(
-        self, form: Any, updates: Sequence[RoundUpdate], outputs: int, from_roots: bool = True
-    ) -> None:
+    def __init__(self, form: Any, updates: Sequence[RoundUpdate], from_roots: bool = True) -> None:
         """Unless it starts from the roots, a training page goes on from its own lists."""
-        self._form, self._updates, self._outputs = form, updates, outputs
+        self._form, self._updates = form, updates
         self._hidden = LISTS if from_roots else ()
 
     def add(self, pages: QueuedPages, scratch: Scratch) -> None:
-        outputs, rows, spare = self._outputs, pages.most_rows, room_of(scratch).spare
-        order = scratch.array("lent order", (outputs, rows + PADDING), np.uint16)
+        rows, spare = pages.most_rows, room_of(scratch).spare
         for update in self._updates:
-            runs = scratch.array("lent runs", (min(len(update.values), outputs * rows) + 2,), RUN)
-            queue = pages.queue(without=self._hidden)
-            passes.add_round(self._form, queue, update.routing, update.values, spare, RowLists(order, runs))
+            order = scratch.array("lent order", (update.trees, rows + PADDING), np.uint16)
+            runs = scratch.array("lent runs", (min(len(update.values), update.trees * rows) + 2,), RUN)
+            queue, lists = pages.queue(without=self._hidden), RowLists(order, runs)
+            passes.add_round(self._form, queue, update.routing, update.values, update.leaves, spare, lists)
 
 
 class BlockAdder:
     """Walks blocks of a dense page, as `dboost.kernels.block_walk` describes, wherever that is the faster way."""
 
     def __init__(self, form: DenseForm, updates: Sequence[RoundUpdate], outputs: int) -> None:
-        self._form, self._by_lists = form, ListAdder(form, updates, outputs)
-        self._walk = _plan(form, updates, outputs) if updates else None
+        self._form, self._by_lists = form, ListAdder(form, updates)
+        are_plain = updates and not any(update.leaves for update in updates)
+        self._walk = _plan(form, updates, outputs) if are_plain else None
         self._saving = 0
         if self._walk is not None:
             sets = np.count_nonzero(~self._walk.steps["is_range"])

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from dboost.kernels.jit import Array
 from dboost.kernels.routing import PADDING, RUN, Routing
+from dboost.learning.quantisation import Scales
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.fit_spec import FitSpec
@@ -45,7 +46,7 @@ class PageBackend(ABC):
         self.spec, self.dataset, self.resources, self.store = spec, dataset, resources, resources.new_store()
         self.layout = spec.layout
         self.states: list[PageState] = []
-        self.most_runs = _FIRST_RUNS * spec.objective.outputs
+        self.most_runs = _FIRST_RUNS * spec.trees
         """How many runs of rows each training page has room for, unless it has fewer rows than that."""
 
     def add_page(self, page: Page, is_sample: bool = False) -> PageState:
@@ -56,10 +57,14 @@ class PageBackend(ABC):
         if self.dataset == TRAIN:
             holds_out = spec.holdout is not None and not is_sample
             reweighs = holds_out or (spec.class_weights is not None and not is_sample)
+            has_vectors = spec.params.vector_leaves
             state = TrainingState(
                 **vars(state),
-                grad_hess=allocate("grad_hess", (*shape, 2), np.float32),
-                order=allocate("order", (shape[0], page.rows + PADDING), np.uint16),
+                grad_hess=allocate("grad_hess", (spec.trees, page.rows, 2), np.float32),
+                output_gradients=allocate("output gradients", (*shape, 2), np.float32)
+                if has_vectors
+                else None,
+                order=allocate("order", (spec.trees, page.rows + PADDING), np.uint16),
                 runs=allocate("runs", self._runs_shape(page), RUN),
                 training_weights=allocate("training weights", shape[1:], np.float64) if reweighs else None,
                 is_held_out=allocate("held out", shape[1:], bool) if holds_out else None,
@@ -87,12 +92,12 @@ class PageBackend(ABC):
 
     def make_room(self, nodes: int) -> None:
         """Let every training page list its rows for a round of this many nodes. Each leaf may have two runs."""
-        if (needed := nodes + self.spec.objective.outputs + 2) > self.most_runs:
+        if (needed := nodes + self.spec.trees + 2) > self.most_runs:
             self.most_runs = 3 * needed
             self.resources.map_reduce(self._grow_runs, self.states)
 
     def _runs_shape(self, page: Page) -> tuple[int]:
-        return (min(self.most_runs, self.spec.objective.outputs * page.rows + 2),)
+        return (min(self.most_runs, self.spec.trees * page.rows + 2),)
 
     def _grow_runs(self, state: PageState, scratch: Scratch) -> None:
         if isinstance(state, TrainingState) and state.runs.shape < (shape := self._runs_shape(state.page)):
@@ -153,6 +158,10 @@ class PageBackend(ABC):
     @abstractmethod
     def build_histograms(self, routing: Routing, wanted: HistogramRequest | None) -> AnyHistograms | None:
         """Move the training rows down to the leaves of `routing`, and fill the histograms of the wanted nodes."""
+
+    @abstractmethod
+    def sum_leaves(self, routing: Routing, leaf_of_node: Array, scales: Scales) -> Array | None:
+        """Move the training rows to their leaves, and return the sums that `SumLeaves` describes."""
 
     @abstractmethod
     def finish_round(self, update: RoundUpdate | None, finished: int, start: RoundStart | None) -> RoundReply:

@@ -51,7 +51,8 @@ def compiled_loss(objective: Objective) -> passes.Loss | None:
         return None
     (function, settings), line, table = found, np.empty(1), np.empty((1, 1))
     address = kernel_address(function, line, table, line, table, table, line)
-    return passes.Loss(address, np.array(settings, np.float64))
+    assert isinstance(objective, CompiledObjective)
+    return passes.Loss(address, np.array(settings, np.float64), objective.kernel_labels)
 
 
 class RoundStarting:
@@ -69,7 +70,8 @@ class RoundStarting:
         """Round 0 always measures the noise, and on every row."""
         sampler, number, precision = spec.round_sampler, start.number, start.precision
         self._spec, self._form, self._number, self._accumulator = spec, form, number, accumulator
-        self.filling = start.roots and accumulator.begin(start.roots, spec.objective.outputs, layers)
+        self.filling = start.roots and accumulator.begin(start.roots, spec.trees, layers)
+        self.signs = spec.signs(number)
         loss, squares, hessians = np.zeros((3, DIGITS), np.int64)
         self.tally = Tally(loss, squares, hessians, np.zeros(1, np.int64), np.zeros(2, np.int64))
         self._sizes: dict[Scratch, Array] = {}
@@ -95,11 +97,11 @@ class RoundStarting:
         self._start(page, gradients, hessians, weights, self.rules, scratch)
         if self._counts_sizes:
             self._sizes[scratch] = np.add(
-                counted_sizes(stored_sizes(page.arrays["grad_hess"]), weights), self._sizes.get(scratch, 0)
+                counted_sizes(stored_sizes(_by_output(page)), weights), self._sizes.get(scratch, 0)
             )
 
     def keep_drawn_rows(self, certain_size: float, page: OpenPage, scratch: Scratch) -> None:
-        state, grad_hess, sampler = page.state, page.arrays["grad_hess"], self._spec.round_sampler
+        state, grad_hess, sampler = page.state, _by_output(page), self._spec.round_sampler
         assert isinstance(state, TrainingState)
         draws = state.page.draws(sampler.stream(self._number), scratch)
         rows, own = sampler.choose(
@@ -135,12 +137,14 @@ class RoundStarting:
         scratch: Scratch,
     ) -> None:
         spare, buffer = room_of(scratch).spare, scratch.array("draws", weights.shape)
-        passes.start_one_page(page.queue(), gradients, hessians, weights, rules, self.tally, buffer, spare)
+        passes.start_one_page(
+            page.queue(), gradients, hessians, weights, rules, self.signs, self.tally, buffer, spare
+        )
         self._fill_roots(page.queue(), scratch)
 
     def _fill_roots(self, queue: PageQueue, scratch: Scratch) -> None:
         if filling := self.filling:
-            roots, room = roots_of(self._spec.objective.outputs), room_of(scratch, filling.room_words)
+            roots, room = roots_of(self._spec.trees), room_of(scratch, filling.room_words)
             passes.fill_pages(self._form, queue, roots, filling.fill, filling.whole, room)
 
 
@@ -161,12 +165,13 @@ class RoundFinishing:
         starting = self.starting
         assert starting and starting.filling
         (fill, whole, _), words = starting.filling, starting.filling.room_words
-        arguments = update.routing, update.values, fill, whole, loss, starting.rules, starting.tally, _ones()
+        added = update.routing, update.values, update.leaves
+        started = fill, whole, loss, starting.rules, starting.signs, starting.tally, _ones()
         shape = 3, self.spec.objective.outputs * most_rows
 
         def finish_queue(scratch: Scratch) -> None:
             buffers = scratch.array("gradients", shape)
-            passes.finish_pages(form, queue, *arguments, buffers, room_of(scratch, words))
+            passes.finish_pages(form, queue, *added, *started, buffers, room_of(scratch, words))
 
         return finish_queue
 
@@ -246,9 +251,14 @@ class RoundFinishing:
         return RoundReply(metrics={dataset: tuple(x.partial(rows) for x in self.spec.metrics[dataset])})
 
 
+def _by_output(page: OpenPage) -> Array:
+    """Return each output's stored gradients and hessians."""
+    return page.arrays.get("output_gradients", page.arrays["grad_hess"])
+
+
 @cache
-def roots_of(outputs: int) -> Routing:
-    return RoundUpdate.constant(np.zeros(outputs)).routing
+def roots_of(trees: int) -> Routing:
+    return RoundUpdate.constant(np.zeros(trees)).routing
 
 
 @cache

@@ -6,8 +6,9 @@ through the same kernels by itself. So does every page in a pass that needs Pyth
 
 import math
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,9 @@ from dboost.kernels import passes
 from dboost.kernels.jit import Array
 from dboost.kernels.pages import PageQueue
 from dboost.kernels.routing import Routing
+from dboost.kernels.vector_leaves import OUTPUTS_AT_ONCE, sum_leaves
 from dboost.learning.merging import merge
+from dboost.learning.quantisation import Scales
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.messages import (
@@ -42,7 +45,8 @@ from dboost.training.worker.backends.shares import choose_shares
 from dboost.training.worker.row_state import PageState, room_of, threads_for
 
 _BINS = "bins", "columns"
-STARTED = "grad_hess", *LISTS  # Starting a round writes these.
+_FILLED = "grad_hess", *LISTS  # A fill reads these.
+STARTED = "output_gradients", *_FILLED  # Starting a round writes these.
 
 
 class HostBackend(PageBackend):
@@ -67,7 +71,7 @@ class HostBackend(PageBackend):
         return routing
 
     def _adder(self, updates: Sequence[RoundUpdate]) -> RoundAdder:
-        return ListAdder(self._form, updates, self.spec.objective.outputs)
+        return ListAdder(self._form, updates)
 
     @abstractmethod
     def _columns_shape(self, state: PageState) -> tuple[int, ...] | None:
@@ -127,8 +131,21 @@ class HostBackend(PageBackend):
         def on_queue(queue: PageQueue, scratch: Scratch) -> None:
             passes.fill_pages(form, queue, routing, fill, whole, room_of(scratch, size))
 
-        self._run_kernel(table, on_queue, [*_BINS, *STARTED], LISTS)
+        self._run_kernel(table, on_queue, [*_BINS, *_FILLED], LISTS)
         return accumulator.result(fill)
+
+    def sum_leaves(self, routing: Routing, leaf_of_node: Array, scales: Scales) -> Array | None:
+        self.build_histograms(routing, None)
+        outputs, leaves = self.spec.objective.outputs, int(leaf_of_node.max()) + 1
+        shape = -(-outputs // OUTPUTS_AT_ONCE), leaves, OUTPUTS_AT_ONCE, 2
+        sums = defaultdict[Scratch, Array](lambda: np.zeros(shape, np.int64))
+
+        def on_queue(queue: PageQueue, scratch: Scratch) -> None:
+            sum_leaves(queue, leaf_of_node, (scales.gradient, scales.hessian), sums[scratch])
+
+        self._run_kernel(self._current_table(), on_queue, ["output_gradients", *LISTS], [])
+        total = reduce(merge, sums.values(), None)
+        return None if total is None else total.swapaxes(0, 1).reshape(leaves, -1, 2)[:, :outputs].copy()
 
     def finish_round(self, update: RoundUpdate | None, finished: int, start: RoundStart | None) -> RoundReply:
         self.make_room(len(update.values) if update else 0)
@@ -138,7 +155,7 @@ class HostBackend(PageBackend):
         goes_on = update is not None and update.depth > 0 and self.dataset == TRAIN
         adder: RoundAdder | None = None
         if update and goes_on:
-            adder = ListAdder(self._form, [update], self.spec.objective.outputs, from_roots=False)
+            adder = ListAdder(self._form, [update], from_roots=False)
         elif update:
             adder = self._adder([update])
         finishing = RoundFinishing(self.spec, self.dataset, adder, finished, starting)
@@ -168,7 +185,7 @@ class HostBackend(PageBackend):
     def sample_in_place(self, start: RoundStart, certain_size: float) -> GradientSummary | None:
         if not self.states:
             return None
-        starting, reads = self._starting(start), ["bins", "grad_hess", "row_numbers"]
+        starting, reads = self._starting(start), ["bins", "grad_hess", "output_gradients", "row_numbers"]
         self._run(
             partial(starting.keep_drawn_rows, certain_size), self.states, reads, STARTED, starting.hand_over
         )
@@ -186,7 +203,7 @@ class HostBackend(PageBackend):
         return min(self.resources.threads, len(self.states))
 
     def _stored_update(self, update: RoundUpdate) -> RoundUpdate:
-        return RoundUpdate(self._as_stored(update.routing), update.depth, update.values)
+        return RoundUpdate(self._as_stored(update.routing), update.depth, update.values, update.leaves)
 
     def _move(self, table: PageTable, routing: Routing) -> None:
         form = self._form

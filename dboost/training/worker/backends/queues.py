@@ -10,13 +10,14 @@ import numpy as np
 from dboost.kernels.jit import Array
 from dboost.kernels.pages import PAGE, PAGE_ARRAYS, PageQueue
 from dboost.learning.scratch import Scratch
-from dboost.training.worker.row_state import PageState
+from dboost.training.worker.row_state import PageState, TrainingState
 
 
 def _record(state: PageState, arrays: Mapping[str, Array | None]) -> tuple[int, ...]:
     addresses = [0 if (array := arrays.get(name)) is None else array.ctypes.data for name in PAGE_ARRAYS]
     most_runs = 0 if (runs := arrays.get("runs")) is None else len(runs)
-    return state.page.rows, state.page.span.start, state.scores.shape[0], most_runs, *addresses
+    trees = state.grad_hess.shape[0] if isinstance(state, TrainingState) else 0
+    return state.page.rows, state.page.span.start, state.scores.shape[0], trees, most_runs, *addresses
 
 
 def queue_of(pages: Array, is_last: bool = True) -> PageQueue:

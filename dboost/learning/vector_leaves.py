@@ -1,0 +1,83 @@
+"""When trees get a vector in each leaf, and the arithmetic of such trees.
+
+A round then grows a few trees, however many outputs there are. Each splits on its own *projection*, which is a sum
+of all outputs' gradients with random signs. A split's expected gain on that is in proportion to its gains on the
+outputs, added up. The leaves are then fitted to every output.
+"""
+
+import math
+
+import numpy as np
+
+from dboost.errors import ParameterError
+from dboost.kernels.elementary import log_each
+from dboost.kernels.hashing import draw_uniform
+from dboost.kernels.jit import Array
+from dboost.learning.boosting import STRATEGIES
+from dboost.learning.objectives.base import Objective
+from dboost.learning.randomness import stream
+from dboost.params import MANY_OUTPUTS, TreeParams
+
+_MOST_TREES, _MOST_OUTPUTS_A_ROUND = 10, 10_000
+_MOST_TREE_VALUES = 2**22
+_LARGEST_GRADIENT = 1e20  # Leaves hold float32.
+_PAGE_SCORES = 2**18
+
+
+def settle_vector_leaves(params: TreeParams, objective: Objective, gradient_unit: float) -> bool:
+    """Return whether a fit has vector leaves. By default it has, if its outputs are many and nothing forbids it."""
+    obstacle = _obstacle(params, objective, gradient_unit)
+    if params.vector_leaves and obstacle:
+        raise ParameterError(f"vector_leaves cannot be used {obstacle}.")
+    if params.vector_leaves is None:
+        return objective.outputs >= MANY_OUTPUTS and not obstacle
+    return params.vector_leaves
+
+
+def _obstacle(params: TreeParams, objective: Objective, gradient_unit: float) -> str | None:
+    leaves = min(params.max_leaves or math.inf, 2.0 ** min(params.max_depth or 64, 64))
+    most_leaves = _MOST_TREE_VALUES // objective.outputs
+    obstacles = {
+        "with one output": objective.outputs == 1,
+        f"with {objective.name}, whose leaves are quantiles": objective.leaf_quantiles is not None,
+        "in a forest": not STRATEGIES[params.boosting].is_sequential,
+        "with monotone_constraints": any((params.monotone_constraints or {}).values()),
+        f"with trees of over {most_leaves:,} leaves. Set max_leaves, or lower max_depth": leaves
+        > most_leaves,
+        "with labels this large or small": not 1 / _LARGEST_GRADIENT < gradient_unit < _LARGEST_GRADIENT,
+    }
+    return next((reason for reason, holds in obstacles.items() if holds), None)
+
+
+def trees_a_round(outputs: int) -> int:
+    """Several trees share the cost of a round's gradients. Thousands of outputs get fewer, for a smaller model."""
+    return max(1, min(_MOST_TREES, outputs, _MOST_OUTPUTS_A_ROUND // outputs))
+
+
+def page_rows_for(outputs: int) -> int:
+    """Return how many rows a page may have if its scores and gradients are to stay in the CPU's cache."""
+    return _PAGE_SCORES // outputs
+
+
+def draw_signs(seed: int, number: int, projections: int, outputs: int) -> Array:
+    """Return the signs of the projections of round `number`, in the shape (projections, outputs)."""
+    draws = draw_uniform(np.uint64(stream("signs", seed, number)), 0, np.empty(projections * outputs))
+    return np.where(draws < 0.5, -1.0, 1.0).reshape(-1, outputs)
+
+
+def leaf_vectors(gradients: Array, hessians: Array, params: TreeParams, objective: Objective) -> Array:
+    """Return what leaves add to the scores, from their sums. All have the shape (leaves, outputs).
+
+    A round's trees are fitted to the same gradients. Each takes the learning rate's share of its Newton step, but
+    together they take at most a whole step, so that they cannot overshoot even if they are all alike.
+    """
+    trees, rate = trees_a_round(objective.outputs), params.learning_rate
+    share = min(trees * rate, max(1.0, rate))
+    curvatures, sizes = hessians + params.reg_lambda, np.maximum(np.abs(gradients) - params.reg_alpha, 0)
+    sizes = np.divide(sizes, curvatures, out=np.zeros_like(sizes), where=curvatures > 0)
+    sizes = share * np.minimum(sizes, objective.largest_step)
+    if objective.link != "identity":
+        # Where a rare class is r times as frequent as predicted, Newton's step is r - 1, and the best one is log r.
+        sizes = log_each(1 + sizes.ravel()).reshape(sizes.shape)
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(np.copysign(sizes / trees, -gradients), np.float32)
