@@ -95,7 +95,7 @@ def test_a_bad_file_is_refused_before_the_first_round(spoilt, message, tmp_path)
 
 def test_a_million_classes_are_refused():
     labels = pa.array(np.arange(10**6)).cast(pa.string())
-    with pytest.raises(dboost.DataError, match="more than 1000 classes"):
+    with pytest.raises(dboost.DataError, match="more than 10,000 classes"):
         dboost.train(pa.table({"x": np.zeros(10**6), "y": labels}), "y")
 
 

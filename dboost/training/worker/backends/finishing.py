@@ -168,13 +168,15 @@ class RoundFinishing:
         starting = self.starting
         assert starting and starting.filling
         (fill, whole, _), words = starting.filling, starting.filling.room_words
-        added = update.routing, update.values, update.leaves
-        started = fill, whole, loss, starting.rules, starting.signs, starting.tally, _ones()
+        routing, values, leaves = update.routing, update.values, update.leaves
+        arguments = fill, whole, loss, starting.rules, starting.signs, starting.tally, _ones()
         shape = 3, self.spec.objective.outputs * most_rows
 
         def finish_queue(scratch: Scratch) -> None:
             buffers = scratch.array("gradients", shape)
-            passes.finish_pages(form, queue, *added, *started, buffers, room_of(scratch, words))
+            passes.finish_pages(
+                form, queue, routing, values, leaves, *arguments, buffers, room_of(scratch, words)
+            )
 
         return finish_queue
 
