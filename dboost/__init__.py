@@ -19,9 +19,10 @@ from dboost.version import __version__
 if TYPE_CHECKING:
     from dboost.api.inspection import Inspection, inspect
     from dboost.api.model import Model, load
+    from dboost.api.prepared import Prepared, prepare
     from dboost.api.report import report
     from dboost.api.streamed_prediction import evaluate, predict
-    from dboost.api.training import CrossValidation, Prepared, cv, prepare, train
+    from dboost.api.training import CrossValidation, cv, train
     from dboost.estimators.classifier import DBoostClassifier
     from dboost.estimators.ranker import DBoostRanker
     from dboost.estimators.regressor import DBoostRegressor
@@ -64,9 +65,10 @@ _HOMES = {
     for module, names in {
         "api.inspection": "Inspection inspect",
         "api.model": "Model load",
+        "api.prepared": "Prepared prepare",
         "api.report": "report",
         "api.streamed_prediction": "evaluate predict",
-        "api.training": "CrossValidation Prepared cv prepare train",
+        "api.training": "CrossValidation cv train",
         "estimators.classifier": "DBoostClassifier",
         "estimators.ranker": "DBoostRanker",
         "estimators.regressor": "DBoostRegressor",
