@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -108,6 +108,16 @@ def _quantiles(value: Any) -> tuple[float, ...]:
     return tuple(_accepted(len(levels) > 0 and list(levels) == sorted(set(levels)), levels))
 
 
+def _rates(value: Any) -> Any:
+    """A list loses the repeats at its end, and one rate is a plain number, so that each schedule has one form."""
+    if callable(value):
+        return value
+    rates = list(several(NOT_NEGATIVE).convert(_accepted(not isinstance(value, Mapping | Set), value)))
+    while len(rates) > 1 and rates[-1] == rates[-2]:
+        rates.pop()
+    return _accepted(any(rates), rates[0] if len(rates) == 1 else tuple(rates))
+
+
 def _directions(value: Any) -> dict[str, int]:
     return {
         COLUMN.convert(name): int(_accepted(sign in (-1, 0, 1), sign)) for name, sign in dict(value).items()
@@ -141,6 +151,9 @@ def _class_weights(value: Any) -> Any:
 
 
 QUANTILES = Kind("a number between 0 and 1, or an ascending list of such", _quantiles, float, repeats=True)
+RATES = Kind(
+    "a number above 0, a list of rates by round, or a function of the round", _rates, float, repeats=True
+)
 DIRECTIONS = Kind("a mapping from columns to 1, 0 or -1", _directions, json.loads)
 COLUMN_SETS = Kind("a list of lists of columns", _column_sets, json.loads)
 SWITCH_OR_COLUMNS = Kind(

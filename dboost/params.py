@@ -22,6 +22,7 @@ from dboost.kinds import (
     NOT_NEGATIVE,
     POSITIVE,
     QUANTILES,
+    RATES,
     SHARE,
     SIZE,
     SQL,
@@ -154,8 +155,8 @@ class TreeParams(Group):
     n_estimators: int = parameter(
         100, whole(1), f"Boosting rounds. With early stopping the default is {PATIENT_ROUNDS}."
     )
-    learning_rate: float = parameter(
-        0.1, POSITIVE, "The share of each tree that is added. A forest has none."
+    learning_rate: Any = parameter(
+        0.1, RATES, "The share of each tree that is added. The last of a list holds on. A forest has none."
     )
     random_state: int = parameter(0, whole(0), "The seed of all sampling.")
     max_depth: int | None = parameter(
@@ -250,6 +251,16 @@ class MonitorParams(Group):
         optional(whole(1)),
         "Stop after this many rounds with no better score on the first validation set, training data aside.",
     )
+    min_delta: float = parameter(
+        0.0,
+        NOT_NEGATIVE,
+        "For early stopping, a score is better only if it beats the best by more than this.",
+    )
+    time_limit: float | None = parameter(
+        None,
+        optional(POSITIVE),
+        "Seconds from the call. The rounds that fit in them, at least one, are the model.",
+    )
     callbacks: tuple[Callable[[Any], Any], ...] = parameter(
         (), several(FUNCTION), "Called as callback(state) after each round. Returning True stops training."
     )
@@ -309,6 +320,17 @@ class CvParams(Group):
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class TuneParams(Group):
+    """How long `tune` searches."""
+
+    trials: int | None = parameter(
+        None,
+        optional(whole(1)),
+        "How many settings are tried. The result then never depends on the clock, unless time_limit is given too.",
+    )
+
+
 GROUPS = (ColumnParams, TreeParams, ResumeParams, MonitorParams, RuntimeParams, RowParams, ValidRowParams)
 
 _PEER_SPELLINGS = {
@@ -347,6 +369,9 @@ _PEER_SPELLINGS = {
     "valid": "eval_set evals valid_sets validation_fraction",
     "eval_metric": "metric metrics scoring",
     "early_stopping_rounds": "early_stopping early_stopping_round n_iter_no_change",
+    "min_delta": "tol early_stopping_min_delta",
+    "trials": "n_trials n_iter num_samples",
+    "time_limit": "timeout time_budget max_runtime_secs",
     "device": "device_type task_type gpu_id",
     "n_threads": "n_jobs nthread num_threads thread_count",
     "progress": "verbose verbosity verbose_eval",

@@ -1,11 +1,12 @@
 """What `train`, `cv` and `tune` begin with: opening the data, or taking prepared data, and planning a fit."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from dboost.api.earlier import EarlierFits
-from dboost.api.planning import plan
+from dboost.api.planning import Fitting, plan
 from dboost.api.prepared import Prepared
 from dboost.api.progress import Display
 from dboost.api.selection import OpenData, Selection
@@ -18,7 +19,6 @@ from dboost.params import (
 from dboost.runtime.session import Session
 from dboost.training.dataset.schema import assign_roles
 from dboost.training.driver import inheritance
-from dboost.training.driver.fit import Job
 from dboost.training.driver.preparation import Preparation
 
 
@@ -30,11 +30,12 @@ def open_fitting(
     client: Any,
     parameters: Mapping[str, Any],
     subfolder: str | None = None,
-) -> Iterator[tuple[Preparation, Job, EarlierFits, Display]]:
+) -> Iterator[Fitting]:
+    started = time.monotonic()
     parameters = parameters if target is None else {"target": target, **parameters}
     signals = catching_sigterm() if parameters.get("checkpoint") is not None else nullcontext()
     if isinstance(data, Prepared):
-        with signals, data.fitting(valid, parameters, subfolder) as fitting:
+        with signals, data.fitting(valid, parameters, subfolder, started) as fitting:
             yield fitting
         return
     _, params, continuing, _, runtime, _, held = split_keywords(parameters, *GROUPS, also=("valid", "client"))
@@ -50,7 +51,7 @@ def open_fitting(
             source = opened.rows(session)
             roles = assign_roles(source, columns, earlier.more_labels(params))
             valid = opened.held_out(session) if valid is None else valid
-            job = plan(session, source, roles, valid, parameters, earlier)
+            job = plan(session, source, roles, valid, parameters, earlier, started)
             runner = session.runner
         preparation = Preparation(runner, source, columns, roles, display, runtime.device, opened.record)
-        yield preparation, job, earlier, display
+        yield Fitting(preparation, job, earlier, display, session)

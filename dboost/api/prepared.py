@@ -1,6 +1,7 @@
 """`dboost.prepare`."""
 
 import threading
+import time
 import weakref
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -9,7 +10,8 @@ from typing import Any, Self
 
 from dboost.api.earlier import EarlierFits
 from dboost.api.model import Path
-from dboost.api.planning import plan
+from dboost.api.open_tables import OpenTables
+from dboost.api.planning import Fitting, plan
 from dboost.api.progress import Display
 from dboost.api.selection import Selection
 from dboost.errors import ParameterError
@@ -28,7 +30,8 @@ from dboost.storage.kept import KeptFolder
 from dboost.storage.outputs.files import output_location
 from dboost.training.dataset.schema import assign_roles
 from dboost.training.driver import inheritance
-from dboost.training.driver.fit import Fit, Job
+from dboost.training.driver.fit import Fit
+from dboost.training.driver.narrowed import narrowed
 from dboost.training.driver.preparation import Preparation
 from dboost.training.protocol.source import Source
 
@@ -47,6 +50,8 @@ class Prepared:
         self._given, self._held_out = frozenset(given), held_out
         self._session, self._data, self._objective = session, data, objective
         self._turns, self._in_use = threading.RLock(), False
+        self._tables = OpenTables(session, [*data.roles.inputs, *data.roles.target.columns])
+        data.validation.outlast_a_fit = True
         self.close = weakref.finalize(self, session.close)
 
     def __repr__(self) -> str:
@@ -68,8 +73,8 @@ class Prepared:
 
     @contextmanager
     def fitting(
-        self, valid: Any, parameters: Mapping[str, Any], subfolder: str | None
-    ) -> Iterator[tuple[Preparation, Job, EarlierFits, Display]]:
+        self, valid: Any, parameters: Mapping[str, Any], subfolder: str | None, started: float
+    ) -> Iterator[Fitting]:
         """Plan a fit on this data, and hold the data for it. Fits on the same pages take turns."""
         if not self.close.alive:
             raise ParameterError("The prepared data has been closed.")
@@ -77,24 +82,31 @@ class Prepared:
         settled = vars(self._data.columns) | vars(replace(self._session.runtime, progress=runtime.progress))
         settled |= self._data.selection
         for name, value in (vars(columns) | vars(runtime) | vars(rows) | vars(held)).items():
-            if name in parameters and value != settled[name]:
+            if name in parameters and name not in ("features", "exclude") and value != settled[name]:
                 raise ParameterError(f"{name} was settled by prepare. Prepare the data again to change it.")
         chosen = {} if "quantile" in parameters else {"objective": self._objective}
-        data = self._data
         earlier = EarlierFits.load(continuing, self._session.runtime.storage_options, subfolder)
+        features = columns.features
+        if earlier.initial and "features" not in {*self._given, *parameters}:
+            inherited = earlier.columns({}).features
+            features = inherited if self._data.roles.inputs.keys() >= set(inherited) else ()
+        data = narrowed(self._data, features, columns.exclude)
         if earlier.initial and not earlier.saved:
             inheritance.check_prepared_columns(
                 earlier.initial, data.columns, data.roles, {*self._given, *parameters}
             )
-        valid = self._held_out if valid is None else valid
-        job = plan(self._session, data.source, data.roles, valid, {**chosen, **parameters}, earlier)
         display = Display(runtime.progress if "progress" in parameters else self._session.runtime.progress)
         with self._turns:
             if self._in_use:  # Only the thread whose turn it is gets here.
                 raise ParameterError("The prepared data is in use by the fit that runs this callback.")
             self._in_use = True
             try:
-                yield data, job, earlier, display
+                valid = self._held_out if valid is None else self._tables.open(valid)
+                job = plan(
+                    self._session, data.source, data.roles, valid, {**chosen, **parameters}, earlier, started
+                )
+                data.validation.keep_only(job.validation)
+                yield Fitting(data, job, earlier, display, self._session, chosen)
             finally:
                 self._in_use = False
 
@@ -108,7 +120,7 @@ def prepare(
     client: Any = None,
     **parameters: Any,
 ) -> Prepared:
-    """Read and bin data once, for many calls of `train` and `cv`.
+    """Read and bin data once, for many calls of `train`, `cv` and `tune`.
 
     Takes the parameters of `train` for rows, columns and running. Close the result, or use it in a `with` block.
     With `keep`, a folder that all workers can see, the bins are stored there, and the same call in any later
@@ -128,7 +140,7 @@ def prepare(
         source, held_out = opened.rows(session), opened.held_out(session)
         more_labels = more_labels_of(TreeParams(objective=objective))
         roles = assign_roles(source, columns, more_labels)
-        job = plan(session, source, roles, None, {"objective": objective}, EarlierFits())
+        job = plan(session, source, roles, None, {"objective": objective}, EarlierFits(), time.monotonic())
         options = runtime.storage_options
         # Kept bins are reused only with the same label columns, since the kept checksums cover those too.
         binned = replace(columns, exclude=(*columns.exclude, *(f"label {name}" for name in more_labels)))

@@ -41,10 +41,11 @@ def train(
 
     A KeyboardInterrupt during the fit has the rounds trained so far as its attribute `model`.
     """
-    with open_fitting(data, target, valid, client, parameters) as (preparation, job, earlier, display):
-        fit = Fit(preparation, job, display)
+    with open_fitting(data, target, valid, client, parameters) as fitting:
+        job, saved, display = fitting.job, fitting.earlier.saved, fitting.display
+        fit = Fit(fitting.data, job, display)
         try:
-            return Model(fit.run(fit.holdout(earlier.saved), job.checkpoints, earlier.saved), display.seconds)
+            return Model(fit.run(fit.holdout(saved), job.checkpoints, saved), display.seconds)
         except KeyboardInterrupt as interruption:
             ensemble = fit.latest()
             vars(interruption)["model"] = ensemble and Model(ensemble)
@@ -92,27 +93,24 @@ def cv(
 
     `strategy` is "plain", "stratified", "grouped" (by the column `group`) or "time" (by the column `time`, else
     in the order of the rows). The default goes by `time`, else `group`, else the classes. Other parameters are
-    those of `train`.
+    those of `train`. The folds share a `time_limit` evenly.
     """
     if "valid" in parameters or parameters.get("valid_where") is not None:
         raise ParameterError("cv holds out each fold in turn, so it takes no valid or valid_where.")
     folding = CvParams(folds=folds, strategy=strategy)
     if not isinstance(data, Prepared) and parameters.get("init_model") is None:  # Before any row is read.
         check_groups(folding.strategy, parameters.get("group"))
-    with open_fitting(data, target, 0.5, client, parameters, "fold-1") as (
-        preparation,
-        job,
-        earlier,
-        display,
-    ):
-        fit = Fit(preparation, job, display)
+    with open_fitting(data, target, 0.5, client, parameters, "fold-1") as fitting:
+        preparation, job = fitting.data, fitting.job
+        fit = Fit(preparation, job, fitting.display)
         fit.write_pages()
         time, seed = preparation.columns.time, job.params.random_state
         order = choose_row_order(folding.strategy, time, fit.target, seed)
         holdouts = make_folds(preparation.runner, order, folding.folds, preparation.source.rows, VALID)
-        models = []
+        models: list[Model] = []
         for number, holdout in enumerate(holdouts, 1):
             checkpoints = job.checkpoints and job.checkpoints.within(f"fold-{number}")
-            saved = checkpoints.load() if checkpoints and number > 1 else earlier.saved
+            saved = checkpoints.load() if checkpoints and number > 1 else fitting.earlier.saved
+            fit.cutoff = job.cutoff.first_of(len(holdouts) - len(models))
             models.append(Model(fit.run(holdout, checkpoints, saved, f"Fold {number}")))
     return CrossValidation(tuple(models))

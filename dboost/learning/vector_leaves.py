@@ -65,13 +65,15 @@ def draw_signs(seed: int, number: int, projections: int, outputs: int) -> Array:
     return np.where(draws < 0.5, -1.0, 1.0).reshape(-1, outputs)
 
 
-def leaf_vectors(gradients: Array, hessians: Array, params: TreeParams, objective: Objective) -> Array:
+def leaf_vectors(
+    gradients: Array, hessians: Array, params: TreeParams, objective: Objective, rate: float
+) -> Array:
     """Return what leaves add to the scores, from their sums. All have the shape (leaves, outputs).
 
     A round's trees are fitted to the same gradients. Each takes the learning rate's share of its Newton step, but
     together they take at most a whole step, so that they cannot overshoot even if they are all alike.
     """
-    trees, rate = trees_a_round(objective.outputs), params.learning_rate
+    trees = trees_a_round(objective.outputs)
     share = min(trees * rate, max(1.0, rate))
     curvatures, sizes = hessians + params.reg_lambda, np.maximum(np.abs(gradients) - params.reg_alpha, 0)
     sizes = np.divide(sizes, curvatures, out=np.zeros_like(sizes), where=curvatures > 0)

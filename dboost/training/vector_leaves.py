@@ -28,10 +28,15 @@ class SumLeaves(Request[Array], replay=not_replayed, premerge=True):
 
 
 def fit_vectors(
-    shards: Shards, spec: FitSpec, routing: Routing, leaf_of_node: Array, largest: tuple[float, float]
+    shards: Shards,
+    spec: FitSpec,
+    routing: Routing,
+    leaf_of_node: Array,
+    largest: tuple[float, float],
+    rate: float,
 ) -> LeafVectors:
     """Fit the leaves, which `leaf_of_node` numbers from 0. `largest` is as a `StartedRound` has it."""
     scales, of_node = WIDE.precision(largest, None, spec.rows).scales, leaf_of_node.astype(np.int32)
     gradients, hessians = shards.ask(SumLeaves(routing, of_node, scales)).transpose(2, 0, 1)
     gradients, hessians = gradients * (spec.gradient_unit / scales.gradient), hessians / scales.hessian
-    return LeafVectors(of_node, leaf_vectors(gradients, hessians, spec.params, spec.objective))
+    return LeafVectors(of_node, leaf_vectors(gradients, hessians, spec.params, spec.objective, rate))

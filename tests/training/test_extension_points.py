@@ -68,8 +68,8 @@ def test_a_registered_backend_gets_each_pass_as_one_call(table, models, monkeypa
 
 def test_a_strategy_decides_the_leaf_values(table, monkeypatch):
     class Halving(GradientBoosting):
-        def leaf_values(self, steps, outputs, base_score):
-            return super().leaf_values(steps, outputs, base_score) / 2
+        def leaf_values(self, steps, outputs, base_score, rate):
+            return super().leaf_values(steps, outputs, base_score, rate) / 2
 
     expected = fit(table, learning_rate=0.25).predict_raw(table)
     monkeypatch.setitem(boosting.STRATEGIES, "gradient", Halving)

@@ -21,7 +21,7 @@ class RandomForest(GradientBoosting):
         """There is no bound, because no later round makes up for a step that was cut short."""
         return math.inf
 
-    def leaf_values(self, steps: Array, outputs: Array, base_score: Array) -> Array:
+    def leaf_values(self, steps: Array, outputs: Array, base_score: Array, rate: float) -> Array:
         is_refitted = self.objective.leaf_quantiles is not None
         return steps if is_refitted else self.objective.full_steps(steps, outputs, base_score)
 

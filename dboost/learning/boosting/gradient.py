@@ -28,10 +28,10 @@ class GradientBoosting:
     def largest_step(self) -> float:
         return self.objective.largest_step
 
-    def leaf_values(self, steps: Array, outputs: Array, base_score: Array) -> Array:
+    def leaf_values(self, steps: Array, outputs: Array, base_score: Array, rate: float) -> Array:
         """What nodes add to the score, from their Newton steps or refitted values and their trees' outputs."""
         with np.errstate(over="ignore"):
-            return steps * self.params.learning_rate
+            return steps * rate
 
     def scores(self, sums: Array, base_margin: Array, rounds: int) -> Array:
         """The model's scores, where `sums` is the base margin plus the trees of this many rounds."""

@@ -107,4 +107,7 @@ class Saver:
 
 def _difference(name: str, old: object, new: object) -> str:
     """Say how an entry differs. Names that start with "the" hold digests, whose values are not shown."""
-    return f"{name} differs" if name.startswith("the ") else f"{name} was {old!r} and is now {new!r}"
+    is_long = any(isinstance(value, list) and len(value) > 20 for value in (old, new))  # A schedule may be.
+    return (
+        f"{name} differs" if name.startswith("the ") or is_long else f"{name} was {old!r} and is now {new!r}"
+    )

@@ -21,7 +21,7 @@ from dboost.training.driver.checkpoints import Checkpoint, CheckpointStore, Save
 from dboost.training.driver.defaults import PENALTIES
 from dboost.training.driver.identity import identify
 from dboost.training.driver.inheritance import check_constraints_hold
-from dboost.training.driver.loop import RoundLog, State, describe, run_rounds
+from dboost.training.driver.loop import Cutoff, RoundLog, State, describe, run_rounds
 from dboost.training.driver.objective import choose_objective, class_weights, with_flat_columns
 from dboost.training.driver.preparation import PageForm, Preparation
 from dboost.training.driver.training_copies import watched_first
@@ -52,6 +52,7 @@ class Job:
     checkpoint_every: int | None
     derived: tuple[str, ...]
     """The parameters that are left to a default that depends on the data or on other parameters."""
+    cutoff: Cutoff
 
     def check(self, roles: Roles) -> None:
         """Refuse what can be refused before any row is read."""
@@ -59,6 +60,8 @@ class Job:
         if (monitor.early_stopping_rounds or monitor.eval_metric) and not (self.validation or self.holdout):
             needy = "early_stopping_rounds" if monitor.early_stopping_rounds else "eval_metric"
             raise ParameterError(f"{needy} needs validation data. Add valid=0.1 or --valid 0.1, or a table.")
+        if monitor.min_delta and not monitor.early_stopping_rounds:
+            raise ParameterError("min_delta says what counts for early stopping. Add early_stopping_rounds.")
         for schema in map(Schema, self.validation.values()):
             schema.scored_target(roles.target, needs_queries=False)
             schema.require_features(roles)
@@ -85,13 +88,18 @@ class Fit:
         if job.initial:
             check_constraints_hold(job.initial, self._params)
         self._class_weights = class_weights(job.params, self._positive)
-        make_metrics(job.monitor.eval_metric, data.labels.metric_context(self.objective, self._positive))
+        self.metrics = make_metrics(
+            job.monitor.eval_metric, data.labels.metric_context(self.objective, self._positive)
+        )
         self._targets = {
             name: Schema(source).scored_target(self.target, self.objective.needs_queries)
             for name, source in job.validation.items()
         }
         self.latest: Callable[[], Ensemble | None] = lambda: None
         """Gives the model of the rounds so far, also after an interruption."""
+        self.cutoff = job.cutoff
+        """What may end the next run early."""
+        self.ran_out_of_time = False
 
     def write_pages(self) -> None:
         self._data.page_training_data(self._form, self.target, self._progress)
@@ -117,7 +125,6 @@ class Fit:
     ) -> Ensemble:
         """Train to the end, going on from `saved`, which is the checkpoint that `checkpoints` holds."""
         data, job = self._data, self._job
-        data.drop_validation()  # A fit that failed may have left its validation sets.
         summaries = self._summarise_validation(checks_features=checkpoints is not None)
         scored = {holdout.name: data.labels} if holdout else {}
         spec = self._specify(holdout, scored | {name: summary.labels for name, summary in summaries.items()})
@@ -138,7 +145,6 @@ class Fit:
             logger.info("Resuming after round %d.", len(log.rounds))
         if ensemble is None or not log.is_complete:
             ensemble = self._train(spec, log, ensemble, saver, title)
-        data.drop_validation()
         if job.monitor.early_stopping_rounds:
             logger.info("The best round is %d of %d.", log.best, len(log.rounds))
         return ensemble
@@ -148,7 +154,7 @@ class Fit:
         data, job = self._data, self._job
         checked = list(data.roles.inputs) if checks_features else []
         summaries = {
-            name: data.summarise_validation(name, source, self._targets[name], self.objective, checked)
+            name: data.validation.summarise(name, source, self._targets[name], self.objective, checked)
             for name, source in job.validation.items()
         }
         is_watched = summaries and job.monitor.early_stopping_rounds
@@ -195,14 +201,17 @@ class Fit:
                 saver.save_if_due(state.round, assemble)
 
         with self._progress.rounds(title, total) as report:
-            plan = FitPlan(spec, data.sketch, data.category_columns(self._tested_set(spec)))
+            narrowed = replace(spec, narrowings=data.narrowings())
+            plan = FitPlan(narrowed, data.sketch, data.category_columns(self._tested_set(spec)))
             begun = runner.run(Reducer.begin, plan, job.initial, resumed)
             assembler = ModelAssembler(data, spec, self.target, job.derived, job.initial, resumed, *begun)
             if job.initial and job.monitor.early_stopping_rounds and not resumed:
                 log.start = runner.run(Reducer.validate)
             self.latest = lambda: assemble() if log.rounds else None
             try:
-                run_rounds(runner, log, total, note, job.monitor.callbacks)
+                self.ran_out_of_time = run_rounds(
+                    runner, log, total, note, job.monitor.callbacks, self.cutoff
+                )
             finally:
                 if saver and log.rounds:
                     saver.save(assemble())

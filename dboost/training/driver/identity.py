@@ -36,6 +36,7 @@ def identify(
         **{role: getattr(data.columns, role) for role in roles},
         **plain_parameters(spec.params, spec.objective),
         "early_stopping_rounds": monitor.early_stopping_rounds,
+        **({"min_delta": monitor.min_delta} if monitor.min_delta else {}),
         "eval_metric": {name: [metric.name for metric in metrics] for name, metrics in spec.metrics.items()},
         "valid": spec.holdout and spec.holdout.description,
         "the init_model": initial

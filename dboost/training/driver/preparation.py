@@ -4,7 +4,6 @@ import logging
 import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,15 +22,15 @@ from dboost.training.dataset.converters import Bins, CombinedConverter, Converte
 from dboost.training.dataset.query_sort import exchanging_queries
 from dboost.training.dataset.schema import Roles
 from dboost.training.dataset.sketch import Sketch, TableSummary
-from dboost.training.dataset.summaries import Summarise, Summary, SummarySpec
+from dboost.training.driver.scored_data import ValidationSets, place
 from dboost.training.protocol.bin_layout import BinLayout, BinnedFeature
+from dboost.training.protocol.narrowing import Narrowing
 from dboost.training.protocol.partition import TRAIN, Partition
 from dboost.training.protocol.runner import Progress, Runner
 from dboost.training.protocol.source import Source
 from dboost.training.reducer.reducer import Reducer
 from dboost.training.target_encoding.encoder import CategoryColumns
 from dboost.training.worker.backends import choose_backend
-from dboost.training.worker.requests import DropDataset
 
 logger = logging.getLogger("dboost")
 
@@ -47,6 +46,10 @@ class PageForm(NamedTuple):
     def of(cls, objective: Objective, params: TreeParams) -> "PageForm":
         rows = page_rows_for(objective.outputs) if params.vector_leaves else MOST_PAGE_ROWS
         return cls(objective.needs_queries, objective.outputs, min(rows, MOST_PAGE_ROWS))
+
+    def key(self, target: Target) -> object:
+        """Return a value that is equal for fits that can use the same pages."""
+        return target.classes and target.classes.keys.tobytes(), self._replace(outputs=self.outputs // 4)
 
 
 class Preparation:
@@ -77,13 +80,16 @@ class Preparation:
         self.labels.check(roles.target)
         _warn_of_identifiers(self.cardinalities, source.rows)
         _warn_of_respellings(features)
-        self.layout = BinLayout(features or [_placeholder(next(iter(roles.inputs)))])
-        binned = {feature.encoding.columns[0] for feature in features}
-        self._keyed = tuple(name for name in self.cardinalities if name not in binned)
+        self._lay_out(features)
         self._kept_bins: Converter | None = None
         self._paged_for: object = None
         self._placed_afresh = True
-        self._scored: set[str] = set()
+        self.validation = ValidationSets(runner)
+
+    def _lay_out(self, features: Sequence[BinnedFeature]) -> None:
+        self.layout = BinLayout(features or [_placeholder(next(iter(self.roles.inputs)))])
+        binned = {feature.encoding.columns[0] for feature in features}
+        self._keyed = tuple(name for name in self.cardinalities if name not in binned)
 
     def _summarise(self, progress: Progress) -> TableSummary:
         rows = self.source.rows * len(list(self.sketch.summary_specs()))
@@ -106,8 +112,7 @@ class Preparation:
 
     def page_training_data(self, form: PageForm, target: Target, progress: Progress) -> None:
         """Write the training pages, unless the present ones suit these labels and this form."""
-        classes = target.classes and target.classes.keys.tobytes()
-        if (wanted := (classes, form._replace(outputs=form.outputs // 4))) == self._paged_for:
+        if (wanted := form.key(target)) == self._paged_for:
             return
         if form.needs_queries or not self._placed_afresh:
             place(self.runner, Partition(TRAIN, self.source, target.group if form.needs_queries else None))
@@ -119,10 +124,13 @@ class Preparation:
     def page_validation(
         self, name: str, source: Source, form: PageForm, target: Target, progress: Progress
     ) -> None:
-        if form.needs_queries:
-            place(self.runner, Partition(name, source, target.group))
+        """Write a summarised validation set's pages, unless those of an earlier fit suit this one."""
+        if self.validation.has_pages(name, wanted := (form.key(target), tuple(self.roles.inputs))):
+            return
+        self.validation.begin_pages(Partition(name, source, target.group if form.needs_queries else None))
         with progress.reading(f"Binning {name}", source.rows, self.runner.rows_read):
             self._write_pages(name, source, form, target)
+        self.validation.note_pages(name, wanted)
 
     def _write_pages(self, dataset: str, source: Source, form: PageForm, target: Target) -> None:
         layout = self.layout
@@ -138,41 +146,13 @@ class Preparation:
                 WritePages(dataset, layout, converter, backend, more_bytes, form.outputs, form.most_rows)
             )
 
-    def summarise_validation(
-        self, name: str, source: Source, target: Target, objective: Objective, checked: Sequence[str]
-    ) -> Summary:
-        self._scored.add(name)
-        return summarise_labels(self.runner, name, source, target, objective, checked)
-
-    def drop_validation(self) -> None:
-        while self._scored:
-            self.runner.ask(DropDataset(self._scored.pop()))
+    def narrowings(self) -> dict[str, Narrowing]:
+        """By dataset, how a fit gets its pages where the stored ones have more features than it uses."""
+        return {}
 
 
 def _choose_bins(reducer: Reducer, sketch: Sketch) -> TableSummary:
     return sketch.choose_bins(reducer, threads=reducer.threads)
-
-
-def place(runner: Runner, partition: Partition) -> None:
-    runner.ask(DropDataset(partition.dataset))
-    runner.place(partition)
-
-
-def summarise_labels(
-    runner: Runner,
-    dataset: str,
-    source: Source,
-    target: Target,
-    objective: Objective,
-    checked: Sequence[str] = (),
-) -> Summary:
-    """Place a dataset that is to be scored, and check its labels."""
-    place(runner, Partition(dataset, source))
-    spec = SummarySpec(replace(target, classes=None), {}, 0.0, tuple(checked))
-    summary = runner.ask(Summarise(dataset, spec))
-    summary.labels.check(target)
-    summary.labels.check_for(objective, target, source)
-    return summary
 
 
 def _placeholder(column: str) -> BinnedFeature:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,6 +23,7 @@ from dboost.learning.vector_leaves import draw_signs, trees_a_round
 from dboost.params import TreeParams
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.holdout import Holdout
+from dboost.training.protocol.narrowing import Narrowing
 
 CHECK = "\0check"
 """The dataset of a sample's check rows, under a name that no validation set has."""
@@ -56,6 +57,8 @@ class FitSpec:
     penalty_scale: float = 1.0
     """The factor on default penalties. The penalties in `params` include it already."""
     sample_plan: SamplePlan | None = None
+    narrowings: Mapping[str, Narrowing] = field(default_factory=dict)
+    """By dataset, how to get pages of `layout` where the stored ones have more features."""
 
     @cached_property
     def boosting(self) -> GradientBoosting:

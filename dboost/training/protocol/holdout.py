@@ -47,6 +47,8 @@ class Holdout:
     """The share of the rows that was asked for, unless this is a fold."""
     learnt_groups: Array | None = None
     """Groups whose earlier rows are learnt from, so that their later rows are not scored."""
+    within: "Holdout | None" = None
+    """If given, only the rows that this learns from are learnt from or scored."""
 
     @property
     def description(self) -> str:
@@ -64,4 +66,8 @@ class Holdout:
         held = later & (positions <= np.take(self.until, strata))
         if self.learnt_groups is not None:
             held[held] = ~np.isin(page.arrays["group"].load(scratch)[held], self.learnt_groups)
-        return ~later if self.order.by_time else ~held, held
+        learnt = ~later if self.order.by_time else ~held
+        if self.within is None:
+            return learnt, held
+        usable = self.within.masks(page, scratch)[0]
+        return learnt & usable, held & usable

@@ -9,6 +9,7 @@ from dboost.kernels.pruning import enforce_monotone
 from dboost.kernels.routing import Routing
 from dboost.learning.merging import ExactSum
 from dboost.learning.metrics.base import finish_metrics
+from dboost.learning.schedule import rate_at
 from dboost.model.encodings import Numbers
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
@@ -103,7 +104,9 @@ class Booster:
         values, leaves = np.zeros(len(nodes)), None
         if spec.params.vector_leaves:
             numbers = np.cumsum(_is_leaf(keeps_split, leaf_of_node)) - 1
-            leaves = fit_vectors(self._shards, spec, routing, numbers[leaf_of_node].clip(0), started.largest)
+            leaves = fit_vectors(
+                self._shards, spec, routing, numbers[leaf_of_node].clip(0), started.largest, self._rate
+            )
         else:
             values = self._leaf_values(nodes, keeps_split, leaf_of_node, routing)
         if not (np.isfinite(leaves.vectors if leaves else values).all() and np.isfinite(nodes["gain"]).all()):
@@ -199,7 +202,12 @@ class Booster:
             leaves = np.flatnonzero(_is_leaf(keeps_split, leaf_of_node))
             values[leaves] = refit_leaves(self._shards, spec, leaves, nodes["output"][leaves], leaf_of_node)
             enforce_monotone(nodes, keeps_split, self._constraints.features, values)
-        return spec.boosting.leaf_values(values, nodes["output"], self.base_score)
+        return spec.boosting.leaf_values(values, nodes["output"], self.base_score, self._rate)
+
+    @property
+    def _rate(self) -> float:
+        """The learning rate of the round that is being grown."""
+        return rate_at(self._spec.params, self.finished + 1)
 
     def _validation_metrics(self, reply: RoundReply) -> RoundMetrics:
         totals = reply.metrics or {}

@@ -21,7 +21,7 @@ from dboost.training.dataset.converters import CombinedConverter, LabelsAndSides
 from dboost.training.dataset.page_reader import PageReader
 from dboost.training.dataset.query_sort import exchanging_queries
 from dboost.training.dataset.schema import Schema
-from dboost.training.driver.preparation import place, summarise_labels
+from dboost.training.driver.scored_data import place, summarise_labels
 from dboost.training.protocol.partition import SCORED, Partition
 from dboost.training.protocol.requests import Request, not_replayed
 from dboost.training.protocol.runner import Progress, Runner

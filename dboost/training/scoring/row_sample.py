@@ -11,7 +11,7 @@ from dboost.kernels.hashing import draw_uniform
 from dboost.learning.randomness import stream
 from dboost.learning.scratch import Scratch
 from dboost.model.values import take
-from dboost.training.driver.preparation import place
+from dboost.training.driver.scored_data import place
 from dboost.training.protocol.partition import SCORED, NumberedBatches, Partition
 from dboost.training.protocol.requests import Request, not_replayed
 from dboost.training.protocol.runner import Runner

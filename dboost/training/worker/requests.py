@@ -25,6 +25,7 @@ from dboost.training.protocol.page import Page
 from dboost.training.protocol.partition import TRAIN
 from dboost.training.protocol.requests import Journal, Reply, Request, not_replayed, replayed_with_fit
 from dboost.training.worker.fit import ShardFit
+from dboost.training.worker.narrowing import page_for_fit
 from dboost.training.worker.row_state import TrainingState
 from dboost.training.worker.shard import Shard
 
@@ -75,9 +76,14 @@ class BeginFit(Request[None], replay=_begins_anew):
     spec: FitSpec
 
     def answer(self, shard: Shard) -> None:
-        shard.set_fit(ShardFit(self.spec, shard.page_sets, shard.resources))
-        for dataset, page_set in shard.page_sets.items():
-            shard.resources.map_reduce(partial(shard.fit.begin_page, dataset), page_set.pages)
+        used = {name: x for name, x in shard.page_sets.items() if name == TRAIN or name in self.spec.metrics}
+        shard.set_fit(ShardFit(self.spec, used, shard.resources))
+        for dataset, page_set in used.items():
+            shard.resources.map_reduce(partial(_begin_page, shard, dataset), page_set.pages)
+
+
+def _begin_page(shard: Shard, dataset: str, page: Page, scratch: Scratch) -> None:
+    shard.fit.begin_page(dataset, page_for_fit(shard, dataset, page, scratch), scratch)
 
 
 @dataclass(frozen=True)

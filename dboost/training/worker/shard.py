@@ -193,14 +193,15 @@ class Shard:
             if left[dataset] <= 0:
                 remaining.append(partition)
                 continue
-            pages, backend = self.page_sets[dataset].pages, self.fit.backends[dataset]
+            pages, backend = self.page_sets[dataset].pages, self.fit.backends.get(dataset)
             starts = [page.span.start for page in pages if page.span.start <= span.stop - left[dataset]]
             end = max([span.start, *starts])
             given[dataset].append(range(end, span.stop))
             left[dataset] -= span.stop - end
             remaining += [partition.part(range(span.start, end))] if end > span.start else []
             pages[:] = [page for page in pages if page.span.start not in given[dataset][-1]]
-            backend.states = [x for x in backend.states if x.page.span.start not in given[dataset][-1]]
+            if backend:  # A fit has none for a validation set that it does not score.
+                backend.states = [x for x in backend.states if x.page.span.start not in given[dataset][-1]]
         self.partitions = remaining[::-1]
         return given
 

@@ -64,7 +64,12 @@ def test_a_model_of_the_first_release_passes_on_what_it_recorded():
 
 def test_prepared_data_must_agree_or_say_otherwise(table):
     first = dboost.train(table, **AMOUNT)
-    with dboost.prepare(table, "amount") as data, pytest.raises(dboost.ParameterError, match="in features"):
+    with dboost.prepare(table, "amount", max_bins=8) as data:
+        assert dboost.train(data, init_model=first).feature_names == first.feature_names
+    with (
+        dboost.prepare(table.drop(["level"]), "amount") as data,
+        pytest.raises(dboost.ParameterError, match="in features"),
+    ):
         dboost.train(data, init_model=first)
     with dboost.prepare(table, **features_and("amount")) as data:
         assert dboost.train(data, init_model=first).best_iteration == 4
