@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from dboost.api.report import report
     from dboost.api.streamed_prediction import evaluate, predict
     from dboost.api.training import CrossValidation, cv, train
+    from dboost.api.tuning import Tuning, tune
     from dboost.estimators.classifier import DBoostClassifier
     from dboost.estimators.ranker import DBoostRanker
     from dboost.estimators.regressor import DBoostRegressor
@@ -43,6 +44,7 @@ __all__ = [
     "ParameterError",
     "Prepared",
     "StorageError",
+    "Tuning",
     "__version__",
     "cv",
     "evaluate",
@@ -52,6 +54,7 @@ __all__ = [
     "prepare",
     "report",
     "train",
+    "tune",
 ]
 
 # `import *` and `help` load every name that is listed, and these need an extra.
@@ -69,6 +72,7 @@ _HOMES = {
         "api.report": "report",
         "api.streamed_prediction": "evaluate predict",
         "api.training": "CrossValidation cv train",
+        "api.tuning": "Tuning tune",
         "estimators.classifier": "DBoostClassifier",
         "estimators.ranker": "DBoostRanker",
         "estimators.regressor": "DBoostRegressor",

@@ -18,12 +18,13 @@ HEADINGS = {
     params.RowParams: "Rows",
     params.ValidRowParams: "Validation rows",
     params.CvParams: "Cross-validation",
+    params.TuneParams: "Tuning",
 }
 
 
 def main() -> None:
     print(INTRODUCTION)
-    for group in (*params.GROUPS, params.CvParams):
+    for group in (*params.GROUPS, params.CvParams, params.TuneParams):
         print(
             f"\n## {HEADINGS[group]}\n\n{group.__doc__}\n\n| Name | Default | Takes | Meaning |\n|---|---|---|---|"
         )

@@ -13,10 +13,17 @@ import dboost
 from dboost.cli.config import CONFIG_PATH
 from dboost.cli.options import PATH, cluster_of, common_flags, given, job_flags, parameter_flags, runtime_of
 from dboost.errors import StorageError
-from dboost.params import GROUPS, ColumnParams, CvParams, RowParams, RuntimeParams, ValidRowParams
+from dboost.params import GROUPS, ColumnParams, CvParams, RowParams, RuntimeParams, TuneParams, ValidRowParams
 
 _data = click.argument("data", nargs=-1, required=True, type=PATH)
 _model = click.argument("model", type=PATH)
+_valid = click.option(
+    "--valid",
+    multiple=True,
+    type=PATH,
+    metavar="DATA|SHARE",
+    help="Validation data, or the share to hold out.",
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -28,20 +35,13 @@ def commands() -> None:
 @commands.command()
 @_data
 @click.option("--out", required=True, type=PATH, metavar="FILE", help="Where to save the model.")
-@click.option(
-    "--valid",
-    multiple=True,
-    type=PATH,
-    metavar="DATA|SHARE",
-    help="Validation data, or the share to hold out.",
-)
+@_valid
 @job_flags(*GROUPS)
 def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Train a model on DATA."""
-    from dboost.api.selection import Selection
     from dboost.runtime.session import Session
     from dboost.storage.models import save_model
-    from dboost.storage.outputs.files import check_writable, output_location
+    from dboost.storage.outputs.files import output_location
     from dboost.storage.timings import save_timings, timings_file
     from dboost.training.driver.loop import describe
 
@@ -50,12 +50,9 @@ def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool
     # An interrupted fit is saved under another name, so that it never replaces or passes for a finished model.
     interrupted = output_location(f"{out.removesuffix('.json')}.interrupted.json", runtime.storage_options)
     with cluster_of(flags) as client, Session(client, runtime) as session:
-        opened, held = Selection(given(flags)).open(list(data), session.open), _share_or_paths(valid)
-        held = session.open(held) if isinstance(held, list) else held
-        session.footprint.files += _settings_files()
-        for file in (location, timings_file(location), interrupted):
-            session.footprint.check_output(file)
-        check_writable(location)
+        opened, held = _open_for_fit(
+            session, data, valid, flags, location, timings_file(location), interrupted
+        )
         try:
             model = dboost.train(opened, valid=held, client=session, **given(flags))
         except KeyboardInterrupt as interruption:
@@ -141,6 +138,35 @@ def cv(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
 
 @commands.command()
 @_data
+@click.option("--out", type=PATH, metavar="FILE", help="Where to save the model, if it is wanted.")
+@_valid
+@job_flags(TuneParams, *GROUPS)
+def tune(data: tuple[str, ...], out: str | None, valid: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Search for the best parameters on DATA, for 60 s by default. Those that are given stay fixed."""
+    from dboost.runtime.session import Session
+    from dboost.storage.outputs.files import output_location
+
+    runtime = runtime_of(flags)
+    locations = [output_location(out, runtime.storage_options)] if out else []
+    with cluster_of(flags) as client, Session(client, runtime) as session:
+        opened, held = _open_for_fit(session, data, valid, flags, *locations)
+        found = dboost.tune(opened, valid=held, client=session, **given(flags))
+        if out:
+            found.model.save(out, runtime.storage_options)
+    name = locations[0].name if out else None
+    chosen = {
+        key: value for key, value in found.parameters.items() if key != "init_model"
+    }  # A URL may be secret.
+    result = {"model": name, "parameters": chosen, "trials": [asdict(trial) for trial in found.trials]}
+    lines = [
+        f"After {len(found.trials)} trials:",
+        *(f"  {key} = {json.dumps(x)}" for key, x in chosen.items()),
+    ]
+    _print(result, "\n".join([*lines, *([f"Saved {name}."] if name else [])]), as_json)
+
+
+@commands.command()
+@_data
 @job_flags(RowParams, ColumnParams, RuntimeParams)
 def inspect(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Show how training would read DATA."""
@@ -185,6 +211,23 @@ def export(
     name, options = _check_output(out, flags), runtime_of(flags).storage_options
     dboost.load(model, options).export(out, format, encoded=encoded, sparse=sparse, storage_options=options)
     _print({"out": name, "format": format}, f"Wrote {name}.", as_json)
+
+
+def _open_for_fit(
+    session: Any, data: tuple[str, ...], valid: tuple[str, ...], flags: dict[str, Any], *outputs: Any
+) -> tuple[Any, Any]:
+    """Open the data and the validation data, and refuse outputs that would replace them. The model's is first."""
+    from dboost.api.selection import Selection
+    from dboost.storage.outputs.files import check_writable
+
+    opened, held = Selection(given(flags)).open(list(data), session.open), _share_or_paths(valid)
+    held = session.open(held) if isinstance(held, list) else held
+    session.footprint.files += _settings_files()
+    for file in outputs:
+        session.footprint.check_output(file)
+    if outputs:
+        check_writable(outputs[0])
+    return opened, held
 
 
 def _check_output(out: str, flags: dict[str, Any]) -> str:

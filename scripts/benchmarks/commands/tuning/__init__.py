@@ -1,0 +1,1 @@
+"""Test loss after a search of limited time on a folder of real tables, against the best untuned peer."""
