@@ -26,3 +26,15 @@ def look_up(table: Array, indices: Array, out: Array) -> None:
     last = np.uint64(len(table) - 1)
     for row in range(len(out)):
         out[row] = table[min(np.uint64(indices[row]), last)]
+
+
+@kernel
+def has_leading_zero(text: Array, delimiter: int) -> bool:
+    """Tell whether a cell of some CSV text may start with a zero that more than a decimal point follows."""
+    found, mark = len(text) > 1 and text[0] == ord("0") and text[1] >= ord("0"), np.uint8(delimiter)
+    befores, cells, afters = text[:-2], text[1:-1], text[2:]
+    for i in range(len(cells)):
+        before, after = befores[i], afters[i]
+        starts = (before <= ord('"')) | (before == mark)  # Line ends, spaces and quotes come first in ASCII.
+        found |= starts & (cells[i] == ord("0")) & (after > ord('"')) & (after != mark) & (after != ord("."))
+    return found

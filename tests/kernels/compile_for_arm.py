@@ -18,6 +18,7 @@ from scipy import sparse
 import dboost
 import dboost.kernels
 from benchmarks.commands.gpu.cases import CASES, draw_table
+from dboost.kernels.arrow_arrays import has_leading_zero
 from dboost.kernels.binning import spread_columns
 from dboost.kernels.caching import KernelCache
 from dboost.kernels.cells import to_words
@@ -54,9 +55,10 @@ def call_every_kernel():
     for rows in (matrix, matrix.toarray()):
         regressor.predict(rows)
     list(open_source(matrix).read(["x0"], ReadLimits()))
-    # Only a cluster or a card needs these three.
+    # Only a cluster, a CSV file or a card needs these.
     numbers, flags = np.zeros(0, np.int64), np.zeros((0, 0), bool)
     to_words(numbers.reshape(0, 0, 3), numbers, numbers.reshape(0, 0, 2), numbers.reshape(0, 4))
+    has_leading_zero(np.zeros(0, np.uint8), 0)
     spread_columns(np.zeros((0, 0), np.uint8), numbers, np.zeros((0, 0), np.uint8), 0)
     nodes, choice = np.zeros(0, NODE), FeatureChoice(flags, 1.0, flags)
     list_searches(nodes, numbers.reshape(0, 3), choice, nodes.reshape(0, 1, 2), flags.reshape(0, 2, 0))

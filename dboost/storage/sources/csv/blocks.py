@@ -15,12 +15,14 @@ from fsspec.utils import read_block
 from pyarrow import csv
 
 from dboost.errors import DataError
+from dboost.kernels.arrow_arrays import has_leading_zero
 from dboost.model.values import to_numpy
 from dboost.storage.sources.csv.dialect import BLANK, CsvFile
 from dboost.storage.sources.csv.files import ADVICE, compression, opened
 from dboost.storage.sources.csv.spellings import PLACEHOLDERS, contains, matches
 
 _BLOCK_BYTES, _MOST_SPANS, _MOST_ROW_BYTES = 2**21, 128, 2**24
+_SHORT_BYTES = 2**18  # Longer text is worth not copying.
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,10 +117,8 @@ def _may_lose(alike: pa.Table, data: bytes, file: CsvFile) -> bool:
     """Rule out huge integers among floats, and leading zeros among integers, faster than a search does."""
     if alike[0].type == pa.float64():
         return any((to_numpy(values.chunk(0)) >= 2**63).any() for values in alike.columns)
-    codes, delimiter = np.frombuffer(b"\n" + data, np.uint8), ord(file.options.delimiter or ",")
-    is_edge = (codes <= ord('"')) | (codes == delimiter)
-    is_padded = is_edge[:-2] & (codes[1:-1] == ord("0")) & (codes[2:] != ord(".")) & ~is_edge[2:]
-    return alike[0].type != pa.int64() or bool(is_padded.any())
+    delimiter = ord(file.options.delimiter or ",")
+    return alike[0].type != pa.int64() or has_leading_zero(np.frombuffer(data, np.uint8), delimiter)
 
 
 def _parse(
@@ -127,19 +127,19 @@ def _parse(
     """Return the rows of some whole lines, and any last row that these leave inside quotes."""
     options, faulty = file.options, list[Any]()
     # This ends any open quote in a row that is too long, so Arrow reports where the last whole row ends.
-    ending = 'x"' + (options.delimiter or ",") * len(file.header)
-
-    size = len(data) + len(ending)
+    is_plain = b'"' not in data and not options.escape and len(data) > _SHORT_BYTES
+    ending = "" if is_plain else 'x"' + (options.delimiter or ",") * len(file.header)
+    size, expected = len(data) + len(ending), int(bool(ending))
 
     def note(row: Any) -> str:
         faulty.extend([row] if row.text.strip(BLANK + "\t") else [])
-        return "skip" if len(faulty) < 2 else "error"
+        return "skip" if len(faulty) <= expected else "error"
 
     reading = csv.ReadOptions(use_threads=False, block_size=size, skip_rows=skip, column_names=file.columns)
     parsing = csv.ParseOptions(
         delimiter=options.delimiter,
         escape_char=options.escape or False,
-        newlines_in_values=True,
+        newlines_in_values=not is_plain,
         invalid_row_handler=note,
     )
     converting = csv.ConvertOptions(
@@ -152,11 +152,11 @@ def _parse(
         try:
             table = csv.read_csv(pa.py_buffer(data + ending.encode()), reading, parsing, converting)
         except pa.ArrowInvalid:
-            if len(faulty) < 2:
+            if len(faulty) <= expected:
                 raise
             before = re.split(rb"(?<![^\r\n])%b[\r\n]" % re.escape(faulty[0].text.encode()), data)[0]
             raise DataError(
                 f"Line {line + _lines(before)} of {file.name} has {faulty[0].actual_columns} cells, "
                 f"but the table has {len(file.header)} columns.{ADVICE}"
             ) from None
-    return table, faulty[0].text.removesuffix(ending).encode()
+    return table, faulty[0].text.removesuffix(ending).encode() if ending else b""
