@@ -18,7 +18,7 @@ from benchmarks.local_cluster import THREADS
 
 def fit(job: Job, callbacks: Sequence[Callable[..., None]] = (), **extra: object) -> Predict:
     dataset = lightgbm.Dataset(**read_folder(job.folder), categorical_feature=_categories(job))
-    parameters = _parameters(job.workload) | {"num_threads": THREADS} | extra
+    parameters = parameters_of(job.workload) | {"num_threads": THREADS} | extra
     return predictor(lightgbm.train(parameters, dataset, job.workload.rounds, callbacks=list(callbacks)))
 
 
@@ -29,7 +29,10 @@ def fit_quantized(job: Job) -> Predict:
 def fit_on_dask(job: Job) -> Predict:
     kind = lightgbm.DaskLGBMRegressor if job.workload.is_regression else lightgbm.DaskLGBMClassifier
     estimator = kind(
-        client=job.client, n_estimators=job.workload.rounds, tree_learner="data", **_parameters(job.workload)
+        client=job.client,
+        n_estimators=job.workload.rounds,
+        tree_learner="data",
+        **parameters_of(job.workload),
     )
     arrays = read_dask_arrays(list_files(job.folder), job.client)
     estimator.fit(arrays["data"], arrays["label"], arrays.get("weight"), categorical_feature=_categories(job))
@@ -42,7 +45,7 @@ def _categories(job: Job) -> list[int] | str:
     ] or "auto"
 
 
-def _parameters(workload: workloads.Workload) -> dict[str, object]:
+def parameters_of(workload: workloads.Workload) -> dict[str, object]:
     multiclass = {"objective": "multiclass", "num_class": workload.classes}
     objectives = {0: {"objective": "regression"}, 2: {"objective": "binary"}}
     return objectives.get(workload.classes, multiclass) | {

@@ -35,7 +35,7 @@ def train_on(
     *callbacks: xgboost.callback.TrainingCallback,
     **extra: object,
 ) -> xgboost.Booster:
-    parameters = _parameters(workload) | {"nthread": THREADS} | extra
+    parameters = parameters_of(workload) | {"nthread": THREADS} | extra
     return xgboost.train(parameters, matrix, workload.rounds, callbacks=callbacks)
 
 
@@ -44,7 +44,7 @@ def fit_on_dask(job: Job) -> Predict:
     matrix = xgboost.dask.DaskQuantileDMatrix(job.client, **arrays, **_binning(job))
     tracker = Config(tracker_host_ip=HOST, tracker_port=0)
     output = xgboost.dask.train(
-        job.client, _parameters(job.workload), matrix, job.workload.rounds, coll_cfg=tracker
+        job.client, parameters_of(job.workload), matrix, job.workload.rounds, coll_cfg=tracker
     )
     return predictor(output["booster"])
 
@@ -55,7 +55,7 @@ def _binning(job: Job) -> dict[str, Any]:
     return {"max_bin": workloads.VALUE_BINS, **categories}
 
 
-def _parameters(workload: workloads.Workload) -> dict[str, object]:
+def parameters_of(workload: workloads.Workload) -> dict[str, object]:
     multiclass = {"objective": "multi:softprob", "num_class": workload.classes}
     objectives = {0: {"objective": "reg:squarederror"}, 2: {"objective": "binary:logistic"}}
     return objectives.get(workload.classes, multiclass) | {

@@ -45,12 +45,17 @@ def large(
     for name in names:
         ends[name] = run_isolated(partial(OTHERS[name], course))[-1]
         click.echo(f"{name}: {ends[name]}", err=True)
+    click.echo(format_ends(ends, goal))
+
+
+def format_ends(ends: dict[str, Point], goal: float) -> str:
+    """Return a table of where each contestant's run ended, with each peer's time over ours."""
     ours = [name for name in ends if name in OURS and ends[name].loss <= goal]
     lines = [
-        [name, *_cells(end, goal, [ends[x] for x in ours if name in PEERS])] for name, end in ends.items()
+        [name, *_cells(end, goal, [ends[x] for x in ours if name not in OURS])] for name, end in ends.items()
     ]
     header = ["Contestant", "Rounds", "Time (s)", "Test loss", *(f"Over {name}" for name in ours)]
-    click.echo(format_table(header, [line + [""] * (len(header) - len(line)) for line in lines]))
+    return format_table(header, [line + [""] * (len(header) - len(line)) for line in lines])
 
 
 def _cells(end: Point, goal: float, ours: list[Point]) -> list[str]:

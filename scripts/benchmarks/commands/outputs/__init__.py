@@ -1,0 +1,1 @@
+"""Time to a given loss with many classes or many targets."""
