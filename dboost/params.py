@@ -189,6 +189,11 @@ class TreeParams(Group):
         SWITCH_OR_COLUMNS,
         "Learn from target statistics of large categories and of pairs of categories, or only of these columns.",
     )
+    calendar: bool | tuple[str, ...] = parameter(
+        True,
+        SWITCH_OR_COLUMNS,
+        "Learn from the time of day, weekday and other parts of dates that beat chance, or only of these columns.",
+    )
     sampling: str = parameter(
         "uniform",
         choice("uniform", "bootstrap", "gradient"),

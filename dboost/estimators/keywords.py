@@ -71,7 +71,7 @@ def with_column_names(given: Mapping[str, Any], columns: Sequence[str]) -> dict[
     sets = TreeParams(interaction_constraints=given.get("interaction_constraints")).interaction_constraints
     if sets:
         result["interaction_constraints"] = [named(keys) for keys in sets]
-    listed = TreeParams(category_statistics=given.get("category_statistics", True)).category_statistics
-    if isinstance(listed, tuple):
-        result["category_statistics"] = named(listed)
+    for keyword in ("category_statistics", "calendar"):
+        if isinstance(listed := getattr(TreeParams(**{keyword: given.get(keyword, True)}), keyword), tuple):
+            result[keyword] = named(listed)
     return result

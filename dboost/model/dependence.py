@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dboost.kernels.jit import Array
-from dboost.model.encodings import Numbers
+from dboost.model.encodings import takes_categories
 from dboost.model.ensemble import by_row
 from dboost.model.predictor import Predictor
 from dboost.model.values import Family, keys_of, numbers_of, take
@@ -39,7 +39,7 @@ def partial_dependence(predictor: Predictor, rows: pa.RecordBatch, column: str, 
 
 def is_categorical(predictor: Predictor, column: str) -> bool:
     made = [encoding for encoding in predictor.encodings if column in encoding.columns]
-    return predictor.ensemble.inputs[column] is Family.TEXT or any(not isinstance(x, Numbers) for x in made)
+    return predictor.ensemble.inputs[column] is Family.TEXT or any(map(takes_categories, made))
 
 
 def _most_frequent(cells: pa.Array, points: int) -> Array:

@@ -14,7 +14,8 @@ import numpy as np
 
 from dboost.errors import ModelError
 from dboost.kernels.jit import Array
-from dboost.model.encodings import Categories, Encoding, Numbers, Statistic
+from dboost.model.calendar_parts import PARTS
+from dboost.model.encodings import CalendarPart, Categories, Encoding, Numbers, Statistic
 from dboost.model.ensemble import Ensemble, Target
 from dboost.model.input_types import INTEGER_TYPES, InputType
 from dboost.model.links import INVERSE_LINKS, class_count
@@ -22,6 +23,7 @@ from dboost.model.origin import Origin
 from dboost.model.tree import TREE_NODE, Tree
 from dboost.model.values import Family
 from dboost.model.vocabulary import Vocabulary
+from dboost.model.zones import Zone
 from dboost.version import __version__
 
 FORMAT, VERSION = "dboost-model", 2
@@ -174,6 +176,7 @@ def _check(ensemble: Ensemble) -> Ensemble:
         _require(
             families and not (isinstance(encoding, Numbers) and Family.TEXT in families), "a type is wrong"
         )
+        _require(not isinstance(encoding, CalendarPart) or families == {Family.INSTANT}, "a type is wrong")
     _check_outputs(ensemble)
     _require_savable([ensemble.parameters, ensemble.setup, target.columns, list(ensemble.inputs)])
     return ensemble
@@ -244,6 +247,13 @@ def write_encoding(encoding: Encoding, tables: dict[str, int]) -> Json:
             "table": _table_number(encoding.vocabulary, tables),
             "values": _write_binary(encoding.values, "<f4"),
         }
+    if isinstance(encoding, CalendarPart):
+        return {
+            "kind": "calendar",
+            "columns": encoding.columns,
+            "part": encoding.part,
+            "zone": asdict(encoding.zone),
+        }
     assert isinstance(encoding, Numbers)
     return {"kind": "numbers", "columns": encoding.columns, "lost_in_float32": encoding.lost_in_float32}
 
@@ -260,11 +270,24 @@ def read_encoding(fields: Json, tables: Sequence[Vocabulary]) -> Encoding:
         vocabulary, values = tables[fields["table"]], _read_binary(fields["values"], "<f4")
         _require(0 < len(values) == len(vocabulary), "keys and statistics differ in number")
         return Statistic(columns, vocabulary, values, str(fields["meaning"]))
+    if fields["kind"] == "calendar":
+        _require(fields["part"] in PARTS and len(columns) == 1, "a part of a date is unknown")
+        return CalendarPart(columns, fields["part"], _read_zone(fields["zone"]))
     _require(fields["kind"] == "numbers", "a feature's kind is unknown")
     lost = fields.get("lost_in_float32")
     return Numbers(
         columns, None if lost is None else tuple(_vector(lost, np.float64).tolist() if lost else ())
     )
+
+
+def _read_zone(fields: Json) -> Zone:
+    changes, offsets = _vector(fields["changes"], np.int64), _vector(fields["offsets"], np.int32)
+    _require(
+        len(offsets) == len(changes) + 1 and (changes[1:] > changes[:-1]).all(), "a zone is out of order"
+    )
+    _require(isinstance(name := fields["name"], str | None), "a name is not text")
+    _require_savable(name)
+    return Zone(name, tuple(changes.tolist()), tuple(offsets.tolist()))
 
 
 def _write_tree(tree: Tree) -> Json:

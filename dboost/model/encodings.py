@@ -11,9 +11,11 @@ import pyarrow as pa
 
 from dboost.kernels.hashing import mix_each
 from dboost.kernels.jit import Array
+from dboost.model.calendar_parts import clocks_of, part_of
 from dboost.model.number_blocks import NumberBlocks
 from dboost.model.values import keys_of, numbers_of
 from dboost.model.vocabulary import Vocabulary
+from dboost.model.zones import Zone
 
 
 class Encoding(Protocol):
@@ -38,6 +40,20 @@ class Numbers:
 
     def encode(self, batch: pa.RecordBatch, out: Array) -> int:
         numbers_of(batch[self.columns[0]], out)
+        return 0
+
+
+@dataclass(frozen=True)
+class CalendarPart:
+    """One of the `PARTS` of a date, in the zone that its column had in training."""
+
+    categorical: ClassVar[bool] = False
+    columns: tuple[str, ...]
+    part: str
+    zone: Zone
+
+    def encode(self, batch: pa.RecordBatch, out: Array) -> int:
+        part_of(self.part, clocks_of(numbers_of(batch[self.columns[0]], out), self.zone), out)
         return 0
 
 
@@ -80,6 +96,11 @@ class Statistic:
         return int(np.count_nonzero(keys[0][codes < 0])) if len(keys) == 1 else 0
 
 
+def takes_categories(encoding: Encoding) -> bool:
+    """Whether an encoding reads its columns as categories, which have no order."""
+    return isinstance(encoding, Categories | Statistic)
+
+
 def split_off_numbers(encodings: Sequence[Encoding]) -> tuple[NumberBlocks, dict[int, Encoding]]:
     """Return a reader of all the plain numbers among these encodings, and the other encodings by position."""
     numbers = {index: x.columns[0] for index, x in enumerate(encodings) if isinstance(x, Numbers)}
@@ -93,5 +114,7 @@ def combine_keys(columns: Sequence[Array]) -> Array:
 
 def identity_of(encoding: Encoding) -> tuple[object, ...]:
     """Return a hashable value that is equal for encodings that give the same numbers."""
+    if isinstance(encoding, CalendarPart):
+        return encoding.columns, encoding.part, encoding.zone.changes, encoding.zone.offsets
     tables = [getattr(getattr(encoding, "vocabulary", None), "keys", b""), getattr(encoding, "values", b"")]
     return type(encoding), encoding.columns, *(hashlib.blake2b(table).digest() for table in tables)

@@ -101,7 +101,7 @@ def _small_fits(resources: Resources) -> list[Any]:
     with closing(Shard(resources)) as shard:
         shard.page_sets[TRAIN] = _small_page(layout, resources)
         for rows in (_ROWS, MANY_ROWS):
-            plan = FitPlan(replace(spec, rows=rows), sketch, no_categories)
+            plan = FitPlan(replace(spec, rows=rows), sketch, no_categories, {})
             grown = Booster(_OneShard(shard), 2**20, 1, plan, None).boost(is_last=True)
             results += [[tree.nodes.tobytes() for tree in grown.trees], grown.metrics]
             results += [state.scores.load(Scratch()).tobytes() for state in shard.fit.backends[TRAIN].states]

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
-from dboost.model.encodings import Encoding, Statistic
+from dboost.model.encodings import CalendarPart, Encoding, Statistic
 from dboost.model.ensemble import Ensemble
 from dboost.model.exporting.tree_sum import Feature, TreeSum, used_features
 from dboost.model.tree import Tree
@@ -60,4 +60,6 @@ def on_ranks(model: TreeSum) -> TreeSum:
 
 def _name_of(encoding: Encoding) -> str:
     columns = " & ".join(encoding.columns)
+    if isinstance(encoding, CalendarPart):
+        return f"{columns}: {encoding.part}"
     return f"{columns}: {encoding.meaning}" if isinstance(encoding, Statistic) else columns

@@ -13,6 +13,7 @@ from dboost.errors import DataError
 from dboost.kernels.binning import bin_columns, bin_values
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
+from dboost.model.calendar_parts import clocks_of
 from dboost.model.encodings import Categories, split_off_numbers
 from dboost.model.ensemble import Target
 from dboost.model.predictor import Predictor
@@ -25,6 +26,7 @@ from dboost.model.values import (
     plain_values,
     spread,
 )
+from dboost.model.zones import Zone
 from dboost.training.protocol.bin_layout import BinnedFeature
 from dboost.training.protocol.partition import Partition
 
@@ -149,7 +151,7 @@ class LabelsAndSides:
             out[role] = _SIDE_COLUMNS[role][1](rows, name)
 
 
-def _padded(thresholds: Array) -> Array:
+def padded(thresholds: Array) -> Array:
     return np.concatenate([thresholds, _PADDING[len(thresholds) :]])
 
 
@@ -169,7 +171,7 @@ class Bins:
 
     @cached_property
     def _float64_thresholds(self) -> Array:
-        return np.array(list(map(_padded, self._thresholds)))
+        return np.array(list(map(padded, self._thresholds)))
 
     @cached_property
     def _float32_thresholds(self) -> Array:
@@ -177,7 +179,7 @@ class Bins:
         table = np.empty((len(self._thresholds), 256), np.float32)
         with np.errstate(over="ignore"):
             for start in range(0, len(table), 256):  # A wide table's thresholds would be large in float64.
-                exact = np.array(list(map(_padded, self._thresholds[start : start + 256])))
+                exact = np.array(list(map(padded, self._thresholds[start : start + 256])))
                 (nearest := table[start : start + 256])[:] = exact
                 np.nextafter(nearest, np.float32(-np.inf), out=nearest, where=nearest > exact)
         return table
@@ -190,7 +192,7 @@ class Bins:
             thresholds = self._float32_thresholds if matrix.dtype == np.float32 else self._float64_thresholds
             (self.bin_block or bin_columns)(matrix, features, thresholds, cells[some_rows], start)
         for index, encoding in self._others.items():
-            name, thresholds = encoding.columns[0], _padded(self._thresholds[index])
+            name, thresholds = encoding.columns[0], padded(self._thresholds[index])
             if isinstance(encoding, Categories) and has_small_dictionary(array := rows.batch[name]):
                 entries = pa.RecordBatch.from_arrays([array.dictionary], [name])
                 encoding.encode(entries, codes := numbers[: len(entries)])
@@ -211,6 +213,23 @@ class Keys:
     def convert(self, rows: NumberedBatch, out: Array, scratch: Scratch) -> None:
         for column in self.columns:
             out[f"keys:{column}"] = keys_of(rows.batch[column], scratch.array("keys", out.shape, np.uint64))
+
+
+def clock_field(column: str) -> str:
+    return f"clocks:{column}"
+
+
+class Clocks:
+    """Fills a field with the local minutes of each of these date columns, from which a fit takes their parts."""
+
+    def __init__(self, zones: Mapping[str, Zone]) -> None:
+        self._zones, self.columns = zones, list(zones)
+        self.fields: Fields = [(clock_field(column), "i4") for column in zones]
+
+    def convert(self, rows: NumberedBatch, out: Array, scratch: Scratch) -> None:
+        for column, zone in self._zones.items():
+            seconds = numbers_of(rows.batch[column], scratch.array("numbers", out.shape))
+            out[clock_field(column)] = clocks_of(seconds, zone)
 
 
 class ModelScores:

@@ -18,6 +18,7 @@ from dboost.training.dataset.schema import Roles, Schema
 from dboost.training.dataset.summaries import Summary
 from dboost.training.driver.assembly import ModelAssembler
 from dboost.training.driver.checkpoints import Checkpoint, CheckpointStore, Saver
+from dboost.training.driver.dates import calendar_zones
 from dboost.training.driver.defaults import PENALTIES
 from dboost.training.driver.identity import identify
 from dboost.training.driver.inheritance import check_constraints_hold
@@ -82,6 +83,8 @@ class Fit:
             vector_leaves=settle_vector_leaves(job.params, self.objective, self._gradient_unit),
         )
         self._form = PageForm.of(self.objective, self._params)
+        self._zones = calendar_zones(self._params, data.source, data.roles)
+        self._form = data.with_clocks(self._form, self._zones)
         if job.initial:
             check_constraints_hold(job.initial, self._params)
         self._class_weights = class_weights(job.params, self._positive)
@@ -195,7 +198,7 @@ class Fit:
                 saver.save_if_due(state.round, assemble)
 
         with self._progress.rounds(title, total) as report:
-            plan = FitPlan(spec, data.sketch, data.category_columns(self._tested_set(spec)))
+            plan = FitPlan(spec, data.sketch, data.category_columns(self._tested_set(spec)), self._zones)
             begun = runner.run(Reducer.begin, plan, job.initial, resumed)
             assembler = ModelAssembler(data, spec, self.target, job.derived, job.initial, resumed, *begun)
             if job.initial and job.monitor.early_stopping_rounds and not resumed:

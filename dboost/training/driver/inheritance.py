@@ -16,7 +16,7 @@ from typing import Any
 
 from dboost.errors import DataError, ParameterError
 from dboost.learning.classes import labels_of
-from dboost.model.encodings import Numbers
+from dboost.model.encodings import takes_categories
 from dboost.model.ensemble import Ensemble
 from dboost.params import OBJECTIVE_NAMES, ColumnParams, TreeParams
 from dboost.training.dataset.schema import Roles
@@ -34,7 +34,7 @@ def setup_of(roles: Roles, columns: ColumnParams, inputs: Collection[str]) -> di
 def inherited_columns(model: Ensemble) -> dict[str, Any]:
     """The keywords for `ColumnParams` that give the columns the roles that they have in a model."""
     target, setup = model.target, model.setup
-    in_trees = {name for x in model.encodings if not isinstance(x, Numbers) for name in x.columns}
+    in_trees = {name for x in model.encodings if takes_categories(x) for name in x.columns}
     return {
         "target": target.column,
         "weight": target.weight,
@@ -92,8 +92,9 @@ def inherited_learning(model: Ensemble, features: Collection[str]) -> dict[str, 
         keywords["monotone_constraints"] = {name: x for name, x in directions.items() if name in features}
     if sets := keywords.get("interaction_constraints"):
         keywords["interaction_constraints"] = [[name for name in names if name in features] for names in sets]
-    if isinstance(listed := keywords.get("category_statistics"), list):
-        keywords["category_statistics"] = [name for name in listed if name in features]
+    for keyword in ("category_statistics", "calendar"):
+        if isinstance(listed := keywords.get(keyword), list):
+            keywords[keyword] = [name for name in listed if name in features]
     return keywords
 
 

@@ -16,10 +16,18 @@ from dboost.model.encodings import Categories
 from dboost.model.ensemble import Target
 from dboost.model.values import Family
 from dboost.model.vocabulary import Vocabulary
+from dboost.model.zones import Zone
 from dboost.params import ColumnParams, TreeParams
 from dboost.training.cards import open_cards
 from dboost.training.dataset.binning import WritePages
-from dboost.training.dataset.converters import Bins, CombinedConverter, Converter, Keys, LabelsAndSides
+from dboost.training.dataset.converters import (
+    Bins,
+    Clocks,
+    CombinedConverter,
+    Converter,
+    Keys,
+    LabelsAndSides,
+)
 from dboost.training.dataset.query_sort import exchanging_queries
 from dboost.training.dataset.schema import Roles
 from dboost.training.dataset.sketch import Sketch, TableSummary
@@ -42,6 +50,8 @@ class PageForm(NamedTuple):
     needs_queries: bool
     outputs: int
     most_rows: int
+    clocks: tuple[tuple[str, Zone], ...] = ()
+    """The date columns whose clocks the pages hold for calendar features, with their zones."""
 
     @classmethod
     def of(cls, objective: Objective, params: TreeParams) -> "PageForm":
@@ -80,6 +90,7 @@ class Preparation:
         self.layout = BinLayout(features or [_placeholder(next(iter(roles.inputs)))])
         binned = {feature.encoding.columns[0] for feature in features}
         self._keyed = tuple(name for name in self.cardinalities if name not in binned)
+        self._zones: dict[str, Zone] = {}
         self._kept_bins: Converter | None = None
         self._paged_for: object = None
         self._placed_afresh = True
@@ -103,6 +114,11 @@ class Preparation:
     def take_bins_from(self, source: Source, bins: Converter) -> None:
         """Make pages from stored bins. `source` has the training data's columns, and those that `bins` reads."""
         self.source, self._kept_bins, self._placed_afresh = source, bins, False
+
+    def with_clocks(self, form: PageForm, zones: Mapping[str, Zone]) -> PageForm:
+        """Add these date columns to a form, and those of earlier fits, whose pages may then serve again."""
+        self._zones.update(zones)
+        return form._replace(clocks=tuple(self._zones.items()))
 
     def page_training_data(self, form: PageForm, target: Target, progress: Progress) -> None:
         """Write the training pages, unless the present ones suit these labels and this form."""
@@ -131,7 +147,9 @@ class Preparation:
         if self._has_cards and not backend.is_dense:
             logger.info("The %s data is a sparse matrix, so it stays on the CPU.", dataset)
         bins = kept or Bins(layout.features if backend.is_dense else ())
-        converter = CombinedConverter(LabelsAndSides(target, time), Keys(self._keyed), bins)
+        converter = CombinedConverter(
+            LabelsAndSides(target, time), Keys(self._keyed), Clocks(dict(form.clocks)), bins
+        )
         more_bytes = backend.bytes_beside_cells(source, layout)
         with exchanging_queries(self.runner, converter, dataset) if form.needs_queries else nullcontext():
             self.runner.ask(

@@ -38,9 +38,10 @@ def _bundle_features(bins: Sequence[int]) -> list[list[int]]:
 
 
 class BinLayout:
-    """Lists a fit's features: the columns in the natural order of their names, then any target statistics.
+    """Lists a fit's features: the columns in the natural order of their names, then any added features.
 
-    Of two splits with the same gain, the one on the earlier feature wins.
+    Those are target statistics, and then parts of dates. Of two splits with the same gain, the one on the earlier
+    feature wins.
     """
 
     def __init__(self, features: Sequence[BinnedFeature]) -> None:

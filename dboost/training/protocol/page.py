@@ -17,8 +17,9 @@ class Page:
     """Some rows of a partition, binned. A page never changes, so many fits can use it.
 
     Every page has the arrays "bins", and "labels" of shape (targets, rows). It may have side columns under their
-    roles, such as "weight", and the keys of each large category column under its name after "keys:". A page of
-    queries or of a sample has its rows' global numbers in "rows", because they are not consecutive.
+    roles, such as "weight", and the keys of each large category column under its name after "keys:". The local
+    minutes of date columns are likewise after "clocks:". A page of queries or of a sample has its rows' global
+    numbers in "rows", because they are not consecutive.
     """
 
     span: range

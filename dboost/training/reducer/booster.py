@@ -1,5 +1,6 @@
 """The reducer's side of a fit: one round after another."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +15,9 @@ from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
 from dboost.model.samples import Sample
 from dboost.model.tree import Tree
+from dboost.model.zones import Zone
 from dboost.training.base_score import add_base_score, begin_fit, take_scores
+from dboost.training.calendar_features.selection import add_calendar_features
 from dboost.training.dataset.sketch import Sketch
 from dboost.training.leaf_refit import refit_leaves
 from dboost.training.protocol.bin_layout import BinLayout
@@ -59,6 +62,8 @@ class FitPlan:
     spec: FitSpec
     sketch: Sketch
     categories: CategoryColumns
+    zones: Mapping[str, Zone]
+    """The zone of each date column that may get calendar features."""
 
     def with_statistics_of(self, model: Ensemble) -> "FitPlan":
         return replace(self, categories=replace(self.categories, statistics_of=model))
@@ -85,6 +90,7 @@ class Booster:
         )
         self._use_layout(self._spec.layout)
         self._encode_categories(plan.categories)
+        self._add_calendar_features(plan.zones, scores_of)
 
     def boost(self, is_last: bool) -> Round:
         """Grow the next round. Unless it is the last, the pass that finishes it also starts the one after it."""
@@ -171,6 +177,11 @@ class Booster:
         encoder = CategoryEncoder(self._shards, self._spec, columns)
         if encoder.large and (started := self._store_all_gradients()).noise:
             self._use_layout(encoder.add_features(started.precision.scales, started.noise))
+
+    def _add_calendar_features(self, zones: Mapping[str, Zone], continued: Ensemble | None) -> None:
+        if zones:
+            self._store_all_gradients()
+            self._use_layout(add_calendar_features(self._shards, self.layout, self._sketch, zones, continued))
 
     def _use_layout(self, layout: BinLayout) -> None:
         self.layout, self._constraints = layout, Constraints(self._spec.params, layout)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dboost.errors import ModelError
 from dboost.kernels.jit import Array
-from dboost.model.encodings import Encoding, Statistic
+from dboost.model.encodings import CalendarPart, Encoding, Statistic
 from dboost.model.ensemble import Ensemble
 from dboost.training.protocol.requests import Request, Shards
 from dboost.training.protocol.resources import Result
@@ -60,11 +60,12 @@ class Reducer:
         raise ModelError("The checkpoint's trees do not fit this job's bins. Delete it to start afresh.")
 
     def _retrace(self, plan: FitPlan, initial: Ensemble | None) -> Booster | None:
-        """Replay a model that has target statistics, if it was trained on these rows. Otherwise return None.
+        """Replay a model that has added features, if it was trained on these rows. Otherwise return None.
 
-        Its predictions for its own training rows have seen their labels, so they need their out-of-fold scores.
+        With target statistics, its predictions for its own training rows have seen their labels, so they need their
+        out-of-fold scores. With calendar features, the fit then goes on with the parts that it chose at first.
         """
-        if initial is None or not any(isinstance(encoding, Statistic) for encoding in initial.encodings):
+        if initial is None or not any(isinstance(x, Statistic | CalendarPart) for x in initial.encodings):
             return None
         is_of_first_release = not initial.setup
         for attempt in [plan, *([plan.with_statistics_of(initial)] if is_of_first_release else [])]:

@@ -20,7 +20,7 @@ from dboost.training.worker.shard import Shard
 
 FEATURE, LEFT_OUT, UNUSABLE = "feature", "left out", "unusable"
 _BLOCK_COLUMNS = 256  # Each has a table of distinct keys on every thread.
-_SIDE_BYTES, _KEY_BYTES = 8, 8
+_SIDE_BYTES, _KEY_BYTES, _CLOCK_BYTES = 8, 8, 4
 _STATISTICS = 2  # A category's mean and its count.
 
 
@@ -101,4 +101,11 @@ def row_bytes(columns: Sequence[ColumnReport], max_bins: int) -> int:
     bins = len(features) - keyed
     if statistics := _STATISTICS * sum(count > SMALL_CATEGORIES for count in counts):
         bins += bins + 2 * statistics  # A fit copies the bins to put the statistics beside them.
-    return bins + _KEY_BYTES * keyed + _SIDE_BYTES * max(1, len(sides)) + STATE_BYTES * outputs
+    dates = sum(str(x.type).startswith(("date", "timestamp")) and not x.categorical for x in features)
+    return (
+        bins
+        + _KEY_BYTES * keyed
+        + _CLOCK_BYTES * dates
+        + _SIDE_BYTES * max(1, len(sides))
+        + STATE_BYTES * outputs
+    )

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto
 
+from dboost.model.encodings import CalendarPart
 from dboost.model.ensemble import Ensemble
 from dboost.model.exporting.encoded_input import encoded_names, on_ranks
 from dboost.model.exporting.obstacles import category_values, common_obstacles, refuse
+from dboost.model.exporting.onnx.calendar_parts import calendar_part
 from dboost.model.exporting.onnx.graph import ML, Graph, tensor
 from dboost.model.exporting.onnx.trees import CODE_SHIFT, tree_attributes
 from dboost.model.exporting.tree_sum import Feature, tree_sum
@@ -64,11 +66,14 @@ def _from_columns(graph: Graph, ensemble: Ensemble, features: Sequence[Feature])
 
 
 def _stacked(graph: Graph, ensemble: Ensemble, features: Sequence[Feature], columns: Sequence[str]) -> str:
-    vectors = [
-        _codes(graph, ensemble, feature, column) if feature.encoding.categorical else column
-        for feature, column in zip(features, columns, strict=True)
-    ]
+    vectors = [_encoded(graph, ensemble, x, column) for x, column in zip(features, columns, strict=True)]
     return graph.apply("Concat", *(_as_column(graph, vector) for vector in vectors), axis=1)
+
+
+def _encoded(graph: Graph, ensemble: Ensemble, feature: Feature, column: str) -> str:
+    if isinstance(feature.encoding, CalendarPart):
+        return calendar_part(graph, feature.encoding, column)
+    return _codes(graph, ensemble, feature, column) if feature.encoding.categorical else column
 
 
 def _codes(graph: Graph, ensemble: Ensemble, feature: Feature, column: str) -> str:
