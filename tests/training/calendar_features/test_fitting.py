@@ -10,6 +10,7 @@ import xgboost
 
 import dboost
 from dboost.model.document import from_document, to_document
+from tests.disturbing import SPILLED
 
 SETTINGS = {"n_estimators": 12, "learning_rate": 0.5, "max_depth": 4, "colsample_bynode": 1.0}
 
@@ -60,10 +61,10 @@ def test_interaction_constraints_cover_the_parts():
 
 
 @pytest.mark.parametrize("keywords", [{"rebin_every": 5}, {"subsample": 0.5, "resample_every": 5}], ids=str)
-def test_a_cluster_and_kept_data_give_the_same_model(keywords, two_workers, tmp_path):
+def test_disk_a_cluster_and_kept_data_give_the_same_model(keywords, two_workers, tmp_path):
     pq.write_table(pa.table(EARLIER), path := tmp_path / "t.parquet", row_group_size=700)
     settings = SETTINGS | keywords | {"valid": LATER.assign(at=LATER["at"].dt.tz_convert("UTC"))}
-    alone = dboost.train(EARLIER, "y", n_threads=1, **settings)
+    alone = dboost.train(EARLIER, "y", n_threads=1, **SPILLED, **settings)
     assert alone.history["valid"]["rmse"][-1] == pytest.approx(dboost.evaluate(alone, LATER)["rmse"])
     with dboost.prepare(path, "y", keep=tmp_path / "kept", client=two_workers) as prepared:
         assert_same(dboost.train(prepared, **settings), alone)
