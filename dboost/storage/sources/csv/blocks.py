@@ -106,9 +106,11 @@ def _parse_and_check(
         chosen = [name for name, found in zip(names, types, strict=True) if found == kind]
         if not chosen or not (padded or _may_lose(table.select(chosen), data, file)):
             continue
-        if contains(data, f"(^|{edge}) *({pattern}) *{edge}"):
+        if contains(data, f"(^|{edge})[ \t]*({pattern})[ \t]*{edge}"):
             cells, _ = _parse(data, file, chosen, skip, line, chosen)
-            lost = {name for name in chosen if matches(cells[name].chunk(0), f" *({pattern}) *").true_count}
+            lost = {
+                name for name in chosen if matches(cells[name].chunk(0), rf"\s*({pattern})\s*").true_count
+            }
             table = pa.Table.from_arrays([(cells if name in lost else table)[name] for name in names], names)
     return table, unfinished
 

@@ -38,8 +38,9 @@ class ColumnTypes:
         self.texts = {name for name, found in self._types.items() if pa.types.is_string(found)}
         candidates = {name: self._candidates(name) for name in self._found}
         settled = {spellings[0].setting for spellings in candidates.values() if len(spellings) == 1}
-        # Beside a column with decimal commas, what Arrow took for decimal points may mark thousands.
-        self.texts |= {name for name, mark in marks.items() if mark == "." and COMMA.setting in settled}
+        if self._has_semicolons and COMMA.setting in settled:
+            # What Arrow took for decimal points may then mark thousands.
+            self.texts |= {name for name, mark in marks.items() if mark == "."}
         settled |= {("decimal", mark) for mark in marks.values() if mark}
         self.readings = {name: self._choose(name, found, settled) for name, found in candidates.items()}
         """A column of text has no spelling here, and an ambiguous one has two."""
@@ -74,11 +75,16 @@ class ColumnTypes:
 
     def _choose(self, name: str, spellings: list[Spelling], settled: set[Any]) -> list[Spelling]:
         """Where 1,234 or 01/02/2024 can be read in two ways, follow the table's other columns."""
+        if POINT in spellings and not self._has_semicolons:
+            return [POINT]
         if len(backed := [x for x in spellings if x.setting in settled]) == 1:
-            return backed
+            # One column with points, such as of versions, is too little to make 1,201 a thousand times larger.
+            return (
+                spellings if self._has_semicolons and COMMA in spellings and COMMA not in backed else backed
+            )
         # With semicolons either mark is usual, and the training data may have had the other.
-        either = [] if name in self._options.expected.families else [POINT, COMMA]
-        return [x for x in spellings if x in (either if self._has_semicolons else [POINT])] or spellings
+        may_guess = self._has_semicolons and name not in self._options.expected.families
+        return [x for x in spellings if may_guess and x in (POINT, COMMA)] or spellings
 
     def _flaw(self, name: str, spellings: list[Spelling]) -> str | None:
         """Say why a column cannot be read. Numbers must never turn into categories unnoticed."""

@@ -76,7 +76,7 @@ def _first_rows(text: str, skipped: int) -> str:
 
 
 def _sniff(sample: str, name: str, options: CsvOptions) -> CsvOptions:
-    if options.skip_rows is None and options.header is not False and (title := _PADDED_TITLE.match(sample)):
+    if options.skip_rows is None and options.header is None and (title := _PADDED_TITLE.match(sample)):
         options = replace(options, skip_rows=title[0].count("\n"))
     known = {"delim": options.delimiter, "skip": options.skip_rows, "header": options.header}
     given: dict[str, object] = {key: value for key, value in known.items() if value is not None}
@@ -106,7 +106,8 @@ def _sniff(sample: str, name: str, options: CsvOptions) -> CsvOptions:
 def _header(sample: str, name: str, options: CsvOptions) -> tuple[tuple[str, ...], int]:
     """Return the names, which DuckDB would make up if empty or repeated, and the lines above the first row."""
     skipped = options.skip_rows or 0
-    rows = csv.reader(io.StringIO(sample).readlines()[skipped:], delimiter=options.delimiter or ",")
+    lines = io.StringIO(sample).readlines()[skipped:]
+    rows = csv.reader(lines, delimiter=options.delimiter or ",", escapechar=options.escape or None)
     found: list[str] = next(filter(None, rows), [])
     if options.names and len(options.names) != len(found):
         raise DataError(f"csv_options gives {len(options.names)} names, but {name} has {len(found)} columns.")

@@ -104,3 +104,16 @@ def test_plain_decimals_need_no_option(tmp_path):
 )
 def test_the_last_day_of_a_long_file_settles_the_order(last, first, tmp_path):
     assert column(tmp_path, "01/02/2017|" * 20_000 + last)[0] == first
+
+
+def test_another_column_does_not_turn_a_plain_number_into_thousands(tmp_path):
+    assert column(tmp_path, "1.200|1.210", other="1,4") == [1.2, 1.21]
+    with pytest.raises(dboost.DataError, match="two ways"):
+        dboost.train(write(tmp_path / "t.csv", "version;price;y\n" + "2.1;1,201;0\n2.2;1,305;1\n" * 9), "y")
+
+
+def test_a_code_keeps_its_leading_zeros_after_a_tab(tmp_path):
+    assert read(write(tmp_path / "t.csv", "n,zip\n1,\t007\n2,\t120\n"), delimiter=",")["zip"] == [
+        "007",
+        "120",
+    ]
