@@ -126,6 +126,12 @@ def _switch_or_columns(value: Any) -> bool | tuple[str, ...]:
     return tuple(several(COLUMN).convert(value)) or False
 
 
+def _targets(value: Any) -> str | tuple[str, ...]:
+    names = several(COLUMN).convert(_accepted(not isinstance(value, set | frozenset), value))
+    _accepted(0 < len(names) == len(set(names)), names)
+    return names if len(names) > 1 else str(names[0])
+
+
 def _class_label(value: Any) -> Any:
     return _accepted(isinstance(label := _python_scalar(value), str | int | float), label)
 
@@ -141,6 +147,7 @@ def _class_weights(value: Any) -> Any:
 
 
 QUANTILES = Kind("a number between 0 and 1, or an ascending list of such", _quantiles, float, repeats=True)
+TARGETS = Kind("a column's name, or a list of different names", _targets, str, repeats=True)
 DIRECTIONS = Kind("a mapping from columns to 1, 0 or -1", _directions, json.loads)
 COLUMN_SETS = Kind("a list of lists of columns", _column_sets, json.loads)
 SWITCH_OR_COLUMNS = Kind(

@@ -27,6 +27,7 @@ from dboost.kinds import (
     SQL,
     SWITCH,
     SWITCH_OR_COLUMNS,
+    TARGETS,
     Kind,
     choice,
     number,
@@ -97,7 +98,9 @@ class ValidRowParams(Group):
 class ColumnParams(Group):
     """Which column plays which part, and how features are binned."""
 
-    target: str | None = parameter(None, optional(COLUMN), "The column to predict.")
+    target: str | tuple[str, ...] | None = parameter(
+        None, optional(TARGETS), "The column to predict, or several that each get an output."
+    )
     features: tuple[str, ...] = parameter(
         (), several(COLUMN), "Columns to learn from; by default all others."
     )

@@ -38,7 +38,9 @@ class Inspection:
         return "\n".join(lines)
 
 
-def inspect(data: Any, target: str | None = None, *, client: Any = None, **parameters: Any) -> Inspection:
+def inspect(
+    data: Any, target: str | Sequence[str] | None = None, *, client: Any = None, **parameters: Any
+) -> Inspection:
     """Show how `train` would read data: each column's role, type, missing share and cardinality.
 
     Takes the parameters of `train` for rows, columns and running. The data is streamed, and no target is needed.

@@ -65,6 +65,11 @@ class Model:
         return self.ensemble.classes
 
     @property
+    def target_names(self) -> list[str]:
+        """The columns that the model predicts, in the order of its outputs."""
+        return self.ensemble.target.names
+
+    @property
     def feature_names(self) -> list[str]:
         return list(self.ensemble.inputs)
 
@@ -97,11 +102,17 @@ class Model:
         return self.ensemble.origin
 
     def predict(self, data: Any, **options: Any) -> Array:
-        """Return predicted values, or class labels in the form that training was given them."""
+        """Return predicted values, or class labels in the form that training was given them.
+
+        With several targets the shape is (rows, targets), and labels of 0 and 1 are predicted as 0 or 1.
+        """
         return self._predict(data, self.ensemble.decide, options)
 
     def predict_proba(self, data: Any, **options: Any) -> Array:
-        """Return probabilities of shape (rows, classes), in the order of `classes`."""
+        """Return probabilities of shape (rows, classes), in the order of `classes`.
+
+        With several labels of 0 and 1 the shape is (rows, targets), and each entry is the chance of 1.
+        """
         self._require_classes("predict")
         return self._predict(data, self._probabilities, options)
 
@@ -210,7 +221,7 @@ class Model:
         return Explainer(self._predictor)
 
     def _require_classes(self, instead: str) -> None:
-        if self.ensemble.target.classes is None:
+        if self.ensemble.target.classes is None and not self.ensemble.is_multi_label:
             raise ModelError(f"This model predicts values, not classes. Use {instead}.")
 
     def _probabilities(self, scores: Array) -> Array:
@@ -229,8 +240,9 @@ class Model:
         if options.get("where") is None and options.get("version") is None:
             result = local_prediction.score_matrix(predictor, data, finish, threads)
         if result is None:
+            names = ensemble.target.names if ensemble.target.more_targets else ensemble.classes
             function = local_prediction.RowFunction(
-                predictor, lambda x: finish(predictor.scores(x)), ensemble.outputs, ensemble.classes
+                predictor, lambda x: finish(predictor.scores(x)), ensemble.outputs, names
             )
             result = cast(Array, function(data, options))
         return result

@@ -51,7 +51,7 @@ def report(
 
 def _gather(ensemble: Ensemble, source: Source, session: Session) -> DataCharts:
     predictor, display, target, metrics = Predictor(ensemble), Display(session.runtime.progress), None, {}
-    if any(column.name == ensemble.target.column for column in source.columns):
+    if {column.name for column in source.columns}.issuperset(ensemble.target.names):
         target = Schema(source).scored_target(ensemble.target, needs_queries=False)
         if ensemble.parameters.get("objective") in OBJECTIVES:  # A user's own objective is not saved.
             metrics = scoring.evaluate(ensemble, source, ensemble.target, (), session.runner, display)

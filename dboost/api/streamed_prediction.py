@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,8 @@ from dboost.api.local_prediction import expected_by, open_features
 from dboost.api.model import Model, Path, as_model
 from dboost.api.progress import Display
 from dboost.api.selection import open_selected
-from dboost.errors import DataError
+from dboost.errors import DataError, ParameterError
+from dboost.model.ensemble import Target
 from dboost.params import ColumnParams, MonitorParams, RowParams, RuntimeParams, split_keywords
 from dboost.runtime.session import Session
 from dboost.storage.outputs.files import output_location
@@ -39,7 +41,8 @@ def predict(
     """Write predictions to the folder `out`, as Parquet files that sort by name into the order of the rows.
 
     The columns are those in `keep`, `prediction`, and for a classifier `probability_<class>`. With
-    `contributions` the SHAP values follow, as `contribution_<column>` and `bias`.
+    `contributions` the SHAP values follow, as `contribution_<column>` and `bias`. With several targets, each has
+    its `prediction_<target>`, and for labels of 0 and 1 its `probability_<target>`.
 
     The folder appears whole or not at all. It replaces earlier predictions, but other data only with
     `overwrite`, and never what the job reads. `client`, `where`, `version` and the parameters for running are
@@ -71,7 +74,7 @@ def evaluate(
     data: Any,
     metrics: Any = None,
     *,
-    target: str | None = None,
+    target: str | Sequence[str] | None = None,
     weight: str | None = None,
     group: str | None = None,
     positive_class: Any = None,
@@ -86,15 +89,26 @@ def evaluate(
     runtime, _ = split_keywords(parameters, RuntimeParams, RowParams, also=("metrics", "weight", "client"))
     ensemble = as_model(model, runtime.storage_options).ensemble
     wanted = MonitorParams(eval_metric=metrics).eval_metric
-    named: dict[str, Any] = {"column": target, "weight": weight, "group": group}
+    named: dict[str, Any] = {"weight": weight, "group": group}
     labelled = replace(ensemble.target, **{role: name for role, name in named.items() if name is not None})
     with Session(client, runtime, expected_by(ensemble, keeps_empty_rows=False)) as session:
         source = open_features(ensemble, data, open_selected(parameters, session))
+        if target is not None:
+            labelled = _with_columns(labelled, Schema(source).targets(ColumnParams(target=target).target))
         if weight is not None:
             Schema(source).one(weight, "weight")
         Schema(source).scored_target(labelled, needs_queries=False)
         display = Display(runtime.progress)
         return scoring.evaluate(ensemble, source, labelled, wanted, session.runner, display, positive_class)
+
+
+def _with_columns(target: Target, names: list[str]) -> Target:
+    if len(names) != len(target.names):
+        raise ParameterError(
+            f"The model predicts {', '.join(map(repr, target.names))}, so target must name as many columns, "
+            f"and not {len(names)}."
+        )
+    return replace(target, column=names[0], more_targets=tuple(names[1:]))
 
 
 def _program_paths(runtime: RuntimeParams) -> list[str]:

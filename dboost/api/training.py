@@ -3,7 +3,7 @@
 import statistics
 import threading
 import weakref
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -42,10 +42,11 @@ from dboost.training.protocol.partition import TRAIN
 from dboost.training.protocol.source import Source
 
 VALID = "valid"
+Targets = str | Sequence[str] | None
 
 
 def train(
-    data: Any, target: str | None = None, *, valid: Any = None, client: Any = None, **parameters: Any
+    data: Any, target: Targets = None, *, valid: Any = None, client: Any = None, **parameters: Any
 ) -> Model:
     """Fit gradient-boosted trees.
 
@@ -55,7 +56,7 @@ def train(
         A path, folder, glob, URL or list of them; a Delta, Iceberg, pandas, Polars, Arrow or Dask table; or what
         `prepare` gave. `where` and `version` choose its rows.
     target
-        The column to predict.
+        The column to predict, or a list of several. See docs/targets.md.
     valid
         Data to score after each round, a mapping from names to such data, or the share of `data` to hold out.
         With `time`, that share is the latest rows. `valid_where` holds out rows by a filter in place of this.
@@ -80,7 +81,7 @@ def train(
 @contextmanager
 def _fitting(
     data: Any,
-    target: str | None,
+    target: Targets,
     valid: Any,
     client: Any,
     parameters: Mapping[str, Any],
@@ -230,7 +231,7 @@ class Prepared:
 
 def prepare(
     data: Any,
-    target: str | None = None,
+    target: Targets = None,
     *,
     objective: Any = "auto",
     keep: Path | None = None,
@@ -306,7 +307,7 @@ class CrossValidation:
 
 def cv(
     data: Any,
-    target: str | None = None,
+    target: Targets = None,
     *,
     folds: int = 5,
     strategy: str = "auto",

@@ -107,7 +107,9 @@ def predict(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> N
 @_model
 @_data
 @click.option("--metric", "metrics", multiple=True, help="By default the objective's.  [repeatable]")
-@click.option("--target", metavar="COL", help="The labels; by default the column that training used.")
+@click.option(
+    "--target", multiple=True, metavar="COL", help="The labels; by default as in training.  [repeatable]"
+)
 @click.option("--group", metavar="COL", help="Each row's query; by default the column that training used.")
 @click.option("--weight", metavar="COL", help="Row weights; by default the column that training used.")
 @click.option("--positive-class", metavar="LABEL", help="The class to look for; by default as in training.")

@@ -18,6 +18,7 @@ from dboost.estimators.inputs import SideColumns
 from dboost.estimators.offsets import check_offset, with_offset
 from dboost.kernels.jit import Array
 from dboost.learning.objectives import make_objective
+from dboost.learning.objectives.several_targets import SUITABLE_OBJECTIVES
 from dboost.params import ResumeParams, RuntimeParams, TreeParams, check_names
 from dboost.storage.sources import Beside
 from dboost.storage.sources.memory.dask_collections import is_collection
@@ -31,6 +32,7 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
     _classifies: ClassVar[bool] = False
 
     client: Any
+    objective: Any
     n_threads: Any
     model_: Model
 
@@ -151,6 +153,9 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
         if (made := make_objective(TreeParams(objective=objective), 2)).classifies != self._classifies:
             raise ParameterError(f"{type(self).__name__} cannot use the objective {made.name!r}.")
         return given
+
+    def _takes_several_targets(self) -> bool:
+        return self.objective in (keywords.UNSET, "auto", *SUITABLE_OBJECTIVES)
 
     def _features(self, X: Any) -> Any:
         X = inputs.as_features(X)

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d
 
 from dboost.errors import DataError, ParameterError
+from dboost.estimators.targets import target_columns, target_names
 from dboost.storage.sources import Beside, NamedArray, formats
 from dboost.storage.sources.memory.dask_collections import is_collection, is_dask_array, is_dask_frame
 from dboost.storage.sources.memory.frames import is_instance
@@ -73,11 +74,15 @@ def as_column(values: Any) -> Any:
 
 
 def role_keywords(sides: SideColumns) -> dict[str, Any]:
-    return {role: ROLE_COLUMNS[role] for role, values in sides.items() if values is not None}
+    named = {role: ROLE_COLUMNS[role] for role, values in sides.items() if values is not None}
+    return {**named, "target": target_names(sides["target"]) or ROLE_COLUMNS["target"]}
 
 
 def beside(features: Any, sides: SideColumns) -> Beside:
-    return Beside(features, {name: as_column(sides[role]) for role, name in role_keywords(sides).items()})
+    extra = {}
+    for role, name in role_keywords(sides).items():
+        extra |= {name: as_column(sides[role])} if isinstance(name, str) else target_columns(sides[role])
+    return Beside(features, extra)
 
 
 def validation_sets(eval_set: Any, sides: SideColumns) -> dict[str, tuple[Any, SideColumns]]:

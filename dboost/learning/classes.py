@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dboost.errors import ParameterError
@@ -13,6 +13,11 @@ from dboost.model.ensemble import Target
 def labels_of(target: Target) -> Sequence[Any]:
     """Return the target's classes in their order, or nothing for a regression target."""
     return (target.classes and target.classes.values) or ()
+
+
+def accepting_chances(target: Target, objective: str) -> Target:
+    """Return a target whose labels may be soft, if the objective is binary and the classes are 0 and 1."""
+    return replace(target, soft=objective == "binary" and labels_of(target) == (0, 1))
 
 
 def class_code(label: Any, labels: Sequence[Any], parameter: str) -> int:

@@ -37,6 +37,7 @@ def settle_vector_leaves(params: TreeParams, objective: Objective, gradient_unit
 def _obstacle(params: TreeParams, objective: Objective, gradient_unit: float) -> str | None:
     leaves = min(params.max_leaves or math.inf, 2.0 ** min(params.max_depth or 64, 64))
     most_leaves = _MOST_TREE_VALUES // objective.outputs
+    units = gradient_unit * (np.ones(1) if objective.leaf_units is None else objective.leaf_units)
     obstacles = {
         "with one output": objective.outputs == 1,
         f"with {objective.name}, whose leaves are quantiles": objective.leaf_quantiles is not None,
@@ -44,7 +45,7 @@ def _obstacle(params: TreeParams, objective: Objective, gradient_unit: float) ->
         "with monotone_constraints": any((params.monotone_constraints or {}).values()),
         f"with trees of over {most_leaves:,} leaves. Set max_leaves, or lower max_depth": leaves
         > most_leaves,
-        "with labels this large or small": not 1 / _LARGEST_GRADIENT < gradient_unit < _LARGEST_GRADIENT,
+        "with labels this large or small": max(units.max(), 1 / units.min()) >= _LARGEST_GRADIENT,
     }
     return next((reason for reason, holds in obstacles.items() if holds), None)
 
@@ -75,6 +76,8 @@ def leaf_vectors(gradients: Array, hessians: Array, params: TreeParams, objectiv
     share = min(trees * rate, max(1.0, rate))
     curvatures, sizes = hessians + params.reg_lambda, np.maximum(np.abs(gradients) - params.reg_alpha, 0)
     sizes = np.divide(sizes, curvatures, out=np.zeros_like(sizes), where=curvatures > 0)
+    if objective.leaf_units is not None:
+        sizes *= objective.leaf_units
     sizes = share * np.minimum(sizes, objective.largest_step)
     if objective.link != "identity":
         # Where a rare class is r times as frequent as predicted, Newton's step is r - 1, and the best one is log r.

@@ -28,6 +28,7 @@ FORMAT, VERSION = "dboost-model", 2
 Json = dict[str, Any]
 
 _PLAIN_INPUT = InputType()
+_SEVERAL_TARGETS = ("more_targets", "means", "spreads")
 _SPLIT_FIELDS, _NODE_FIELDS = ("feature", "threshold", "gain"), ("left", "value", "cover", "count")
 
 
@@ -48,6 +49,7 @@ def to_document(ensemble: Ensemble) -> Json:
             "group": target.group,
             **({"more_labels": target.more_labels} if target.more_labels else {}),
             "classes": _write_vocabulary(target.classes),
+            **{name: getattr(target, name) for name in _SEVERAL_TARGETS if target.more_targets},
         },
         "inputs": [
             {"name": name, "holds": str(family), **_write_input_type(ensemble.input_type(name))}
@@ -112,6 +114,9 @@ def _read_ensemble(document: Json) -> Ensemble:
             target["offset"],
             target["group"],
             tuple(target.get("more_labels", ())),
+            more_targets=tuple(target.get("more_targets", ())),
+            means=tuple(_vector(target.get("means", ()), np.float64).tolist()),
+            spreads=tuple(_vector(target.get("spreads", ()), np.float64).tolist()),
         ),
         link=document["link"],
         base_score=_vector(document["base_score"], np.float64),
@@ -188,6 +193,10 @@ def _is_whole(trees: Sequence[Tree], outputs: int) -> bool:
 def _check_outputs(ensemble: Ensemble) -> None:
     classes, labels = class_count(ensemble.link, ensemble.outputs), ensemble.classes
     _require(labels is None if classes is None else np.shape(labels) == (classes,), "the classes do not fit")  # type: ignore[arg-type]
+    if (target := ensemble.target).more_targets:
+        counts = {len(set(target.names)), len(target.names), len(target.means), len(target.spreads)}
+        is_whole = counts == {ensemble.outputs} and labels is None
+        _require(is_whole and min(target.spreads) > 0, "the targets do not fit")
     if labels is not None and labels.dtype == object:
         _require(all(isinstance(label, str) for label in labels), "the classes are not of one type")
     if ensemble.parameters.get("objective") == "quantile":

@@ -9,7 +9,7 @@ import numpy as np
 from dboost.kernels.jit import Array
 from dboost.model.encodings import Encoding
 from dboost.model.input_types import InputType
-from dboost.model.links import INVERSE_LINKS
+from dboost.model.links import INVERSE_LINKS, MULTI_LABEL
 from dboost.model.origin import Origin
 from dboost.model.samples import Sample, samples_in
 from dboost.model.tree import Tree
@@ -30,10 +30,22 @@ class Target:
     group: str | None = None
     more_labels: tuple[str, ...] = ()
     """Further label columns that the objective reads."""
+    more_targets: tuple[str, ...] = ()
+    """Further columns to predict. Each target then has one output, and there are no `classes`."""
+    means: tuple[float, ...] = ()
+    spreads: tuple[float, ...] = ()
+    """With `means`, the scale of each of several targets in the training data. A spread is never 0."""
+    soft: bool = False
+    """Whether labels are read as chances of the class 1. This is about some data, so no model file has it."""
+
+    @property
+    def names(self) -> list[str]:
+        """The columns to predict."""
+        return [self.column, *self.more_targets]
 
     @property
     def label_columns(self) -> list[str]:
-        return [self.column, *self.more_labels]
+        return [*self.names, *self.more_labels]
 
     @property
     def side_columns(self) -> dict[str, str]:
@@ -96,7 +108,9 @@ class Ensemble:
 
     @property
     def output_names(self) -> list[str]:
-        """The names of a model's several outputs, which are classes, quantile levels or numbers."""
+        """The names of a model's several outputs, which are targets, classes, quantile levels or numbers."""
+        if self.target.more_targets:
+            return self.target.names
         names = self.target.classes and self.target.classes.values
         if self.parameters.get("objective") == "quantile":
             names = self.parameters["quantile"]
@@ -115,6 +129,10 @@ class Ensemble:
             return np.array(values, object)
         return np.array(values, np.uint64 if isinstance(values[-1], int) and values[-1] >= 2**63 else None)
 
+    @property
+    def is_multi_label(self) -> bool:
+        return self.link == MULTI_LABEL
+
     def respond(self, scores: Array) -> Array:
         """Apply the inverse link, which gives values of shape (outputs, rows) or probabilities (classes, rows)."""
         return INVERSE_LINKS[self.link](scores)
@@ -123,7 +141,7 @@ class Ensemble:
         """Return each row's predicted class or value."""
         if (classes := self.classes) is not None:
             return np.asarray(classes.take(self.respond(scores).argmax(axis=0)))
-        return by_row(self.respond(scores))
+        return by_row((scores > 0).astype(np.int64) if self.is_multi_label else self.respond(scores))
 
 
 def by_row(scores: Array) -> Array:

@@ -8,6 +8,9 @@ from dboost.kernels import losses
 from dboost.kernels.elementary import exp_each
 from dboost.kernels.jit import Array
 
+MULTI_LABEL = "logit_each"
+"""Under this link each output is the log odds of a label of its own, and gives the chance that it is 1."""
+
 
 def _softmax(scores: Array) -> Array:
     probabilities, rows = np.empty(scores.shape), scores.shape[1]
@@ -26,6 +29,7 @@ INVERSE_LINKS: dict[str, Callable[[Array], Array]] = {
     "logit": _logistic,
     "half_logit": lambda scores: _logistic(2 * scores),
     "softmax": _softmax,
+    MULTI_LABEL: lambda scores: _logistic(scores.reshape(1, -1))[1].reshape(scores.shape),
 }
 
 

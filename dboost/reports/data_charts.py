@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dboost.kernels.jit import Array
-from dboost.learning.classes import PositiveClass
+from dboost.learning.classes import PositiveClass, accepting_chances
 from dboost.model.dependence import is_categorical, partial_dependence
 from dboost.model.ensemble import Target
 from dboost.model.explainer import Explainer
@@ -19,6 +19,13 @@ from dboost.reports.canvas import Drawing
 
 _EXPLAINED_ROWS = 1500
 _MOST_CURVES, _EXPLAINED_COLUMNS, _DEPENDENCE_COLUMNS, _DEPENDENCE_POINTS = 6, 12, 6, 16
+
+
+def _with_hard_labels(predicted: Array, chances: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Return predictions, hard labels and weights. A row with a soft label becomes one row of each class."""
+    ones, zeros = np.flatnonzero(chances > 0), np.flatnonzero(chances < 1)
+    rows, is_one = np.concatenate([ones, zeros]), np.arange(len(ones) + len(zeros)) < len(ones)
+    return predicted[rows], is_one, weights[rows] * np.where(is_one, chances[rows], 1 - chances[rows])
 
 
 @dataclass(frozen=True)
@@ -45,8 +52,13 @@ class DataCharts:
 
     @cached_property
     def _curves(self) -> dict[str, int]:
-        """The response's rows that get a curve, by name: the positive one of two classes, or the largest few."""
+        """The response's rows that get a curve, by name: the positive one of two classes, or the largest few.
+
+        Of several targets, the first few get one.
+        """
         ensemble = self.predictor.ensemble
+        if ensemble.target.more_targets:
+            return {name: index for index, name in enumerate(ensemble.target.names[:_MOST_CURVES])}
         positive = PositiveClass.of(ensemble.target, ensemble.parameters.get("positive_class")).code
         if ensemble.outputs == 1:
             code = 1 if positive is None else positive
@@ -61,22 +73,38 @@ class DataCharts:
         if target is None or objective == "lambdarank":
             return {}
         column = self.sample[target.column]
-        if target.classes is None:
+        if target.more_targets and not self.predictor.ensemble.is_multi_label:
+            return {
+                f"Residuals of {name}": partial(
+                    charts.residuals, self._response[index], numbers_of(self.sample[target.names[index]])
+                )
+                for name, index in self._curves.items()
+            }
+        if target.classes is None and not target.more_targets:
             predictions, labels = self._response[len(self._response) // 2], numbers_of(column)
             return {
                 "Residuals": partial(charts.residuals, predictions, labels),
                 "Their spread": partial(charts.residual_histogram, predictions, labels),
             }
-        codes = target.classes.codes(keys_of(column))
-        weights = np.ones(len(codes)) if target.weight is None else numbers_of(self.sample[target.weight])
+        weights = np.ones(len(column)) if target.weight is None else numbers_of(self.sample[target.weight])
         classes = {
-            name: (self._response[code], codes == code, weights) for name, code in self._curves.items()
+            name: _with_hard_labels(self._response[code], self._chances(target, code), weights)
+            for name, code in self._curves.items()
         }
         mixed = {
             name: own for name, own in classes.items() if weights[own[1]].any() and weights[~own[1]].any()
         }
         curves: dict[str, Drawing] = {"ROC": partial(charts.roc, mixed)} if mixed else {}
         return curves | {"Calibration": partial(charts.calibration, classes)}
+
+    def _chances(self, target: Target, code: int) -> Array:
+        """Return each row's chance, by its label, of having this class or this one of several labels."""
+        if target.classes is None:
+            return numbers_of(self.sample[target.names[code]])
+        column, objective = self.sample[target.column], self.predictor.ensemble.parameters.get("objective")
+        if accepting_chances(target, str(objective)).soft:
+            return numbers_of(column) if code else 1 - numbers_of(column)
+        return np.asarray(target.classes.codes(keys_of(column)) == code, np.float64)
 
     @cached_property
     def _contributions(self) -> dict[str, Array]:
@@ -110,11 +138,19 @@ class DataCharts:
 
     def dependence(self) -> dict[str, Drawing]:
         drawings: dict[str, Drawing] = {}
-        quantity = "Mean prediction" if self.predictor.ensemble.classes is None else "Mean probability"
+        ensemble, target = self.predictor.ensemble, self.predictor.ensemble.target
+        has_chances = ensemble.classes is not None or ensemble.is_multi_label
+        quantity = "Mean probability" if has_chances else "Mean prediction"
+        if (
+            is_scaled := bool(target.more_targets) and not has_chances
+        ):  # Targets of any scales share one axis.
+            quantity = "Standard deviations from the mean"
         for name in list(self._contributions)[:_DEPENDENCE_COLUMNS]:
             found = partial_dependence(self.predictor, self.explained, name, _DEPENDENCE_POINTS)
             if found.values:
                 averages = found.averages.reshape(len(found.values), -1)
+                if is_scaled:
+                    averages = (averages - np.array(target.means)) / np.array(target.spreads)
                 curves = {label: averages[:, index] for label, index in self._curves.items()}
                 drawings[name] = partial(charts.dependence, found, curves, quantity)
         return drawings

@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from dboost.errors import DataError, ModelError, ParameterError
 from dboost.kernels.jit import Array
-from dboost.learning.merging import Largest
+from dboost.learning.merging import ExactSum, Largest
+from dboost.learning.moments import Moments
 from dboost.learning.scratch import Scratch
 from dboost.learning.sketch import Distinct
 from dboost.model.document import read_encoding, write_encoding
@@ -26,7 +27,7 @@ from dboost.storage.sealed import Seal, digest_of
 from dboost.storage.sources import open_source
 from dboost.storage.sources.core.joined import JoinedSource
 from dboost.training.dataset.converters import Bins, Fields, NumberedBatch
-from dboost.training.dataset.labels import Extent, LabelSummary, Weights
+from dboost.training.dataset.labels import Extent, LabelSummary, TargetSummary, Weights
 from dboost.training.dataset.sketch import TableSummary
 from dboost.training.driver.preparation import Preparation
 from dboost.training.protocol.bin_layout import BinnedFeature
@@ -145,10 +146,23 @@ def _write_findings(findings: TableSummary) -> dict[str, Any]:
         "distinct": [labels.distinct.keys.tolist(), labels.distinct.values.tolist()],
         "extent": labels.labels and [extreme.value for extreme in labels.labels],
         "weights": [labels.weights.heaviest.value, *labels.weights[1:]],
+        **({"targets": list(map(_write_target, labels.targets))} if labels.targets else {}),
         "features": [[write_encoding(x.encoding, {}), x.thresholds.tolist()] for x in findings.features],
         "cardinalities": findings.cardinalities,
         "checksums": findings.checksums,
     }
+
+
+def _write_target(target: TargetSummary) -> list[Any]:
+    rows, total, squares = target.moments
+    extent = [extreme.value for extreme in target.extent]
+    return [extent, rows, hex(total.units), hex(squares.units), target.other_values]
+
+
+def _read_target(fields: list[Any]) -> TargetSummary:
+    extent, rows, total, squares, other_values = fields
+    moments = Moments(rows, ExactSum(int(total, 16)), ExactSum(int(squares, 16)))
+    return TargetSummary(Extent(*map(Largest, extent)), moments, other_values)
 
 
 def _read_findings(fields: dict[str, Any]) -> TableSummary:
@@ -158,6 +172,7 @@ def _read_findings(fields: dict[str, Any]) -> TableSummary:
         Distinct(np.array(keys, np.uint64), np.array(values, object)),
         fields["extent"] and Extent(*map(Largest, fields["extent"])),
         Weights(Largest(heaviest), *counts),
+        tuple(map(_read_target, fields.get("targets", ()))),
     )
     features = [
         BinnedFeature(read_encoding(x, []), np.array(edges, float)) for x, edges in fields["features"]

@@ -82,6 +82,8 @@ def _weighted_sum(by_output: Array, weights: Array) -> ExactSum:
 
 def _has_own_scale(spec: FitSpec) -> bool:
     """Whether the objective's hessians may depend on the unit of the labels."""
+    if spec.objective.leaf_units is not None:  # It has taken each target's unit out already.
+        return False
     name, is_refitted = spec.objective.name, spec.objective.leaf_quantiles is not None
     return name in ("poisson", "tweedie") or (name not in OBJECTIVES and not is_refitted)
 

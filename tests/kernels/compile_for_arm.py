@@ -49,6 +49,7 @@ def call_every_kernel():
     )
     dboost.train(sloped, "y", **BRIEF).contributions(sloped[:9])
     dboost.train(table, "three", objective="multiclass", vector_leaves=True, **BRIEF).predict(table[:9])
+    dboost.train(table, ["level", "three"], objective="squared_error", **BRIEF)
     matrix = sparse.random(300, 40, density=0.05, format="csr", random_state=0)
     regressor = dboost.DBoostRegressor(**BRIEF).fit(matrix, matrix @ np.arange(40.0))
     for rows in (matrix, matrix.toarray()):

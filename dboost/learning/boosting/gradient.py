@@ -26,10 +26,14 @@ class GradientBoosting:
 
     @property
     def largest_step(self) -> float:
-        return self.objective.largest_step
+        """The bound on steps while a tree grows. With `leaf_units` it is the loosest of the outputs' bounds."""
+        units = self.objective.leaf_units
+        return self.objective.largest_step / (1.0 if units is None else float(units.min()))
 
     def leaf_values(self, steps: Array, outputs: Array, base_score: Array) -> Array:
         """What nodes add to the score, from their Newton steps or refitted values and their trees' outputs."""
+        if (units := self.objective.leaf_units) is not None:
+            steps = np.clip(steps * units[outputs], -self.objective.largest_step, self.objective.largest_step)
         with np.errstate(over="ignore"):
             return steps * self.params.learning_rate
 

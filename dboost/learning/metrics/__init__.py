@@ -8,7 +8,9 @@ from dboost.errors import ParameterError, suggestion
 from dboost.learning.metrics import means
 from dboost.learning.metrics.base import Metric, MetricContext
 from dboost.learning.metrics.curves import AveragePrecision, RocArea
+from dboost.learning.metrics.several_targets import makers_for
 from dboost.learning.objectives.base import Objective
+from dboost.learning.objectives.several_targets import EachTarget
 
 Maker = Callable[[str, MetricContext], Metric]
 
@@ -33,6 +35,8 @@ def _makers(objective: Objective) -> dict[str, Maker]:
             if objective.name == "lambdarank"
             else {objective.name: means.OwnLoss, **_FOR_QUERIES}
         )
+    if isinstance(objective, EachTarget):
+        return makers_for(objective)
     others = _FOR_CLASSES if objective.classifies else _FOR_VALUES if objective.outputs == 1 else {}
     return {objective.name: means.OwnLoss, **others, objective.metrics[0]: means.OwnLoss}
 

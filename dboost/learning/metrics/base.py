@@ -32,6 +32,8 @@ class MetricContext:
     weight_scale: float
     """The factor that turns weights into integers whose sum fits an int64."""
     positive: PositiveClass
+    target_means: tuple[float, ...] = ()
+    """The `typical_label` of each of several targets."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dboost.kernels.jit import Array
 from dboost.kernels.sums import merge_tallies, tag_scores
 from dboost.learning.metrics.base import BuiltInMetric
 from dboost.learning.rows import Rows
-from dboost.model.links import INVERSE_LINKS
+from dboost.model.links import INVERSE_LINKS, MULTI_LABEL
 
 _ROW_BITS = 16
 _MOST_KEYS = 2**16
@@ -31,7 +31,7 @@ class ScoreHistogram:
 
     @classmethod
     def of(cls, scores: Array, positive: Array, weights: Array, most_keys: int) -> "ScoreHistogram":
-        """Sum the integer weights of at most 2 ** 16 rows by score."""
+        """Sum the integer weights of at most 2 ** 16 rows by score. `positive` is a share of each weight."""
         tagged = np.sort(tag_scores(np.ascontiguousarray(scores)))
         order = tagged.astype(np.uint16)
         split = np.empty((len(order), 2), np.int64)
@@ -58,7 +58,7 @@ class ScoreHistogram:
 
 
 class CurveMetric(BuiltInMetric):
-    """An area under a curve. With many classes, it is the mean over those present of each against the rest."""
+    """An area under a curve. With many classes or labels, it is the mean over those that are present and absent."""
 
     higher_is_better = True
 
@@ -72,11 +72,20 @@ class CurveMetric(BuiltInMetric):
         """Sum the weights by score for one class. By default that is the second of two, or each of many."""
         weights = np.rint(rows.weights * self.context.weight_scale).astype(np.int64)
         if len(rows.scores) == 1:
-            code, scores = (0, -rows.scores[0]) if only == 0 else (1, rows.scores[0])
-            return {code: ScoreHistogram.of(scores, rows.labels == code, weights, _MOST_KEYS)}
+            if only == 0:
+                return {0: ScoreHistogram.of(-rows.scores[0], 1 - rows.labels, weights, _MOST_KEYS)}
+            return {1: ScoreHistogram.of(rows.scores[0], rows.labels, weights, _MOST_KEYS)}
+        if self.context.objective.link == MULTI_LABEL:
+            labelled, most_keys = (
+                enumerate(zip(rows.scores, rows.targets, strict=True)),
+                _keys_for(len(rows.scores)),
+            )
+            return {
+                i: ScoreHistogram.of(scores, labels, weights, most_keys) for i, (scores, labels) in labelled
+            }
         probabilities = INVERSE_LINKS[self.context.objective.link](rows.scores)
         codes = range(len(probabilities)) if only is None else [only]
-        most_keys = min(_MOST_KEYS, max(_LEAST_KEYS, _KEYS_OF_ALL_CLASSES // len(codes)))
+        most_keys = _keys_for(len(codes))
         return {
             code: ScoreHistogram.of(_odds(probabilities[code]), rows.labels == code, weights, most_keys)
             for code in codes
@@ -85,6 +94,10 @@ class CurveMetric(BuiltInMetric):
     def finish(self, total: dict[int, ScoreHistogram]) -> float:
         sums = [x.weights.T for x in total.values() if x.weights.any(axis=0).all()]
         return math.fsum(self.area(*weights) for weights in sums) / len(sums) if sums else math.nan
+
+
+def _keys_for(curves: int) -> int:
+    return min(_MOST_KEYS, max(_LEAST_KEYS, _KEYS_OF_ALL_CLASSES // curves))
 
 
 def _odds(probabilities: Array) -> Array:

@@ -62,8 +62,9 @@ class Accuracy(MeanMetric):
     higher_is_better = True
 
     def each(self, rows: Rows) -> Array:
-        chosen = rows.scores[0] > 0 if len(rows.scores) == 1 else rows.scores.argmax(axis=0)
-        return np.asarray(np.equal(chosen, rows.labels))
+        if len(rows.scores) == 1:  # A soft label gives the chance that the chosen class is right.
+            return np.asarray(np.abs((rows.scores[0] <= 0) - rows.labels))
+        return np.asarray(np.equal(rows.scores.argmax(axis=0), rows.labels))
 
 
 class ExplainedVariance(BuiltInMetric):

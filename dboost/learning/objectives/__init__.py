@@ -4,6 +4,7 @@ import copy
 
 from dboost.errors import ModelError, ParameterError
 from dboost.learning.objectives.base import Objective
+from dboost.learning.objectives.several_targets import for_targets
 from dboost.learning.registry import classes_by_name
 from dboost.learning.rows import Derivatives, Rows
 from dboost.model.ensemble import Ensemble
@@ -53,6 +54,7 @@ def objective_of(ensemble: Ensemble) -> Objective:
         return _Absent(ensemble)
     params = TreeParams(**TreeParams.own_keywords(ensemble.parameters))
     objective = make_objective(params, len(ensemble.target.classes or ()))
+    objective = for_targets(objective, ensemble.target)
     if (objective.link, objective.outputs) != (ensemble.link, ensemble.outputs):
         raise ModelError("The model is damaged: its objective does not fit its trees.")
     return objective

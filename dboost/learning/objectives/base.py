@@ -3,10 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from dboost.kernels.intrinsics import kernel_address
 from dboost.kernels.jit import Array
 from dboost.learning.rows import Derivatives, Rows
 from dboost.learning.scratch import Scratch
@@ -14,6 +16,13 @@ from dboost.model.links import class_count
 from dboost.params import TreeParams
 
 LossKernel = tuple[Callable[..., None], tuple[float, ...]]
+
+
+@cache
+def loss_address(function: Callable[..., None]) -> int:
+    """Return the address by which other kernels in this process call a loss's kernel."""
+    line, table = np.empty(1), np.empty((1, 1))
+    return kernel_address(function, line, table, line, table, table, line)
 
 
 class Objective(ABC):
@@ -29,6 +38,8 @@ class Objective(ABC):
     highest_label: float = math.inf
     largest_step: float = math.inf
     """Bounds a leaf's Newton step, for losses whose curvature changes fast."""
+    leaf_units: Array | None = None
+    """If the derivatives are rescaled, each output's Newton steps are multiples of its entry here."""
     has_small_derivatives: bool = False
     """Whether gradients lie within 1 of zero, and hessians within 1/2."""
     needs_queries: bool = False

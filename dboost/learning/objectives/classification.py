@@ -45,11 +45,16 @@ class Classifier(CompiledObjective):
 class Binary(Classifier):
     name = "binary"
     link = "logit"
+    lowest_label, highest_label = 0.0, 1.0
     has_small_derivatives = True
     metrics = ("log_loss", "auc")
 
     def kernel(self) -> LossKernel:
         return losses.logistic, ()
+
+    def start_partial(self, rows: Rows) -> dict[int, ExactSum]:
+        """A soft label divides its row's weight between the two classes."""
+        return {0: ExactSum.of(1 - rows.labels, rows.weights), 1: ExactSum.of(rows.labels, rows.weights)}
 
     def base_score(self, total: dict[int, ExactSum]) -> Array:
         return np.diff(self.log_priors(total, 2))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from dboost.errors import ParameterError
@@ -25,6 +26,8 @@ Written = tuple[Files, Counter[str]]
 
 def _prediction_columns(ensemble: Ensemble) -> list[str]:
     classes = ensemble.target.classes
+    if ensemble.is_multi_label:
+        return [f"{kind}_{name}" for kind in ("prediction", "probability") for name in ensemble.output_names]
     if classes is None and ensemble.outputs > 1:
         return [f"prediction_{name}" for name in ensemble.output_names]
     return ["prediction", *(f"probability_{value}" for value in (classes and classes.values) or ())]
@@ -32,6 +35,8 @@ def _prediction_columns(ensemble: Ensemble) -> list[str]:
 
 def _prediction_arrays(ensemble: Ensemble, scores: Array, classes: pa.Array | None) -> list[pa.Array]:
     response = ensemble.respond(scores)
+    if ensemble.is_multi_label:
+        return list(map(arrow_of, [*np.atleast_2d(ensemble.decide(scores).T), *response]))
     decided = [] if classes is None else [take(classes, response.argmax(axis=0))]
     return [*decided, *map(arrow_of, response)]
 

@@ -48,8 +48,12 @@ def check_groups(strategy: str, group: str | None) -> None:
 
 
 def choose_row_order(strategy: str, time: str | None, target: Target, seed: int) -> RowOrder:
+    if strategy == "stratified" and (target.soft or target.more_targets):
+        what = "soft labels" if target.soft else "several targets"
+        raise ParameterError(f"Stratified folds need one class a row, not {what}. Choose plain folds.")
     if strategy == "auto":
-        hints = {"time": time, "grouped": target.group, "stratified": target.classes, "plain": True}
+        classes = None if target.soft else target.classes
+        hints = {"time": time, "grouped": target.group, "stratified": classes, "plain": True}
         strategy = next(name for name, hint in hints.items() if hint is not None)
     check_groups(strategy, target.group)
     if strategy != "stratified":

@@ -15,6 +15,7 @@ from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
 from dboost.model.encodings import Categories, split_off_numbers
 from dboost.model.ensemble import Target
+from dboost.model.number_blocks import NumberBlocks
 from dboost.model.predictor import Predictor
 from dboost.model.values import (
     Family,
@@ -45,7 +46,7 @@ class NumberedBatch:
 
     def labels(self, target: Target) -> Array:
         """Return the labels as float64. A class is given as its position among the target's classes."""
-        if target.classes is None:
+        if target.classes is None or target.soft:
             if family_of(self.batch[target.column].type) is not Family.NUMBER:
                 self.refuse(target.column, np.zeros(1, bool), "a label must be a number")
             return self.finite(target.column, -LARGEST_LABEL, LARGEST_LABEL, "a label")
@@ -53,6 +54,10 @@ class NumberedBatch:
         if not (usable := codes >= 0).all():
             self.refuse(target.column, usable, "a label must be a class of the training data")
         return codes.astype(np.float64)
+
+    def target_labels(self, name: str) -> Array:
+        """Return the labels of one of several targets."""
+        return self.finite(name, -LARGEST_LABEL, LARGEST_LABEL, "a label")
 
     def weights(self, name: str | None) -> Array:
         if name is None:
@@ -140,13 +145,25 @@ class LabelsAndSides:
         self.columns = [*target.label_columns, *self._sides.values()]
         self.fields: Fields = [("labels", "f8", (len(target.label_columns),))]
         self.fields += [(role, _SIDE_COLUMNS[role][0]) for role in self._sides]
+        self._targets = NumberBlocks(dict(enumerate(target.names))) if target.more_targets else None
 
     def convert(self, rows: NumberedBatch, out: Array, scratch: Scratch) -> None:
-        out["labels"][:, 0] = rows.labels(self._target)
+        if self._targets:
+            self._convert_targets(self._targets, rows, out["labels"])
+        else:
+            out["labels"][:, 0] = rows.labels(self._target)
         for index, name in enumerate(self._target.more_labels, 1):
             out["labels"][:, index] = rows.finite(name, -LARGEST_LABEL, LARGEST_LABEL, "a label")
         for role, name in self._sides.items():
             out[role] = _SIDE_COLUMNS[role][1](rows, name)
+
+    def _convert_targets(self, blocks: NumberBlocks, rows: NumberedBatch, out: Array) -> None:
+        for targets, some_rows, matrix in blocks.of(rows.batch):
+            if not -LARGEST_LABEL <= float(matrix.min()) <= float(matrix.max()) <= LARGEST_LABEL:
+                for name in self._target.names:  # One of them raises the error that says where.
+                    rows.target_labels(name)
+            is_one_run = targets[-1] - targets[0] < len(targets)  # A slice is copied much faster.
+            out[some_rows, slice(targets[0], targets[-1] + 1) if is_one_run else targets] = matrix.T
 
 
 def _padded(thresholds: Array) -> Array:

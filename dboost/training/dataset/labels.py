@@ -10,6 +10,7 @@ from dboost.kernels.jit import Array
 from dboost.learning.classes import PositiveClass
 from dboost.learning.merging import Largest, merge
 from dboost.learning.metrics.base import MetricContext
+from dboost.learning.moments import Moments
 from dboost.learning.objectives.base import Objective
 from dboost.learning.quantisation import integer_bits, power_of_two_near
 from dboost.learning.sketch import Distinct, DistinctFinder
@@ -20,6 +21,7 @@ from dboost.training.protocol.source import Source
 
 MOST_CLASSES = 10_000
 _MARGIN = 1.2  # An estimated count of distinct values is surely within this factor.
+_LEAST_SPREAD = 1e-140  # The inverse of its square must be finite.
 
 
 class Extent(NamedTuple):
@@ -64,12 +66,35 @@ class Weights(NamedTuple):
         return math.frexp(self.heaviest.value)[1] - self.exponents / self.positive
 
 
+class TargetSummary(NamedTuple):
+    """One of several targets."""
+
+    extent: Extent
+    moments: Moments
+    """These are unweighted, but leave out the rows of weight zero."""
+    other_values: int
+    """The number of labels that are neither 0 nor 1."""
+
+    @classmethod
+    def of(cls, labels: Array, first_row: int, counted: Array | slice) -> "TargetSummary":
+        others = int(np.count_nonzero(labels)) - int(np.count_nonzero(labels == 1))
+        return cls(Extent.of(labels, first_row), Moments.of(labels[counted]), others)
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation. A constant has none, so its size stands in for it, or else 1."""
+        sizes = self.moments.deviation, abs(self.moments.mean)
+        return next((size for size in sizes if size > _LEAST_SPREAD), 1.0)
+
+
 class LabelSummary(NamedTuple):
     rows: int
     distinct: Distinct
     labels: Extent | None
     """The least and the greatest label, or None if the labels are text."""
     weights: Weights
+    targets: tuple[TargetSummary, ...] = ()
+    """Each of several targets. `distinct` and `labels` are then about the first."""
 
     @property
     def weight_scale(self) -> float:
@@ -78,13 +103,17 @@ class LabelSummary(NamedTuple):
 
     def metric_context(self, objective: Objective, positive: PositiveClass) -> MetricContext:
         middle = 0.0 if self.labels is None else self.labels.lowest / 2 + self.labels.highest / 2
-        return MetricContext(objective, middle, self.weight_scale, positive)
+        means = tuple(own.moments.mean for own in self.targets)
+        return MetricContext(objective, middle, self.weight_scale, positive, target_means=means)
+
+    def _extents(self, target: Target) -> list[tuple[str, Extent]]:
+        extents = [own.extent for own in self.targets] or [self.labels]
+        return [(name, x) for name, x in zip(target.names, extents, strict=True) if x is not None]
 
     def check(self, target: Target) -> None:
-        if self.labels and 0 < self.labels.highest - self.labels.lowest < 1 / LARGEST_LABEL:
-            raise DataError(
-                f"The labels in column {target.column!r} differ by less than 1e-120. Scale them up."
-            )
+        for name, extent in self._extents(target):
+            if 0 < extent.highest - extent.lowest < 1 / LARGEST_LABEL:
+                raise DataError(f"The labels in column {name!r} differ by less than 1e-120. Scale them up.")
         if self.weights.heaviest.value < 1 / LARGEST_WEIGHT:
             raise DataError(f"Every weight in column {target.weight!r} is zero, or below 1e-25.")
         if self.weights.spread > integer_bits(self.rows) - 6:
@@ -94,23 +123,29 @@ class LabelSummary(NamedTuple):
             )
 
     def check_for(self, objective: Objective, target: Target, source: Source) -> None:
-        if objective.classifies:
+        if objective.classifies and not target.soft:
             return
-        if (labels := self.labels) is None:
+        if self.labels is None:
             raise DataError(f"The target {target.column!r} holds text, but {objective.name} needs numbers.")
-        lowest, highest = objective.lowest_label, objective.highest_label
-        for value, extreme in ((labels.lowest, labels.negated_lowest), (labels.highest, labels.highest_at)):
-            if not lowest <= value <= highest:
-                raise DataError(
-                    f"Column {target.column!r} has {value!r} in {source.locate(-extreme.value[1])}, but "
-                    f"{objective.name} needs labels from {lowest:g} to {highest:g}."
-                )
+        for name, extent in self._extents(target):
+            _check_range(extent, name, objective, source)
+
+
+def _check_range(labels: Extent, column: str, objective: Objective, source: Source) -> None:
+    lowest, highest = objective.lowest_label, objective.highest_label
+    for value, extreme in ((labels.lowest, labels.negated_lowest), (labels.highest, labels.highest_at)):
+        if not lowest <= value <= highest:
+            raise DataError(
+                f"Column {column!r} has {value!r} in {source.locate(-extreme.value[1])}, but "
+                f"{objective.name} needs labels from {lowest:g} to {highest:g}."
+            )
 
 
 class LabelSummariser:
     def __init__(self, target: Target) -> None:
         self._target, self._finder = target, DistinctFinder(object)
         self._total: tuple[int, Extent | None, Weights] | None = None
+        self._targets: tuple[TargetSummary, ...] | None = None
 
     def add(self, rows: NumberedBatch) -> Array:
         """Add a batch to the summary, and return its rows' weights."""
@@ -124,12 +159,16 @@ class LabelSummariser:
         weights = rows.weights(self._target.weight)
         summed = Weights.of_ones(len(weights)) if self._target.weight is None else Weights.of(weights)
         self._total = merge(self._total, (len(weights), labels, summed))
+        if self._target.more_targets:
+            first_row, counted = int(rows.numbers[0]), slice(None) if weights.all() else weights > 0
+            found = (TargetSummary.of(rows.target_labels(x), first_row, counted) for x in self._target.names)
+            self._targets = merge(self._targets, tuple(found))
         return weights
 
     def result(self) -> LabelSummary:
         assert self._total is not None
         rows, labels, weights = self._total
-        return LabelSummary(rows, self._finder.result(), labels, weights)
+        return LabelSummary(rows, self._finder.result(), labels, weights, self._targets or ())
 
 
 def check_class_count(count: int, column: str, is_exact: bool) -> None:

@@ -1,5 +1,6 @@
 """Which column plays which part, checked against a table before any row is read."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -7,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dboost.errors import DataError, ParameterError, suggestion
+from dboost.kinds import COLUMN, several
 from dboost.model.ensemble import Ensemble, Target
 from dboost.model.input_types import InputType, has_zone, integer_type_of
 from dboost.model.values import Family, family_of, keys_of
@@ -43,6 +45,13 @@ class Schema:
     def expand(self, names: Iterable[str], role: str) -> set[str]:
         """The flat columns that these names stand for."""
         return {column.name for name in names for column in self._find(name, role)}
+
+    def targets(self, named: str | Sequence[str] | None) -> list[str]:
+        """The flat columns that are to be predicted, in order. A list or a struct stands for its elements."""
+        names = [x.name for name in several(COLUMN).convert(named) for x in self._find(name, "target")]
+        if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
+            raise ParameterError(f"The target {repeated[0]!r} is named twice.")
+        return names
 
     def one(self, name: str, role: str) -> Column:
         column, *others = self._find(name, role)
@@ -82,6 +91,8 @@ class Schema:
         if self.source.rows == 0:
             raise DataError(f"There are no rows in {self.source.name}.")
         self.one(target.column, "target")
+        if target.more_targets:
+            self.require(dict.fromkeys(target.names, Family.NUMBER), "target")
         self.require(dict.fromkeys(target.more_labels, Family.NUMBER), "label")
         for role, name in target.side_columns.items():
             if role == "group":  # Groups may be of any type.
@@ -112,7 +123,10 @@ def assign_roles(source: Source, wanted: ColumnParams, more_labels: tuple[str, .
     if wanted.target is None:
         raise ParameterError("Name the column to predict with target= or --target.")
     schema = Schema(source)
-    target = Target(wanted.target, None, wanted.weight, wanted.offset, wanted.group, more_labels)
+    first, *others = schema.targets(wanted.target)
+    target = Target(
+        first, None, wanted.weight, wanted.offset, wanted.group, more_labels, more_targets=tuple(others)
+    )
     schema.require_target(target)
     label_type = schema.one(target.column, "target").type
     if family_of(label_type) not in (Family.NUMBER, Family.TEXT):
@@ -155,8 +169,9 @@ def holds_categories(arrow_type: pa.DataType) -> bool:
 
 
 def feature_names(schema: Schema, wanted: ColumnParams, taken: set[str]) -> set[str]:
-    if wanted.target in wanted.features:
-        raise ParameterError(f"The target {wanted.target!r} cannot also be a feature.")
+    targets = {*several(COLUMN).convert(wanted.target), *schema.targets(wanted.target)}
+    if both := targets.intersection(wanted.features):
+        raise ParameterError(f"The target {min(both)!r} cannot also be a feature.")
     if wanted.features:
         chosen = schema.expand(wanted.features, "feature") - (taken - set(wanted.features))
     else:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from dboost.errors import ParameterError
-from dboost.learning.classes import PositiveClass
+from dboost.learning.classes import PositiveClass, accepting_chances
 from dboost.learning.metrics import make_metrics
 from dboost.learning.quantisation import power_of_two_near
 from dboost.learning.sampling import plan_sample
@@ -21,6 +21,7 @@ from dboost.training.driver.checkpoints import Checkpoint, CheckpointStore, Save
 from dboost.training.driver.defaults import PENALTIES
 from dboost.training.driver.identity import identify
 from dboost.training.driver.inheritance import check_constraints_hold
+from dboost.training.driver.label_kinds import check_several_targets
 from dboost.training.driver.loop import RoundLog, State, describe, run_rounds
 from dboost.training.driver.objective import choose_objective, class_weights, with_flat_columns
 from dboost.training.driver.preparation import PageForm, Preparation
@@ -59,6 +60,7 @@ class Job:
         if (monitor.early_stopping_rounds or monitor.eval_metric) and not (self.validation or self.holdout):
             needy = "early_stopping_rounds" if monitor.early_stopping_rounds else "eval_metric"
             raise ParameterError(f"{needy} needs validation data. Add valid=0.1 or --valid 0.1, or a table.")
+        check_several_targets(self.params, roles.target, self.initial)
         for schema in map(Schema, self.validation.values()):
             schema.scored_target(roles.target, needs_queries=False)
             schema.require_features(roles)
@@ -86,8 +88,9 @@ class Fit:
             check_constraints_hold(job.initial, self._params)
         self._class_weights = class_weights(job.params, self._positive)
         make_metrics(job.monitor.eval_metric, data.labels.metric_context(self.objective, self._positive))
+        scored = accepting_chances(self.target, self.objective.name)
         self._targets = {
-            name: Schema(source).scored_target(self.target, self.objective.needs_queries)
+            name: Schema(source).scored_target(scored, self.objective.needs_queries)
             for name, source in job.validation.items()
         }
         self.latest: Callable[[], Ensemble | None] = lambda: None

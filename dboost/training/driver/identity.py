@@ -34,6 +34,7 @@ def identify(
     identity: dict[str, object] = {
         **{name: text for name in ("where", "valid_where") if (text := data.selection[name])},
         **{role: getattr(data.columns, role) for role in roles},
+        **({"target": data.roles.target.names} if data.roles.target.more_targets else {}),
         **plain_parameters(spec.params, spec.objective),
         "early_stopping_rounds": monitor.early_stopping_rounds,
         "eval_metric": {name: [metric.name for metric in metrics] for name, metrics in spec.metrics.items()},

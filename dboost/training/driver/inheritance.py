@@ -36,7 +36,7 @@ def inherited_columns(model: Ensemble) -> dict[str, Any]:
     target, setup = model.target, model.setup
     in_trees = {name for x in model.encodings if not isinstance(x, Numbers) for name in x.columns}
     return {
-        "target": target.column,
+        "target": tuple(target.names) if target.more_targets else target.column,
         "weight": target.weight,
         "offset": target.offset,
         "group": target.group,

@@ -8,11 +8,13 @@ from dboost.learning.boosting import STRATEGIES
 from dboost.learning.classes import PositiveClass, class_code
 from dboost.learning.objectives import make_objective, objective_of
 from dboost.learning.objectives.base import Objective
+from dboost.learning.objectives.several_targets import for_targets
 from dboost.model.ensemble import Ensemble, Target
 from dboost.model.links import class_count
 from dboost.params import TreeParams
 from dboost.training.dataset.classes import list_classes
 from dboost.training.dataset.schema import Schema, holds_categories
+from dboost.training.driver.label_kinds import with_scales, with_soft_labels
 from dboost.training.driver.preparation import Preparation
 
 logger = logging.getLogger("dboost")
@@ -28,9 +30,10 @@ def choose_objective(
     if params.objective == "auto":
         params = replace(params, objective=_infer_objective(data))
     classes = initial.target.classes if initial else None
-    if make_objective(params, 2).classifies and classes is None:
-        classes = list_classes(data.runner, distinct, target.column)
-    objective = make_objective(params, len(classes or ()))
+    target = with_soft_labels(with_scales(target, data.labels), data.labels, params, classes)
+    if make_objective(params, 2).classifies and classes is None and not target.more_targets:
+        classes = target.classes or list_classes(data.runner, distinct, target.column)
+    objective = for_targets(make_objective(params, len(classes or ())), target)
     if tuple(objective.more_labels) != target.more_labels:
         raise ParameterError(f"{objective.name} reads other label columns. Give prepare the same objective.")
     data.labels.check_for(objective, target, data.source)
@@ -62,7 +65,9 @@ def choose_objective(
 def _infer_objective(data: Preparation) -> str:
     distinct, label_type = data.labels.distinct, data.roles.label_type
     name = "squared_error"
-    if distinct.count == 2:
+    if targets := data.labels.targets:
+        name = name if any(own.other_values for own in targets) else "binary"
+    elif distinct.count == 2:
         name = "binary"
     elif holds_categories(label_type) or label_type == "bool":
         name = "multiclass"

@@ -24,7 +24,7 @@ def watched_first(
 
 def _is_training_data(data: Preparation, name: str, summary: Summary, target: Target) -> bool:
     """Whether it has the same labels and features in the same order. Features are read only if labels agree."""
-    if summary.labels.rows != data.labels.rows or not _agree(summary, data, [target.column]):
+    if summary.labels.rows != data.labels.rows or not _agree(summary, data, target.names):
         return False
     for spec in data.sketch.summary_specs():
         unsampled = replace(spec, target=replace(target, classes=None), sample_share=0.0)

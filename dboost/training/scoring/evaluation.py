@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dboost.kernels.jit import Array
-from dboost.learning.classes import PositiveClass
+from dboost.learning.classes import PositiveClass, accepting_chances
 from dboost.learning.metrics import make_metrics
 from dboost.learning.metrics.base import Metric, finish_metrics
 from dboost.learning.objectives import objective_of
@@ -71,7 +71,7 @@ def evaluate(
     recorded = ensemble.parameters.get("positive_class")
     positive = PositiveClass.of(target, recorded if positive_class is None else positive_class)
     objective = objective_of(ensemble)
-    target = Schema(source).scored_target(target, objective.needs_queries)
+    target = Schema(source).scored_target(accepting_chances(target, objective.name), objective.needs_queries)
     with progress.reading("Checking labels", source.rows, runner.rows_read):
         labels = summarise_labels(runner, SCORED, source, target, objective).labels
     metrics = make_metrics(wanted, labels.metric_context(objective, positive))

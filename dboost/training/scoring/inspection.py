@@ -66,8 +66,9 @@ class ProfileColumns(Request[dict[str, Profile]], replay=not_replayed):
 def describe_columns(source: Source, wanted: ColumnParams) -> list[ColumnReport]:
     """Report each column's role, without reading any row."""
     schema = Schema(source)
-    named = {role: getattr(wanted, role) for role in ("group", "offset", "weight", "target")}
+    named = {role: getattr(wanted, role) for role in ("group", "offset", "weight")}
     sides = {name: role for role, given in named.items() if given for name in schema.expand([given], role)}
+    sides |= dict.fromkeys(schema.targets(wanted.target), "target")
     roles = dict.fromkeys(feature_names(schema, wanted, set(sides)), FEATURE)
     excluded = schema.expand(wanted.exclude, "excluded column")
     declared = schema.expand(wanted.categorical, "categorical column")
@@ -95,7 +96,8 @@ def row_bytes(columns: Sequence[ColumnReport], max_bins: int) -> int:
     features = [column for column in columns if column.role == FEATURE]
     sides = [column for column in columns if column.role != FEATURE and column.reason is None]
     classes = [column.cardinality or 0 for column in sides if column.role == "target" and column.categorical]
-    outputs = classes[0] if classes and classes[0] > 2 else 1
+    targets = sum(column.role == "target" for column in sides)
+    outputs = classes[0] if targets == 1 and classes and classes[0] > 2 else max(1, targets)
     counts = [column.cardinality or 0 for column in features if column.categorical]
     keyed = sum(count >= max_bins for count in counts)
     bins = len(features) - keyed

@@ -35,14 +35,15 @@ _SAMPLE_STREAM = stream("categories")
 
 @dataclass(frozen=True)
 class SampleContents(StatesRequest[list[tuple[Array, ...]]], replay=not_replayed):
-    """Replies, for some training rows, with a hash of all their features, their labels and the column's keys."""
+    """Replies, for some training rows, with hashes of their features and their labels, and the column's keys."""
 
     column: str
     share: float
 
     def on_state(self, fit: ShardFit, state: TrainingState, scratch: Scratch) -> list[tuple[Array, ...]]:
         rows = _sampled(state, state.weights(scratch), self.share, scratch)
-        labels = state.page.labels(scratch)[rows]
+        by_target = state.page.arrays["labels"].load(scratch).take(rows, axis=1) + 0.0  # Minus zero is zero.
+        labels = reduce(mix_each, by_target.view(np.uint64))
         (keys,) = page_keys(fit.spec.layout, state.page, [self.column], scratch, rows)
         return [(_contents(fit, state, scratch, rows), labels, keys)]
 

@@ -36,7 +36,7 @@ def alike_rows_are_copies(contents: Array, labels: Array, categories: Array) -> 
     They are separate observations if their labels differ, or if the category is about all there is to a row.
     """
     rows, kinds = len(contents), _count_distinct(contents)
-    conflicts = _count_distinct(mix_each(contents, (labels + 0.0).view(np.uint64))) - kinds
+    conflicts = _count_distinct(mix_each(contents, labels)) - kinds
     return conflicts <= _CONFLICTS * (rows - kinds) and kinds >= _VARIETY * _count_distinct(categories)
 
 

@@ -42,6 +42,8 @@ def write_onnx(ensemble: Ensemble, encoded: bool) -> bytes:
     metadata = {"feature_names": json.dumps(names)}
     if ensemble.classes is not None:
         metadata["classes"] = json.dumps(ensemble.classes.tolist())
+    if ensemble.target.more_targets:
+        metadata["targets"] = json.dumps(ensemble.target.names)
     return graph.serialise(metadata)
 
 
@@ -93,6 +95,10 @@ def _add_outputs(graph: Graph, ensemble: Ensemble, scores: str) -> None:
         best = graph.apply("ArgMax", responses, axis=1, keepdims=0)
         graph.output("label", graph.apply("Gather", graph.constant(classes, None), best), classes.dtype)
         graph.output("probabilities", responses, np.float64, [len(classes)])
+    elif ensemble.is_multi_label:
+        is_one = graph.apply("Greater", scores, graph.constant(0.0, np.float64))
+        graph.output("label", graph.apply("Cast", is_one, to=TensorProto.INT64), np.int64, [ensemble.outputs])
+        graph.output("probabilities", responses, np.float64, [ensemble.outputs])
     elif ensemble.outputs == 1:
         graph.output("prediction", graph.apply("Squeeze", responses, graph.constant([1])), np.float64)
     else:
@@ -106,6 +112,9 @@ def _respond(graph: Graph, ensemble: Ensemble, scores: str) -> str:
         return scores
     if link == "log":
         return graph.apply("Exp", scores)
+    if ensemble.is_multi_label:  # ONNX Runtime's Sigmoid loses the digits of small chances.
+        odds_against = graph.apply("Exp", graph.apply("Neg", scores))
+        return graph.apply("Reciprocal", graph.apply("Add", odds_against, graph.constant(1.0, np.float64)))
     if link == "sorted":
         return graph.apply("TopK", scores, graph.constant([ensemble.outputs]), results=2, largest=0)
     if link == "half_logit":

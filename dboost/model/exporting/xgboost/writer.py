@@ -83,7 +83,7 @@ def _objective(ensemble: Ensemble) -> tuple[dict[str, Any], str]:
     if ensemble.link == "softmax":
         classes = {"num_class": str(ensemble.outputs)}
         return {"name": "multi:softprob", "softmax_multiclass_param": classes}, "0"
-    if ensemble.link in ("logit", "half_logit"):
+    if ensemble.link in ("logit", "half_logit") or ensemble.is_multi_label:
         return {"name": "binary:logistic", **_UNWEIGHTED}, "0.5"
     if ensemble.link == "log":
         return {"name": "count:poisson", "poisson_regression_param": {"max_delta_step": "0.7"}}, "1"

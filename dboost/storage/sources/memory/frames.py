@@ -127,14 +127,18 @@ class NamedColumn:
 
 @dataclass(frozen=True, eq=False)
 class Beside:
-    """The columns of `features`, and one more for each 1-D value in `extra`. Rows are matched by number."""
+    """The columns of `features`, and one more for each 1-D value in `extra`. Rows are matched by number.
+
+    A `NamedArray` in `extra` adds all its columns, under its own names.
+    """
 
     features: Any
     extra: Mapping[str, Any]
 
     @property
     def tables(self) -> list[Any]:
-        return [self.features, *(NamedColumn(values, name) for name, values in self.extra.items())]
+        extra = (x if isinstance(x, NamedArray) else NamedColumn(x, name) for name, x in self.extra.items())
+        return [self.features, *extra]
 
 
 def as_named_array(data: object) -> NamedArray:

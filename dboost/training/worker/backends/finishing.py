@@ -13,14 +13,13 @@ import numpy as np
 
 from dboost.kernels import passes
 from dboost.kernels.gradients import GradientRules, Tally
-from dboost.kernels.intrinsics import kernel_address
 from dboost.kernels.jit import Array
 from dboost.kernels.pages import MOST_PAGE_ROWS, PAGE, PageQueue
 from dboost.kernels.routing import Routing
 from dboost.kernels.sums import DIGITS
 from dboost.learning.merging import ExactSum, Largest, merge
 from dboost.learning.metrics.means import OwnLoss
-from dboost.learning.objectives.base import CompiledObjective, LossKernel, Objective
+from dboost.learning.objectives.base import CompiledObjective, LossKernel, Objective, loss_address
 from dboost.learning.quantisation import rounding_seed
 from dboost.learning.rows import Rows
 from dboost.learning.sampling import counted_sizes, stored_sizes
@@ -49,8 +48,7 @@ def compiled_loss(objective: Objective) -> passes.Loss | None:
     """Return an objective's `loss_kernel` as a pass can call it."""
     if (found := loss_kernel(objective)) is None:
         return None
-    (function, settings), line, table = found, np.empty(1), np.empty((1, 1))
-    address = kernel_address(function, line, table, line, table, table, line)
+    address, settings = loss_address(found[0]), found[1]
     assert isinstance(objective, CompiledObjective)
     return passes.Loss(address, np.array(settings, np.float64), objective.kernel_labels)
 
