@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -74,7 +73,7 @@ def evaluate(
     data: Any,
     metrics: Any = None,
     *,
-    target: str | Sequence[str] | None = None,
+    target: Any = None,
     weight: str | None = None,
     group: str | None = None,
     positive_class: Any = None,

@@ -79,7 +79,7 @@ def role_keywords(sides: SideColumns) -> dict[str, Any]:
 
 
 def beside(features: Any, sides: SideColumns) -> Beside:
-    extra = {}
+    extra: dict[str, Any] = {}
     for role, name in role_keywords(sides).items():
         extra |= {name: as_column(sides[role])} if isinstance(name, str) else target_columns(sides[role])
     return Beside(features, extra)

@@ -28,6 +28,10 @@ def _with_hard_labels(predicted: Array, chances: Array, weights: Array) -> tuple
     return predicted[rows], is_one, weights[rows] * np.where(is_one, chances[rows], 1 - chances[rows])
 
 
+def _has_both_classes(is_one: Array, weights: Array) -> bool:
+    return bool(weights[is_one].any() and weights[~is_one].any())
+
+
 @dataclass(frozen=True)
 class DataCharts:
     """Charts a `sample` of the data. `metrics` are those of all its rows, and `target` is None without labels."""
@@ -91,9 +95,7 @@ class DataCharts:
             name: _with_hard_labels(self._response[code], self._chances(target, code), weights)
             for name, code in self._curves.items()
         }
-        mixed = {
-            name: own for name, own in classes.items() if weights[own[1]].any() and weights[~own[1]].any()
-        }
+        mixed = {name: own for name, own in classes.items() if _has_both_classes(*own[1:])}
         curves: dict[str, Drawing] = {"ROC": partial(charts.roc, mixed)} if mixed else {}
         return curves | {"Calibration": partial(charts.calibration, classes)}
 

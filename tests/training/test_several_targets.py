@@ -15,6 +15,7 @@ from sklearn import metrics
 import dboost
 from dboost.cli.commands import commands
 from dboost.model.document import from_document, to_document
+from dboost.reports.data_charts import DataCharts
 from dboost.training.protocol import fit_spec
 from tests.settings import PLAIN
 
@@ -189,7 +190,7 @@ def test_exports_predict_the_same(model, tmp_path):
 
 
 def test_every_way_of_running_gives_one_model(two_workers, tmp_path):
-    pq.write_table(pa.Table.from_pandas(TRAIN), path := tmp_path / "data.parquet", row_group_size=700)
+    pq.write_table(pa.Table.from_pandas(TRAIN[:900]), path := tmp_path / "data.parquet", row_group_size=250)
     learning, columns = PLAIN | {"valid": 0.2, "n_estimators": 4}, {"target": NUMBERS, "features": X}
     expected = to_document(dboost.train(path, **columns, **learning).ensemble)
     saving = columns | learning | {"checkpoint": tmp_path / "checkpoint"}
@@ -258,3 +259,17 @@ def test_a_bad_label_is_located(value, objective, complaint, tmp_path):
 def test_what_has_no_meaning_is_refused(options, complaint):
     with pytest.raises(dboost.DBoostError, match=complaint):
         dboost.cv(TRAIN[:50], **{"target": LABELS} | SHORT | options)
+
+
+def test_the_report_charts_each_target(regression, multi_label):
+    rows = pa.RecordBatch.from_pandas(TEST[:50])
+    of_numbers, of_labels = (
+        DataCharts(x._predictor, "rows", 50, rows, x.ensemble.target, {}) for x in (regression, multi_label)
+    )
+    predicted, labels = of_numbers.quality()["Residuals of huge"].args
+    np.testing.assert_array_equal([predicted, labels], [regression.predict(rows)[:, 1], rows["huge"]])
+    assert np.abs(list(of_numbers.dependence()["x0"].args[1].values())).max() < 5
+    curves = of_labels.quality()["ROC"].args[0]
+    assert list(curves) == ["common", "rare"]
+    _, is_one, weights = curves["rare"]
+    assert weights[is_one].sum() == (TEST["rare"] * TEST["w"])[:50].sum()

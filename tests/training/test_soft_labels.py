@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy.special import expit
 
 import dboost
+from dboost.reports.data_charts import DataCharts
 from tests.settings import PLAIN
 
 METRICS = ["log_loss", "accuracy", "auc", "average_precision"]
@@ -29,6 +31,15 @@ def test_training_and_metrics_are_those_of_the_rows_of_each_class():
     assert of_soft == pytest.approx(of_hard, rel=1e-9)
     one, other = (dboost.train(x, init_model=hard, n_estimators=1).predict_raw(SOFT) for x in (SOFT, HARD))
     np.testing.assert_allclose(one, other, atol=1e-6)
+
+
+def test_the_report_charts_each_row_in_both_classes():
+    model = dboost.train(rows := SOFT[:99], "y", **SHORT | {"eval_metric": ()})
+    charts = DataCharts(
+        model._predictor, "rows", 99, pa.RecordBatch.from_pandas(rows), model.ensemble.target, {}
+    )
+    _, is_one, weights = charts.quality()["ROC"].args[0]["1"]
+    np.testing.assert_allclose([weights[is_one], weights[~is_one]], [rows.w * rows.y, rows.w * (1 - rows.y)])
 
 
 def test_two_values_stay_two_classes():

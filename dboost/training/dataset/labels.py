@@ -107,7 +107,7 @@ class LabelSummary(NamedTuple):
         return MetricContext(objective, middle, self.weight_scale, positive, target_means=means)
 
     def _extents(self, target: Target) -> list[tuple[str, Extent]]:
-        extents = [own.extent for own in self.targets] or [self.labels]
+        extents: list[Extent | None] = [own.extent for own in self.targets] or [self.labels]
         return [(name, x) for name, x in zip(target.names, extents, strict=True) if x is not None]
 
     def check(self, target: Target) -> None:
