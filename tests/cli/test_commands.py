@@ -101,7 +101,8 @@ def test_no_output_harms_an_input(command, table, tmp_path):
     ],
 )
 def test_flags_mean_what_their_keywords_do(flags, keywords, table):
-    run(*TRAIN, *flags.split())
+    shared = [flag for flag in TRAIN if flag != "--target=flag" or "target" not in keywords]
+    run(*shared, *flags.split())
     expected = dboost.train(table, features=FEATURES, valid=0.2, **PLAIN | {"target": "flag"} | keywords)
     np.testing.assert_array_equal(dboost.load("new.json").predict_raw(table), expected.predict_raw(table))
 
