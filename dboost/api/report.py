@@ -22,7 +22,7 @@ from dboost.training.protocol.source import Source
 from dboost.training.scoring import evaluation as scoring
 from dboost.training.scoring.row_sample import sample_rows
 
-_CHARTED_ROWS = 50_000
+_CHARTED_ROWS, _CHARTED_SCORES = 50_000, 2**22
 
 
 def report(
@@ -57,5 +57,6 @@ def _gather(ensemble: Ensemble, source: Source, session: Session) -> DataCharts:
             metrics = scoring.evaluate(ensemble, source, ensemble.target, (), session.runner, display)
     columns = list(dict.fromkeys([*predictor.columns, *(target.columns if target else ())]))
     with display.reading("Sampling", source.rows, session.runner.rows_read):
-        sample = sample_rows(session.runner, source, columns, _CHARTED_ROWS)
+        rows = min(_CHARTED_ROWS, _CHARTED_SCORES // ensemble.outputs)
+        sample = sample_rows(session.runner, source, columns, rows)
     return DataCharts(predictor, source.name, source.rows, sample, target, metrics)

@@ -16,8 +16,9 @@ _GRID = 2.0**44  # The quadrature is rounded to this, because LAPACK's last bits
 class Explainer:
     """Computes SHAP values. A column gets those of all its features, and half of those of a pair that it is in."""
 
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, predictor: Predictor, only_output: int | None = None) -> None:
         self.predictor, ensemble = predictor, predictor.ensemble
+        self._outputs = list(range(ensemble.outputs)) if only_output is None else [only_output]
         trees = predictor.trees_of(0, ensemble.best_iteration)
         self._trees, self._have_vectors = trees, np.array([x.vectors is not None for x in ensemble.trees])
         self._cover_shares = np.concatenate([_cover_shares(tree.nodes) for tree in ensemble.trees])
@@ -31,13 +32,13 @@ class Explainer:
     @property
     def width(self) -> int:
         """How many values each row gets."""
-        return self.predictor.ensemble.outputs * (len(self.predictor.ensemble.inputs) + 1)
+        return len(self._outputs) * (len(self.predictor.ensemble.inputs) + 1)
 
     def explain(self, matrix: Array) -> Array:
         """Return SHAP values of shape (outputs, inputs + 1, rows) for an encoded matrix. The bias is last."""
         ensemble, rows = self.predictor.ensemble, matrix.shape[1]
-        values = np.zeros((ensemble.outputs, len(ensemble.inputs) + 1, rows))
-        values[:, -1] = self.predictor.base(matrix) + self._expected
+        values = np.zeros((len(self._outputs), len(ensemble.inputs) + 1, rows))
+        values[:, -1] = self.predictor.base(matrix)[self._outputs] + self._expected
         for (packed, trees), own in zip(self._by_output(), values, strict=True):
             by_feature = np.zeros((len(self._columns), rows))
             add_contributions(matrix, packed, trees, self._cover_shares, self._quadrature, by_feature)
@@ -50,7 +51,7 @@ class Explainer:
         """Yield the trees that serve each output, with that output's entry of any vector as the leaf's value."""
         packed, leaves, trees = self.predictor.packed, self.predictor.leaves, self._trees
         in_vectors = np.repeat(self._have_vectors, trees["size"])
-        for output in range(self.predictor.ensemble.outputs):
+        for output in self._outputs:
             own = trees[self._have_vectors | (trees["output"] == output)]
             if leaves is None:
                 yield packed, own

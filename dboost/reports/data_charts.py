@@ -113,10 +113,9 @@ class DataCharts:
         """The SHAP values of the columns that matter most, for the first output that has a curve."""
         predictor, names = self.predictor, list(self.predictor.ensemble.inputs)
         shown = next(iter(self._curves.values()))
-        output = min(shown, predictor.ensemble.outputs - 1)
-        explainer = Explainer(predictor)
+        explainer = Explainer(predictor, only_output=min(shown, predictor.ensemble.outputs - 1))
         slices = predictor.encode_slices(self.explained, Counter(), explainer.width)
-        values = np.concatenate([explainer.explain(matrix)[output, :-1] for _, _, matrix in slices], axis=1)
+        values = np.concatenate([explainer.explain(matrix)[0, :-1] for _, _, matrix in slices], axis=1)
         if shown == 0 and predictor.ensemble.outputs == 1 and predictor.ensemble.classes is not None:
             values = -values  # The score is the second class's.
         sizes = np.abs(values).mean(axis=1)
