@@ -28,6 +28,7 @@ from dboost.kinds import (
     SQL,
     SWITCH,
     SWITCH_OR_COLUMNS,
+    TARGETS,
     Kind,
     choice,
     number,
@@ -98,7 +99,9 @@ class ValidRowParams(Group):
 class ColumnParams(Group):
     """Which column plays which part, and how features are binned."""
 
-    target: str | None = parameter(None, optional(COLUMN), "The column to predict.")
+    target: str | tuple[str, ...] | None = parameter(
+        None, optional(TARGETS), "The column to predict, or several that each get an output."
+    )
     features: tuple[str, ...] = parameter(
         (), several(COLUMN), "Columns to learn from; by default all others."
     )
@@ -189,6 +192,11 @@ class TreeParams(Group):
         True,
         SWITCH_OR_COLUMNS,
         "Learn from target statistics of large categories and of pairs of categories, or only of these columns.",
+    )
+    calendar: bool | tuple[str, ...] = parameter(
+        True,
+        SWITCH_OR_COLUMNS,
+        "Learn from the time of day, weekday and other parts of dates that beat chance, or only of these columns.",
     )
     sampling: str = parameter(
         "uniform",

@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from dboost.api.earlier import EarlierFits
-from dboost.api.planning import Fitting, plan
+from dboost.api.planning import Fitting, Targets, plan
 from dboost.api.prepared import Prepared
 from dboost.api.progress import Display
 from dboost.api.selection import OpenData, Selection
@@ -25,7 +25,7 @@ from dboost.training.driver.preparation import Preparation
 @contextmanager
 def open_fitting(
     data: Any,
-    target: str | None,
+    target: Targets,
     valid: Any,
     client: Any,
     parameters: Mapping[str, Any],

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
@@ -27,6 +27,7 @@ from dboost.training.protocol.partition import TRAIN
 from dboost.training.protocol.source import Source
 
 VALID = "valid"
+Targets = str | Sequence[str] | None
 
 
 def plan(

@@ -11,7 +11,7 @@ from typing import Any, Self
 from dboost.api.earlier import EarlierFits
 from dboost.api.model import Path
 from dboost.api.open_tables import OpenTables
-from dboost.api.planning import Fitting, plan
+from dboost.api.planning import Fitting, Targets, plan
 from dboost.api.progress import Display
 from dboost.api.selection import Selection
 from dboost.errors import ParameterError
@@ -113,7 +113,7 @@ class Prepared:
 
 def prepare(
     data: Any,
-    target: str | None = None,
+    target: Targets = None,
     *,
     objective: Any = "auto",
     keep: Path | None = None,

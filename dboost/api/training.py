@@ -8,7 +8,7 @@ import numpy as np
 
 from dboost.api.fitting import open_fitting
 from dboost.api.model import Model
-from dboost.api.planning import VALID
+from dboost.api.planning import VALID, Targets
 from dboost.api.prepared import Prepared
 from dboost.errors import ParameterError
 from dboost.params import (
@@ -19,7 +19,7 @@ from dboost.training.driver.fit import Fit
 
 
 def train(
-    data: Any, target: str | None = None, *, valid: Any = None, client: Any = None, **parameters: Any
+    data: Any, target: Targets = None, *, valid: Any = None, client: Any = None, **parameters: Any
 ) -> Model:
     """Fit gradient-boosted trees.
 
@@ -29,7 +29,7 @@ def train(
         A path, folder, glob, URL or list of them; a Delta, Iceberg, pandas, Polars, Arrow or Dask table; or what
         `prepare` gave. `where` and `version` choose its rows.
     target
-        The column to predict.
+        The column to predict, or a list of several. See docs/targets.md.
     valid
         Data to score after each round, a mapping from names to such data, or the share of `data` to hold out.
         With `time`, that share is the latest rows. `valid_where` holds out rows by a filter in place of this.
@@ -82,7 +82,7 @@ class CrossValidation:
 
 def cv(
     data: Any,
-    target: str | None = None,
+    target: Targets = None,
     *,
     folds: int = 5,
     strategy: str = "auto",

@@ -7,6 +7,7 @@ from typing import Any
 
 from dboost.api.fitting import open_fitting
 from dboost.api.model import Model
+from dboost.api.planning import Targets
 from dboost.api.progress import Display
 from dboost.params import GROUPS, MonitorParams, RuntimeParams, TuneParams, split_keywords
 from dboost.training.driver.loop import Cutoff
@@ -38,7 +39,7 @@ class Tuning:
 
 def tune(
     data: Any,
-    target: str | None = None,
+    target: Targets = None,
     time_limit: float | None = _MINUTE,
     trials: int | None = None,
     *,

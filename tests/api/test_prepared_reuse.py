@@ -14,11 +14,14 @@ from tests.tables import FEATURES, features_and, mixed_table
 
 
 def shops(rows, seed):
-    """Two category columns have too many values for bins, and one has bins and statistics."""
+    """Two category columns have too many values for bins, and one has bins and statistics. The hour matters."""
     random, table = np.random.default_rng(seed), mixed_table(rows, seed)
     codes = {name: random.integers(0, n, rows) for name, n in {"shop": 300, "till": 280, "town": 40}.items()}
     columns = {name: table[name] for name in FEATURES} | {name: x.astype(str) for name, x in codes.items()}
-    return pa.table(columns | {"y": table["amount"].to_numpy() + codes["shop"] % 3 + codes["town"] % 2})
+    hours = random.integers(0, 24 * 60, rows)
+    columns["at"] = (3600 * hours).astype("datetime64[s]")
+    effects = codes["shop"] % 3 + codes["town"] % 2 + 2 * (hours % 24 > 12)
+    return pa.table(columns | {"y": table["amount"].to_numpy() + effects})
 
 
 @pytest.mark.parametrize("cluster", [None, "two_workers"])
@@ -27,7 +30,7 @@ def test_a_choice_of_features_gives_the_model_of_a_fresh_fit(cluster, request):
     fits = [
         {"exclude": ["level", "till"], "valid": valid},
         {"features": ["shop"], "valid": valid},
-        {"features": ["town", "steps", "gappy"], "exclude": "steps", "valid": valid.drop(["noise"])},
+        {"features": ["town", "steps", "gappy"], "exclude": "steps", "valid": valid.drop(["at"])},
         {"exclude": "colour", "rebin_every": 2},
         {"exclude": "noise", "resample_every": 2, "valid": 0.2},
         {"valid": valid},

@@ -13,8 +13,10 @@ from dboost.errors import DataError
 from dboost.kernels.binning import bin_columns, bin_values
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
+from dboost.model.calendar_parts import clocks_of
 from dboost.model.encodings import Categories, split_off_numbers
 from dboost.model.ensemble import Target
+from dboost.model.number_blocks import NumberBlocks
 from dboost.model.predictor import Predictor
 from dboost.model.values import (
     Family,
@@ -25,6 +27,7 @@ from dboost.model.values import (
     plain_values,
     spread,
 )
+from dboost.model.zones import Zone
 from dboost.training.protocol.bin_layout import BinnedFeature
 from dboost.training.protocol.partition import Partition
 
@@ -45,7 +48,7 @@ class NumberedBatch:
 
     def labels(self, target: Target) -> Array:
         """Return the labels as float64. A class is given as its position among the target's classes."""
-        if target.classes is None:
+        if target.classes is None or target.soft:
             if family_of(self.batch[target.column].type) is not Family.NUMBER:
                 self.refuse(target.column, np.zeros(1, bool), "a label must be a number")
             return self.finite(target.column, -LARGEST_LABEL, LARGEST_LABEL, "a label")
@@ -53,6 +56,10 @@ class NumberedBatch:
         if not (usable := codes >= 0).all():
             self.refuse(target.column, usable, "a label must be a class of the training data")
         return codes.astype(np.float64)
+
+    def target_labels(self, name: str) -> Array:
+        """Return the labels of one of several targets."""
+        return self.finite(name, -LARGEST_LABEL, LARGEST_LABEL, "a label")
 
     def weights(self, name: str | None) -> Array:
         if name is None:
@@ -140,16 +147,28 @@ class LabelsAndSides:
         self.columns = [*target.label_columns, *self._sides.values()]
         self.fields: Fields = [("labels", "f8", (len(target.label_columns),))]
         self.fields += [(role, _SIDE_COLUMNS[role][0]) for role in self._sides]
+        self._targets = NumberBlocks(dict(enumerate(target.names))) if target.more_targets else None
 
     def convert(self, rows: NumberedBatch, out: Array, scratch: Scratch) -> None:
-        out["labels"][:, 0] = rows.labels(self._target)
+        if self._targets:
+            self._convert_targets(self._targets, rows, out["labels"])
+        else:
+            out["labels"][:, 0] = rows.labels(self._target)
         for index, name in enumerate(self._target.more_labels, 1):
             out["labels"][:, index] = rows.finite(name, -LARGEST_LABEL, LARGEST_LABEL, "a label")
         for role, name in self._sides.items():
             out[role] = _SIDE_COLUMNS[role][1](rows, name)
 
+    def _convert_targets(self, blocks: NumberBlocks, rows: NumberedBatch, out: Array) -> None:
+        for targets, some_rows, matrix in blocks.of(rows.batch):
+            if not -LARGEST_LABEL <= float(matrix.min()) <= float(matrix.max()) <= LARGEST_LABEL:
+                for name in self._target.names:  # One of them raises the error that says where.
+                    rows.target_labels(name)
+            is_one_run = targets[-1] - targets[0] < len(targets)  # A slice is copied much faster.
+            out[some_rows, slice(targets[0], targets[-1] + 1) if is_one_run else targets] = matrix.T
 
-def _padded(thresholds: Array) -> Array:
+
+def padded(thresholds: Array) -> Array:
     return np.concatenate([thresholds, _PADDING[len(thresholds) :]])
 
 
@@ -169,7 +188,7 @@ class Bins:
 
     @cached_property
     def _float64_thresholds(self) -> Array:
-        return np.array(list(map(_padded, self._thresholds)))
+        return np.array(list(map(padded, self._thresholds)))
 
     @cached_property
     def _float32_thresholds(self) -> Array:
@@ -177,7 +196,7 @@ class Bins:
         table = np.empty((len(self._thresholds), 256), np.float32)
         with np.errstate(over="ignore"):
             for start in range(0, len(table), 256):  # A wide table's thresholds would be large in float64.
-                exact = np.array(list(map(_padded, self._thresholds[start : start + 256])))
+                exact = np.array(list(map(padded, self._thresholds[start : start + 256])))
                 (nearest := table[start : start + 256])[:] = exact
                 np.nextafter(nearest, np.float32(-np.inf), out=nearest, where=nearest > exact)
         return table
@@ -190,7 +209,7 @@ class Bins:
             thresholds = self._float32_thresholds if matrix.dtype == np.float32 else self._float64_thresholds
             (self.bin_block or bin_columns)(matrix, features, thresholds, cells[some_rows], start)
         for index, encoding in self._others.items():
-            name, thresholds = encoding.columns[0], _padded(self._thresholds[index])
+            name, thresholds = encoding.columns[0], padded(self._thresholds[index])
             if isinstance(encoding, Categories) and has_small_dictionary(array := rows.batch[name]):
                 entries = pa.RecordBatch.from_arrays([array.dictionary], [name])
                 encoding.encode(entries, codes := numbers[: len(entries)])
@@ -211,6 +230,23 @@ class Keys:
     def convert(self, rows: NumberedBatch, out: Array, scratch: Scratch) -> None:
         for column in self.columns:
             out[f"keys:{column}"] = keys_of(rows.batch[column], scratch.array("keys", out.shape, np.uint64))
+
+
+def clock_field(column: str) -> str:
+    return f"clocks:{column}"
+
+
+class Clocks:
+    """Fills a field with the local minutes of each of these date columns, from which a fit takes their parts."""
+
+    def __init__(self, zones: Mapping[str, Zone]) -> None:
+        self._zones, self.columns = zones, list(zones)
+        self.fields: Fields = [(clock_field(column), "i4") for column in zones]
+
+    def convert(self, rows: NumberedBatch, out: Array, scratch: Scratch) -> None:
+        for column, zone in self._zones.items():
+            seconds = numbers_of(rows.batch[column], scratch.array("numbers", out.shape))
+            out[clock_field(column)] = clocks_of(seconds, zone)
 
 
 class ModelScores:

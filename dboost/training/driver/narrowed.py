@@ -57,7 +57,8 @@ class NarrowedPreparation(Preparation):
         try:
             Schema(source).require_features(self._whole.roles)
         except DataError:
-            super().page_validation(name, source, form, target, progress)
+            clocks = tuple(clock for clock in form.clocks if clock[0] in self.roles.inputs)
+            super().page_validation(name, source, form._replace(clocks=clocks), target, progress)
         else:
             self._whole.page_validation(name, source, form, target, progress)
             self._wide_datasets.add(name)

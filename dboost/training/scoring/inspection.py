@@ -20,7 +20,7 @@ from dboost.training.worker.shard import Shard
 
 FEATURE, LEFT_OUT, UNUSABLE = "feature", "left out", "unusable"
 _BLOCK_COLUMNS = 256  # Each has a table of distinct keys on every thread.
-_SIDE_BYTES, _KEY_BYTES = 8, 8
+_SIDE_BYTES, _KEY_BYTES, _CLOCK_BYTES = 8, 8, 4
 _STATISTICS = 2  # A category's mean and its count.
 
 
@@ -66,8 +66,9 @@ class ProfileColumns(Request[dict[str, Profile]], replay=not_replayed):
 def describe_columns(source: Source, wanted: ColumnParams) -> list[ColumnReport]:
     """Report each column's role, without reading any row."""
     schema = Schema(source)
-    named = {role: getattr(wanted, role) for role in ("group", "offset", "weight", "target")}
+    named = {role: getattr(wanted, role) for role in ("group", "offset", "weight")}
     sides = {name: role for role, given in named.items() if given for name in schema.expand([given], role)}
+    sides |= dict.fromkeys(schema.targets(wanted.target), "target")
     roles = dict.fromkeys(feature_names(schema, wanted, set(sides)), FEATURE)
     excluded = schema.expand(wanted.exclude, "excluded column")
     declared = schema.expand(wanted.categorical, "categorical column")
@@ -95,10 +96,18 @@ def row_bytes(columns: Sequence[ColumnReport], max_bins: int) -> int:
     features = [column for column in columns if column.role == FEATURE]
     sides = [column for column in columns if column.role != FEATURE and column.reason is None]
     classes = [column.cardinality or 0 for column in sides if column.role == "target" and column.categorical]
-    outputs = classes[0] if classes and classes[0] > 2 else 1
+    targets = sum(column.role == "target" for column in sides)
+    outputs = classes[0] if targets == 1 and classes and classes[0] > 2 else max(1, targets)
     counts = [column.cardinality or 0 for column in features if column.categorical]
     keyed = sum(count >= max_bins for count in counts)
     bins = len(features) - keyed
     if statistics := _STATISTICS * sum(count > SMALL_CATEGORIES for count in counts):
         bins += bins + 2 * statistics  # A fit copies the bins to put the statistics beside them.
-    return bins + _KEY_BYTES * keyed + _SIDE_BYTES * max(1, len(sides)) + STATE_BYTES * outputs
+    dates = sum(str(x.type).startswith(("date", "timestamp")) and not x.categorical for x in features)
+    return (
+        bins
+        + _KEY_BYTES * keyed
+        + _CLOCK_BYTES * dates
+        + _SIDE_BYTES * max(1, len(sides))
+        + STATE_BYTES * outputs
+    )

@@ -121,6 +121,12 @@ def test_no_fit_learns_from_the_share_that_is_held_out(columns):
     assert first == second != {}
 
 
+def test_several_targets_are_tuned_together():
+    found = dboost.tune(TRAIN, ["amount", "noise"], features=["level", "steps"], trials=2, **BRIEF)
+    assert [trial.status != "failed" for trial in found.trials] == [True, True]
+    assert text_of(dboost.train(TRAIN, ["amount", "noise"], **found.parameters)) == text_of(found.model)
+
+
 def test_a_large_table_is_sampled_first(monkeypatch):
     monkeypatch.setattr(splits, "LARGE_ROWS", 500)
     monkeypatch.setattr(splits, "_SAMPLE_ROWS", 300)
