@@ -23,6 +23,8 @@ logger = logging.getLogger("dboost")
 _PRUNED_AT, _HOPELESS_AT, _LEADS_AT, _SURE_AT = 1.5, 3.0, 0.1, 1.0
 # These are shares of the time: for the first fit, for one trial on all splits, and for the final fit.
 _FIRST_SHARE, _TRIAL_SHARE, _FINAL_SHARE = 0.25, 0.07, 0.45
+# While the splits score fewer rows than this, more of them are worth more than trials are.
+_FEW_ROWS, _NOISY_TRIAL_SHARE = 4000, 0.2
 _SLOWEST = 4  # A fit may take this many times as long as the leader's or the defaults' did.
 # Until this many trials have shown how noisy the splits are, the noise may be this many times what it seems.
 _MEASURING_TRIALS, _DOUBT = 2, 5
@@ -90,8 +92,7 @@ class Search:
         """Settle the trials' rate, and keep the splits that work and that there is time for. Returns one fit."""
         fitter, scores, fitted = self.fitter, self._defaults.scores, None
         for split in self._splits:
-            spent = sum(score.seconds or 0 for score in scores)
-            if scores and spent + spent / len(scores) > _TRIAL_SHARE * self._seconds:
+            if scores and not self._affords_another_split():
                 break
             try:
                 latest = self._fit_defaults(split)
@@ -105,6 +106,13 @@ class Search:
             self.spare = fitted if split.is_given else self.spare
         self._splits = [score.split for score in scores]
         return fitted
+
+    def _affords_another_split(self) -> bool:
+        scores = self._defaults.scores
+        spent = sum(score.seconds or 0 for score in scores)
+        if sum(score.split.rows for score in scores) < _FEW_ROWS:
+            return spent <= _NOISY_TRIAL_SHARE * self._seconds
+        return spent + spent / len(scores) <= _TRIAL_SHARE * self._seconds
 
     def _fit_defaults(self, split: Split) -> Fitted:
         fitter, cutoff = self.fitter, Cutoff(time.monotonic() + _FIRST_SHARE * self._seconds)
@@ -179,6 +187,7 @@ class Search:
     def _gain_beyond(self, errors: float, candidate: Candidate, rival: Candidate) -> float:
         """Return how much a candidate beats a rival by, less this many standard errors."""
         found = Comparison.of(candidate.scores, rival.scores)
+        errors *= 2 if found.splits == 1 else 1  # One split cannot show how noisy it is.
         return found.gain - errors * self._spread([found]) / math.sqrt(found.rows)
 
     def _spread(self, comparisons: Sequence[Comparison]) -> float:
