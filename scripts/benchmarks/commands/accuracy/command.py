@@ -37,11 +37,12 @@ def accuracy(
     """Compare test losses with default settings on the Parquet tables in FOLDER.
 
     FOLDER/MANIFEST.json lists an object for each table, with `file`, `target` and `task` (binary,
-    multiclass, regression, poisson, tweedie or ranking), and perhaps `weight`, `group` and
+    multiclass, regression, poisson, tweedie or ranking), and perhaps `weight`, `group`, `time` and
     `categorical_int` (integer columns that are categories). All other columns are features.
 
-    A seeded draw puts 60% of the rows or queries in training, 20% in validation and 20% in the test. Every
-    library gets a learning rate of 0.1 and at most 1,000 rounds, and stops after 30 with no improvement.
+    A seeded draw puts 60% of the rows or queries in training, 20% in validation and 20% in the test. A
+    table with `time` must be in the order of that column, and is cut in that order. Every library gets a
+    learning rate of 0.1 and at most 1,000 rounds, and stops after 30 with no improvement.
 
     XGBoost, LightGBM and CatBoost are run only on the tables whose losses are not in FOLDER/PEERS.json.
     """

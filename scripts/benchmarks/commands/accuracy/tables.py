@@ -19,6 +19,8 @@ class Table:
     weight: str | None
     group: str | None
     categorical: list[str]
+    time: str | None
+    """The column by which the file's rows are in order, if the parts follow one another in time."""
 
     @property
     def has_classes(self) -> bool:
@@ -51,6 +53,7 @@ def read_manifest(manifest: Path) -> dict[str, Table]:
             weight=entry.get("weight"),
             group=entry.get("group"),
             categorical=entry.get("categorical_int", []),
+            time=entry.get("time"),
         )
         for entry in json.loads(manifest.read_text())
     }
@@ -65,9 +68,15 @@ def read_parts(table: Table) -> Parts:
         frame[table.group] = pd.factorize(frame[table.group])[0]
         frame = frame.sort_values(table.group, kind="stable")
         units = frame[table.group].to_numpy()
-    draws = np.random.default_rng(0).random(units.max() + 1)[units]
-    part_ids = np.digitize(draws, [TRAIN_BELOW, VALID_BELOW])
+    part_ids = _draw_parts(units.max() + 1, in_order=table.time is not None)[units]
     return Parts(*(_part(table, frame[part_ids == index]) for index in range(len(Parts._fields))))
+
+
+def _draw_parts(count: int, in_order: bool) -> np.ndarray:
+    """Return the number of the part that each of `count` rows or queries is in."""
+    if in_order:
+        return np.digitize(np.arange(count), [int(TRAIN_BELOW * count), int(VALID_BELOW * count)])
+    return np.digitize(np.random.default_rng(0).random(count), [TRAIN_BELOW, VALID_BELOW])
 
 
 def _part(table: Table, frame: pd.DataFrame) -> Part:
