@@ -42,7 +42,9 @@ OBJECTIVE_NAMES = (
 BOOSTING_NAMES = ("gradient", "forest")
 PATIENT_ROUNDS, TINY_ROWS, LARGE_ROWS, FEW_FEATURES = 5000, 250, 2_000_000, 5
 USUAL_SHARE, MANY_OUTPUTS = 0.8, 10
+USUAL_TOLERANCE = 6.0
 _IF_TINY = f" Under {TINY_ROWS} rows the default is 1."
+_IF_SMALL = " in a boosted fit of under 262,144 rows with subsample below 1"
 _SCALED = " The default follows the scale of the weights and targets."
 
 
@@ -171,7 +173,7 @@ class TreeParams(Group):
         None,
         optional(SWITCH),
         "Grow a few trees a round whose leaves serve all classes or targets, and not one tree for each. That is "
-        f"the default from {MANY_OUTPUTS} of them.",
+        f"the default from {MANY_OUTPUTS} of them, and from 3 classes{_IF_SMALL}.",
     )
     rebin_every: int | None = parameter(
         None, optional(whole(1)), "Rounds after which bins are chosen again, weighted by the hessians."
@@ -197,6 +199,12 @@ class TreeParams(Group):
     min_child_weight: float = parameter(0.1, NOT_NEGATIVE, f"The least sum of hessians in a leaf.{_SCALED}")
     min_samples_leaf: int = parameter(3, whole(1), f"The fewest rows in a leaf.{_IF_TINY}")
     min_split_gain: float = parameter(0.0, NOT_NEGATIVE, "The gain that a split must exceed.")
+    threshold_tolerance: float | None = parameter(
+        None,
+        optional(NOT_NEGATIVE),
+        "A split's threshold is drawn from those whose gain is within this many units of noise of the best. The "
+        f"default is {USUAL_TOLERANCE:g}{_IF_SMALL}, and otherwise 0, which takes the best.",
+    )
     reg_lambda: float = parameter(5.0, NOT_NEGATIVE, f"The L2 penalty on leaf values.{_IF_TINY}{_SCALED}")
     reg_alpha: float = parameter(0.0, NOT_NEGATIVE, "The L1 penalty on leaf values.")
     subsample: float | str = parameter(
@@ -338,6 +346,7 @@ _PEER_SPELLINGS = {
     "min_child_weight": "min_sum_hessian_in_leaf min_hessian",
     "min_samples_leaf": "min_data_in_leaf min_child_samples min_data",
     "min_split_gain": "gamma min_split_loss min_gain_to_split min_impurity_decrease",
+    "threshold_tolerance": "random_strength extra_trees",
     "reg_lambda": "lambda lambda_l2 l2_regularization l2_leaf_reg",
     "reg_alpha": "alpha lambda_l1",
     "subsample": "bagging_fraction",

@@ -148,7 +148,7 @@ def adopt_splits(nodes: Array, fills: Array, found: Array, rules: SplitParams) -
                     best = part
             node = found[index, best, side]
             node["value"], own_score = step_of(node["sums"], node, rules)
-            node["gain"] = node["gain"] - own_score if node["feature"] >= 0 else 0.0
+            node["gain"] = node["gain"] - node["forgone"] - own_score if node["feature"] >= 0 else 0.0
             nodes[fills[index, side]] = node
 
 

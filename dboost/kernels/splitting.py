@@ -9,6 +9,7 @@ import numpy as np
 
 from dboost.kernels.binning import MISSING_BIN
 from dboost.kernels.cells import COUNT, GRADIENT, HESSIAN, lanes_of
+from dboost.kernels.hashing import mix, unit_interval
 from dboost.kernels.intrinsics import bits_float
 from dboost.kernels.jit import Array, inline
 
@@ -23,6 +24,7 @@ NODE = np.dtype(
         ("lowest", "f8"),  # Monotone constraints bound the values of this node and of those below it.
         ("highest", "f8"),
         ("gain", "f8"),
+        ("forgone", "f8"),  # How much less the drawn threshold gains than the feature's best.
         ("feature", "i4"),  # -1 until a split is found.
         ("last_left", "i4"),  # The highest bin that a split on numbers sends left.
         ("goes_right", "u8", 4),  # A bit for each bin.
@@ -46,6 +48,8 @@ SPLIT_FEATURE = np.dtype(
 
 _ROUNDING = 1e-13  # A smaller share of the children's scores is rounding error, not gain.
 _SAFETY = 1 - 1e-6  # This covers the rounding in `_may_beat`.
+_MOST_FORGONE = 0.5  # A drawn threshold gives up at most this share of the best one's gain.
+_THRESHOLD_SALT = np.uint64(0xD4A3)
 
 
 class SplitParams(NamedTuple):
@@ -61,6 +65,8 @@ class SplitParams(NamedTuple):
     category_smoothing: float
     category_cost: float
     """Each category of a large vocabulary brings this much gain by chance, so it is taken off."""
+    tolerance: float
+    """A threshold that scores at most this much below a feature's best may be drawn in its place."""
 
 
 @inline
@@ -201,6 +207,34 @@ def best_threshold(scores: Array, children: Children, best: float) -> tuple[floa
     return best, last
 
 
+@inline
+def draw_threshold(
+    node: Any, feature: Any, scores: Array, children: Children, best: int, rules: SplitParams
+) -> int:
+    """Draw one of the bins that score about as well as the bin `best`, and record what that costs the node.
+
+    Noise decides which of them scores best, and later trees would cut at the same place again and again. Cuts that
+    are spread over all of them add up to a smoother function.
+    """
+    node["forgone"] = 0.0
+    if feature["categorical"] or not rules.tolerance > 0.0:
+        return best
+    own_score = step_of(node["sums"], node, rules)[1]
+    slack, most = rules.tolerance, _MOST_FORGONE * (scores[best] - own_score)
+    bar, least = scores[best] - (slack if slack < most else most), score_to_beat(own_score, rules)
+    bar = bar if bar > least else least
+    count = 0
+    for i in range(np.uint64(children.first), np.uint64(children.stop)):
+        count += scores[i] > bar
+    to_skip = np.int64(unit_interval(mix(node["path"] ^ _THRESHOLD_SALT, 0)) * count)
+    for drawn in range(children.first, children.stop):
+        to_skip -= scores[drawn] > bar
+        if to_skip < 0:
+            node["forgone"] = scores[best] - scores[drawn]
+            return drawn
+    return best
+
+
 # The categories that hold rows are sorted by mean gradient in three steps, which work in `integers` and `ratios`.
 
 
@@ -283,7 +317,8 @@ def try_feature(
 ) -> tuple[float, bool]:
     """Record a feature's best split if it scores above `best`. Return the best score, and whether it did.
 
-    Among equal splits the lowest threshold wins. `integers` is room for 1280 int64, and `floats` for 256 float64.
+    Among equal splits the lowest threshold wins. A feature competes with its best score, whichever threshold is
+    then drawn. `integers` is room for 1280 int64, and `floats` for 256 float64.
     """
     bins, order, is_better = len(sums) // 3, integers[:0], False
     if feature["categorical"]:
@@ -303,5 +338,6 @@ def try_feature(
             score, last = best_threshold(floats, children, best + cost)
             if last:
                 best, is_better = score - cost, True
+                last = draw_threshold(node, feature, floats, children, last, rules)
                 record_split(node, sums, order, bins, last, side == 0)
     return best, is_better

@@ -24,14 +24,25 @@ _LARGEST_GRADIENT = 1e20  # Leaves hold float32.
 _PAGE_SCORES = 2**18
 
 
-def settle_vector_leaves(params: TreeParams, objective: Objective, gradient_unit: float) -> bool:
-    """Return whether a fit has vector leaves. By default it has, if its outputs are many and nothing forbids it."""
+def settle_vector_leaves(
+    params: TreeParams, objective: Objective, gradient_unit: float, favours_randomness: bool
+) -> bool:
+    """Return whether a fit has vector leaves.
+
+    Unless something forbids them, they are the default for many outputs, where they are faster, and for a few
+    classes if the fit favours randomness, where they are more accurate.
+    """
     obstacle = _obstacle(params, objective, gradient_unit)
     if params.vector_leaves and obstacle:
         raise ParameterError(f"vector_leaves cannot be used {obstacle}.")
     if params.vector_leaves is None:
-        return objective.outputs >= MANY_OUTPUTS and not obstacle
+        helps = objective.outputs >= MANY_OUTPUTS or (favours_randomness and _has_few_classes(objective))
+        return helps and not obstacle
     return params.vector_leaves
+
+
+def _has_few_classes(objective: Objective) -> bool:
+    return objective.link == "softmax" and 2 < objective.outputs < MANY_OUTPUTS
 
 
 def _obstacle(params: TreeParams, objective: Objective, gradient_unit: float) -> str | None:
@@ -69,9 +80,11 @@ def leaf_vectors(gradients: Array, hessians: Array, params: TreeParams, objectiv
     """Return what leaves add to the scores, from their sums. All have the shape (leaves, outputs).
 
     A round's trees are fitted to the same gradients. Each takes the learning rate's share of its Newton step, but
-    together they take at most a whole step, so that they cannot overshoot even if they are all alike.
+    together they take at most a whole step, so that they cannot overshoot even if they are all alike. For a few
+    classes each takes half as much, so that a fit needs about as many rounds as with a tree for each class.
     """
     trees, rate = trees_a_round(objective.outputs), params.learning_rate
+    rate /= 2 if _has_few_classes(objective) else 1
     share = min(trees * rate, max(1.0, rate))
     curvatures, sizes = hessians + params.reg_lambda, np.maximum(np.abs(gradients) - params.reg_alpha, 0)
     sizes = np.divide(sizes, curvatures, out=np.zeros_like(sizes), where=curvatures > 0)

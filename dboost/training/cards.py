@@ -33,7 +33,7 @@ from dboost.training.worker.shard import Shard
 logger = logging.getLogger("dboost")
 
 _ROWS, _FEATURES, _CLASSES = 1000, 3, 3
-_PARAMS = TreeParams(max_depth=2, subsample=0.8, colsample_bynode=1.0)
+_PARAMS = TreeParams(max_depth=2, subsample=0.8, colsample_bynode=1.0, threshold_tolerance=6.0)
 
 
 class OpenedCards(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from dboost.errors import ModelError, ParameterError, StorageError
 from dboost.learning.classes import labels_of
 from dboost.model.ensemble import Ensemble
+from dboost.training.driver.defaults import FIRST_RELEASE
 from dboost.training.protocol.partition import TRAIN
 
 logger = logging.getLogger("dboost")
@@ -35,7 +36,7 @@ class Checkpoint:
         had_positive = identity.get("scale_pos_weight", 1) != 1 or "average_precision" in metrics
         positive = labels_of(ensemble.target)[-1] if had_positive and ensemble.outputs == 1 else None
         setup = {"time": identity.get("time"), "categorical": identity.get("the set of categorical columns")}
-        implied = {"positive_class": positive, "vector_leaves": False}
+        implied = {"positive_class": positive, **FIRST_RELEASE}
         return Checkpoint({**implied, **identity}, replace(ensemble, setup=setup))
 
 

@@ -5,16 +5,28 @@ from dataclasses import replace
 from typing import Any
 
 from dboost.learning.boosting import STRATEGIES
+from dboost.learning.quantisation import MANY_ROWS
 from dboost.learning.sampling import plan_sample
-from dboost.params import FEW_FEATURES, LARGE_ROWS, PATIENT_ROUNDS, TINY_ROWS, USUAL_SHARE, TreeParams
+from dboost.params import (
+    FEW_FEATURES,
+    LARGE_ROWS,
+    PATIENT_ROUNDS,
+    TINY_ROWS,
+    USUAL_SHARE,
+    USUAL_TOLERANCE,
+    TreeParams,
+)
 
 PENALTIES = ("min_child_weight", "reg_lambda")
 DEPENDENT = (
     *("n_estimators", "max_depth", "sampling", "subsample", "min_samples_leaf", "colsample_bynode"),
     "vector_leaves",
+    "threshold_tolerance",
     *PENALTIES,
 )
 """The parameters whose defaults are not constants."""
+FIRST_RELEASE = {"vector_leaves": False, "threshold_tolerance": 0.0}
+"""The values that the first release implies for parameters that it did not have."""
 
 
 def defaults_for_shape(rows: int, features: int, boosting: str) -> dict[str, Any]:
@@ -47,3 +59,18 @@ def with_share(params: TreeParams, rows: int) -> TreeParams:
     takes_all = rows < TINY_ROWS or params.sampling == "bootstrap"
     usual = STRATEGIES[params.boosting].defaults.get("subsample", 1.0 if takes_all else USUAL_SHARE)
     return replace(params, subsample=usual)
+
+
+def favours_randomness(params: TreeParams, rows: int) -> bool:
+    """Tell whether a fit's defaults include drawn thresholds, and vector leaves for a few classes.
+
+    Both keep trees from fitting noise, which is not worth its time on a large table. A fit that samples no rows
+    gets the plain algorithm.
+    """
+    return rows < MANY_ROWS and params.subsample != 1 and STRATEGIES[params.boosting].is_sequential
+
+
+def settle_tolerance(params: TreeParams, rows: int) -> float:
+    if params.threshold_tolerance is not None:
+        return params.threshold_tolerance
+    return USUAL_TOLERANCE if favours_randomness(params, rows) else 0.0

@@ -18,7 +18,7 @@ from dboost.training.dataset.schema import Roles, Schema
 from dboost.training.dataset.summaries import Summary
 from dboost.training.driver.assembly import ModelAssembler
 from dboost.training.driver.checkpoints import Checkpoint, CheckpointStore, Saver
-from dboost.training.driver.defaults import PENALTIES
+from dboost.training.driver.defaults import PENALTIES, favours_randomness, settle_tolerance
 from dboost.training.driver.identity import identify
 from dboost.training.driver.inheritance import check_constraints_hold
 from dboost.training.driver.loop import RoundLog, State, describe, run_rounds
@@ -76,10 +76,12 @@ class Fit:
         extent = data.labels.labels
         size = self.objective.gradient_size(extent.lowest, extent.highest) if extent else 1.0
         self._gradient_unit = power_of_two_near(size)
+        is_random = favours_randomness(job.params, data.source.rows)
         self._params = replace(
             with_flat_columns(job.params, data),
             positive_class=self._positive.label,
-            vector_leaves=settle_vector_leaves(job.params, self.objective, self._gradient_unit),
+            vector_leaves=settle_vector_leaves(job.params, self.objective, self._gradient_unit, is_random),
+            threshold_tolerance=settle_tolerance(job.params, data.source.rows),
         )
         self._form = PageForm.of(self.objective, self._params)
         if job.initial:

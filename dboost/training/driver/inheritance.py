@@ -20,6 +20,7 @@ from dboost.model.encodings import Numbers
 from dboost.model.ensemble import Ensemble
 from dboost.params import OBJECTIVE_NAMES, ColumnParams, TreeParams
 from dboost.training.dataset.schema import Roles
+from dboost.training.driver.defaults import FIRST_RELEASE
 from dboost.training.protocol.source import Source
 
 _OPTIONAL_ROLES = ("weight", "group", "time")
@@ -86,6 +87,7 @@ def inherited_learning(model: Ensemble, features: Collection[str]) -> dict[str, 
     """The keywords for `TreeParams` that a model passes on to a fit with these features."""
     derived = model.setup["derived"] if "derived" in model.setup else _derived_in_first_release(model)
     keywords = {name: x for name, x in learning_keywords(model.parameters).items() if name not in derived}
+    keywords |= {name: x for name, x in FIRST_RELEASE.items() if name not in model.parameters}
     if "positive_class" not in keywords and keywords.get("scale_pos_weight", 1) != 1:
         keywords["positive_class"] = labels_of(model.target)[-1]  # As the first release weighted it.
     if directions := keywords.get("monotone_constraints"):

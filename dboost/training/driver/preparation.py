@@ -16,7 +16,7 @@ from dboost.model.encodings import Categories
 from dboost.model.ensemble import Target
 from dboost.model.values import Family
 from dboost.model.vocabulary import Vocabulary
-from dboost.params import ColumnParams, TreeParams
+from dboost.params import MANY_OUTPUTS, ColumnParams, TreeParams
 from dboost.training.cards import open_cards
 from dboost.training.dataset.binning import WritePages
 from dboost.training.dataset.converters import Bins, CombinedConverter, Converter, Keys, LabelsAndSides
@@ -45,7 +45,9 @@ class PageForm(NamedTuple):
 
     @classmethod
     def of(cls, objective: Objective, params: TreeParams) -> "PageForm":
-        rows = page_rows_for(objective.outputs) if params.vector_leaves else MOST_PAGE_ROWS
+        # A few outputs get the same pages with either kind of leaf, so prepared data serves both.
+        is_short = params.vector_leaves and objective.outputs >= MANY_OUTPUTS
+        rows = page_rows_for(objective.outputs) if is_short else MOST_PAGE_ROWS
         return cls(objective.needs_queries, objective.outputs, min(rows, MOST_PAGE_ROWS))
 
 

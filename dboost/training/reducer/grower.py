@@ -34,6 +34,7 @@ class Grower:
         params, scales, noise = spec.params, started.precision.scales, started.noise
         self._constraints, self._started, self._pool, self._shards = constraints, started, pool, shards
         self.frontier = Frontier(spec, started.root_paths, likely_gain, pool.batch, pool.slots)
+        chance_gain = noise.dispersion * spec.gradient_unit * spec.gradient_unit if noise else 0.0
         self.rules = SplitParams(
             gradient_step=spec.gradient_unit / scales.gradient,
             hessian_step=1 / scales.hessian,
@@ -43,7 +44,8 @@ class Grower:
             min_samples_leaf=params.min_samples_leaf,
             min_split_gain=-np.inf if params.prune else params.min_split_gain,
             category_smoothing=_CATEGORY_SMOOTHING * spec.penalty_scale,
-            category_cost=_CATEGORY_COST * noise.dispersion * spec.gradient_unit**2 if noise else 0.0,
+            category_cost=_CATEGORY_COST * chance_gain,
+            tolerance=(params.threshold_tolerance or 0.0) * chance_gain,
         )
 
     def grow(self) -> Array:

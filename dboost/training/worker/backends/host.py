@@ -289,4 +289,5 @@ class HostBackend(PageBackend):
 
     def _starting(self, start: RoundStart) -> RoundStarting:
         needs_noise = self.spec.quantiser.needs_noise or self.layout.has_large_categories
+        needs_noise |= bool(self.spec.params.threshold_tolerance)
         return RoundStarting(self.spec, self._form, start, self._accumulator, self._layers, needs_noise)

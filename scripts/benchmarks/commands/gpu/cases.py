@@ -60,6 +60,7 @@ _CLASSES = {"objective": "multiclass"}
 
 CASES = {
     "plain": Case("amount"),
+    "drawn thresholds": Case("amount", {"threshold_tolerance": 50}),
     "coarse": Case("two", {"subsample": 0.7}, is_large=True),
     "adaptive": Case("amount", {"weight": "weight"}, is_large=True),
     "wide precision": Case("amount", {"weight": "spread"}),
