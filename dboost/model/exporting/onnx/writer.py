@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto
 
+from dboost.model.encodings import CalendarPart
 from dboost.model.ensemble import Ensemble
 from dboost.model.exporting.encoded_input import encoded_names, on_ranks
 from dboost.model.exporting.obstacles import category_values, common_obstacles, refuse
+from dboost.model.exporting.onnx.calendar_parts import calendar_part
 from dboost.model.exporting.onnx.graph import ML, Graph, tensor
 from dboost.model.exporting.onnx.trees import CODE_SHIFT, tree_attributes
 from dboost.model.exporting.tree_sum import Feature, tree_sum
@@ -42,6 +44,8 @@ def write_onnx(ensemble: Ensemble, encoded: bool) -> bytes:
     metadata = {"feature_names": json.dumps(names)}
     if ensemble.classes is not None:
         metadata["classes"] = json.dumps(ensemble.classes.tolist())
+    if ensemble.target.more_targets:
+        metadata["targets"] = json.dumps(ensemble.target.names)
     return graph.serialise(metadata)
 
 
@@ -64,11 +68,14 @@ def _from_columns(graph: Graph, ensemble: Ensemble, features: Sequence[Feature])
 
 
 def _stacked(graph: Graph, ensemble: Ensemble, features: Sequence[Feature], columns: Sequence[str]) -> str:
-    vectors = [
-        _codes(graph, ensemble, feature, column) if feature.encoding.categorical else column
-        for feature, column in zip(features, columns, strict=True)
-    ]
+    vectors = [_encoded(graph, ensemble, x, column) for x, column in zip(features, columns, strict=True)]
     return graph.apply("Concat", *(_as_column(graph, vector) for vector in vectors), axis=1)
+
+
+def _encoded(graph: Graph, ensemble: Ensemble, feature: Feature, column: str) -> str:
+    if isinstance(feature.encoding, CalendarPart):
+        return calendar_part(graph, feature.encoding, column)
+    return _codes(graph, ensemble, feature, column) if feature.encoding.categorical else column
 
 
 def _codes(graph: Graph, ensemble: Ensemble, feature: Feature, column: str) -> str:
@@ -93,6 +100,10 @@ def _add_outputs(graph: Graph, ensemble: Ensemble, scores: str) -> None:
         best = graph.apply("ArgMax", responses, axis=1, keepdims=0)
         graph.output("label", graph.apply("Gather", graph.constant(classes, None), best), classes.dtype)
         graph.output("probabilities", responses, np.float64, [len(classes)])
+    elif ensemble.is_multi_label:
+        is_one = graph.apply("Greater", scores, graph.constant(0.0, np.float64))
+        graph.output("label", graph.apply("Cast", is_one, to=TensorProto.INT64), np.int64, [ensemble.outputs])
+        graph.output("probabilities", responses, np.float64, [ensemble.outputs])
     elif ensemble.outputs == 1:
         graph.output("prediction", graph.apply("Squeeze", responses, graph.constant([1])), np.float64)
     else:
@@ -106,6 +117,9 @@ def _respond(graph: Graph, ensemble: Ensemble, scores: str) -> str:
         return scores
     if link == "log":
         return graph.apply("Exp", scores)
+    if ensemble.is_multi_label:  # ONNX Runtime's Sigmoid loses the digits of small chances.
+        odds_against = graph.apply("Exp", graph.apply("Neg", scores))
+        return graph.apply("Reciprocal", graph.apply("Add", odds_against, graph.constant(1.0, np.float64)))
     if link == "sorted":
         return graph.apply("TopK", scores, graph.constant([ensemble.outputs]), results=2, largest=0)
     if link == "half_logit":
