@@ -188,10 +188,11 @@ def _record_best(
     children = splitting.children_of(searched, missing_side == 0, node, job.rules)
     score, last = splitting.best_threshold(floats, children, -np.inf)
     if last:
-        last = splitting.draw_threshold(node, _feature_of(job, thread), floats, children, last, job.rules)
+        feature = _feature_of(job, thread)
+        last = splitting.draw_threshold(node, searched, feature, floats, children, last, job.rules)
         splitting.record_split(node, searched, order, _bins_of(job, thread), last, missing_side == 0)
         scores = _scores_of(job, _position(job, side, thread))
-        scores[missing_side], scores[2] = score, splitting.cost_of(_feature_of(job, thread), order, job.rules)
+        scores[missing_side], scores[2] = score, splitting.cost_of(feature, order, job.rules)
 
 
 @card_kernel()

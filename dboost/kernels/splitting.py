@@ -209,7 +209,7 @@ def best_threshold(scores: Array, children: Children, best: float) -> tuple[floa
 
 @inline
 def draw_threshold(
-    node: Any, feature: Any, scores: Array, children: Children, best: int, rules: SplitParams
+    node: Any, sums: Array, feature: Any, scores: Array, children: Children, best: int, rules: SplitParams
 ) -> int:
     """Draw one of the bins that score about as well as the bin `best`, and record what that costs the node.
 
@@ -218,6 +218,9 @@ def draw_threshold(
     """
     node["forgone"] = 0.0
     if feature["categorical"] or not rules.tolerance > 0.0:
+        return best
+    counts = lanes_of(sums)[COUNT]
+    if counts[best] == counts[len(counts) - 1]:  # This split sets the missing values apart, and no others.
         return best
     own_score = step_of(node["sums"], node, rules)[1]
     slack, most = rules.tolerance, _MOST_FORGONE * (scores[best] - own_score)
@@ -338,6 +341,6 @@ def try_feature(
             score, last = best_threshold(floats, children, best + cost)
             if last:
                 best, is_better = score - cost, True
-                last = draw_threshold(node, feature, floats, children, last, rules)
+                last = draw_threshold(node, sums, feature, floats, children, last, rules)
                 record_split(node, sums, order, bins, last, side == 0)
     return best, is_better

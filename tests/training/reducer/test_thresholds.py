@@ -47,6 +47,16 @@ def test_a_smooth_function_is_learnt_better_than_with_the_best_thresholds():
     assert drawn < 0.99 * best
 
 
+def test_a_split_on_being_missing_leaves_the_highest_values_with_the_others():
+    features = np.where(np.arange(400)[:, None] % 4, X, np.nan)
+    model = dboost.train(
+        table_of(features, y=np.isnan(features[:, 0]) * 1.0), "y", **ONE_STUMP, threshold_tolerance=1000
+    )
+    np.testing.assert_allclose(
+        model.predict(table_of(np.array([[0], [29], [99], [np.nan]]))), [0, 0, 0, 1], atol=1e-6
+    )
+
+
 def test_one_model_on_a_cluster(table, two_workers):
     settings = features_and("flag") | {"n_estimators": 3, "weight": "weight", "threshold_tolerance": 20}
     expected = text_of(dboost.train(table, **settings, n_threads=1))
