@@ -77,7 +77,8 @@ class FitSpec:
     @cached_property
     def trees(self) -> int:
         """How many trees each round grows."""
-        return trees_a_round(self.objective.outputs) if self.params.vector_leaves else self.objective.outputs
+        outputs = self.objective.outputs
+        return trees_a_round(self.params, outputs) if self.params.vector_leaves else outputs
 
     def signs(self, number: int) -> Array | None:
         """Return the signs of the projections that a round's trees split on, if they have vector leaves."""
