@@ -195,7 +195,9 @@ class TreeParams(Group):
         "How rows are drawn: evenly, with replacement (a forest's default), or by the size of their gradient.",
     )
     min_child_weight: float = parameter(0.1, NOT_NEGATIVE, f"The least sum of hessians in a leaf.{_SCALED}")
-    min_samples_leaf: int = parameter(3, whole(1), f"The fewest rows in a leaf.{_IF_TINY}")
+    min_samples_leaf: int = parameter(
+        3, whole(1), f"The fewest rows in a leaf.{_IF_TINY} For extreme quantiles it is up to 100."
+    )
     min_split_gain: float = parameter(0.0, NOT_NEGATIVE, "The gain that a split must exceed.")
     reg_lambda: float = parameter(5.0, NOT_NEGATIVE, f"The L2 penalty on leaf values.{_IF_TINY}{_SCALED}")
     reg_alpha: float = parameter(0.0, NOT_NEGATIVE, "The L1 penalty on leaf values.")

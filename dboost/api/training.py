@@ -34,7 +34,7 @@ from dboost.storage.outputs.files import output_location
 from dboost.training.cross_validation.folds import check_groups, choose_row_order, make_folds
 from dboost.training.dataset.schema import Roles, assign_roles
 from dboost.training.driver import inheritance
-from dboost.training.driver.defaults import defaults_for_shape, with_defaults, with_share
+from dboost.training.driver.defaults import defaults_for_levels, defaults_for_shape, with_defaults, with_share
 from dboost.training.driver.fit import Fit, Job
 from dboost.training.driver.preparation import Preparation
 from dboost.training.protocol.holdout import Holdout
@@ -122,6 +122,7 @@ def _plan(
     """Settle the parameters and open the validation data. Refuse what can be refused before any row is read."""
     inherited = earlier.inherited(roles.inputs)
     keywords = with_defaults(parameters, inherited | earlier.recorded())
+    keywords = defaults_for_levels(keywords, source.rows) | keywords
     keywords = (
         defaults_for_shape(source.rows, len(roles.inputs), keywords.get("boosting", "gradient")) | keywords
     )

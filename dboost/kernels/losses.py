@@ -6,9 +6,9 @@ them end to end in `labels`. `settings` has a loss's own numbers.
 """
 
 from dboost.kernels.elementary import exp, log
-from dboost.kernels.jit import Array, kernel
+from dboost.kernels.jit import Array, inline, kernel
 
-_LEAST_HESSIAN = 1e-16
+_LEAST_HESSIAN, _LEAST_DECAYED = 1e-16, 1 / 64
 
 
 @kernel
@@ -104,35 +104,45 @@ def exponential(
         gradients[0, i] = -sign * losses[i]
 
 
+@inline
+def _decayed(error: float, decay: float) -> float:
+    """Return a hessian that falls from 1 as the error grows. Its floor keeps `min_child_weight` within reach."""
+    hessian = 1.0 / (1.0 + abs(error) * decay)
+    return hessian if hessian > _LEAST_DECAYED else _LEAST_DECAYED
+
+
 @kernel
 def huber(
     labels: Array, scores: Array, losses: Array, gradients: Array, hessians: Array, settings: Array
 ) -> None:
-    """The hessian is 1 throughout, as it is where the loss is square, so that splits fit the clipped errors."""
-    delta = settings[0]
+    """The settings are delta and the hessian's decay beyond it. With no decay, splits fit the clipped errors."""
+    delta, decay = settings[0], settings[1]
     for i in range(len(labels)):
         error = scores[0, i] - labels[i]
         clipped = min(max(error, -delta), delta)
         losses[i] = clipped * (error - clipped / 2)
         gradients[0, i] = clipped
-        hessians[0, i] = 1.0
+        hessians[0, i] = _decayed(error - clipped, decay)
 
 
 @kernel
 def pinball(
     labels: Array, scores: Array, losses: Array, gradients: Array, hessians: Array, settings: Array
 ) -> None:
-    """The loss is the mean over the quantiles in `settings`. A score that equals its label has a gradient of 0."""
-    levels = settings
+    """The settings are each output's level, and then the hessian's decay.
+
+    The loss is the mean over the levels. A score that equals its label has a gradient of 0.
+    """
+    levels, outputs, decay = settings, len(settings) - 1, settings[len(settings) - 1]
     for i in range(len(labels)):
         losses[i] = 0.0
-    for output in range(len(levels)):
+    for output in range(outputs):
         for i in range(len(labels)):
             error = scores[output, i] - labels[i]
             slope = (error > 0.0) * (1.0 - levels[output]) - (error < 0.0) * levels[output]
-            losses[i] += slope * error / len(levels)
+            losses[i] += slope * error / outputs
             gradients[output, i] = slope
-            hessians[output, i] = 1.0
+            hessians[output, i] = _decayed(error, decay)
 
 
 @kernel

@@ -46,6 +46,10 @@ class Objective(ABC):
         """The objective to use on a table this long."""
         return self
 
+    def for_uneven_labels(self, typical_size: float) -> "Objective":
+        """The objective to use if it has `leaf_quantiles`, and a few labels are far beyond a typical size."""
+        return self
+
     @property
     def classifies(self) -> bool:
         return class_count(self.link, self.outputs) is not None

@@ -15,6 +15,7 @@ DEPENDENT = (
     *PENALTIES,
 )
 """The parameters whose defaults are not constants."""
+_ROWS_IN_TAIL, _LARGEST_LEAST_LEAF, _LEAST_LEAVES = 0.3, 100, 64
 
 
 def defaults_for_shape(rows: int, features: int, boosting: str) -> dict[str, Any]:
@@ -25,6 +26,15 @@ def defaults_for_shape(rows: int, features: int, boosting: str) -> dict[str, Any
     tiny = {"min_samples_leaf": 1, "reg_lambda": 1.0} if rows < TINY_ROWS else {}
     is_large = rows >= LARGE_ROWS and STRATEGIES[boosting].is_sequential
     return tiny | ({"colsample_bynode": 1.0} if is_large or features < FEW_FEATURES else {})
+
+
+def defaults_for_levels(keywords: Mapping[str, Any], rows: int) -> dict[str, Any]:
+    """Return larger leaves for extreme quantiles, of which a few rows tell nothing but their own maximum."""
+    if keywords.get("objective") != "quantile" or "quantile" not in keywords:
+        return {}
+    tail = min(min(level, 1 - level) for level in TreeParams(quantile=keywords["quantile"]).quantile)
+    least = round(min(_ROWS_IN_TAIL / tail, _LARGEST_LEAST_LEAF, rows / _LEAST_LEAVES))
+    return {"min_samples_leaf": least} if least > TreeParams().min_samples_leaf else {}
 
 
 def with_defaults(given: Mapping[str, Any], recorded: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from dboost.kernels.pruning import enforce_monotone
 from dboost.kernels.routing import Routing
 from dboost.learning.merging import ExactSum
 from dboost.learning.metrics.base import finish_metrics
+from dboost.learning.objectives.base import Objective
 from dboost.model.encodings import Numbers
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
@@ -16,6 +17,7 @@ from dboost.model.samples import Sample
 from dboost.model.tree import Tree
 from dboost.training.base_score import add_base_score, begin_fit, take_scores
 from dboost.training.dataset.sketch import Sketch
+from dboost.training.label_sizes import LabelSizes, measure_sizes, size_objective
 from dboost.training.leaf_refit import refit_leaves
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.fit_spec import FitSpec
@@ -37,6 +39,7 @@ from dboost.training.worker.requests import (
     BuildHistograms,
     FinishRound,
     HistogramCapacity,
+    SetObjective,
 )
 
 RoundMetrics = dict[str, dict[str, float]]
@@ -84,7 +87,9 @@ class Booster:
             Resampler(shards, self._spec, sample_plan, sums.learnt_rows) if sample_plan else None
         )
         self._use_layout(self._spec.layout)
-        self._encode_categories(plan.categories)
+        self._encode_categories(plan.categories, sizes := measure_sizes(shards, self._spec))
+        if sizes and sizes.are_uneven:
+            self.set_objective(self._spec.objective.for_uneven_labels(sizes.typical))
 
     def boost(self, is_last: bool) -> Round:
         """Grow the next round. Unless it is the last, the pass that finishes it also starts the one after it."""
@@ -127,6 +132,11 @@ class Booster:
         """Compute the validation metrics at the present scores, by finishing a round that adds nothing."""
         return self._validation_metrics(self._finish_nothing())
 
+    def set_objective(self, objective: Objective) -> None:
+        """Take the gradients of another loss from now on."""
+        self._shards.ask(SetObjective(objective))
+        self._next_round = None
+
     def replay(self, ensemble: Ensemble, rounds: int) -> None:
         """Take over the first rounds of a model that was grown on these very pages, or raise `ForeignTreeError`."""
         if not np.array_equal(ensemble.base_score, self.base_score):
@@ -167,10 +177,16 @@ class Booster:
         self._next_round = None
         return self._starter.start(None, self.finished, 0, 0)[1]
 
-    def _encode_categories(self, columns: CategoryColumns) -> None:
+    def _encode_categories(self, columns: CategoryColumns, sizes: LabelSizes | None) -> None:
         encoder = CategoryEncoder(self._shards, self._spec, columns)
         if encoder.large and (started := self._store_all_gradients()).noise:
-            self._use_layout(encoder.add_features(started.precision.scales, started.noise))
+            encoder.encode(started.precision.scales, started.noise)
+            if sizes:
+                self.set_objective(size_objective(self._shards, self._spec, sizes))
+                if (started := self._store_all_gradients()).noise:
+                    encoder.encode_sizes(started.precision.scales, started.noise, sizes.are_uneven)
+                self.set_objective(self._spec.objective)
+            self._use_layout(encoder.add_features())
 
     def _use_layout(self, layout: BinLayout) -> None:
         self.layout, self._constraints = layout, Constraints(self._spec.params, layout)

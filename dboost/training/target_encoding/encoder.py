@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from dboost.training.target_encoding.requests import (
     SampleRows,
 )
 from dboost.training.target_encoding.screening import Screening, alike_rows_are_copies
-from dboost.training.target_encoding.tallies import LIKELIEST, MOST_EFFECTS, FrequentCategories, bins_of
+from dboost.training.target_encoding.tallies import LIKELIEST, MOST_EFFECTS, SIZE, FrequentCategories, bins_of
 
 _CATEGORIES_IN_ALL, _CATEGORIES_OF_A_COLUMN, _CATEGORIES_TIMES_OUTPUTS = 2**21, 2**20, 2**23
 _BLOCK_CATEGORIES = 2**16  # The sums of this many categories, for one output, travel at once.
@@ -39,6 +39,7 @@ _MOST_DATE_ORDERS = 2
 # For weak effects, fine bins would only help trees to tell the folds apart.
 _COARSE_BINS, _FINE_BINS = 32, 255
 _SLOPES_WORTH_SPLITS, _SLOPES_WORTH_STATISTICS = 0.02, 0.05  # Shares of the variance that slopes explain.
+_SIZES_WORTH_SPLITS = 0.02
 _MOST_NATIVE_FEATURES, _LEAST_NATIVE_ROWS = 32, 4
 _TOO_MANY_TO_MEMORISE = 256  # Trees cannot memorise a category that has this many rows.
 
@@ -77,15 +78,37 @@ class CategoryEncoder:
         self._made: dict[tuple[str, ...], list[BinnedFeature]] = {}
         self._hidden_shares = dict.fromkeys(data.cardinalities, 0.0)
 
-    def add_features(self, scales: Scales, noise: Noise) -> BinLayout:
-        """Choose the new features and add them to the pages. Returns the layout that the pages then have."""
-        before, (scales, noise) = self._spec.layout, statistic_units(self._spec, scales, noise)
+    def encode(self, scales: Scales, noise: Noise) -> None:
+        """Choose the new features, and have the shards compute their bins."""
+        scales, noise = statistic_units(self._spec, scales, noise)
         # Copies of a row are in its group, so with groups they share a fold anyway.
         self._shards.ask(AssignFolds(self._spec.group is None and self._has_copies()))
         if (model := self._data.statistics_of) is not None:
             self._made = recover_statistics(self._shards, model, scales, noise, self._block)
         elif (examiner := self._examiner(scales, noise)) is not None:
             self._encode_columns_and_pairs(examiner)
+
+    def encode_sizes(self, scales: Scales, noise: Noise, are_uneven: bool) -> None:
+        """Go on with the sizes of the categories' labels, whose gradients the shards now hold."""
+        limits = {name: most for name, most in self._limits().items() if name in self._with_statistics}
+        if self._data.statistics_of is not None or not limits:
+            return
+        if (examiner := self._examiner(*statistic_units(self._spec, scales, noise))) is None:
+            return
+        examiner = replace(examiner, measure=SIZE)
+        for column, most in limits.items():
+            categories = self._frequent((column,), most)
+            verdict = examiner.examine(categories[: self._block])
+            first_only = {output: x for output, x in verdict.smoothings.items() if output == 0}
+            self._add_statistics(examiner, categories, replace(verdict, smoothings=first_only))
+            # The few largest categories have most of the loss, and native splits can tell each from the rest.
+            has_splits = column in self._spec.layout.categories or ("splits", column) in self._made
+            if are_uneven and verdict.explained > _SIZES_WORTH_SPLITS and not (has_splits or verdict.fades):
+                self._add_native_splits(categories)
+
+    def add_features(self) -> BinLayout:
+        """Add the encoded features to the pages. Returns the layout that the pages then have."""
+        before = self._spec.layout
         if not self._made:
             return before
         layout = BinLayout([*before.features, *(x for features in self._made.values() for x in features)])
@@ -243,7 +266,9 @@ class CategoryEncoder:
 
 def _thresholds(verdict: Verdict, hidden_share: float, meaning: str, table: Array) -> Array:
     counts = verdict.tally.counts
-    is_fine = meaning == LIKELIEST or (verdict.is_decisive and meaning != "count")
+    is_fine = (
+        meaning == LIKELIEST or verdict.tally.measure == SIZE or (verdict.is_decisive and meaning != "count")
+    )
     values, masses = table[:, :-1][counts > 0].astype(np.float64), counts[counts > 0]
     if hidden_share:  # Hidden rows have the value 0, which this much weight puts in a bin of its own.
         values, masses = np.append(values, 0.0), np.append(masses, masses.sum())

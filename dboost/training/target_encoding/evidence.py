@@ -7,7 +7,7 @@ later rows, and on the validation data.
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from dboost.training.target_encoding.effects import Agreement, Effects, FoldSums
 from dboost.training.target_encoding.folds import Folds, Periods, RandomFolds
 from dboost.training.target_encoding.requests import Contrast, SampledRows, TallyCategories
 from dboost.training.target_encoding.screening import Screening
-from dboost.training.target_encoding.tallies import CategoryTally, FrequentCategories
+from dboost.training.target_encoding.tallies import EFFECT, CategoryTally, FrequentCategories
 
 _EVIDENCE = 6.0  # The out-of-fold gain, in units of noise, that chance reaches about once in a hundred.
 # Effects fade if other rows show less than this share of their size.
@@ -57,11 +57,13 @@ class Examiner:
     """Without a time column, the row orders that may follow time, each with the positions of the sampled rows."""
     validation: SampledRows | None
     has_log_scores: bool
+    measure: str = EFFECT
 
     def tally(self, categories: FrequentCategories, folds: Folds, contrast: Contrast | None) -> CategoryTally:
         request = TallyCategories(categories.columns, categories.vocabulary, folds, contrast, self.scales)
         parts = number_parts(list(categories.column_keys))
-        return CategoryTally.of(request, self.shards.ask(request), parts, self.screening.noise)
+        tally = CategoryTally.of(request, self.shards.ask(request), parts, self.screening.noise)
+        return replace(tally, measure=self.measure)
 
     def examine(self, block: FrequentCategories, contrast: Contrast | None = None) -> Verdict:
         """Judge the effects of these categories, or their slopes along a contrast."""

@@ -19,6 +19,7 @@ from dboost.training.target_encoding.requests import Contrast, SampleKeys, Tally
 MOST_EFFECTS = 32
 """The most outputs that get a feature each from one column. If there are more, a feature names the likeliest."""
 LIKELIEST = "likeliest output"
+EFFECT, SIZE = "effect", "size"
 
 _MOST_INTERACTION_EFFECTS = 8
 _LEAST_SAMPLED_KEYS, _MOST_SAMPLED_KEYS = 2**18, 2**21
@@ -73,6 +74,8 @@ class CategoryTally:
     """The sums of the gradients and hessians of each output."""
     parts: Array | None
     noise: Noise
+    measure: str = EFFECT
+    """What the gradients measure: the fit's own loss, or the sizes of the labels."""
 
     @classmethod
     def of(cls, request: TallyCategories, reply: Array, parts: Array | None, noise: Noise) -> "CategoryTally":
@@ -87,7 +90,7 @@ class CategoryTally:
 
     @property
     def kind(self) -> str:
-        return "effect" if self.contrast is None else self.contrast.name
+        return self.measure if self.contrast is None else self.contrast.name
 
     def effects(self, output: int) -> Effects:
         """Return one output's effects. Periods are centred, or a drift would pass for a category's effect."""
@@ -100,7 +103,7 @@ class CategoryTally:
 
     def statistics(self, smoothings: Mapping[int, float], fold_sizes: Array) -> dict[str, Array]:
         """The features' values by their meanings, each as float32 of shape (categories, folds + 1)."""
-        is_main_effect = self.parts is None and self.contrast is None
+        is_main_effect = self.parts is None and self.kind == EFFECT
         outputs = list(smoothings)[: MOST_EFFECTS if is_main_effect else _MOST_INTERACTION_EFFECTS]
         tables = {f"{self.kind} {x}": self.effects(x).steps(smoothings[x]) for x in sorted(outputs)}
         if is_main_effect and len(smoothings) > MOST_EFFECTS:

@@ -1,9 +1,10 @@
 """A shard's side of a fit. It has one page backend for each dataset, and never picks a split."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from dboost.learning.objectives.base import Objective
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.fit_spec import FitSpec
@@ -74,6 +75,11 @@ class ShardFit:
         for backend in self.backends.values():
             backend.layout = layout
 
+    def set_objective(self, objective: Objective) -> None:
+        self.spec = replace(self.spec, objective=objective)
+        for backend in self._all_backends():
+            backend.set_spec(self.spec)
+
     def drop_backend(self, dataset: str) -> None:
         """Free a dataset's row state, if it has any."""
         if dataset in self.backends:
@@ -92,5 +98,8 @@ class ShardFit:
         self.set_aside = self.set_aside or other.set_aside
 
     def close(self) -> None:
-        for backend in [*self.backends.values(), *([self.set_aside.backend] if self.set_aside else [])]:
+        for backend in self._all_backends():
             backend.close()
+
+    def _all_backends(self) -> list[PageBackend]:
+        return [*self.backends.values(), *([self.set_aside.backend] if self.set_aside else [])]

@@ -12,6 +12,7 @@ from functools import partial, reduce
 from dboost.cuda.card import MOST_SLOTS
 from dboost.kernels.routing import Routing
 from dboost.learning.merging import Largest, merge
+from dboost.learning.objectives.base import Objective
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.messages import (
@@ -90,6 +91,20 @@ class AddRounds(Request[None], replay=replayed_with_fit):
         shard.fit.note_added(self.updates)
         for backend in shard.fit.backends.values():
             backend.add_rounds(self.updates)
+
+
+def _ends_round(journal: Journal, request: "SetObjective") -> None:
+    journal.fit, journal.round = [*journal.fit, request], []
+
+
+@dataclass(frozen=True)
+class SetObjective(Request[None], replay=_ends_round):
+    """Changes the loss to another of as many outputs. A round that was started must be started again."""
+
+    objective: Objective
+
+    def answer(self, shard: Shard) -> None:
+        shard.fit.set_objective(self.objective)
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,10 @@ class PageBackend(ABC):
             state.runs = self.store.allocate("runs", shape, RUN)
             state.runs.save(runs)
 
+    def set_spec(self, spec: FitSpec) -> None:
+        """Go on under a spec that has another objective."""
+        self.spec = spec
+
     def absorb(self, other: Self) -> None:
         self.most_runs = min(self.most_runs, other.most_runs)
         self.states += other.states

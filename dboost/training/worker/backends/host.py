@@ -84,6 +84,10 @@ class HostBackend(PageBackend):
     def _loss(self) -> passes.Loss | None:
         return compiled_loss(self.spec.objective) if self.spec.boosting.is_sequential else None
 
+    def set_spec(self, spec: FitSpec) -> None:
+        super().set_spec(spec)
+        vars(self).pop("_loss", None)
+
     def absorb(self, other: Self) -> None:
         self._drop_stale_columns()
         other._drop_stale_columns()

@@ -6,7 +6,6 @@ kernel for the card, such as a user's objective or the draw of a sample, runs on
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -119,7 +118,7 @@ class CudaBackend(DenseBackend):
         summary = super().sample_in_place(replace(start, roots=None), certain_size)
         return summary and summary._replace(histograms=self._go_on_from_host(start))
 
-    @cached_property
+    @property
     def _card_loss(self) -> LossKernel | None:
         loss = loss_kernel(self.spec.objective) if self.spec.boosting.is_sequential else None
         return loss if loss and loss[0] in LOSSES else None
