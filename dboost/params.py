@@ -37,7 +37,7 @@ from dboost.kinds import (
 
 OBJECTIVE_NAMES = (
     *("auto", "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"),
-    *("binary", "multiclass", "exponential", "lambdarank"),
+    *("binary", "multiclass", "exponential", "lambdarank", "aft"),
 )
 BOOSTING_NAMES = ("gradient", "forest")
 PATIENT_ROUNDS, TINY_ROWS, LARGE_ROWS, FEW_FEATURES = 5000, 250, 2_000_000, 5
@@ -117,6 +117,11 @@ class ColumnParams(Group):
         optional(COLUMN),
         "The column that orders the rows, so that validation is on later ones. It stays a feature.",
     )
+    event: str | None = parameter(
+        None,
+        optional(COLUMN),
+        "For survival: the column that is true where the target's time was observed, and false if it was censored.",
+    )
     max_bins: int = parameter(256, whole(3, 256), "Bins for each feature, the missing bin included.")
 
 
@@ -137,6 +142,17 @@ class TreeParams(Group):
     )
     tweedie_power: float = parameter(
         1.5, number("a number between 1 and 2", lambda value: 1 < value < 2), "The variance power of tweedie."
+    )
+    aft_distribution: str = parameter(
+        "normal", choice("normal", "logistic", "extreme"), "The distribution of the log times under aft."
+    )
+    aft_scale: float | None = parameter(
+        None, optional(POSITIVE), "The scale of that distribution; by default it is estimated on unseen rows."
+    )
+    aft_zero_time: float | None = parameter(
+        None,
+        optional(POSITIVE),
+        "When aft takes an event at time 0 to happen; by default half the shortest time.",
     )
     rank_by: str = parameter("ndcg", choice("ndcg", "map"), "The measure that lambdarank improves.")
     positive_class: Any = parameter(
@@ -328,6 +344,9 @@ _PEER_SPELLINGS = {
     "quantile": "quantile_alpha",
     "huber_delta": "huber_slope",
     "tweedie_power": "tweedie_variance_power",
+    "aft_distribution": "aft_loss_distribution",
+    "aft_scale": "aft_loss_distribution_scale",
+    "event": "event_col label_upper_bound",
     "class_weight": "is_unbalance class_weights auto_class_weights",
     "positive_class": "pos_label",
     "boosting": "booster boosting_type",

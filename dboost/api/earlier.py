@@ -14,6 +14,7 @@ from dboost.storage.outputs.files import output_location
 from dboost.training.driver.checkpoints import Checkpoint
 from dboost.training.driver.defaults import DEPENDENT, PENALTIES
 from dboost.training.driver.inheritance import inherited_columns, inherited_learning, learning_keywords
+from dboost.training.driver.survival import ESTIMATED
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class EarlierFits:
         if self.saved is None:
             return {}
         scaled = set(PENALTIES).intersection(self.saved.ensemble.setup.get("derived", ()))
+        scaled.update(ESTIMATED)  # These differ too, and each fit takes them from its own checkpoint.
         return {name: x for name, x in learning_keywords(self.saved.identity).items() if name not in scaled}
 
     def derived(self, chosen: Collection[str]) -> tuple[str, ...]:

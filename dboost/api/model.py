@@ -12,8 +12,11 @@ import numpy as np
 
 from dboost.api import local_prediction
 from dboost.api.selection import open_selected
+from dboost.api.survival import as_times
 from dboost.errors import ModelError, ParameterError, suggestion
 from dboost.kernels.jit import Array
+from dboost.learning.objectives import objective_of
+from dboost.learning.objectives.aft import FailureTime
 from dboost.model.dependence import Dependence, partial_dependence
 from dboost.model.ensemble import Ensemble, History, by_row
 from dboost.model.explainer import Explainer, contribution_names
@@ -108,6 +111,16 @@ class Model:
     def predict_raw(self, data: Any, **options: Any) -> Array:
         """Return the scores before the link, of shape (rows,), or (rows, outputs) if there are several outputs."""
         return self._predict(data, by_row, options)
+
+    def predict_survival(self, data: Any, times: Any, **options: Any) -> Array:
+        """Return each row's chance to have had no event up to each of the `times`, of shape (rows, times)."""
+        if not isinstance(objective := objective_of(self.ensemble), FailureTime):
+            raise ModelError("Only a model of the objective aft has survival curves. Train one with event=.")
+        predictor, wanted = self._predictor, as_times(times, self.ensemble.target)
+        function = local_prediction.RowFunction(
+            predictor, lambda x: objective.survival(wanted, predictor.scores(x)), len(wanted), wanted
+        )
+        return cast(Array, function(data, options))
 
     def staged_predict(self, data: Any, **options: Any) -> Iterator[Array]:
         """Yield what `predict` would give after each round that was trained."""

@@ -74,20 +74,25 @@ def evaluate(
     target: str | None = None,
     weight: str | None = None,
     group: str | None = None,
+    event: str | None = None,
     positive_class: Any = None,
     client: Any = None,
     **parameters: Any,
 ) -> dict[str, float]:
     """Score a model on labelled data, by default with its objective's metrics.
 
-    `target`, `weight`, `group` and `positive_class` default to those of training; rows are unweighted if the data
-    lacks that weight column. `client`, `where`, `version` and the parameters for running are those of `train`.
+    `target`, `weight`, `group`, `event` and `positive_class` default to those of training; rows are unweighted if
+    the data lacks that weight column. `client`, `where`, `version` and the parameters for running are `train`'s.
     """
     runtime, _ = split_keywords(parameters, RuntimeParams, RowParams, also=("metrics", "weight", "client"))
     ensemble = as_model(model, runtime.storage_options).ensemble
     wanted = MonitorParams(eval_metric=metrics).eval_metric
     named: dict[str, Any] = {"column": target, "weight": weight, "group": group}
     labelled = replace(ensemble.target, **{role: name for role, name in named.items() if name is not None})
+    if event is not None:
+        if labelled.event is None:
+            raise DataError("event goes only with a model that was trained with one.")
+        labelled = replace(labelled, event=event)
     with Session(client, runtime, expected_by(ensemble, keeps_empty_rows=False)) as session:
         source = open_features(ensemble, data, open_selected(parameters, session))
         if weight is not None:

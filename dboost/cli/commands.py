@@ -110,6 +110,7 @@ def predict(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> N
 @click.option("--target", metavar="COL", help="The labels; by default the column that training used.")
 @click.option("--group", metavar="COL", help="Each row's query; by default the column that training used.")
 @click.option("--weight", metavar="COL", help="Row weights; by default the column that training used.")
+@click.option("--event", metavar="COL", help="Whether each time was observed; by default as in training.")
 @click.option("--positive-class", metavar="LABEL", help="The class to look for; by default as in training.")
 @job_flags(RowParams, RuntimeParams)
 def evaluate(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:

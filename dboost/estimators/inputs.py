@@ -13,10 +13,16 @@ from dboost.storage.sources.memory.dask_collections import is_collection, is_das
 from dboost.storage.sources.memory.frames import is_instance
 
 # The brackets keep these apart from the names of features.
-ROLE_COLUMNS = {"target": "<y>", "weight": "<sample_weight>", "offset": "<offset>", "group": "<group>"}
+ROLE_COLUMNS = {
+    "target": "<y>",
+    "weight": "<sample_weight>",
+    "offset": "<offset>",
+    "group": "<group>",
+    "event": "<event>",
+}
 
 SideColumns = Mapping[str, Any]
-"""The label, weight, offset and group of the rows, by role. A role that is not given has None."""
+"""The label, weight, offset, group and event of the rows, by role. A role that is not given has None."""
 
 
 class CellTypeError(DataError, TypeError):

@@ -44,6 +44,9 @@ def to_document(ensemble: Ensemble) -> Json:
         "target": {
             "column": target.column,
             "weight": target.weight,
+            **(
+                {} if target.event is None else {"event": target.event, "has_durations": target.has_durations}
+            ),
             "offset": target.offset,
             "group": target.group,
             **({"more_labels": target.more_labels} if target.more_labels else {}),
@@ -112,6 +115,8 @@ def _read_ensemble(document: Json) -> Ensemble:
             target["offset"],
             target["group"],
             tuple(target.get("more_labels", ())),
+            event=target.get("event"),
+            has_durations=bool(target.get("has_durations")),
         ),
         link=document["link"],
         base_score=_vector(document["base_score"], np.float64),
@@ -190,6 +195,9 @@ def _check_outputs(ensemble: Ensemble) -> None:
     _require(labels is None if classes is None else np.shape(labels) == (classes,), "the classes do not fit")  # type: ignore[arg-type]
     if labels is not None and labels.dtype == object:
         _require(all(isinstance(label, str) for label in labels), "the classes are not of one type")
+    if ensemble.parameters.get("objective") == "aft":
+        settings = ensemble.parameters["aft_scale"], ensemble.parameters["aft_zero_time"]
+        _require(min(settings) > 0 and ensemble.target.event is not None, "the survival curves are undefined")
     if ensemble.parameters.get("objective") == "quantile":
         _require(len(ensemble.parameters["quantile"]) == ensemble.outputs, "the quantiles do not fit")
 

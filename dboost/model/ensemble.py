@@ -28,12 +28,16 @@ class Target:
     weight: str | None = None
     offset: str | None = None
     group: str | None = None
+    event: str | None = field(default=None, kw_only=True)
+    """If the label is a time, this column says whether it was observed. It is the last of the label columns."""
+    has_durations: bool = field(default=False, kw_only=True)
+    """Whether those times are durations, which count in seconds."""
     more_labels: tuple[str, ...] = ()
     """Further label columns that the objective reads."""
 
     @property
     def label_columns(self) -> list[str]:
-        return [self.column, *self.more_labels]
+        return [self.column, *self.more_labels, *([] if self.event is None else [self.event])]
 
     @property
     def side_columns(self) -> dict[str, str]:

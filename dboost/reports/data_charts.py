@@ -9,12 +9,15 @@ import pyarrow as pa
 
 from dboost.kernels.jit import Array
 from dboost.learning.classes import PositiveClass
+from dboost.learning.objectives import objective_of
+from dboost.learning.objectives.aft import FailureTime
+from dboost.learning.rows import Rows
 from dboost.model.dependence import is_categorical, partial_dependence
 from dboost.model.ensemble import Target
 from dboost.model.explainer import Explainer
 from dboost.model.predictor import Predictor
 from dboost.model.values import keys_of, numbers_of, take
-from dboost.reports import charts
+from dboost.reports import charts, survival
 from dboost.reports.canvas import Drawing
 
 _EXPLAINED_ROWS = 1500
@@ -58,6 +61,8 @@ class DataCharts:
     def quality(self) -> dict[str, Drawing]:
         """Return the charts of how well the model does, by caption."""
         target, objective = self.target, self.predictor.ensemble.parameters.get("objective")
+        if target is not None and target.event is not None:
+            return self._survival(target)
         if target is None or objective == "lambdarank":
             return {}
         column = self.sample[target.column]
@@ -77,6 +82,15 @@ class DataCharts:
         }
         curves: dict[str, Drawing] = {"ROC": partial(charts.roc, mixed)} if mixed else {}
         return curves | {"Calibration": partial(charts.calibration, classes)}
+
+    def _survival(self, target: Target) -> dict[str, Drawing]:
+        predictor, sample = self.predictor, self.sample
+        if not isinstance(objective := objective_of(predictor.ensemble), FailureTime):
+            return {}
+        labels = np.stack([numbers_of(sample[name]) for name in target.label_columns])
+        weights = np.ones(len(sample)) if target.weight is None else numbers_of(sample[target.weight])
+        rows = Rows(labels, predictor.scores(predictor.encode(sample, Counter())), weights)
+        return {survival.CAPTION: partial(survival.survival_curves, objective, rows)}
 
     @cached_property
     def _contributions(self) -> dict[str, Array]:

@@ -25,6 +25,8 @@ from dboost.training.worker.requests import BeginFit, StatesRequest
 from dboost.training.worker.row_state import PageState, TrainingState, overwrite
 from dboost.training.worker.shard import Shard
 
+_LEAST_STEP = 1e-5
+
 
 class StartingSums(NamedTuple):
     start: Any
@@ -48,6 +50,19 @@ class SumForBaseScore(StatesRequest[StartingSums], replay=not_replayed):
             int(np.count_nonzero(state.is_held_out.load(scratch))) if state.is_held_out else 0,
             int(np.count_nonzero(rows.weights > 0)),
         )
+
+
+@dataclass(frozen=True)
+class SumAtConstant(StatesRequest[tuple[ExactSum, ExactSum]], replay=not_replayed):
+    """Replies with the weighted sums of the first output's gradients and hessians, if this were the base score."""
+
+    base_score: Array
+
+    def on_state(self, fit: ShardFit, state: TrainingState, scratch: Scratch) -> tuple[ExactSum, ExactSum]:
+        rows = state.training_rows(scratch)
+        rows = replace(rows, scores=rows.scores + self.base_score[:, None])
+        _, gradients, hessians = fit.spec.objective.derivatives(rows, scratch)
+        return ExactSum.of(gradients[0], rows.weights), ExactSum.of(hessians[0], rows.weights)
 
 
 @dataclass(frozen=True)
@@ -111,6 +126,11 @@ def add_base_score(shards: Shards, spec: FitSpec, sums: StartingSums) -> Array:
     objective = spec.objective
     if objective.leaf_quantiles is None:
         base_score = np.asarray(objective.base_score(sums.start), np.float64).reshape(objective.outputs)
+        for _ in range(objective.base_score_steps):
+            gradient, hessian = shards.ask(SumAtConstant(base_score))
+            if not abs(step := gradient / hessian) > _LEAST_STEP:
+                break
+            base_score = base_score - step
     else:
         roots = np.arange(objective.outputs)
         base_score = refit_leaves(shards, spec, roots, roots, roots)

@@ -43,6 +43,8 @@ def call_every_kernel():
         for case in CASES.values():
             case.model(table if case.is_large else table[:1500], n_estimators=2, max_depth=3, n_threads=1)
     dboost.train(table, "three", group="query", objective="lambdarank", valid=0.2, eval_metric="map", **BRIEF)
+    times = pa.table({"x": table["level"], "time": np.arange(ROWS), "seen": np.arange(ROWS) % 2})
+    dboost.evaluate(dboost.train(times, "time", event="seen", aft_scale=1, **BRIEF), times)
     shops = pa.array([f"shop {x % 400}" for x in range(ROWS)]).dictionary_encode()
     sloped = pa.table(
         {"shop": shops, "x": table["level"], "y": table["level"].to_numpy() * (np.arange(ROWS) % 2)}

@@ -66,7 +66,9 @@ def problem(name):
 
 
 def test_no_objective_goes_unchecked():
-    assert {*FACTORS, "lambdarank"} == {*LOSSES, "lambdarank"} == set(OBJECTIVES)
+    assert (
+        set(FACTORS) == set(LOSSES) == set(OBJECTIVES) - {"lambdarank", "aft"}
+    )  # Those have files of their own.
 
 
 @pytest.mark.parametrize("name", FACTORS)

@@ -7,6 +7,7 @@ from typing import Any
 from dboost.errors import ParameterError, suggestion
 from dboost.learning.metrics import means
 from dboost.learning.metrics.base import Metric, MetricContext
+from dboost.learning.metrics.concordance import Concordance
 from dboost.learning.metrics.curves import AveragePrecision, RocArea
 from dboost.learning.objectives.base import Objective
 
@@ -27,6 +28,8 @@ _FOR_QUERIES: dict[str, Maker] = dict.fromkeys(["ndcg", "ndcg@K", "map", "map@K"
 
 
 def _makers(objective: Objective) -> dict[str, Maker]:
+    if objective.needs_event:
+        return {objective.name: means.OwnLoss, "concordance": Concordance}
     if objective.needs_queries:
         return (
             _FOR_QUERIES

@@ -40,6 +40,7 @@ class _Absent(Objective):
     def __init__(self, ensemble: Ensemble) -> None:
         self.name = str(ensemble.parameters.get("objective"))
         self.link, self.outputs = ensemble.link, ensemble.outputs
+        self.needs_event = ensemble.target.event is not None
 
     def differentiate(self, rows: Rows, out: Derivatives) -> None:
         raise ModelError(

@@ -33,6 +33,12 @@ class Objective(ABC):
     """Whether gradients lie within 1 of zero, and hessians within 1/2."""
     needs_queries: bool = False
     """Whether `Rows` must hold whole queries."""
+    needs_event: bool = False
+    """Whether the target is a time that may be censored. The event is then the last line of `Rows.targets`."""
+    costly_metrics: tuple[str, ...] = ()
+    """What `evaluate` reports by default beside `metrics`, though each round does not."""
+    base_score_steps: int = 0
+    """The most Newton steps that improve `base_score`, for a loss whose best constant has no closed form."""
     leaf_quantiles: tuple[float, ...] | None = None
     """If set, each output's leaves take this quantile of their residuals, not the Newton step."""
     leaf_clip: float | None = None

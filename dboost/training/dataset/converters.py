@@ -46,7 +46,7 @@ class NumberedBatch:
     def labels(self, target: Target) -> Array:
         """Return the labels as float64. A class is given as its position among the target's classes."""
         if target.classes is None:
-            if family_of(self.batch[target.column].type) is not Family.NUMBER:
+            if family_of(self.batch[target.column].type) is not Family.NUMBER and not target.has_durations:
                 self.refuse(target.column, np.zeros(1, bool), "a label must be a number")
             return self.finite(target.column, -LARGEST_LABEL, LARGEST_LABEL, "a label")
         codes = target.classes.codes(keys_of(self.batch[target.column]))
@@ -58,6 +58,12 @@ class NumberedBatch:
         if name is None:
             return np.ones(self.batch.num_rows)
         return self.finite(name, 0, LARGEST_WEIGHT, "a weight")
+
+    def events(self, name: str) -> Array:
+        events = numbers_of(self.batch[name])
+        if not (usable := (events == 0) | (events == 1)).all():
+            self.refuse(name, usable, "an event must be true or 1 if it was observed, and else false or 0")
+        return events
 
     def groups(self, name: str) -> Array:
         """Return each row's group as an int64 hash that lies in `ALL_QUERIES`."""
@@ -145,6 +151,8 @@ class LabelsAndSides:
         out["labels"][:, 0] = rows.labels(self._target)
         for index, name in enumerate(self._target.more_labels, 1):
             out["labels"][:, index] = rows.finite(name, -LARGEST_LABEL, LARGEST_LABEL, "a label")
+        if self._target.event is not None:
+            out["labels"][:, -1] = rows.events(self._target.event)
         for role, name in self._sides.items():
             out[role] = _SIDE_COLUMNS[role][1](rows, name)
 

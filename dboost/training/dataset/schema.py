@@ -83,6 +83,11 @@ class Schema:
             raise DataError(f"There are no rows in {self.source.name}.")
         self.one(target.column, "target")
         self.require(dict.fromkeys(target.more_labels, Family.NUMBER), "label")
+        if target.event is not None:
+            self.require({target.event: Family.NUMBER}, "event")
+            self.require(
+                {target.column: Family.DURATION if target.has_durations else Family.NUMBER}, "target"
+            )
         for role, name in target.side_columns.items():
             if role == "group":  # Groups may be of any type.
                 self.one(name, role)
@@ -113,9 +118,9 @@ def assign_roles(source: Source, wanted: ColumnParams, more_labels: tuple[str, .
         raise ParameterError("Name the column to predict with target= or --target.")
     schema = Schema(source)
     target = Target(wanted.target, None, wanted.weight, wanted.offset, wanted.group, more_labels)
-    schema.require_target(target)
+    schema.require_target(target := _with_event(schema, target, wanted))
     label_type = schema.one(target.column, "target").type
-    if family_of(label_type) not in (Family.NUMBER, Family.TEXT):
+    if family_of(label_type) not in (Family.NUMBER, Family.TEXT) and not target.has_durations:
         raise DataError(f"The target {target.column!r} holds {family_of(label_type)}. Convert it to numbers.")
     if wanted.time is not None and holds_categories(schema.one(wanted.time, "time").type):
         raise DataError(f"The time {wanted.time!r} must hold numbers or dates.")
@@ -132,6 +137,15 @@ def assign_roles(source: Source, wanted: ColumnParams, more_labels: tuple[str, .
         label_type=label_type,
         input_types=dict(_input_types(source, features, categorical)),
     )
+
+
+def _with_event(schema: Schema, target: Target, wanted: ColumnParams) -> Target:
+    if wanted.event is None:
+        return target
+    if wanted.event in (target.column, *wanted.features):
+        raise ParameterError(f"The event {wanted.event!r} cannot also be the target or a feature.")
+    has_durations = family_of(schema.one(target.column, "target").type) is Family.DURATION
+    return replace(target, event=wanted.event, has_durations=has_durations)
 
 
 def _input_types(

@@ -36,6 +36,7 @@ class Checkpoint:
         positive = labels_of(ensemble.target)[-1] if had_positive and ensemble.outputs == 1 else None
         setup = {"time": identity.get("time"), "categorical": identity.get("the set of categorical columns")}
         implied = {"positive_class": positive, "vector_leaves": False}
+        implied["aft_distribution"] = "normal"
         return Checkpoint({**implied, **identity}, replace(ensemble, setup=setup))
 
 

@@ -24,6 +24,7 @@ from dboost.training.driver.inheritance import check_constraints_hold
 from dboost.training.driver.loop import RoundLog, State, describe, run_rounds
 from dboost.training.driver.objective import choose_objective, class_weights, with_flat_columns
 from dboost.training.driver.preparation import PageForm, Preparation
+from dboost.training.driver.survival import with_estimates
 from dboost.training.driver.training_copies import watched_first
 from dboost.training.penalties import SumClasses, measure_scale, needs_measuring
 from dboost.training.protocol.fit_spec import FitSpec
@@ -123,6 +124,10 @@ class Fit:
         spec = self._specify(holdout, scored | {name: summary.labels for name, summary in summaries.items()})
         self._check_positive_class(spec)
         spec = self._with_scaled_penalties(spec, saved)
+        if spec.objective.name == "aft":
+            self.write_pages()
+            stops_early = bool(job.monitor.early_stopping_rounds)
+            spec = with_estimates(data, spec, job.initial, saved.ensemble if saved else None, stops_early)
         is_continued = bool(job.initial and job.monitor.early_stopping_rounds)
         start_competes = saved.start_competes if saved else is_continued
         saver, ensemble, log = None, saved.ensemble if saved else None, RoundLog(spec, job.monitor, None)

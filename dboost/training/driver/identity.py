@@ -29,7 +29,7 @@ def identify(
     summaries: Mapping[str, Summary],
 ) -> dict[str, object]:
     """Describe everything that decides the model, as JSON values under names that an error message can show."""
-    roles = ("target", "weight", "offset", "group", "time", "max_bins")
+    roles = ("target", "weight", "offset", "group", "time", "event", "max_bins")
     own = [x for x in (spec.params.objective, *monitor.eval_metric[:1]) if not isinstance(x, str)]
     identity: dict[str, object] = {
         **{name: text for name in ("where", "valid_where") if (text := data.selection[name])},

@@ -41,6 +41,7 @@ def inherited_columns(model: Ensemble) -> dict[str, Any]:
         "offset": target.offset,
         "group": target.group,
         "time": setup.get("time"),
+        "event": target.event,
         "features": setup.get("features") or list(model.inputs),
         "categorical": setup.get("categorical", sorted(in_trees)),
         "max_bins": model.parameters.get("max_bins", ColumnParams().max_bins),

@@ -33,6 +33,7 @@ def choose_objective(
     objective = make_objective(params, len(classes or ()))
     if tuple(objective.more_labels) != target.more_labels:
         raise ParameterError(f"{objective.name} reads other label columns. Give prepare the same objective.")
+    _check_event(objective, target)
     data.labels.check_for(objective, target, data.source)
     if objective.needs_queries and target.group is None:
         raise ParameterError(
@@ -59,7 +60,20 @@ def choose_objective(
     return objective.for_rows(data.source.rows), target
 
 
+def _check_event(objective: Objective, target: Target) -> None:
+    if objective.needs_event and target.event is None:
+        raise ParameterError(
+            f"{objective.name} needs event= or --event, the column that says whether each time was observed."
+        )
+    if target.event is not None and not objective.needs_event:
+        raise ParameterError(
+            f"{objective.name} would ignore the event {target.event!r}. Use the objective aft."
+        )
+
+
 def _infer_objective(data: Preparation) -> str:
+    if data.roles.target.event is not None:
+        return "aft"
     distinct, label_type = data.labels.distinct, data.roles.label_type
     name = "squared_error"
     if distinct.count == 2:
@@ -87,6 +101,10 @@ def _check_continuable(
     if (initial.link, initial.outputs) != (objective.link, objective.outputs):
         raise ParameterError(
             f"init_model was trained for {objective_of(initial).name}, which {objective.name} cannot continue."
+        )
+    if initial.target.has_durations != data.roles.target.has_durations:
+        raise ParameterError(
+            "The times of init_model and of this fit must both be durations, or both be numbers."
         )
     if initial.target.offset != data.roles.target.offset:
         raise ParameterError(

@@ -74,6 +74,11 @@ class Reducer:
                 return booster
         return None
 
+    def start_trial(self, plan: FitPlan) -> Booster:
+        """Start a fit whose rounds the caller of this method grows, and that makes no model."""
+        self._booster = self.progress = None
+        return self._new_booster(plan, None)
+
     def validate(self) -> RoundMetrics:
         assert self._booster is not None
         return self._booster.validate()

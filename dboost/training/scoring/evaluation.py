@@ -74,6 +74,7 @@ def evaluate(
     target = Schema(source).scored_target(target, objective.needs_queries)
     with progress.reading("Checking labels", source.rows, runner.rows_read):
         labels = summarise_labels(runner, SCORED, source, target, objective).labels
+    wanted = wanted or (*objective.metrics, *objective.costly_metrics)
     metrics = make_metrics(wanted, labels.metric_context(objective, positive))
     with progress.reading("Evaluating", source.rows, runner.rows_read):
         request = Evaluate(Predictor(ensemble), target, metrics)

@@ -28,7 +28,7 @@ _STATISTICS = 2  # A category's mean and its count.
 class ColumnReport:
     name: str
     role: str
-    """One of "feature", "target", "weight", "offset", "group", "left out" or "unusable"."""
+    """One of "feature", "target", "weight", "offset", "group", "event", "left out" or "unusable"."""
     type: str | None
     categorical: bool
     reason: str | None
@@ -68,6 +68,8 @@ def describe_columns(source: Source, wanted: ColumnParams) -> list[ColumnReport]
     schema = Schema(source)
     named = {role: getattr(wanted, role) for role in ("group", "offset", "weight", "target")}
     sides = {name: role for role, given in named.items() if given for name in schema.expand([given], role)}
+    if wanted.event is not None:
+        sides |= dict.fromkeys(schema.expand([wanted.event], "event"), "event")
     roles = dict.fromkeys(feature_names(schema, wanted, set(sides)), FEATURE)
     excluded = schema.expand(wanted.exclude, "excluded column")
     declared = schema.expand(wanted.categorical, "categorical column")
