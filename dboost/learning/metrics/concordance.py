@@ -1,8 +1,8 @@
 """Harrell's concordance, from merged integer counts of the rows by their time and their predicted time.
 
 Two rows are *comparable* if one had its event before the other's time, or at the time at which the other was
-censored. The concordance is the share of such pairs whose predictions are in the same order. Equal predictions count
-half.
+censored. The concordance is the share of such pairs whose predictions are in the same order. Equal predictions
+count half.
 """
 
 import math
