@@ -39,7 +39,7 @@ from dboost.kinds import (
 
 OBJECTIVE_NAMES = (
     *("auto", "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"),
-    *("binary", "multiclass", "exponential", "lambdarank"),
+    *("binary", "multiclass", "exponential", "lambdarank", "aft"),
 )
 BOOSTING_NAMES = ("gradient", "forest")
 PATIENT_ROUNDS, TINY_ROWS, LARGE_ROWS, FEW_FEATURES = 5000, 250, 2_000_000, 5
@@ -123,6 +123,11 @@ class ColumnParams(Group):
         optional(COLUMN),
         "The column that orders the rows, so that validation is on later ones. It stays a feature.",
     )
+    event: str | None = parameter(
+        None,
+        optional(COLUMN),
+        "For survival: the column that is true where the target's time was observed, and false if it was censored.",
+    )
     max_bins: int = parameter(256, whole(3, 256), "Bins for each feature, the missing bin included.")
 
 
@@ -143,6 +148,17 @@ class TreeParams(Group):
     )
     tweedie_power: float = parameter(
         1.5, number("a number between 1 and 2", lambda value: 1 < value < 2), "The variance power of tweedie."
+    )
+    aft_distribution: str = parameter(
+        "normal", choice("normal", "logistic", "extreme"), "The distribution of the log times under aft."
+    )
+    aft_scale: float | None = parameter(
+        None, optional(POSITIVE), "The scale of that distribution; by default it is estimated on unseen rows."
+    )
+    aft_zero_time: float | None = parameter(
+        None,
+        optional(POSITIVE),
+        "When aft takes an event at time 0 to happen; by default half the shortest time.",
     )
     rank_by: str = parameter("ndcg", choice("ndcg", "map"), "The measure that lambdarank improves.")
     positive_class: Any = parameter(
@@ -206,7 +222,9 @@ class TreeParams(Group):
         "How rows are drawn: evenly, with replacement (a forest's default), or by the size of their gradient.",
     )
     min_child_weight: float = parameter(0.1, NOT_NEGATIVE, f"The least sum of hessians in a leaf.{_SCALED}")
-    min_samples_leaf: int = parameter(3, whole(1), f"The fewest rows in a leaf.{_IF_TINY}")
+    min_samples_leaf: int = parameter(
+        3, whole(1), f"The fewest rows in a leaf.{_IF_TINY} For extreme quantiles it is up to 100."
+    )
     min_split_gain: float = parameter(0.0, NOT_NEGATIVE, "The gain that a split must exceed.")
     threshold_tolerance: float | None = parameter(
         None,
@@ -364,6 +382,9 @@ _PEER_SPELLINGS = {
     "quantile": "quantile_alpha",
     "huber_delta": "huber_slope",
     "tweedie_power": "tweedie_variance_power",
+    "aft_distribution": "aft_loss_distribution",
+    "aft_scale": "aft_loss_distribution_scale",
+    "event": "event_col label_upper_bound",
     "class_weight": "is_unbalance class_weights auto_class_weights",
     "positive_class": "pos_label",
     "boosting": "booster boosting_type",

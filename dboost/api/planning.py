@@ -18,7 +18,7 @@ from dboost.params import (
 from dboost.runtime.session import Session
 from dboost.training.dataset.schema import Roles
 from dboost.training.driver import inheritance
-from dboost.training.driver.defaults import defaults_for_shape, with_defaults, with_share
+from dboost.training.driver.defaults import defaults_for_levels, defaults_for_shape, with_defaults, with_share
 from dboost.training.driver.fit import Job
 from dboost.training.driver.loop import Cutoff
 from dboost.training.driver.preparation import Preparation
@@ -45,6 +45,7 @@ def plan(
     """
     inherited = earlier.inherited(roles.inputs)
     keywords = with_defaults(parameters, inherited | earlier.recorded())
+    keywords = defaults_for_levels(keywords, source.rows) | keywords
     keywords = (
         defaults_for_shape(source.rows, len(roles.inputs), keywords.get("boosting", "gradient")) | keywords
     )

@@ -47,6 +47,9 @@ def to_document(ensemble: Ensemble) -> Json:
         "target": {
             "column": target.column,
             "weight": target.weight,
+            **(
+                {} if target.event is None else {"event": target.event, "has_durations": target.has_durations}
+            ),
             "offset": target.offset,
             "group": target.group,
             **({"more_labels": target.more_labels} if target.more_labels else {}),
@@ -119,6 +122,8 @@ def _read_ensemble(document: Json) -> Ensemble:
             more_targets=tuple(target.get("more_targets", ())),
             means=tuple(_vector(target.get("means", ()), np.float64).tolist()),
             spreads=tuple(_vector(target.get("spreads", ()), np.float64).tolist()),
+            event=target.get("event"),
+            has_durations=bool(target.get("has_durations")),
         ),
         link=document["link"],
         base_score=_vector(document["base_score"], np.float64),
@@ -202,6 +207,9 @@ def _check_outputs(ensemble: Ensemble) -> None:
         _require(is_whole and min(target.spreads) > 0, "the targets do not fit")
     if labels is not None and labels.dtype == object:
         _require(all(isinstance(label, str) for label in labels), "the classes are not of one type")
+    if ensemble.parameters.get("objective") == "aft":
+        settings = ensemble.parameters["aft_scale"], ensemble.parameters["aft_zero_time"]
+        _require(min(settings) > 0 and ensemble.target.event is not None, "the survival curves are undefined")
     if ensemble.parameters.get("objective") == "quantile":
         _require(len(ensemble.parameters["quantile"]) == ensemble.outputs, "the quantiles do not fit")
 

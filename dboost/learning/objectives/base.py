@@ -44,6 +44,12 @@ class Objective(ABC):
     """Whether gradients lie within 1 of zero, and hessians within 1/2."""
     needs_queries: bool = False
     """Whether `Rows` must hold whole queries."""
+    needs_event: bool = False
+    """Whether the target is a time that may be censored. The event is then the last line of `Rows.targets`."""
+    costly_metrics: tuple[str, ...] = ()
+    """What `evaluate` reports by default beside `metrics`, though each round does not."""
+    base_score_steps: int = 0
+    """The most Newton steps that improve `base_score`, for a loss whose best constant has no closed form."""
     leaf_quantiles: tuple[float, ...] | None = None
     """If set, each output's leaves take this quantile of their residuals, not the Newton step."""
     leaf_clip: float | None = None
@@ -55,6 +61,10 @@ class Objective(ABC):
 
     def for_rows(self, rows: int) -> "Objective":
         """The objective to use on a table this long."""
+        return self
+
+    def for_uneven_labels(self, typical_size: float) -> "Objective":
+        """The objective to use if it has `leaf_quantiles`, and a few labels are far beyond a typical size."""
         return self
 
     @property

@@ -26,6 +26,7 @@ from dboost.training.driver.label_kinds import check_several_targets
 from dboost.training.driver.loop import Cutoff, RoundLog, State, describe, run_rounds
 from dboost.training.driver.objective import choose_objective, class_weights, with_flat_columns
 from dboost.training.driver.preparation import PageForm, Preparation
+from dboost.training.driver.survival import with_estimates
 from dboost.training.driver.training_copies import watched_first
 from dboost.training.penalties import SumClasses, measure_scale, needs_measuring
 from dboost.training.protocol.fit_spec import FitSpec
@@ -138,6 +139,11 @@ class Fit:
         spec = self._specify(holdout, scored | {name: summary.labels for name, summary in summaries.items()})
         self._check_positive_class(spec)
         spec = self._with_scaled_penalties(spec, saved)
+        if spec.objective.name == "aft":
+            self.write_pages()
+            stops_early = bool(job.monitor.early_stopping_rounds)
+            resumed = saved.ensemble if saved else None
+            spec = with_estimates(data.runner, self._plan(spec, None), job.initial, resumed, stops_early)
         is_continued = bool(job.initial and job.monitor.early_stopping_rounds)
         start_competes = saved.start_competes if saved else is_continued
         saver, ensemble, log = None, saved.ensemble if saved else None, RoundLog(spec, job.monitor, None)
@@ -209,9 +215,7 @@ class Fit:
                 saver.save_if_due(state.round, assemble)
 
         with self._progress.rounds(title, total) as report:
-            narrowed = replace(spec, narrowings=data.narrowings())
-            plan = FitPlan(narrowed, data.sketch, data.category_columns(self._tested_set(spec)), self._zones)
-            begun = runner.run(Reducer.begin, plan, job.initial, resumed)
+            begun = runner.run(Reducer.begin, self._plan(spec, self._tested_set(spec)), job.initial, resumed)
             assembler = ModelAssembler(data, spec, self.target, job.derived, job.initial, resumed, *begun)
             if job.initial and job.monitor.early_stopping_rounds and not resumed:
                 log.start = runner.run(Reducer.validate)
@@ -224,6 +228,11 @@ class Fit:
                 if saver and log.rounds:
                     saver.save(assemble())
         return assemble()
+
+    def _plan(self, spec: FitSpec, tested_set: tuple[str, int] | None) -> FitPlan:
+        data = self._data
+        narrowed = replace(spec, narrowings=data.narrowings())
+        return FitPlan(narrowed, data.sketch, data.category_columns(tested_set), self._zones)
 
     def _tested_set(self, spec: FitSpec) -> tuple[str, int] | None:
         """The name and rows of the validation set that the effects of categories must carry over to.
