@@ -12,10 +12,7 @@ from dboost.api.progress import Display
 from dboost.api.selection import OpenData, Selection
 from dboost.api.signals import catching_sigterm
 from dboost.errors import ParameterError
-from dboost.params import (
-    GROUPS,
-    split_keywords,
-)
+from dboost.params import GROUPS, split_keywords
 from dboost.runtime.session import Session
 from dboost.training.dataset.schema import assign_roles
 from dboost.training.driver import inheritance

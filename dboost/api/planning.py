@@ -11,10 +11,7 @@ from dboost.api.earlier import EarlierFits
 from dboost.api.progress import Display
 from dboost.errors import ParameterError
 from dboost.learning.schedule import with_listed_rates
-from dboost.params import (
-    GROUPS,
-    split_keywords,
-)
+from dboost.params import GROUPS, split_keywords
 from dboost.runtime.session import Session
 from dboost.training.dataset.schema import Roles
 from dboost.training.driver import inheritance

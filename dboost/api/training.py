@@ -11,9 +11,7 @@ from dboost.api.model import Model
 from dboost.api.planning import VALID, Targets
 from dboost.api.prepared import Prepared
 from dboost.errors import ParameterError
-from dboost.params import (
-    CvParams,
-)
+from dboost.params import CvParams
 from dboost.training.cross_validation.folds import check_groups, choose_row_order, make_folds
 from dboost.training.driver.fit import Fit
 

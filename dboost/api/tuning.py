@@ -68,9 +68,8 @@ def tune(
     import_optuna()
     if parameters.get("early_stopping_rounds") is None:  # This is the default, and fixes nothing.
         parameters.pop("early_stopping_rounds", None)
-    watching = MonitorParams.own_keywords(
-        parameters
-    )  # The trials have rows to score, even if the call gives none.
+    # The trials have rows to score, even if the call gives none.
+    watching = MonitorParams.own_keywords(parameters)
     opening = {name: x for name, x in parameters.items() if name not in watching}
     with open_fitting(data, target, valid, client, opening, "tuning") as fitting:
         display = fitting.display

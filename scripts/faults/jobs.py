@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -46,6 +47,17 @@ JOBS: dict[str, dict[str, Any]] = {
     "duckdb relation": {"data": "duckdb", "target": "stars", "objective": "lambdarank", "group": "shop"},
     "arrow stream": {"data": "stream", "target": "flag"},
     "multiclass": {"target": "grade", "valid": "part-0.parquet", "early_stopping_rounds": 3},
+    "tree for each class": {"target": "grade", "vector_leaves": False},
+    "several targets": {"target": ["amount", "sales"], "valid": 0.2},
+    "calendar": {"target": "visits", "features": [*_FEATURES, "at"], "valid": "part-1.parquet"},
+    "survival": {
+        "target": "wait",
+        "event": "came",
+        "n_estimators": 4,
+        "eval_metric": "concordance",
+        "valid": 0.2,
+    },
+    "tuning": {"target": "flag", "valid": "part-0.parquet", "n_estimators": 3, "trials": 2},
     "quantile": {"target": "amount", "quantile": [0.2, 0.7], "n_estimators": 4},
     "ranking": {"target": "stars", "objective": "lambdarank", "group": "shop", "valid": "part-1.parquet"},
     "best-first": {"target": "amount", "max_depth": None, "max_leaves": 12},
@@ -116,6 +128,7 @@ def _draw_table(index: int) -> pa.Table:
     steps, colour, shop = (random.integers(0, count, rows) for count in (20, 9, 900))
     amount = level + gappy * (steps > 9) + (colour % 3 - 1) + (shop % 5 - 2) / 2 + noise / 2
     stars = np.digitize(amount, [0, 1.5])
+    hours = random.integers(0, 24 * 400, rows)
     return pa.table(
         {
             "id": np.arange(rows) + index * rows,
@@ -128,6 +141,10 @@ def _draw_table(index: int) -> pa.Table:
             "sales": amount + 2 * level * (shop % 3 - 1),
             "flag": amount > 0.5,
             "stars": stars,
+            "at": hours.astype("datetime64[h]").astype("datetime64[s]"),
+            "visits": amount + 2 * (hours % 24 > 8),
+            "wait": np.exp(np.minimum(amount, 2)),
+            "came": amount < 2,
             "grade": np.array(["low", "middle", "top"])[stars],
         }
     )
@@ -149,7 +166,8 @@ def run_job(name: str, folder: Path, **running: Any) -> Outcome:
         keywords["valid"] = folder / "data" / valid
     rows_a_leaf = keywords.pop("rows_a_leaf", None)
     with small_samples(rows_a_leaf) if rows_a_leaf else nullcontext():
-        model = dboost.train(data, progress=False, **keywords, **running)
+        fit = partial(dboost.tune if "trials" in keywords else dboost.train, progress=False)
+        model = getattr(found := fit(data, **keywords, **running), "model", found)
     model.save(folder / "model.json")
     data = _open_data(form, folder) if form == "stream" else data  # A stream gives its rows only once.
     dboost.predict(model, data, folder / "scores", keep=["id"], progress=False, **running)

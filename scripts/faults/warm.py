@@ -10,5 +10,5 @@ with tempfile.TemporaryDirectory(prefix="dboost-chaos-") as folder:
     write_data(Path(folder))
     for name, job in JOBS.items():
         # These have no kernels of their own, and their libraries' threads would not survive a fork.
-        if job.get("data") not in ("dataset", "polars", "duckdb") and name not in FILTERED_JOBS:
+        if job.get("data") not in ("dataset", "polars", "duckdb") and name not in (*FILTERED_JOBS, "tuning"):
             run_job(name, Path(folder), n_threads=1)

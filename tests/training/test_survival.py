@@ -181,3 +181,19 @@ def test_the_report_and_an_export(patients, model, tmp_path):
     np.testing.assert_allclose(
         exported.inplace_predict(patients[["x", "z", "idle"]]), model.predict(patients), 1e-5
     )
+
+
+def test_the_trial_fits_follow_a_schedule_and_prepared_columns(patients):
+    keywords = BRIEF | {"learning_rate": [0.3, 0.1], "exclude": ["idle"]}
+    with dboost.prepare(patients, **ROLES) as data:
+        assert trees(dboost.train(data, **keywords)) == trees(dboost.train(patients, **keywords))
+
+
+def test_a_survival_model_is_tuned(patients):
+    found = dboost.tune(patients, trials=2, valid=0.3, **BRIEF)
+    assert trees(dboost.train(patients, "days", valid=0.3, **found.parameters)) == trees(found.model)
+
+
+def test_an_event_goes_with_one_target(patients):
+    with pytest.raises(dboost.DBoostError, match="event"):
+        dboost.train(patients, ["days", "idle"], event="seen")

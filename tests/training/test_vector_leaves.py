@@ -163,3 +163,10 @@ def test_what_vector_leaves_cannot_do_is_refused_or_left_to_plain_trees(settings
     with pytest.raises(dboost.ParameterError, match=reason):
         fit(**settings)
     assert fit(**settings | {"vector_leaves": None, "n_estimators": 1}).parameters["vector_leaves"] is False
+
+
+def test_very_many_classes_get_fewer_trees_and_never_one_each_by_default():
+    table = pa.table({"x": np.arange(4000.0), "w": np.ones(4000), "y": np.arange(4000) // 2})
+    assert len(fit(table, n_estimators=1, vector_leaves=None).ensemble.trees) == 5
+    with pytest.raises(dboost.ParameterError, match="2,000 outputs need vector leaves"):
+        fit(table, vector_leaves=None, boosting="forest")

@@ -18,6 +18,7 @@ GRIDS: Mapping[str, tuple[Any, ...]] = {
     "min_child_weight": (0.0001, 0.001, 0.01, 0.1, 1.0, 5.0),
     "min_samples_leaf": (1, 3, 8, 20, 50, 120, 300),
     "subsample": (0.4, 0.5, 0.65, 0.8, 0.9, 1.0),
+    "threshold_tolerance": (0.0, 2.0, 6.0, 18.0),
     "category_statistics": (False, True),
 }
 """Each parameter's values, in ascending order. Its default joins them, and penalties follow the data's scale."""
@@ -29,6 +30,7 @@ MOVES: tuple[tuple[Mapping[str, int], ...], ...] = (
     ({"reg_lambda": -2, "min_child_weight": -2}, {"reg_lambda": 2}),
     ({"colsample_bynode": -2}, {"colsample_bynode": 2}),
     ({"min_samples_leaf": 2}, {"min_samples_leaf": -1}),
+    ({"threshold_tolerance": -2}, {"threshold_tolerance": 1}),
     ({"category_statistics": -1},),
     ({"subsample": -2}, {"subsample": 2}),
     ({"colsample_bytree": -2},),
@@ -45,9 +47,8 @@ class Space:
     def __init__(self, defaults: Ensemble, fixed: Collection[str]) -> None:
         self._defaults, self._grids = defaults.parameters, dict[str, list[Any]]()
         for name, values in GRIDS.items():
-            if name in fixed or isinstance(
-                self._defaults[name], list | str
-            ):  # An init_model may pass on a list.
+            # An init_model may pass on a list.
+            if name in fixed or isinstance(self._defaults[name], list | str):
                 continue
             if name in PENALTIES:
                 values = tuple(float(f"{x * defaults.setup['penalty_scale']:.3g}") for x in values)

@@ -33,6 +33,7 @@ def search_parameters(
         "learning_rate": picks_rounds or not is_sequential,  # It is then sized to the time, and not searched.
         "vector_leaves": fit.objective.outputs == 1,
         "subsample": data.source.rows >= LARGE_ROWS,
+        "threshold_tolerance": data.source.rows >= LARGE_ROWS,
         "category_statistics": max(data.cardinalities.values(), default=0) <= SMALL_CATEGORIES,
     }
     fixed = [*given, *(name for name, holds in is_settled.items() if holds)]

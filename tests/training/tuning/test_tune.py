@@ -135,7 +135,7 @@ def test_a_large_table_is_sampled_first(monkeypatch):
         assert text_of(dboost.train(data, **found.parameters)) == text_of(found.model)
     assert list(found.trials[0].scores) == ["sample", "holdout"]
     assert found.trials[0].score == pytest.approx(found.trials[0].scores["holdout"])
-    assert found.trials[1].parameters == {"vector_leaves": True}
+    assert found.trials[1].parameters == {"vector_leaves": False}
 
 
 def test_a_search_continues_a_model_and_resumes_from_its_checkpoints(tmp_path, monkeypatch):

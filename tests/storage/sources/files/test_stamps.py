@@ -10,6 +10,7 @@ import zarr
 
 from dboost.errors import DataError
 from dboost.storage.sources import open_source
+from dboost.storage.sources.core.bounds import Scope
 from dboost.storage.sources.tables.arrow_datasets import open_parquet_dataset
 from dboost.storage.sources.zarr import changes as zarr_watches
 from dboost.training.protocol.source import ReadLimits
@@ -72,7 +73,7 @@ def test_data_in_memory_has_no_fingerprint():
 def test_a_datasets_partitioning_is_part_of_its_fingerprint(tmp_path):
     write(tmp_path / "1" / "2" / "a.parquet", {"x": np.arange(3)})
     first, again, swapped = (
-        open_parquet_dataset(ds.dataset(tmp_path, partitioning=list(names))).fingerprint
+        open_parquet_dataset(ds.dataset(tmp_path, partitioning=list(names)), Scope()).fingerprint
         for names in ("ab", "ab", "ba")
     )
     assert first == again != swapped
