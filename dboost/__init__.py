@@ -17,12 +17,14 @@ from dboost.errors import (
 from dboost.version import __version__
 
 if TYPE_CHECKING:
+    from dboost import mlflow as mlflow
+    from dboost.api.cross_validation import CrossValidation, cv
     from dboost.api.inspection import Inspection, inspect
     from dboost.api.model import Model, load
     from dboost.api.prepared import Prepared, prepare
     from dboost.api.report import report
     from dboost.api.streamed_prediction import evaluate, predict
-    from dboost.api.training import CrossValidation, cv, train
+    from dboost.api.training import train
     from dboost.api.tuning import Tuning, tune
     from dboost.estimators.classifier import DBoostClassifier
     from dboost.estimators.ranker import DBoostRanker
@@ -66,12 +68,13 @@ with suppress(ImportError):
 _HOMES = {
     name: module
     for module, names in {
+        "api.cross_validation": "CrossValidation cv",
         "api.inspection": "Inspection inspect",
         "api.model": "Model load",
         "api.prepared": "Prepared prepare",
         "api.report": "report",
         "api.streamed_prediction": "evaluate predict",
-        "api.training": "CrossValidation cv train",
+        "api.training": "train",
         "api.tuning": "Tuning tune",
         "estimators.classifier": "DBoostClassifier",
         "estimators.ranker": "DBoostRanker",
@@ -84,6 +87,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "mlflow":
+        return import_module("dboost.mlflow")
     if name not in _HOMES:
         raise AttributeError(f"module 'dboost' has no attribute {name!r}")
     return getattr(import_module(f"dboost.{_HOMES[name]}"), name)

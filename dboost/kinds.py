@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any
 
@@ -118,6 +119,21 @@ def _rates(value: Any) -> Any:
     return _accepted(any(rates), rates[0] if len(rates) == 1 else tuple(rates))
 
 
+def _span(value: Any) -> float | timedelta:
+    """Dask reads "1M" as a minute, where pandas means a month, so that unit is refused."""
+    if isinstance(value, str):
+        from dask.utils import parse_timedelta
+
+        _accepted(value[:1].isdigit() and value[-1].isalpha() and not value.endswith("M"), value)
+        try:
+            value = timedelta(seconds=parse_timedelta(value))
+        except KeyError:
+            raise ValueError(value) from None
+    if isinstance(value, timedelta):
+        return timedelta(seconds=NOT_NEGATIVE.convert(value.total_seconds()))
+    return float(NOT_NEGATIVE.convert(value))
+
+
 def _directions(value: Any) -> dict[str, int]:
     return {
         COLUMN.convert(name): int(_accepted(sign in (-1, 0, 1), sign)) for name, sign in dict(value).items()
@@ -160,6 +176,7 @@ QUANTILES = Kind("a number between 0 and 1, or an ascending list of such", _quan
 RATES = Kind(
     "a number above 0, a list of rates by round, or a function of the round", _rates, float, repeats=True
 )
+SPAN = Kind("a duration such as '7D' or '12h', or a number from 0", _span, float)
 TARGETS = Kind("a column's name, or a list of different names", _targets, str, repeats=True)
 DIRECTIONS = Kind("a mapping from columns to 1, 0 or -1", _directions, json.loads)
 COLUMN_SETS = Kind("a list of lists of columns", _column_sets, json.loads)

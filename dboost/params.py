@@ -25,6 +25,7 @@ from dboost.kinds import (
     RATES,
     SHARE,
     SIZE,
+    SPAN,
     SQL,
     SWITCH,
     SWITCH_OR_COLUMNS,
@@ -164,7 +165,7 @@ class TreeParams(Group):
     positive_class: Any = parameter(
         None,
         optional(CLASS),
-        "The class that scale_pos_weight and average_precision are about; by default the second of two.",
+        "The class that scale_pos_weight, precision and the like are about; by default the second of two.",
     )
     scale_pos_weight: float = parameter(1.0, POSITIVE, "The weight of the positive one of two classes.")
     class_weight: Any = parameter(
@@ -351,6 +352,22 @@ class CvParams(Group):
         "auto",
         choice("auto", "plain", "stratified", "grouped", "time"),
         "With auto, folds go by the time column, else by group, else by class.",
+    )
+    gap: Any = parameter(
+        None,
+        optional(SPAN),
+        "For folds by time: how much before each fold is not learnt from, such as 7D, or a number in the time's unit.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReasonParams(Group):
+    """What `predict` says about each prediction."""
+
+    top_contributions: int | None = parameter(
+        None,
+        optional(whole(1)),
+        "Add this many reasons to each row: the columns with the largest SHAP values.",
     )
 
 

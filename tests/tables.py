@@ -1,6 +1,7 @@
 """Seeded tables to learn from."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 FEATURES = ["level", "noise", "gappy", "steps", "moment", "colour"]
@@ -49,3 +50,22 @@ def coarse_problem(rows, objective, seed=0):
 
 def table_of(features, **others):
     return pa.table({f"x{index:03d}": column for index, column in enumerate(features.T)} | others)
+
+
+def orders(rows, seed=0, shops=400):
+    """A frame whose `amount` needs every kind of feature: large categories, a pair, and the parts of a date."""
+    random, fixed = np.random.default_rng(seed), np.random.default_rng(99)
+    shop, item, region, hours = random.integers(0, [[shops], [20], [18], [24 * 90]], (4, rows))
+    price, wait = random.normal(size=rows).round(3), random.integers(0, 9000, rows)
+    by_shop, by_pair = fixed.normal(size=1000), fixed.normal(size=(20, 18))
+    at = pd.Timestamp("2026-02-01", tz="Europe/Oslo") + pd.to_timedelta(hours, "h")
+    amount = price + by_shop[shop] + by_pair[item, region] + 2 * (at.hour > 11) + (wait > 4000) + region % 2
+    columns = {
+        "price": np.where(price > 1.5, np.nan, price),
+        "shop": [f"shöp {code}" if code % 40 else None for code in shop],
+        "item": np.where(item == 3, np.nan, item * 10.0**6),
+        "region": [f"region {code}" if code else None for code in region],
+        "at": at,
+        "wait": pd.to_timedelta(wait, "s"),
+    }
+    return pd.DataFrame(columns | {"amount": amount + random.normal(0, 0.3, rows)})

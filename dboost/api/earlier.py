@@ -24,18 +24,22 @@ class EarlierFits:
     initial: Ensemble | None = None
     checkpoints: CheckpointFolder | None = None
     saved: Checkpoint | None = None
+    files: tuple[str, ...] = ()
+    """Where the init_model and the checkpoint lie. No output may remove them."""
 
     @classmethod
     def load(cls, continuing: ResumeParams, storage_options: Any, subfolder: str | None) -> "EarlierFits":
         """Load the init_model and the checkpoint. A call with several fits saves the first in `subfolder`."""
         model = continuing.init_model
-        initial = None if model is None else as_model(model, storage_options).ensemble
+        loaded = None if model is None else as_model(model, storage_options)
+        initial, files = (loaded.ensemble, tuple(loaded.files)) if loaded else (None, ())
         if continuing.checkpoint is None:
             if continuing.checkpoint_every is not None:
                 raise ParameterError("checkpoint_every needs checkpoint, the folder to save in.")
-            return cls(initial)
-        checkpoints = CheckpointFolder(output_location(continuing.checkpoint, storage_options))
-        return cls(initial, checkpoints, (checkpoints.within(subfolder) if subfolder else checkpoints).load())
+            return cls(initial, files=files)
+        checkpoints = CheckpointFolder(folder := output_location(continuing.checkpoint, storage_options))
+        saved = (checkpoints.within(subfolder) if subfolder else checkpoints).load()
+        return cls(initial, checkpoints, saved, (*files, folder.name))
 
     def columns(self, given: Mapping[str, Any]) -> ColumnParams:
         saved = self.saved and self.saved.ensemble

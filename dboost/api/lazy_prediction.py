@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from dask.delayed import delayed
 
 from dboost.api.selection import Selection
 from dboost.errors import DataError, ParameterError
@@ -23,6 +22,8 @@ def predict_lazily(
     data: Any, features: int, names: Any, predict: Predict, check: Callable[[Any], object]
 ) -> Any:
     """Map `predict` over the partitions. `names` are its result's columns, and `check` raises for bad features."""
+    from dask.delayed import delayed
+
     if data.ndim != 2:
         raise DataError(f"Predicting takes rows of features, but this collection is {data.ndim}-dimensional.")
     sample = _array_sample(data, features) if is_dask_array(data) else _frame_sample(data)

@@ -4,21 +4,22 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from dask.system import CPU_COUNT
 
 from dboost.api.lazy_prediction import filter_lazily, predict_lazily
 from dboost.api.selection import Selection, open_selected
 from dboost.kernels.jit import Array
 from dboost.model.ensemble import Ensemble
 from dboost.model.predictor import Predictor
+from dboost.model.unseen import add_unseen
 from dboost.model.values import Family
 from dboost.params import RowParams, RuntimeParams, split_keywords
+from dboost.runtime.cores import core_count
 from dboost.runtime.session import LocalSession
 from dboost.storage.sources import open_source
 from dboost.storage.sources.csv.options import Expected
@@ -28,7 +29,6 @@ from dboost.storage.sources.memory.sparse import entries_of, is_sparse
 from dboost.training.dataset.schema import Schema
 from dboost.training.protocol.partition import LEAST_PART_ROWS, SCORED, Partition, cut
 from dboost.training.protocol.source import ReadLimits, Source
-from dboost.training.scoring.evaluation import log_unseen
 
 _FLOATS = np.float32, np.float64
 _FRAME_CELLS = 2**22  # A thread copies about this many values of a frame at a time.
@@ -45,6 +45,8 @@ class RowFunction:
     """Each row gets about this many numbers."""
     names: Any
     """These name the result's columns if it is a Dask DataFrame."""
+    unseen: Counter[str]
+    """The counts of new categories are added to this."""
 
     def __call__(self, data: Any, options: Mapping[str, Any]) -> Any:
         """Return a NumPy array, or a lazy collection if the data is a Dask collection."""
@@ -53,11 +55,16 @@ class RowFunction:
             check = partial(open_features, ensemble, open_data=open_source)
             data = filter_lazily(data, list(ensemble.inputs), Selection(options))
             return predict_lazily(
-                data, len(ensemble.inputs), self.names, partial(self, options={"n_threads": 1}), check
+                data,
+                len(ensemble.inputs),
+                self.names,
+                partial(replace(self, unseen=Counter()), options={"n_threads": 1}),
+                check,
             )
         with opened(ensemble, data, options) as source:
-            results = _map_in_threads(self._work, Partition(SCORED, source).split(thread_count(options)))
-        log_unseen(sum((unseen for _, unseen in results), Counter()))
+            threads = _threads_for(source.rows, thread_limit(options))
+            results = _map_in_threads(self._work, Partition(SCORED, source).split(threads))
+        add_unseen(self.unseen, sum((unseen for _, unseen in results), Counter()))
         parts = [part for parts, _ in results for part in parts]
         return np.concatenate(parts) if parts else self.compute(self.predictor.no_rows)
 
@@ -68,22 +75,27 @@ class RowFunction:
         return [self.compute(matrix) for _, _, matrix in slices], unseen
 
 
-def thread_count(options: Mapping[str, Any]) -> int:
-    """Return how many threads these keywords allow."""
-    count = options.get("n_threads", CPU_COUNT)
-    if options.keys() <= {"n_threads"} and type(count) is int and count > 0:
+def thread_limit(options: Mapping[str, Any]) -> int | None:
+    """Check these keywords, and return their `n_threads`."""
+    count = options.get("n_threads")
+    if options.keys() <= {"n_threads"} and (count is None or (type(count) is int and count > 0)):
         return count  # Checking every parameter takes nearly as long as scoring a row.
-    return int(split_keywords(options, RuntimeParams, RowParams)[0].n_threads or CPU_COUNT)
+    runtime: RuntimeParams = split_keywords(options, RuntimeParams, RowParams)[0]
+    return runtime.n_threads
+
+
+def _threads_for(rows: int, limit: int | None) -> int:
+    return 1 if rows < LEAST_PART_ROWS else min(limit or core_count(), 1 + rows // LEAST_PART_ROWS)
 
 
 def score_matrix(
-    predictor: Predictor, data: Any, finish: Callable[[Array], Array], threads: int = CPU_COUNT
+    predictor: Predictor, data: Any, finish: Callable[[Array], Array], threads: int | None = None
 ) -> Array | None:
     """Score a matrix or frame of numbers without opening a source, which is slow. Other data gives None."""
     if predictor.positions is None or (scorer := _scorer_of(predictor, predictor.positions, data)) is None:
         return None
     rows, score = scorer
-    spans = cut(range(rows), min(threads, 1 + rows // LEAST_PART_ROWS))
+    spans = cut(range(rows), _threads_for(rows, threads))
     return np.concatenate(_map_in_threads(lambda span: finish(score(span)), spans)) if rows else None
 
 
@@ -102,6 +114,8 @@ def _scorer_of(predictor: Predictor, positions: Array, data: Any) -> _Scorer | N
         return None
     if isinstance(array, np.ndarray):
         return len(array), lambda rows: predictor.score_array(array[rows.start : rows.stop], positions)
+    if predictor.ensemble.takes_absent_as_missing:
+        return None
     entries = entries_of(array).choosing(positions)
     return array.shape[0], lambda rows: predictor.score_entries(entries.rows(rows))
 

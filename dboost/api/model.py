@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
 from numbers import Integral
@@ -12,6 +12,7 @@ import numpy as np
 
 from dboost.api import local_prediction
 from dboost.api.selection import open_selected
+from dboost.api.shap_plots import shap_explanation
 from dboost.api.survival import as_times
 from dboost.errors import ModelError, ParameterError, suggestion
 from dboost.kernels.jit import Array
@@ -22,8 +23,11 @@ from dboost.model.ensemble import Ensemble, History, by_row
 from dboost.model.explainer import Explainer, contribution_names
 from dboost.model.exporting import encode_batch, encoded_names, export_bytes, with_sparse_inputs
 from dboost.model.importance import importances
+from dboost.model.importing import Names
+from dboost.model.mappings import MappingEncoder, as_mappings
 from dboost.model.origin import Origin
 from dboost.model.predictor import Predictor
+from dboost.model.unseen import add_unseen
 from dboost.params import RowParams, RuntimeParams, split_keywords
 from dboost.reports.trees import TreeView
 from dboost.runtime.session import Session
@@ -31,7 +35,6 @@ from dboost.storage.locations import Location
 from dboost.storage.models import load_model, save_model
 from dboost.storage.outputs.files import output_location, write_whole
 from dboost.storage.outputs.footprint import Footprint
-from dboost.training.scoring.evaluation import log_unseen
 from dboost.training.scoring.row_sample import sample_rows
 
 Path = str | os.PathLike[str]
@@ -41,8 +44,9 @@ StorageOptions = Mapping[str, Any] | None
 class Model:
     """A fitted model, which `dboost.train` and `dboost.load` return.
 
-    Its methods take any data that `train` takes, match columns by name, and return NumPy arrays. The columns
-    of a 2-D array are taken in the order of `feature_names`. Given a Dask DataFrame or array, `predict`,
+    Its methods take any data that `train` takes, match columns by name, and return NumPy arrays. A mapping or a
+    Series is one row, and a list of those is several. The columns of a 2-D array are taken in the order of
+    `feature_names`. Given a Dask DataFrame or array, `predict`,
     `predict_proba`, `predict_raw` and `contributions` return a lazy Dask collection. They take `n_threads`,
     `storage_options`, for a URL, and `csv_options` as keywords. With `where` or `version`, the result has
     an entry for each row that those choose.
@@ -54,6 +58,8 @@ class Model:
         """The seconds that each phase of the fit took. They are not saved with the model."""
         self.files: list[str] = []
         """The file that the model was loaded from, if any. No job that uses the model removes it."""
+        self.unseen_categories = Counter[str]()
+        """How many values of each column were new categories, in all that this object's methods have scored."""
 
     def __repr__(self) -> str:
         objective, features = self.parameters.get("objective"), len(self.ensemble.inputs)
@@ -128,10 +134,9 @@ class Model:
         if not isinstance(objective := objective_of(self.ensemble), FailureTime):
             raise ModelError("Only a model of the objective aft has survival curves. Train one with event=.")
         predictor, wanted = self._predictor, as_times(times, self.ensemble.target)
-        function = local_prediction.RowFunction(
-            predictor, lambda x: objective.survival(wanted, predictor.scores(x)), len(wanted), wanted
+        return self._apply(
+            lambda x: objective.survival(wanted, predictor.scores(x)), len(wanted), wanted, data, options
         )
-        return cast(Array, function(data, options))
 
     def staged_predict(self, data: Any, **options: Any) -> Iterator[Array]:
         """Yield what `predict` would give after each round that was trained."""
@@ -153,10 +158,13 @@ class Model:
             values = explainer.explain(matrix).transpose(2, 0, 1)
             return np.ascontiguousarray(values[:, 0] if values.shape[1] == 1 else values)
 
-        values: Array = local_prediction.RowFunction(self._predictor, compute, explainer.width, names)(
-            data, options
-        )
-        return values
+        return self._apply(compute, explainer.width, names, data, options)
+
+    def explanation(self, data: Any, **options: Any) -> Any:
+        """Return the contributions and the rows' values as a `shap.Explanation`, which shap's plots take."""
+        columns = list(dict.fromkeys([*self.feature_names, *self._predictor.columns]))
+        batches = local_prediction.batches_of(self.ensemble, data, columns, options)
+        return shap_explanation(self._explainer, batches)
 
     def partial_dependence(
         self,
@@ -233,6 +241,10 @@ class Model:
     def _explainer(self) -> Explainer:
         return Explainer(self._predictor)
 
+    @cached_property
+    def _mapping_encoder(self) -> MappingEncoder:
+        return MappingEncoder(self._predictor)
+
     def _require_classes(self, instead: str) -> None:
         if self.ensemble.target.classes is None and not self.ensemble.is_multi_label:
             raise ModelError(f"This model predicts values, not classes. Use {instead}.")
@@ -242,23 +254,52 @@ class Model:
 
     def _staged_scores(self, data: Any, options: Mapping[str, Any]) -> Iterator[Array]:
         predictor, unseen = self._predictor, Counter[str]()
-        batches = local_prediction.batches_of(self.ensemble, data, predictor.columns, options)
-        matrix = np.concatenate([predictor.no_rows, *(predictor.encode(x, unseen) for x in batches)], axis=1)
-        log_unseen(unseen)
+        if (matrix := self._encode_mappings(data, options)) is None:
+            batches = local_prediction.batches_of(self.ensemble, data, predictor.columns, options)
+            matrix = np.hstack([predictor.no_rows, *(predictor.encode(x, unseen) for x in batches)])
+            add_unseen(self.unseen_categories, unseen)
         return predictor.staged_scores(matrix)
+
+    def _encode_mappings(self, data: Any, options: Mapping[str, Any]) -> Array | None:
+        """Encode rows that are given as mappings. Any other data gives None."""
+        if (rows := as_mappings(data)) is None:
+            return None
+        if options:
+            local_prediction.thread_limit(options)
+            if _selects_rows(options):
+                raise ParameterError("where and version choose rows of a table, and not of mappings.")
+        matrix = self._mapping_encoder.encode(rows, unseen := Counter[str]())
+        add_unseen(self.unseen_categories, unseen)
+        return matrix
 
     def _predict(self, data: Any, finish: Callable[[Array], Array], options: Mapping[str, Any]) -> Array:
         predictor, ensemble = self._predictor, self.ensemble
-        threads, result = local_prediction.thread_count(options), None
-        if options.get("where") is None and options.get("version") is None:
+        if (matrix := self._encode_mappings(data, options)) is not None:
+            return finish(predictor.scores(matrix))
+        threads, result = local_prediction.thread_limit(options), None
+        if not _selects_rows(options):
             result = local_prediction.score_matrix(predictor, data, finish, threads)
         if result is None:
             names = ensemble.target.names if ensemble.target.more_targets else ensemble.classes
-            function = local_prediction.RowFunction(
-                predictor, lambda x: finish(predictor.scores(x)), ensemble.outputs, names
+            result = self._apply(
+                lambda x: finish(predictor.scores(x)), ensemble.outputs, names, data, options
             )
-            result = cast(Array, function(data, options))
         return result
+
+    def _apply(
+        self, compute: Callable[[Array], Array], width: int, names: Any, data: Any, options: Mapping[str, Any]
+    ) -> Array:
+        """Apply a function of the encoded features to any data. `RowFunction` explains the arguments."""
+        if (matrix := self._encode_mappings(data, options)) is not None:
+            return compute(matrix)
+        function = local_prediction.RowFunction(
+            self._predictor, compute, width, names, self.unseen_categories
+        )
+        return cast(Array, function(data, options))
+
+
+def _selects_rows(options: Mapping[str, Any]) -> bool:
+    return options.get("where") is not None or options.get("version") is not None
 
 
 def as_model(model: Model | Path, storage_options: StorageOptions) -> Model:
@@ -269,8 +310,20 @@ def as_model(model: Model | Path, storage_options: StorageOptions) -> Model:
     return model if isinstance(model, Model) else load(model, storage_options)
 
 
-def load(path: Path, storage_options: StorageOptions = None) -> Model:
-    """Read a model that `Model.save` wrote."""
-    model = Model(load_model(output_location(path, storage_options)))
+def load(
+    path: Path,
+    storage_options: StorageOptions = None,
+    *,
+    feature_names: Sequence[str] | None = None,
+    target: str | None = None,
+    classes: Sequence[Any] | None = None,
+) -> Model:
+    """Read a model that `Model.save` wrote, or XGBoost's JSON, or LightGBM's text.
+
+    The keywords supply what the files of those libraries lack: the columns' names in the model's order, the name
+    of the label's column, and the labels that the class numbers stand for, in ascending order.
+    """
+    names = Names.of(feature_names, target, classes)
+    model = Model(load_model(output_location(path, storage_options), names))
     model.files.append(Location.parse(os.fspath(path), storage_options).name)
     return model

@@ -1,29 +1,25 @@
 """`dboost.predict` and `dboost.evaluate`, which stream data of any size through a model."""
 
-import os
-import sys
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-import pyarrow as pa
-
 from dboost.api.local_prediction import expected_by, open_features
 from dboost.api.model import Model, Path, as_model
+from dboost.api.prediction_folders import drafting_predictions, kept_fields
 from dboost.api.progress import Display
 from dboost.api.selection import open_selected
 from dboost.errors import DataError, ParameterError
 from dboost.model.ensemble import Target
-from dboost.params import ColumnParams, MonitorParams, RowParams, RuntimeParams, split_keywords
+from dboost.model.unseen import log_unseen
+from dboost.params import ColumnParams, MonitorParams, ReasonParams, RowParams, RuntimeParams, split_keywords
 from dboost.runtime.session import Session
 from dboost.storage.outputs.files import output_location
-from dboost.storage.outputs.folders import check_apart, drafting
-from dboost.storage.outputs.predictions import STEM, WritePredictions
+from dboost.storage.outputs.model_columns import ModelColumns
+from dboost.storage.outputs.predictions import WritePredictions, check_kept
 from dboost.training.dataset.schema import Schema
 from dboost.training.protocol.partition import SCORED, Partition
-from dboost.training.protocol.source import Source
 from dboost.training.scoring import evaluation as scoring
-from dboost.training.scoring.row_sample import plain_schema
 
 
 def predict(
@@ -33,6 +29,7 @@ def predict(
     *,
     keep: Any = (),
     contributions: bool = False,
+    top_contributions: int | None = None,
     overwrite: bool = False,
     client: Any = None,
     **parameters: Any,
@@ -43,28 +40,36 @@ def predict(
     `contributions` the SHAP values follow, as `contribution_<column>` and `bias`. With several targets, each has
     its `prediction_<target>`, and for labels of 0 and 1 its `probability_<target>`.
 
+    `top_contributions` adds that many reasons for each row. `reason_1` names the column whose SHAP value is the
+    largest in size, and `reason_1_value` is that value.
+
     The folder appears whole or not at all. It replaces earlier predictions, but other data only with
     `overwrite`, and never what the job reads. `client`, `where`, `version` and the parameters for running are
     those of `train`. Returns the number of rows.
     """
     runtime, _ = split_keywords(
-        parameters, RuntimeParams, RowParams, also=("keep", "contributions", "overwrite", "client")
+        parameters,
+        RuntimeParams,
+        RowParams,
+        also=("keep", "contributions", "top_contributions", "overwrite", "client"),
     )
+    reasons = ReasonParams(top_contributions=top_contributions).top_contributions
     loaded, folder = as_model(model, runtime.storage_options), output_location(out, runtime.storage_options)
     ensemble = loaded.ensemble
     with Session(client, runtime, expected_by(ensemble)) as session:
         source = open_features(ensemble, data, open_selected(parameters, session))
         if source.rows == 0:
             raise DataError(f"There are no rows in {source.name}.")
-        kept = _kept_fields(source, ColumnParams(features=keep).features)
-        session.footprint.files += [*loaded.files, *_program_paths(runtime)]
-        check_apart(folder, STEM, session.footprint)
-        with drafting(folder, STEM, overwrite) as draft, closing(runner := session.runner):
+        kept = kept_fields(source, keep)
+        scorer = ModelColumns(loaded._predictor, contributions, reasons or 0)
+        check_kept(kept, scorer)
+        session.footprint.files += loaded.files
+        with drafting_predictions(folder, session, overwrite) as draft, closing(runner := session.runner):
             runner.place(Partition(SCORED, source))
             with Display(runtime.progress).reading("Predicting", source.rows, runner.rows_read):
-                files, unseen = runner.ask(WritePredictions.of(loaded._predictor, kept, draft, contributions))
+                files, unseen = runner.ask(WritePredictions(scorer, kept, draft))
             draft.publish(files)
-    scoring.log_unseen(unseen)
+    log_unseen(unseen)
     return source.rows
 
 
@@ -78,15 +83,21 @@ def evaluate(
     group: str | None = None,
     event: str | None = None,
     positive_class: Any = None,
+    by: str | None = None,
     client: Any = None,
     **parameters: Any,
-) -> dict[str, float]:
+) -> dict[Any, Any]:
     """Score a model on labelled data, by default with its objective's metrics.
+
+    The result maps each metric's name to its score. With `by`, it maps each value of that column to such a
+    result, and None stands for missing.
 
     `target`, `weight`, `group`, `event` and `positive_class` default to those of training; rows are unweighted if
     the data lacks that weight column. `client`, `where`, `version` and the parameters for running are `train`'s.
     """
-    runtime, _ = split_keywords(parameters, RuntimeParams, RowParams, also=("metrics", "weight", "client"))
+    runtime, _ = split_keywords(
+        parameters, RuntimeParams, RowParams, also=("metrics", "weight", "by", "client")
+    )
     ensemble = as_model(model, runtime.storage_options).ensemble
     wanted = MonitorParams(eval_metric=metrics).eval_metric
     named: dict[str, Any] = {"weight": weight, "group": group}
@@ -103,7 +114,10 @@ def evaluate(
             Schema(source).one(weight, "weight")
         Schema(source).scored_target(labelled, needs_queries=False)
         display = Display(runtime.progress)
-        return scoring.evaluate(ensemble, source, labelled, wanted, session.runner, display, positive_class)
+        found = scoring.evaluate(
+            ensemble, source, labelled, wanted, session.runner, display, positive_class, by
+        )
+    return found.overall if by is None else found.by_segment
 
 
 def _with_columns(target: Target, names: list[str]) -> Target:
@@ -113,16 +127,3 @@ def _with_columns(target: Target, names: list[str]) -> Target:
             f"and not {len(names)}."
         )
     return replace(target, column=names[0], more_targets=tuple(names[1:]))
-
-
-def _program_paths(runtime: RuntimeParams) -> list[str]:
-    """List what the job needs beside its model and data: its script, Python, dboost and the cache."""
-    script = getattr(sys.modules.get("__main__"), "__file__", None)
-    return [os.path.abspath(path) for path in (script, sys.prefix, __file__, *runtime.cache_dir) if path]
-
-
-def _kept_fields(source: Source, names: tuple[str, ...]) -> pa.Schema:
-    schema, role = Schema(source), "column to keep"
-    expansions = [schema.expand([name], role) for name in names]
-    flat = [column.name for wanted in expansions for column in source.columns if column.name in wanted]
-    return plain_schema(pa.schema({name: schema.one(name, role).type for name in flat}))

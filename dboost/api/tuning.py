@@ -10,6 +10,7 @@ from dboost.api.model import Model
 from dboost.api.planning import Targets
 from dboost.api.progress import Display
 from dboost.params import GROUPS, MonitorParams, RuntimeParams, TuneParams, split_keywords
+from dboost.training.driver.category_values import with_category_values
 from dboost.training.driver.loop import Cutoff
 from dboost.training.tuning.final import fit_winner
 from dboost.training.tuning.sampler import import_optuna
@@ -77,6 +78,7 @@ def tune(
         with display.timing("Searching"):
             search = search_parameters(fitting.data, job, fitting.job_for, parameters, trials, Display(False))
         ensemble, keywords = fit_winner(search, job, display)
+        ensemble = with_category_values(ensemble, fitting.data)
     left_out = {*_NOT_OF_THE_MODEL, *RuntimeParams.own_keywords(parameters)}
     chosen = {name: value for name, value in keywords.items() if name not in left_out}
     return Tuning(Model(ensemble, display.seconds), chosen, tuple(search.trials))

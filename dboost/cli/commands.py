@@ -13,7 +13,16 @@ import dboost
 from dboost.cli.config import CONFIG_PATH
 from dboost.cli.options import PATH, cluster_of, common_flags, given, job_flags, parameter_flags, runtime_of
 from dboost.errors import StorageError
-from dboost.params import GROUPS, ColumnParams, CvParams, RowParams, RuntimeParams, TuneParams, ValidRowParams
+from dboost.params import (
+    GROUPS,
+    ColumnParams,
+    CvParams,
+    ReasonParams,
+    RowParams,
+    RuntimeParams,
+    TuneParams,
+    ValidRowParams,
+)
 
 _data = click.argument("data", nargs=-1, required=True, type=PATH)
 _model = click.argument("model", type=PATH)
@@ -24,6 +33,11 @@ _valid = click.option(
     metavar="DATA|SHARE",
     help="Validation data, or the share to hold out.",
 )
+_keep = click.option(
+    "--keep", multiple=True, metavar="COL", help="A column to copy to the output.  [repeatable]"
+)
+_overwrite = click.option("--overwrite", is_flag=True, help="Replace the folder even if it holds other data.")
+_by = click.option("--by", metavar="COL", help="Score each value of this column by itself.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -88,10 +102,10 @@ def train(data: tuple[str, ...], out: str, valid: tuple[str, ...], as_json: bool
 @_model
 @_data
 @click.option("--out", required=True, type=PATH, metavar="FOLDER", help="Where to write Parquet files.")
-@click.option("--keep", multiple=True, metavar="COL", help="A column to copy to the output.  [repeatable]")
+@_keep
 @click.option("--contributions", is_flag=True, help="Add each row's SHAP values.")
-@click.option("--overwrite", is_flag=True, help="Replace the folder even if it holds other data.")
-@job_flags(RowParams, RuntimeParams)
+@_overwrite
+@job_flags(ReasonParams, RowParams, RuntimeParams)
 def predict(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Write MODEL's predictions for DATA."""
     name = _check_output(flags["out"], flags)
@@ -111,19 +125,35 @@ def predict(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> N
 @click.option("--weight", metavar="COL", help="Row weights; by default the column that training used.")
 @click.option("--event", metavar="COL", help="Whether each time was observed; by default as in training.")
 @click.option("--positive-class", metavar="LABEL", help="The class to look for; by default as in training.")
+@_by
 @job_flags(RowParams, RuntimeParams)
 def evaluate(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Score MODEL on labelled DATA."""
+    from dboost.reports.text import printable
+
     with cluster_of(flags) as client:
         scores = dboost.evaluate(model, list(data), client=client, **given(flags))
-    _print(scores, "\n".join(f"{name} {score:.6g}" for name, score in scores.items()), as_json)
+    if flags["by"] is None:
+        _print(scores, "\n".join(f"{name} {score:.6g}" for name, score in scores.items()), as_json)
+        return
+    lines = [
+        f"{printable(value)}: {', '.join(f'{name} {score:.6g}' for name, score in own.items())}"
+        for value, own in scores.items()
+    ]
+    segments = [{"value": value, "metrics": own} for value, own in scores.items()]
+    _print({"by": flags["by"], "segments": segments}, "\n".join(lines), as_json)
 
 
 @commands.command()
 @_data
+@click.option("--out", type=PATH, metavar="FOLDER", help="Where to write out-of-fold predictions, if wanted.")
+@_keep
+@_overwrite
 @job_flags(CvParams, *(group for group in GROUPS if group is not ValidRowParams))
 def cv(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Cross-validate on DATA, which is read and binned once."""
+    if flags["out"]:
+        _check_output(flags["out"], flags)
     with cluster_of(flags) as client:
         found = dboost.cv(list(data), client=client, **given(flags))
     lines = [
@@ -157,9 +187,8 @@ def tune(data: tuple[str, ...], out: str | None, valid: tuple[str, ...], as_json
         if out:
             found.model.save(out, runtime.storage_options)
     name = locations[0].name if out else None
-    chosen = {
-        key: value for key, value in found.parameters.items() if key != "init_model"
-    }  # A URL may be secret.
+    # The URL of an init_model may be secret.
+    chosen = {key: value for key, value in found.parameters.items() if key != "init_model"}
     result = {"model": name, "parameters": chosen, "trials": [asdict(trial) for trial in found.trials]}
     lines = [
         f"After {len(found.trials)} trials:",
@@ -188,6 +217,7 @@ def inspect(data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     metavar="DATA",
     help="Data to judge and explain the model on.  [repeatable]",
 )
+@_by
 @job_flags(RowParams, RuntimeParams)
 def report(model: str, data: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Write one self-contained page about MODEL."""
@@ -258,7 +288,7 @@ def _share_or_paths(values: tuple[str, ...]) -> Any:
 
 
 def _print(result: dict[str, Any], text: str, as_json: bool) -> None:
-    click.echo(json.dumps(_without_nan(result)) if as_json else text)
+    click.echo(json.dumps(_without_nan(result), default=str) if as_json else text)
 
 
 def _without_nan(value: Any) -> Any:

@@ -12,6 +12,9 @@ from dboost.params import hint_for
 CONFIG_PATH = "dboost.config"
 """`click.Context.meta` holds the file's path under this key."""
 
+# A job's top-level "out" is meant for its model or its predictions, which out-of-fold ones must not replace.
+_NEVER_SHARED = {"cv": ("out", "keep", "overwrite")}
+
 
 def key_of(flag: str) -> str:
     """Spell a flag as a keyword, so that "--max-depth" becomes "max_depth"."""
@@ -58,6 +61,8 @@ def _apply(context: click.Context, _: click.Parameter, file: IO[bytes] | None) -
             raise click.UsageError(f"{name} must be a table in {file.name}.")
         tables[name] = _check_keys(table, list(keys[name]), f"[{name}] of {file.name}")
     shared = _check_keys(document, [*keys, *(key for own in keys.values() for key in own)], file.name)
+    for key in _NEVER_SHARED.get(str(context.command.name), ()):
+        shared.pop(key, None)
     own, values = keys[str(context.command.name)], shared | tables[str(context.command.name)]
     context.default_map = {
         str(own[key].name): _as_typed(x, own[key]) for key, x in values.items() if key in own

@@ -75,15 +75,18 @@ def integer_keys(values: Array, keys: Array) -> None:
         keys[i] = mix(_FIRST, values[i])
 
 
+@inline
+def _float_key(value: Any) -> Any:
+    """A whole number gets the key of its integer, so that 7 and 7.0 are one category."""
+    if abs(value) < 2.0**63 and np.int64(value) == value:
+        return mix(_FIRST, np.int64(value))
+    return mix(_FRACTIONAL, float_bits(value)) if value == value else np.uint64(0)
+
+
 @kernel
 def float_keys(values: Array, keys: Array) -> None:
-    """Hash floats. A whole number gets the key of its integer, so that 7 and 7.0 are one category."""
     for i in range(len(values)):
-        value = values[i]
-        if abs(value) < 2.0**63 and np.int64(value) == value:
-            keys[i] = mix(_FIRST, np.int64(value))
-        else:
-            keys[i] = mix(_FRACTIONAL, float_bits(value)) if value == value else np.uint64(0)
+        keys[i] = _float_key(values[i])
 
 
 @inline
@@ -102,18 +105,45 @@ def numbers_from_keys(keys: Array) -> Array:
     return bits.view(np.float64)
 
 
+@inline
+def _text_key(data: Array, start: int, stop: int) -> Any:
+    key = mix(_SECOND, stop - start)
+    for word_start in range(start, stop, 8):
+        word = np.uint64(0)
+        for position in range(word_start, min(word_start + 8, stop)):
+            word = (word << np.uint64(8)) | np.uint64(data[np.uint64(position)])
+        key = mix(key, word)
+    return key
+
+
 @kernel
 def text_keys(offsets: Array, data: Array, keys: Array) -> None:
     """Hash the strings of an Arrow array, given as int64 `offsets` into uint8 `data`, eight bytes at a time."""
     for i in range(len(keys)):
-        start, stop = offsets[i], offsets[i + 1]
-        key = mix(_SECOND, stop - start)
-        for word_start in range(start, stop, 8):
-            word = np.uint64(0)
-            for position in range(word_start, min(word_start + 8, stop)):
-                word = (word << np.uint64(8)) | np.uint64(data[np.uint64(position)])
-            key = mix(key, word)
-        keys[i] = key
+        keys[i] = _text_key(data, offsets[i], offsets[i + 1])
+
+
+# The next four take and give single keys as int64, which is how Numba reads a Python integer.
+
+
+@kernel
+def one_text_key(data: Array) -> Any:
+    return np.int64(_text_key(data, 0, len(data)))
+
+
+@kernel
+def one_integer_key(value: int) -> Any:
+    return np.int64(mix(_FIRST, value))
+
+
+@kernel
+def one_float_key(value: float) -> Any:
+    return np.int64(_float_key(value))
+
+
+@kernel
+def mix_one(state: int, key: int) -> Any:
+    return np.int64(mix(state, key))
 
 
 @kernel
@@ -179,6 +209,11 @@ def find_codes(table: Array, codes_at: Array, keys: Array, codes: Array) -> None
     """Write what `codes_at` has at each key's position in `table`. An unknown key finds an empty position."""
     for i in range(len(keys)):
         codes[i] = codes_at[position_of(table, keys[i])]
+
+
+@kernel
+def find_one_code(table: Array, codes_at: Array, key: int) -> Any:
+    return codes_at[position_of(table, np.uint64(key))]
 
 
 @kernel

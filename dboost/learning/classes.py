@@ -60,6 +60,10 @@ class PositiveClass:
         """Whether nothing but the alphabet makes the second class the positive one."""
         return self.code is None and len(self.labels) == 2 and isinstance(self.labels[0], str)
 
+    def settled(self) -> "PositiveClass":
+        """Name the default of two classes, so that it is no longer checked."""
+        return replace(self, code=1) if self.goes_by_spelling else self
+
     def check_default(self, first_weight: float, second_weight: float, needed_by: str) -> None:
         """Refuse a positive class that is the majority and merely comes last. Users mostly want the other."""
         if self.goes_by_spelling and second_weight > first_weight:

@@ -6,7 +6,7 @@ Reading checks everything that a kernel relies on, so a damaged file is an error
 import base64
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -21,7 +21,7 @@ from dboost.model.input_types import INTEGER_TYPES, InputType
 from dboost.model.links import INVERSE_LINKS, class_count
 from dboost.model.origin import Origin
 from dboost.model.tree import TREE_NODE, Tree
-from dboost.model.values import Family
+from dboost.model.values import Family, json_values
 from dboost.model.vocabulary import Vocabulary
 from dboost.model.zones import Zone
 from dboost.version import __version__
@@ -37,6 +37,7 @@ _SPLIT_FIELDS, _NODE_FIELDS = ("feature", "threshold", "gain"), ("left", "value"
 def to_document(ensemble: Ensemble) -> Json:
     target = ensemble.target
     tables: dict[str, int] = {}
+    features = [write_encoding(encoding, tables) for encoding in ensemble.encodings]
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -60,8 +61,9 @@ def to_document(ensemble: Ensemble) -> Json:
             {"name": name, "holds": str(family), **_write_input_type(ensemble.input_type(name))}
             for name, family in ensemble.inputs.items()
         ],
-        "features": [write_encoding(encoding, tables) for encoding in ensemble.encodings],
+        "features": features,
         "tables": list(tables),
+        **_write_categories(ensemble.encodings, features),
         "link": ensemble.link,
         "base_score": ensemble.base_score.tolist(),
         "best_iteration": ensemble.best_iteration,
@@ -108,7 +110,10 @@ def _vector(values: Any, dtype: Any) -> Array:
 def _read_ensemble(document: Json) -> Ensemble:
     tables = [_checked_vocabulary(_read_binary(keys, "<u8"), None) for keys in document["tables"]]
     target = document["target"]
-    encodings = tuple(read_encoding(feature, tables) for feature in document["features"])
+    categories = {
+        int(table): json.dumps(x, allow_nan=False) for table, x in document.get("categories", {}).items()
+    }
+    encodings = tuple(read_encoding(feature, tables, categories) for feature in document["features"])
     return Ensemble(
         inputs={column["name"]: Family(column["holds"]) for column in document["inputs"]},
         encodings=encodings,
@@ -150,7 +155,7 @@ def _write_input_type(input_type: InputType) -> Json:
 
 def _read_input_type(fields: Json) -> InputType:
     found = InputType(**{key: fields[key] for key in vars(_PLAIN_INPUT) if key in fields})
-    switches = {found.has_zone, found.sparse, found.sparse_with_nan}
+    switches = {found.has_zone, found.sparse, found.sparse_with_nan, found.absent_is_missing}
     _require(
         found.integer_type in INTEGER_TYPES and switches <= {None, False, True}, "an input's type is unknown"
     )
@@ -222,8 +227,8 @@ def _require_savable(value: Any) -> None:
 def _write_vocabulary(vocabulary: Vocabulary | None) -> Json | None:
     if vocabulary is None:
         return None
-    finite = [str(x) if x in (math.inf, -math.inf) else x for x in vocabulary.values or ()]
-    return {"keys": vocabulary.keys.tolist(), "values": None if vocabulary.values is None else finite}
+    values = vocabulary.values
+    return {"keys": vocabulary.keys.tolist(), "values": None if values is None else json_values(values)}
 
 
 def _read_vocabulary(fields: Json | None) -> Vocabulary | None:
@@ -275,18 +280,31 @@ def write_encoding(encoding: Encoding, tables: dict[str, int]) -> Json:
     return {"kind": "numbers", "columns": encoding.columns, "lost_in_float32": encoding.lost_in_float32}
 
 
+def _write_categories(encodings: Sequence[Encoding], features: Sequence[Json]) -> Json:
+    texts = {
+        str(fields["table"]): encoding.categories
+        for encoding, fields in zip(encodings, features, strict=True)
+        if isinstance(encoding, Statistic) and encoding.categories
+    }
+    return {"categories": {table: json.loads(text) for table, text in texts.items()}} if texts else {}
+
+
 def _table_number(vocabulary: Vocabulary, tables: dict[str, int]) -> int:
     return tables.setdefault(_write_binary(vocabulary.keys, "<u8"), len(tables))
 
 
-def read_encoding(fields: Json, tables: Sequence[Vocabulary]) -> Encoding:
+def read_encoding(
+    fields: Json, tables: Sequence[Vocabulary], categories: Mapping[int, str] | None = None
+) -> Encoding:
     columns = tuple(fields["columns"])
     if fields["kind"] == "categories" and (vocabulary := _read_vocabulary(fields)) is not None:
         return Categories(columns, vocabulary, tables[fields["table"]] if "table" in fields else None)
     if fields["kind"] == "statistic":
         vocabulary, values = tables[fields["table"]], _read_binary(fields["values"], "<f4")
         _require(0 < len(values) == len(vocabulary), "keys and statistics differ in number")
-        return Statistic(columns, vocabulary, values, str(fields["meaning"]))
+        return Statistic(
+            columns, vocabulary, values, str(fields["meaning"]), (categories or {}).get(fields["table"])
+        )
     if fields["kind"] == "calendar":
         _require(fields["part"] in PARTS and len(columns) == 1, "a part of a date is unknown")
         return CalendarPart(columns, fields["part"], _read_zone(fields["zone"]))

@@ -1,19 +1,20 @@
 """How a model turns the user's columns into the numbers that its trees split on."""
 
 import hashlib
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from dboost.kernels.hashing import mix_each
+from dboost.kernels.hashing import mix_each, mix_one
 from dboost.kernels.jit import Array
-from dboost.model.calendar_parts import clocks_of, part_of
+from dboost.model.calendar_parts import PARTS, clock_at, clocks_of, part_of
 from dboost.model.number_blocks import NumberBlocks
-from dboost.model.values import keys_of, numbers_of
+from dboost.model.values import Plain, key_of, keys_of, numbers_of
 from dboost.model.vocabulary import Vocabulary
 from dboost.model.zones import Zone
 
@@ -30,6 +31,9 @@ class Encoding(Protocol):
     def encode(self, batch: pa.RecordBatch, out: Array) -> int:
         """Write a float64 for each row, NaN for missing. Returns how many values training never saw."""
 
+    def encode_row(self, row: Mapping[str, Any]) -> tuple[float, bool]:
+        """Do the same for one row of `Plain` values, which is many times faster than making a batch of it."""
+
 
 @dataclass(frozen=True)
 class Numbers:
@@ -41,6 +45,9 @@ class Numbers:
     def encode(self, batch: pa.RecordBatch, out: Array) -> int:
         numbers_of(batch[self.columns[0]], out)
         return 0
+
+    def encode_row(self, row: Mapping[str, Any]) -> tuple[float, bool]:
+        return math.nan if (number := row[self.columns[0]]) is None else number, False
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,12 @@ class CalendarPart:
     def encode(self, batch: pa.RecordBatch, out: Array) -> int:
         part_of(self.part, clocks_of(numbers_of(batch[self.columns[0]], out), self.zone), out)
         return 0
+
+    def encode_row(self, row: Mapping[str, Any]) -> tuple[float, bool]:
+        if (seconds := row[self.columns[0]]) is None:
+            return math.nan, False
+        whole = math.floor(seconds)
+        return PARTS[self.part](clock_at(whole + self.zone.offset_at(whole))), False
 
 
 @dataclass(frozen=True)
@@ -76,6 +89,11 @@ class Categories:
         out[codes < 0] = np.nan
         return int(new)
 
+    def encode_row(self, row: Mapping[str, Plain]) -> tuple[float, bool]:
+        if (code := self.vocabulary.code_of(key := key_of(row[self.columns[0]]))) >= 0:
+            return code, False
+        return math.nan, key != 0 and (self.known is None or self.known.code_of(key) < 0)
+
 
 @dataclass(frozen=True, eq=False)
 class Statistic:
@@ -87,6 +105,8 @@ class Statistic:
     values: Array
     meaning: str
     """This is "count", or "effect" and the number of an output, as in "effect 0"."""
+    categories: str | None = None
+    """What the keys stand for, as JSON with a list of values for each column. Only exports need them."""
 
     def encode(self, batch: pa.RecordBatch, out: Array) -> int:
         keys = [keys_of(batch[column]) for column in self.columns]
@@ -94,6 +114,14 @@ class Statistic:
         out[:] = self.values.take(codes)
         out[codes < 0] = 0.0
         return int(np.count_nonzero(keys[0][codes < 0])) if len(keys) == 1 else 0
+
+    def encode_row(self, row: Mapping[str, Plain]) -> tuple[float, bool]:
+        combined = 0
+        for column in self.columns:
+            combined = mix_one(combined, key := key_of(row[column]))
+        if (code := self.vocabulary.code_of(combined)) >= 0:
+            return self.values.item(code), False
+        return 0.0, key != 0 and len(self.columns) == 1
 
 
 def takes_categories(encoding: Encoding) -> bool:

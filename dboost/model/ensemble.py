@@ -96,6 +96,10 @@ class Ensemble:
     def takes_only_numbers(self) -> bool:
         return set(self.inputs.values()) == {Family.NUMBER}
 
+    @property
+    def takes_absent_as_missing(self) -> bool:
+        return any(stored.absent_is_missing for stored in (self.input_types or {}).values())
+
     def positions_of(self, columns: Iterable[str]) -> list[int]:
         """Return where each of these columns stands among the inputs."""
         positions = {name: position for position, name in enumerate(self.inputs)}

@@ -63,12 +63,15 @@ class Explainer:
                 )
 
 
+def output_suffixes(ensemble: Ensemble) -> list[str]:
+    return [""] if ensemble.outputs == 1 else [f"_{name}" for name in ensemble.output_names]
+
+
 def contribution_names(ensemble: Ensemble) -> list[str]:
     """Name the columns that a row's SHAP values have in a flat table."""
-    suffixes = [""] if ensemble.outputs == 1 else [f"_{name}" for name in ensemble.output_names]
     return [
         name
-        for suffix in suffixes
+        for suffix in output_suffixes(ensemble)
         for name in (*(f"contribution{suffix}_{column}" for column in ensemble.inputs), f"bias{suffix}")
     ]
 

@@ -21,6 +21,8 @@ class InputType:
     """Whether the column was in a sparse matrix, where an absent entry is 0 for us and missing for XGBoost."""
     sparse_with_nan: bool = False
     """Whether that matrix also held NaN in this column."""
+    absent_is_missing: bool = False
+    """Whether XGBoost trained on the column. It would read a sparse matrix otherwise than we do."""
 
 
 def _value_type(arrow_type: pa.DataType) -> pa.DataType:

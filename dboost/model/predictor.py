@@ -39,8 +39,9 @@ class Predictor:
         self._runs = list(self._runs_of_one_kind())
         self.encodings = [ensemble.encodings[feature] for feature in used]
         offset = ensemble.target.offset
-        self._inputs = [*self.encodings, *([] if offset is None else [Numbers((offset,))])]
-        self._numbers, self._others = split_off_numbers(self._inputs)
+        self.inputs = [*self.encodings, *([] if offset is None else [Numbers((offset,))])]
+        """What the lines of an encoded matrix hold: the used features, and then any offset."""
+        self._numbers, self._others = split_off_numbers(self.inputs)
         self._step = self._rows_at_once(ensemble.outputs)
         self.positions: Array | None = None
         """Where the features are among the model's inputs, if all of those are plain numbers."""
@@ -51,11 +52,11 @@ class Predictor:
     @property
     def columns(self) -> list[str]:
         """The columns that scores depend on."""
-        return list(dict.fromkeys(column for encoding in self._inputs for column in encoding.columns))
+        return list(dict.fromkeys(column for encoding in self.inputs for column in encoding.columns))
 
     def encode(self, batch: pa.RecordBatch, unseen: Counter[str]) -> Array:
         """Return the (features, rows) matrix to split on, with any offset last. `unseen` counts new categories."""
-        matrix, new = np.empty((len(self._inputs), batch.num_rows)), Counter[str]()
+        matrix, new = np.empty((len(self.inputs), batch.num_rows)), Counter[str]()
         for features, rows, block in self._numbers.of(batch):
             matrix[features, rows] = block
         for feature, encoding in self._others.items():
@@ -68,7 +69,7 @@ class Predictor:
 
     @property
     def no_rows(self) -> Array:
-        return np.empty((len(self._inputs), 0))
+        return np.empty((len(self.inputs), 0))
 
     def encode_slices(
         self, batch: pa.RecordBatch, unseen: Counter[str], width: int
@@ -80,7 +81,7 @@ class Predictor:
 
     def _rows_at_once(self, width: int) -> int:
         least = _LEAST_SLICE_ROWS if width > _LEAST_SLICE_ROWS else BLOCK
-        return max(least, _BYTES_AT_ONCE // (8 * (len(self._inputs) + width)))
+        return max(least, _BYTES_AT_ONCE // (8 * (len(self.inputs) + width)))
 
     def score_array(self, array: Array, positions: Array) -> Array:
         """Score a (rows, columns) array that has the features at `positions`. They must be plain numbers."""

@@ -3,6 +3,8 @@
 Buffers are viewed directly, because Arrow's own conversion to NumPy loads pandas into every worker.
 """
 
+import math
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any
 
@@ -10,10 +12,20 @@ import numpy as np
 import pyarrow as pa
 
 from dboost.kernels.arrow_arrays import fill_nulls, look_up
-from dboost.kernels.hashing import float_keys, integer_keys, text_keys
+from dboost.kernels.hashing import (
+    float_keys,
+    integer_keys,
+    one_float_key,
+    one_integer_key,
+    one_text_key,
+    text_keys,
+)
 from dboost.kernels.jit import Array
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+Plain = float | int | bytes | None
+"""One value: a number, the seconds of a date or a duration, text in UTF-8, or None if it is missing."""
 
 
 class Family(StrEnum):
@@ -120,6 +132,23 @@ def keys_of(array: pa.Array, out: Array | None = None) -> Array:
     return _mark_nulls(array, out, 0) if array.null_count < len(array) else out
 
 
+def key_of(value: Plain) -> int:
+    """Return the key that `keys_of` gives one value, as a signed integer."""
+    if isinstance(value, bytes):
+        key: int = one_text_key(np.frombuffer(value, np.uint8))
+    elif isinstance(value, int) and -(2**63) <= value < 2**64:
+        key = one_integer_key(value if value < 2**63 else value - 2**64)
+    else:
+        key = 0 if value is None else one_float_key(float(value))
+    return key
+
+
+def keys_of_plain(values: Iterable[Plain | str]) -> Array:
+    """Return the uint64 keys of a model's own categories or classes."""
+    keys = [key_of(value.encode() if isinstance(value, str) else value) for value in values]
+    return np.array(keys, np.int64).view(np.uint64)
+
+
 def arrow_of(numbers: Array) -> pa.Array:
     buffer = pa.py_buffer(np.ascontiguousarray(numbers))
     return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, buffer])
@@ -137,3 +166,8 @@ def plain_values(array: pa.Array) -> list[Any]:
     return [
         value.decode(errors="backslashreplace") if isinstance(value, bytes) else value for value in values
     ]
+
+
+def json_values(values: Iterable[Any]) -> list[Any]:
+    """Spell the infinities among plain values as text, because JSON lacks them."""
+    return [str(value) if value in (math.inf, -math.inf) else value for value in values]

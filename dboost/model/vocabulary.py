@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dboost.kernels.hashing import find_codes, insert_new_keys
+from dboost.kernels.hashing import find_codes, find_one_code, insert_new_keys
 from dboost.kernels.jit import Array
 
 NO_LIMIT = np.uint64(2**64 - 1)
@@ -41,3 +41,8 @@ class Vocabulary:
         """Return each key's int32 code, or -1 for a missing or unknown key."""
         find_codes(*self._table, keys, codes := np.empty(len(keys), np.int32))
         return codes
+
+    def code_of(self, key: int) -> int:
+        """Return the code of one key, as `key_of` gives it."""
+        code: int = find_one_code(*self._table, key)
+        return code

@@ -1,6 +1,6 @@
 """Time zones as tables of offsets, so that workers and saved models need no time zone database."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache, cached_property
@@ -28,6 +28,9 @@ class Zone:
     @cached_property
     def _tables(self) -> tuple[Array, Array]:
         return np.array(self.changes, np.int64), np.array(self.offsets, np.int64)
+
+    def offset_at(self, second: int) -> int:
+        return self.offsets[bisect_right(self.changes, second)]
 
     def offsets_at(self, seconds: Array) -> Array | int:
         if not self.changes:

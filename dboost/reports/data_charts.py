@@ -19,6 +19,7 @@ from dboost.model.predictor import Predictor
 from dboost.model.values import keys_of, numbers_of, take
 from dboost.reports import charts, survival
 from dboost.reports.canvas import Drawing
+from dboost.training.scoring.evaluation import Evaluation
 
 _EXPLAINED_ROWS = 1500
 _MOST_CURVES, _EXPLAINED_COLUMNS, _DEPENDENCE_COLUMNS, _DEPENDENCE_POINTS = 6, 12, 6, 16
@@ -37,14 +38,15 @@ def _has_both_classes(is_one: Array, weights: Array) -> bool:
 
 @dataclass(frozen=True)
 class DataCharts:
-    """Charts a `sample` of the data. `metrics` are those of all its rows, and `target` is None without labels."""
+    """Charts a `sample` of the data. `scores` are those of all its rows, and `target` is None without labels."""
 
     predictor: Predictor
     name: str
     rows: int
     sample: pa.RecordBatch
     target: Target | None
-    metrics: dict[str, float]
+    scores: Evaluation
+    segment_column: str | None
 
     @cached_property
     def explained(self) -> pa.RecordBatch:

@@ -4,9 +4,8 @@ import logging
 from collections.abc import Callable, Generator
 from typing import Any, cast
 
-from dask.system import cpu_count
-
 from dboost.params import RuntimeParams
+from dboost.runtime.cores import core_count
 from dboost.runtime.memory import machine_limit, reducer_memory
 from dboost.runtime.workspace import JobResources, Workspace
 from dboost.training.protocol.partition import Partition
@@ -21,7 +20,7 @@ logger = logging.getLogger("dboost")
 class LocalRunner:
     def __init__(self, runtime: RuntimeParams) -> None:
         limit = runtime.memory_limit or machine_limit()
-        self._workspace = Workspace(runtime.n_threads or cpu_count(), limit)
+        self._workspace = Workspace(runtime.n_threads or core_count(), limit)
         resources = JobResources(self._workspace, runtime, has_reducer=True)
         self._shard, self._journal = Shard(resources), Journal()
         self._reducer = Reducer(self, reducer_memory(limit), resources.threads)

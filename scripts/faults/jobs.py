@@ -170,5 +170,7 @@ def run_job(name: str, folder: Path, **running: Any) -> Outcome:
         model = getattr(found := fit(data, **keywords, **running), "model", found)
     model.save(folder / "model.json")
     data = _open_data(form, folder) if form == "stream" else data  # A stream gives its rows only once.
-    dboost.predict(model, data, folder / "scores", keep=["id"], progress=False, **running)
+    dboost.predict(
+        model, data, folder / "scores", keep=["id"], top_contributions=1, progress=False, **running
+    )
     return Outcome((folder / "model.json").read_bytes(), pq.read_table(folder / "scores"))

@@ -23,8 +23,11 @@ from dboost.kernels.binning import spread_columns
 from dboost.kernels.caching import KernelCache
 from dboost.kernels.cells import to_words
 from dboost.kernels.feature_choice import FeatureChoice
+from dboost.kernels.hashing import mix_one
 from dboost.kernels.levels import list_searches
 from dboost.kernels.splitting import NODE
+from dboost.model.values import key_of
+from dboost.model.vocabulary import Vocabulary
 from dboost.storage.sources import open_source
 from dboost.training.protocol import fit_spec
 from dboost.training.protocol.source import ReadLimits
@@ -58,6 +61,8 @@ def call_every_kernel():
     for rows in (matrix, matrix.toarray()):
         regressor.predict(rows)
     list(open_source(matrix).read(["x0"], ReadLimits()))
+    for value in (b"text", 1, 0.5):  # Only rows that come as mappings need these.
+        Vocabulary(np.ones(1, np.uint64)).code_of(mix_one(0, key_of(value)))
     # Only a cluster, a CSV file or a card needs these.
     numbers, flags = np.zeros(0, np.int64), np.zeros((0, 0), bool)
     to_words(numbers.reshape(0, 0, 3), numbers, numbers.reshape(0, 0, 2), numbers.reshape(0, 4))

@@ -18,6 +18,7 @@ from dboost.errors import DBoostError, ModelError, ParameterError
 from dboost.model.exporting import FORMATS, encode_batch, encoded_names, export_bytes
 from dboost.model.float32 import lost_in_float32
 from tests.settings import PLAIN
+from tests.tables import orders
 
 ROWS = 1500
 COLOURS = np.array(["red", "Green", "blue", 'a"b', "zinc", "amber", None], object)
@@ -56,9 +57,10 @@ def run_onnx(model, frame, encoded=False):
                 encode(model, frame) if encoded else frame[model.feature_names].to_numpy(float)
             )
         elif wanted.type == "tensor(string)":
-            feeds[wanted.name] = frame[wanted.name].to_numpy(object, na_value="")
-        elif frame[wanted.name].dtype.kind == "M":
-            feeds[wanted.name] = (frame[wanted.name] - pd.Timestamp(0)).dt.total_seconds().to_numpy()
+            feeds[wanted.name] = frame[wanted.name].to_numpy(object)
+        elif (column := frame[wanted.name]).dtype.kind in "mM":
+            start = pd.Timestamp(0, tz=column.dt.tz) if column.dtype.kind == "M" else pd.Timedelta(0)
+            feeds[wanted.name] = (column - start).dt.total_seconds().to_numpy()
         else:
             feeds[wanted.name] = frame[wanted.name].to_numpy(float)
     return session.run(None, feeds)
@@ -239,14 +241,51 @@ def test_encoded_models_hold_every_feature(awkward, format):
     assert booster_of(model, encoded=True).feature_names == names
 
 
+ORDER_LABELS = {
+    "numbers": (lambda y: y, {}),
+    "vector leaves": (lambda y: np.digitize(y, [0, 2, 4]), {"objective": "multiclass", "n_estimators": 6}),
+    "native splits": (lambda y: y, {"category_statistics": False}),
+    "survival": (lambda y: np.exp(y / 3), {"event": "seen", "aft_scale": 1.0}),
+}
+
+
+@pytest.mark.parametrize("case", ORDER_LABELS)
+def test_onnx_holds_a_default_model_with_new_and_missing_categories(case, tmp_path):
+    frame, (labels, keywords) = orders(6000), ORDER_LABELS[case]
+    frame = frame.assign(y=labels(frame.pop("amount")), seen=np.arange(len(frame)) % 5 > 0)
+    model = reloaded(
+        dboost.train(frame, "y", categorical="item", **{"n_estimators": 20} | keywords), tmp_path
+    )
+    assert any(len(x.columns) == 2 for x in model.ensemble.encodings) or case == "native splits"
+    new = orders(2000, seed=1, shops=500).assign(seen=True)
+    new.loc[::7, "item"], new.loc[::9, "region"] = -5.5, "new"
+    assert_agrees(model, new, "onnx")
+
+
+def test_onnx_holds_statistics_of_a_matrix_and_of_very_large_integers():
+    codes, level = np.random.default_rng(0).integers(0, [[300], [9]], (2, 4 * ROWS))
+    for first in (0, 2**60):
+        frame = pd.DataFrame({"id": first + codes, "level": level})
+        model = fit(frame, np.sin(codes) + level / 9, categorical="id")
+        assert_agrees(model, frame.assign(id=frame["id"] + 20), "onnx")
+
+
+def test_statistics_that_lack_their_categories_say_so_and_get_them_by_training_on(awkward):
+    model, frame = awkward
+    encodings = tuple(
+        replace(x, categories=None) if hasattr(x, "meaning") else x for x in model.ensemble.encodings
+    )
+    old = dboost.Model(replace(model.ensemble, encodings=encodings))
+    with pytest.raises(ModelError, match=r"'item', 'shop' \(categories of which the model has only hashes"):
+        export_bytes(old.ensemble, "onnx")
+    assert_agrees(fit(frame, model.predict(frame), init_model=old, n_estimators=1), frame, "onnx")
+
+
 def test_refusals_name_the_columns_and_the_way_out(awkward):
-    for format, complaints in {
-        "onnx": ["'item', 'shop' (target statistics"],
-        "xgboost": ["'item', 'shop' (target", "'when' (dates)", "(numbers that float32", "(a name with"],
-    }.items():
-        with pytest.raises(ModelError, match="encoded=True") as refusal:
-            export_bytes(awkward[0].ensemble, format)
-        assert all(complaint in str(refusal.value) for complaint in complaints)
+    with pytest.raises(ModelError, match="encoded=True") as refusal:
+        export_bytes(awkward[0].ensemble, "xgboost")
+    complaints = ["'item', 'shop' (target", "'when' (dates)", "(numbers that float32", "(a name with"]
+    assert all(complaint in str(refusal.value) for complaint in complaints)
 
 
 @pytest.mark.parametrize(
@@ -257,7 +296,7 @@ def test_refusals_name_the_columns_and_the_way_out(awkward):
         ([1e50, 1e60], [], ["xgboost"]),
         ([0.5, 1.5], ["odd"], ["xgboost"]),
         ([-1, 5000], ["odd"], ["xgboost"]),
-        ([2**60, 2**60 + 1], ["odd"], FORMATS),
+        ([2**60, 2**60 + 1], ["odd"], ["xgboost"]),
         ([b"\xff", b"\xfe"], [], FORMATS),
     ],
 )

@@ -9,6 +9,7 @@ from dboost.learning.metrics import means
 from dboost.learning.metrics.base import Metric, MetricContext
 from dboost.learning.metrics.concordance import Concordance
 from dboost.learning.metrics.curves import AveragePrecision, RocArea
+from dboost.learning.metrics.decisions import F1, Precision, Recall
 from dboost.learning.metrics.several_targets import makers_for
 from dboost.learning.objectives.base import Objective
 from dboost.learning.objectives.several_targets import EachTarget
@@ -19,12 +20,17 @@ _FOR_VALUES: dict[str, Maker] = {
     "rmse": means.RootSquaredError,
     "mae": means.MeanAbsoluteError,
     "r2": means.ExplainedVariance,
+    "wape": means.WeightedPercentageError,
 }
 _FOR_CLASSES: dict[str, Maker] = {
     "log_loss": means.LogLoss,
     "accuracy": means.Accuracy,
     "auc": RocArea,
     "average_precision": AveragePrecision,
+    "precision": Precision,
+    "recall": Recall,
+    "f1": F1,
+    "brier": means.Brier,
 }
 _FOR_QUERIES: dict[str, Maker] = dict.fromkeys(["ndcg", "ndcg@K", "map", "map@K"], means.RankingMetric)
 
@@ -41,6 +47,8 @@ def _makers(objective: Objective) -> dict[str, Maker]:
     if isinstance(objective, EachTarget):
         return makers_for(objective)
     others = _FOR_CLASSES if objective.classifies else _FOR_VALUES if objective.outputs == 1 else {}
+    if objective.name == "quantile":
+        others = {**others, "coverage": means.Coverage}
     return {objective.name: means.OwnLoss, **others, objective.metrics[0]: means.OwnLoss}
 
 

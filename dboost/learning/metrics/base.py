@@ -34,6 +34,8 @@ class MetricContext:
     positive: PositiveClass
     target_means: tuple[float, ...] = ()
     """The `typical_label` of each of several targets."""
+    segments: int = 1
+    """How many sets of rows are scored at once. They share the memory for curves."""
 
 
 @dataclass(frozen=True)

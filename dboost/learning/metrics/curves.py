@@ -73,19 +73,17 @@ class CurveMetric(BuiltInMetric):
         weights = np.rint(rows.weights * self.context.weight_scale).astype(np.int64)
         if len(rows.scores) == 1:
             if only == 0:
-                return {0: ScoreHistogram.of(-rows.scores[0], 1 - rows.labels, weights, _MOST_KEYS)}
-            return {1: ScoreHistogram.of(rows.scores[0], rows.labels, weights, _MOST_KEYS)}
+                return {0: ScoreHistogram.of(-rows.scores[0], 1 - rows.labels, weights, self._keys_for(1))}
+            return {1: ScoreHistogram.of(rows.scores[0], rows.labels, weights, self._keys_for(1))}
         if self.context.objective.link == MULTI_LABEL:
-            labelled, most_keys = (
-                enumerate(zip(rows.scores, rows.targets, strict=True)),
-                _keys_for(len(rows.scores)),
-            )
+            labelled = enumerate(zip(rows.scores, rows.targets, strict=True))
+            most_keys = self._keys_for(len(rows.scores))
             return {
                 i: ScoreHistogram.of(scores, labels, weights, most_keys) for i, (scores, labels) in labelled
             }
         probabilities = INVERSE_LINKS[self.context.objective.link](rows.scores)
         codes = range(len(probabilities)) if only is None else [only]
-        most_keys = _keys_for(len(codes))
+        most_keys = self._keys_for(len(codes))
         return {
             code: ScoreHistogram.of(_odds(probabilities[code]), rows.labels == code, weights, most_keys)
             for code in codes
@@ -95,9 +93,8 @@ class CurveMetric(BuiltInMetric):
         sums = [x.weights.T for x in total.values() if x.weights.any(axis=0).all()]
         return math.fsum(self.area(*weights) for weights in sums) / len(sums) if sums else math.nan
 
-
-def _keys_for(curves: int) -> int:
-    return min(_MOST_KEYS, max(_LEAST_KEYS, _KEYS_OF_ALL_CLASSES // curves))
+    def _keys_for(self, curves: int) -> int:
+        return min(_MOST_KEYS, max(_LEAST_KEYS, _KEYS_OF_ALL_CLASSES // curves // self.context.segments))
 
 
 def _odds(probabilities: Array) -> Array:

@@ -67,6 +67,35 @@ class Accuracy(MeanMetric):
         return np.asarray(np.equal(rows.scores.argmax(axis=0), rows.labels))
 
 
+class Brier(MeanMetric):
+    """The squared error of the chance of the second class. With more classes it is summed over all of them."""
+
+    def each(self, rows: Rows) -> Array:
+        chances = self.response(rows)
+        if len(chances) == 2:
+            return np.asarray(np.square(chances[1] - rows.labels))
+        chances[rows.labels.astype(np.intp), np.arange(len(rows))] -= 1
+        return np.asarray(np.square(chances).cumsum(axis=0)[-1])  # `cumsum` adds in one order on every CPU.
+
+
+class WeightedPercentageError(MeanAbsoluteError):
+    """The absolute errors as a share of the absolute labels, both summed."""
+
+    def partial(self, rows: Rows) -> Mean:
+        return ExactSum.of(self.each(rows), rows.weights), ExactSum.of(np.abs(rows.labels), rows.weights)
+
+
+class Coverage(MeanMetric):
+    """The share of the labels from the lowest predicted quantile to the highest, or up to the only one."""
+
+    higher_is_better = True
+
+    def each(self, rows: Rows) -> Array:
+        quantiles = self.response(rows)
+        lowest = quantiles[0] if len(quantiles) > 1 else -np.inf
+        return np.asarray((lowest <= rows.labels) & (rows.labels <= quantiles[-1]))
+
+
 class ExplainedVariance(BuiltInMetric):
     """R². Labels are centred on a typical one first, so that a large offset does not cancel the variance."""
 

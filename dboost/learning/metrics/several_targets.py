@@ -13,6 +13,7 @@ from dboost.learning.merging import ExactSum
 from dboost.learning.metrics import means
 from dboost.learning.metrics.base import Metric, MetricContext
 from dboost.learning.metrics.curves import AveragePrecision, RocArea
+from dboost.learning.metrics.decisions import F1, Precision, Recall
 from dboost.learning.objectives.several_targets import EachTarget, rows_of_target
 from dboost.learning.rows import Rows
 
@@ -57,13 +58,20 @@ def makers_for(objective: EachTarget) -> dict[str, _Maker]:
     averaged: dict[str, _Maker] = {objective.name: means.OwnLoss}
     whole: dict[str, _Maker] = {}
     if objective.single.classifies:
-        averaged |= {"accuracy": means.Accuracy}
+        averaged |= {
+            "accuracy": means.Accuracy,
+            "precision": Precision,
+            "recall": Recall,
+            "f1": F1,
+            "brier": means.Brier,
+        }
         whole = {"subset_accuracy": SubsetAccuracy, "auc": RocArea, "average_precision": AveragePrecision}
     else:
         averaged |= {
             "rmse": means.RootSquaredError,
             "mae": means.MeanAbsoluteError,
             "r2": FiniteExplainedVariance,
+            "wape": means.WeightedPercentageError,
         }
     over_targets = {name: partial(MeanOverTargets, make) for name, make in averaged.items()}
     return {objective.metrics[0]: means.OwnLoss, **over_targets, **whole}

@@ -54,7 +54,8 @@ def on_ranks(model: TreeSum) -> TreeSum:
     ends = np.cumsum([len(tree.nodes) for tree in model.trees])
     return TreeSum(
         [Feature(feature.encoding, np.arange(len(feature.thresholds)) + 0.5) for feature in model.features],
-        list(map(Tree, np.split(nodes, ends[:-1]))),
+        list(map(Tree, np.split(nodes, ends[:-1]), (tree.vectors for tree in model.trees))),
+        model.outputs,
     )
 
 

@@ -33,7 +33,8 @@ class Feature:
 class TreeSum:
     features: list[Feature]
     trees: list[Tree]
-    """Tree k adds to output ``k % outputs``."""
+    outputs: list[int]
+    """The output that each tree adds to, unless it has vector leaves."""
 
 
 def used_features(ensemble: Ensemble) -> dict[int, Feature]:
@@ -47,15 +48,25 @@ def used_features(ensemble: Ensemble) -> dict[int, Feature]:
     }
 
 
-def tree_sum(ensemble: Ensemble) -> TreeSum:
+def tree_sum(ensemble: Ensemble, keeps_vectors: bool = False) -> TreeSum:
+    """Unless vector leaves are kept, tree k adds to output ``k % outputs``."""
     features = used_features(ensemble)
     numbers = np.zeros(len(ensemble.encodings), np.int32)
     numbers[list(features)] = np.arange(len(features))
-    trees = [own for tree in ensemble.trees for own in tree.renumbered(numbers).by_output()]
+    trees, outputs = list[Tree](), list[int]()
+    for grown in ensemble.rounds[: ensemble.best_iteration]:
+        renumbered = [tree.renumbered(numbers) for tree in grown]
+        own = renumbered if keeps_vectors else [x for tree in renumbered for x in tree.by_output()]
+        trees += own
+        outputs += [number % ensemble.outputs for number in range(len(own))]
     if ensemble.averaged:
         for tree in trees:
             tree.nodes["value"] /= ensemble.best_iteration
-    reach = np.abs(ensemble.base_score).max() + sum(np.abs(tree.nodes["value"]).max() for tree in trees)
+    reach = np.abs(ensemble.base_score).max() + sum(map(_largest_leaf, trees))
     if 2 * reach > LARGEST_FLOAT32:
         raise ModelError("The model's scores are too large to export as float32. Scale the target down.")
-    return TreeSum(list(features.values()), trees)
+    return TreeSum(list(features.values()), trees, outputs)
+
+
+def _largest_leaf(tree: Tree) -> float:
+    return float(np.abs(tree.nodes["value"] if tree.vectors is None else tree.vectors).max())

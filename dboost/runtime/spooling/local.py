@@ -8,12 +8,8 @@ from contextlib import ExitStack
 from itertools import cycle
 from typing import Any
 
-from dask import threaded
-from dask.base import compute
-from dask.delayed import delayed
-from dask.system import cpu_count
-
 from dboost.params import RuntimeParams
+from dboost.runtime.cores import core_count
 from dboost.runtime.memory import machine_limit, stream_memory
 from dboost.runtime.spooling.streams import Producer, Spooled, Stream
 from dboost.storage.sources import formats
@@ -24,6 +20,10 @@ from dboost.training.protocol.source import Source
 
 
 def spool_locally(runtime: RuntimeParams, streams: Sequence[Stream], cleanup: ExitStack) -> list[Spooled]:
+    from dask import threaded  # A server that only scores rows never imports Dask.
+    from dask.base import compute
+    from dask.delayed import delayed
+
     folders, owner = cycle(_folders(runtime)), uuid.uuid4().hex
 
     def write(produce: Producer, argument: Any, folder: str) -> Spooled:
@@ -35,7 +35,7 @@ def spool_locally(runtime: RuntimeParams, streams: Sequence[Stream], cleanup: Ex
     task = delayed(write, name="dboost-spool", pure=False)
     tasks = [task(stream.produce, stream.argument, next(folders)) for stream in streams]
     # Leaving the pool waits for its tasks, so that after an error no file appears behind the cleanup.
-    with ThreadPoolExecutor(runtime.n_threads or cpu_count()) as pool:
+    with ThreadPoolExecutor(runtime.n_threads or core_count()) as pool:
         return list(compute(*tasks, scheduler=threaded.get, pool=pool))
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from datetime import timedelta
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from dboost.errors import ParameterError
 from dboost.learning.scratch import Scratch
 from dboost.model.ensemble import Target
+from dboost.model.values import Family
 from dboost.training.protocol.holdout import Holdout, RowOrder
 from dboost.training.protocol.page import Page
 from dboost.training.protocol.requests import Shards
@@ -31,13 +33,30 @@ class RowPositions:
         shard.over_training_pages(work)
 
 
-def make_folds(shards: Shards, order: RowOrder, folds: int, rows: int, name: str) -> list[Holdout]:
+def make_folds(
+    shards: Shards, order: RowOrder, folds: int, rows: int, name: str, gap: float = 0.0
+) -> list[Holdout]:
     """Return one holdout for each fold. The folds are of equal size, as far as groups and equal times allow."""
     parts = folds + order.by_time  # In time, the earliest rows are only ever learnt from.
     levels = (np.full(order.strata, part / parts) for part in range(1, parts))
     cuts = [tuple(quantiles_of(shards, RowPositions(order), x, rows).tolist()) for x in levels]
     bounds = [(-math.inf,) * order.strata, *cuts, (math.inf,) * order.strata]
-    return [Holdout(name, order, after, until) for after, until in pairwise(bounds[order.by_time :])]
+    return [Holdout(name, order, after, until, gap=gap) for after, until in pairwise(bounds[order.by_time :])]
+
+
+def gap_in_units(gap: float | timedelta | None, order: RowOrder, time: Family | None) -> float:
+    """Return the gap in the unit of the rows' positions. `time` is what the time column holds, if there is one."""
+    if not gap:
+        return 0.0
+    if not order.by_time:
+        raise ParameterError("gap needs folds by time. Give time= or --time, or the strategy time.")
+    if isinstance(gap, timedelta) and time in (Family.INSTANT, Family.DURATION):
+        return gap.total_seconds()
+    if isinstance(gap, timedelta):
+        raise ParameterError(f"gap must be a number, in {'the unit of the time column' if time else 'rows'}.")
+    if time in (Family.INSTANT, Family.DURATION):
+        raise ParameterError(f"The time column holds {time}, so gap needs a unit, as in '{gap:g}D'.")
+    return gap
 
 
 def check_groups(strategy: str, group: str | None) -> None:

@@ -35,6 +35,14 @@ class CountHeld(PagesRequest[Array], replay=not_replayed):
 
 
 @dataclass(frozen=True)
+class CountLearnt(PagesRequest[int], replay=not_replayed):
+    holdout: Holdout
+
+    def on_page(self, page: Page, scratch: Scratch) -> int:
+        return int(np.count_nonzero(self.holdout.masks(page, scratch)[0]))
+
+
+@dataclass(frozen=True)
 class ListHeldGroups(PagesRequest[list[Array]], replay=not_replayed):
     """Replies with the groups that have a held-out row, and a key in this range."""
 

@@ -76,6 +76,12 @@ class Schema:
     def require_features(self, of: Roles | Ensemble) -> None:
         """Check the features of a fit or a model. Dates must have a time zone if, and only if, they had one."""
         self.require(of.inputs, "feature")
+        is_of_xgboost = isinstance(of, Ensemble) and of.takes_absent_as_missing
+        if is_of_xgboost and self.source.entries(list(of.inputs)) is not None:
+            raise DataError(
+                "The model comes from XGBoost, which takes the absent entries of a sparse matrix for missing, "
+                "while dboost takes them for 0. Pass dense rows with NaN in those places."
+            )
         for name, trained in (of.input_types or {}).items():
             if trained.has_zone is None:
                 continue

@@ -49,11 +49,15 @@ class Holdout:
     """Groups whose earlier rows are learnt from, so that their later rows are not scored."""
     within: "Holdout | None" = None
     """If given, only the rows that this learns from are learnt from or scored."""
+    gap: float = 0.0
+    """If split by time, the rows this close before the held-out ones are not learnt from."""
 
     @property
     def description(self) -> str:
         """A text by which a checkpoint tells this holdout from others of the same dataset."""
-        return f"the latest {self.share}" if self.share and self.order.by_time else repr(self.until)
+        if self.share and self.order.by_time:
+            return f"the latest {self.share}"
+        return repr(self.until) + (f" after a gap of {self.gap}" if self.gap else "")
 
     @classmethod
     def of_share(cls, name: str, share: float, seed: int) -> "Holdout":
@@ -66,7 +70,7 @@ class Holdout:
         held = later & (positions <= np.take(self.until, strata))
         if self.learnt_groups is not None:
             held[held] = ~np.isin(page.arrays["group"].load(scratch)[held], self.learnt_groups)
-        learnt = ~later if self.order.by_time else ~held
+        learnt = positions <= self.after[0] - self.gap if self.order.by_time else ~held
         if self.within is None:
             return learnt, held
         usable = self.within.masks(page, scratch)[0]

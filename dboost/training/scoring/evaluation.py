@@ -1,10 +1,9 @@
 """Scoring a source with a fitted model."""
 
-import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +16,8 @@ from dboost.learning.rows import Rows
 from dboost.learning.scratch import Scratch
 from dboost.model.ensemble import Ensemble, Target
 from dboost.model.predictor import Predictor
-from dboost.training.dataset.converters import CombinedConverter, LabelsAndSides, ModelScores, unseen_by
+from dboost.model.unseen import log_unseen
+from dboost.training.dataset.converters import CombinedConverter, Keys, LabelsAndSides, ModelScores, unseen_by
 from dboost.training.dataset.page_reader import PageReader
 from dboost.training.dataset.query_sort import exchanging_queries
 from dboost.training.dataset.schema import Schema
@@ -26,36 +26,60 @@ from dboost.training.protocol.partition import SCORED, Partition
 from dboost.training.protocol.requests import Request, not_replayed
 from dboost.training.protocol.runner import Progress, Runner
 from dboost.training.protocol.source import Source
+from dboost.training.scoring.segments import list_segments
 from dboost.training.worker.shard import Shard
 
-logger = logging.getLogger("dboost")
+_Totals = tuple[Any, ...]
+"""Each metric's partial result."""
 
 
-def log_unseen(unseen: Mapping[str, int]) -> None:
-    for column, count in sorted(unseen.items()):
-        logger.warning("%d values of column %r are categories that the model does not know.", count, column)
+class Evaluation(NamedTuple):
+    overall: dict[str, float]
+    by_segment: dict[Any, dict[str, float]]
+    segment_rows: dict[Any, int]
+
+
+@dataclass(frozen=True)
+class Segmenting:
+    column: str
+    metrics: tuple[Metric, ...]
 
 
 @dataclass(frozen=True)
 class Evaluate(Request[tuple[Any, Counter[str]]], replay=not_replayed):
-    """Replies with each metric's partial result, and the counts of unknown categories."""
+    """Replies with the totals of all rows and of each segment, and the counts of unknown categories."""
 
     predictor: Predictor
     target: Target
     metrics: tuple[Metric, ...]
+    segmenting: Segmenting | None
 
     def answer(self, shard: Shard) -> tuple[Any, Counter[str]]:
         reader = PageReader(shard, SCORED, converter := self.new_converter())
         return reader.into_new_pages(self.predictor.ensemble.outputs, self._measure), unseen_by(converter)
 
     def new_converter(self) -> CombinedConverter:
-        return CombinedConverter(LabelsAndSides(self.target), ModelScores(self.predictor))
+        keys = Keys([self.segmenting.column] if self.segmenting else [])
+        return CombinedConverter(LabelsAndSides(self.target), ModelScores(self.predictor), keys)
 
-    def _measure(self, _: range, records: Array, scratch: Scratch) -> tuple[Any, ...]:
+    def _measure(
+        self, _: range, records: Array, scratch: Scratch
+    ) -> tuple[_Totals, dict[int, tuple[int, _Totals]]]:
         fields = {name: np.ascontiguousarray(records[name].T) for name in records.dtype.names or ()}
         weights = fields.get("weight", scratch.ones(len(records)))
         rows = Rows(fields["labels"], fields["scores"], weights, fields.get("group"))
-        return tuple(metric.partial(rows) for metric in self.metrics)
+        by_key = {}
+        if self.segmenting:
+            keys = fields[f"keys:{self.segmenting.column}"]
+            order = np.argsort(keys, kind="stable")  # The rows of a query stay side by side.
+            distinct, starts = np.unique(keys[order], return_index=True)
+            for key, own in zip(distinct.tolist(), np.split(order, starts)[1:], strict=True):
+                by_key[key] = len(own), _totals(self.segmenting.metrics, rows.take(own))
+        return _totals(self.metrics, rows), by_key
+
+
+def _totals(metrics: Sequence[Metric], rows: Rows) -> _Totals:
+    return tuple(metric.partial(rows) for metric in metrics)
 
 
 def evaluate(
@@ -66,24 +90,46 @@ def evaluate(
     runner: Runner,
     progress: Progress,
     positive_class: Any = None,
-) -> dict[str, float]:
-    """Compute the wanted metrics of a model on a source. `positive_class` is by default the model's."""
+    by: str | None = None,
+) -> Evaluation:
+    """Compute the wanted metrics of a model on a source, and for each value of the column `by`.
+
+    `positive_class` is by default the model's.
+    """
     recorded = ensemble.parameters.get("positive_class")
     positive = PositiveClass.of(target, recorded if positive_class is None else positive_class)
     objective = objective_of(ensemble)
     target = Schema(source).scored_target(accepting_chances(target, objective.name), objective.needs_queries)
+    segments, segmenting = {}, None
+    if by is not None:
+        Schema(source).one(by, "segment column")
+        place(runner, Partition(SCORED, source))
+        segments = list_segments(runner, by)
     with progress.reading("Checking labels", source.rows, runner.rows_read):
         labels = summarise_labels(runner, SCORED, source, target, objective).labels
     wanted = wanted or (*objective.metrics, *objective.costly_metrics)
-    metrics = make_metrics(wanted, labels.metric_context(objective, positive))
+    metrics = make_metrics(wanted, context := labels.metric_context(objective, positive))
+    if by is not None:  # Whether the default positive class is plausible is judged on all the rows.
+        context = replace(context, positive=positive.settled(), segments=len(segments))
+        segmenting = Segmenting(by, make_metrics(wanted, context))
     with progress.reading("Evaluating", source.rows, runner.rows_read):
-        request = Evaluate(Predictor(ensemble), target, metrics)
-        if objective.needs_queries:
-            place(runner, Partition(SCORED, source, target.group))
-            with exchanging_queries(runner, request.new_converter(), SCORED) as unseen_in_all:
-                totals, unseen = runner.ask(request)
-            unseen = unseen if unseen_in_all is None else unseen_in_all
-        else:
+        totals, by_key = _ask(runner, Evaluate(Predictor(ensemble), target, metrics, segmenting), source)
+    own = segmenting.metrics if segmenting else ()
+    return Evaluation(
+        finish_metrics(metrics, totals),
+        {value: finish_metrics(own, by_key[key][1]) for key, value in segments.items()},
+        {value: by_key[key][0] for key, value in segments.items()},
+    )
+
+
+def _ask(runner: Runner, request: Evaluate, source: Source) -> Any:
+    """Ask for the totals. If rows are scored by query, the shards first exchange them."""
+    if (group := request.target.group) is None:
+        totals, unseen = runner.ask(request)
+    else:
+        place(runner, Partition(SCORED, source, group))
+        with exchanging_queries(runner, request.new_converter(), SCORED) as unseen_in_all:
             totals, unseen = runner.ask(request)
+        unseen = unseen if unseen_in_all is None else unseen_in_all
     log_unseen(unseen)
-    return finish_metrics(metrics, totals)
+    return totals

@@ -19,12 +19,12 @@ from dboost.training.protocol.requests import Shards
 from dboost.training.target_encoding.evidence import Examiner, Verdict
 from dboost.training.target_encoding.folds import Periods, RandomFolds
 from dboost.training.target_encoding.migration import recover_statistics
+from dboost.training.target_encoding.naming import NameCategories, Wanted
 from dboost.training.target_encoding.outputs import statistic_outputs, statistic_units
 from dboost.training.target_encoding.requests import (
     AddFeatures,
     AssignFolds,
     EncodeCategories,
-    NameCategories,
     SampleContents,
     SampledRows,
     SampleRows,
@@ -225,9 +225,8 @@ class CategoryEncoder:
         known = Vocabulary(keys[keys != 0])
         if not len(chosen := categories[np.flatnonzero(is_chosen)[: _MOST_NATIVE_FEATURES * width]]):
             return
-        # Each value is spelt as in its first row, whichever shard has that.
-        found = self._shards.ask(NameCategories(column, Vocabulary(chosen.column_keys[0])))
-        values = {code: value for _, code, value in sorted(found, key=lambda named: -named[0])}
+        wanted = Wanted((column,), chosen.vocabulary)
+        (values,) = self._shards.ask(NameCategories([wanted]))[0].values(wanted) or ()
         parts = cut(range(len(chosen)), -(-len(chosen) // width))
         bins, features = np.zeros((len(chosen), RandomFolds.count + 1, len(parts)), np.uint8), []
         for index, part in enumerate(parts):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,10 +16,9 @@ from dboost.learning.merging import merge
 from dboost.learning.quantisation import Scales
 from dboost.learning.randomness import stream
 from dboost.learning.scratch import Scratch
-from dboost.model.values import keys_of, plain_values, take
 from dboost.model.vocabulary import Vocabulary
 from dboost.training.protocol.bin_layout import BinLayout
-from dboost.training.protocol.partition import TRAIN, NumberedBatches, Partition
+from dboost.training.protocol.partition import TRAIN
 from dboost.training.protocol.requests import Request, not_replayed, replayed_with_fit
 from dboost.training.target_encoding.codes import Coder, page_keys
 from dboost.training.target_encoding.folds import Folds, RandomFolds, is_learnt, times_of
@@ -180,34 +179,6 @@ class TallyCategories(Request[Array], replay=not_replayed, premerge=True):
 
         fit.over_pages(work, TRAIN)
         return reduce(merge, [idle.get() for _ in range(sets)]) if fit.backends[TRAIN].states else None
-
-
-_Names = list[tuple[int, int, Any]]
-
-
-@dataclass(frozen=True)
-class NameCategories(Request[_Names], replay=not_replayed):
-    """Reads the source for the values that these keys stand for. Replies with rows' numbers, codes and values."""
-
-    column: str
-    vocabulary: Vocabulary
-
-    def answer(self, shard: Shard) -> _Names | None:
-        def work(partition: Partition, batches: NumberedBatches, scratch: Scratch) -> _Names:
-            found: _Names = []
-            is_wanted = np.arange(len(self.vocabulary) + 1) < len(self.vocabulary)  # Code -1 is never wanted.
-            for first_row, batch in batches:
-                codes = self.vocabulary.codes(keys_of(batch[self.column]))
-                rows = np.flatnonzero(is_wanted[codes])
-                rows = rows[np.unique(codes[rows], return_index=True)[1]]
-                values = plain_values(take(batch[self.column], rows))
-                found += zip((first_row + rows).tolist(), codes[rows].tolist(), values, strict=True)
-                is_wanted[codes[rows]] = False
-                if not is_wanted.any():
-                    break
-            return found
-
-        return shard.scan(shard.parts_of(TRAIN), [self.column], work)
 
 
 @dataclass(frozen=True)

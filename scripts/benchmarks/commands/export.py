@@ -55,6 +55,10 @@ def _compare(model: dboost.Model, features: pd.DataFrame, format: str, encoded: 
     batch = pa.Table.from_pandas(features).combine_chunks().to_batches()[0]
     data = encode_batch(model.ensemble, batch) if encoded else features
     theirs = {"xgboost": _run_xgboost, "onnx": _run_onnx}[format](content, data)
+    return largest_difference(model, features, theirs)
+
+
+def largest_difference(model: dboost.Model, features: pd.DataFrame, theirs: np.ndarray) -> str:
     ours = model.predict(features) if model.classes is None else model.predict_proba(features)
     ours = ours[:, 1] if ours.ndim > theirs.ndim else ours
     differences = (np.abs(theirs - ours) / np.maximum(1, np.abs(ours))).reshape(len(ours), -1).max(axis=1)

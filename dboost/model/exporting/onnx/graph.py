@@ -50,6 +50,9 @@ class Graph:
     def constant(self, values: Any, dtype: Any = np.int64) -> str:
         return self.apply("Constant", value=tensor(values, dtype))
 
+    def as_column(self, vector: str) -> str:
+        return self.apply("Unsqueeze", vector, self.constant([1]))
+
     def serialise(self, metadata: dict[str, str]) -> bytes:
         model = helper.make_model(
             helper.make_graph(self._nodes, "dboost", list(self._inputs.values()), self._outputs),

@@ -29,6 +29,7 @@ _NODE = np.dtype(
         ("values", "f8"),  # A threshold, a category's code, or what a leaf adds.
     ]
 )
+_TERM = np.dtype([("treeids", "i8"), ("nodeids", "i8"), ("ids", "i8"), ("weights", "f8")])
 
 
 def tree_attributes(model: TreeSum, outputs: int) -> dict[str, Any]:
@@ -36,16 +37,24 @@ def tree_attributes(model: TreeSum, outputs: int) -> dict[str, Any]:
         [_converted(tree.nodes, number, model.features) for number, tree in enumerate(model.trees)]
     )
     is_leaf = nodes["modes"] == b"LEAF"
-    leaves = nodes[is_leaf]
+    leaves = np.split(nodes[is_leaf], np.flatnonzero(np.diff(nodes["treeids"][is_leaf])) + 1)
+    terms = np.concatenate(list(map(_leaf_terms, leaves, model.trees, model.outputs)))
     return {
         "n_targets": outputs,
         **{f"nodes_{name}": nodes[name].tolist() for name in _NODE.names or () if name != "values"},
         "nodes_values_as_tensor": tensor(np.where(is_leaf, 0, nodes["values"])),
-        "target_treeids": leaves["treeids"].tolist(),
-        "target_nodeids": leaves["nodeids"].tolist(),
-        "target_ids": (leaves["treeids"] % outputs).tolist(),
-        "target_weights_as_tensor": tensor(leaves["values"]),
+        **{f"target_{name}": terms[name].tolist() for name in ("treeids", "nodeids", "ids")},
+        "target_weights_as_tensor": tensor(terms["weights"]),
     }
+
+
+def _leaf_terms(leaves: Array, tree: Tree, output: int) -> Array:
+    """List what each of a tree's leaves adds to each output that it serves."""
+    weights = leaves["values"][:, None] if tree.vectors is None else tree.vectors
+    terms = np.empty(weights.shape, _TERM)
+    terms["treeids"], terms["nodeids"] = leaves["treeids"][:, None], leaves["nodeids"][:, None]
+    terms["ids"], terms["weights"] = output if tree.vectors is None else np.arange(weights.shape[1]), weights
+    return terms.ravel()
 
 
 def _converted(nodes: Array, number: int, features: Sequence[Feature]) -> Array:

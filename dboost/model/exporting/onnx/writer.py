@@ -1,36 +1,32 @@
 """A model as an ONNX graph: from columns to features, to scores, to predictions."""
 
 import json
-from collections.abc import Sequence
 
 import numpy as np
 from onnx import TensorProto
 
-from dboost.model.encodings import CalendarPart
+from dboost.errors import ModelError
 from dboost.model.ensemble import Ensemble
 from dboost.model.exporting.encoded_input import encoded_names, on_ranks
-from dboost.model.exporting.obstacles import category_values, common_obstacles, refuse
-from dboost.model.exporting.onnx.calendar_parts import calendar_part
-from dboost.model.exporting.onnx.graph import ML, Graph, tensor
+from dboost.model.exporting.onnx.features import MATRIX, graph_from_columns
+from dboost.model.exporting.onnx.graph import ML, Graph
 from dboost.model.exporting.onnx.trees import CODE_SHIFT, tree_attributes
-from dboost.model.exporting.tree_sum import Feature, tree_sum
-from dboost.model.values import Family
+from dboost.model.exporting.tree_sum import tree_sum
 
-_MATRIX = "features"
+_MOST_LEAF_VALUES = 10**8  # Each takes about 20 bytes.
 
 
 def write_onnx(ensemble: Ensemble, encoded: bool) -> bytes:
-    model, offset = tree_sum(ensemble), ensemble.target.offset
+    model, offset = tree_sum(ensemble, keeps_vectors=True), ensemble.target.offset
+    if sum(tree.vectors.size for tree in model.trees if tree.vectors is not None) > _MOST_LEAF_VALUES:
+        raise ModelError(f"The leaves hold over {_MOST_LEAF_VALUES:,} values, and an ONNX file at most 2 GB.")
     names = encoded_names(ensemble) if encoded else list(ensemble.inputs)
-    takes_matrix = encoded or ensemble.takes_only_numbers
-    graph = Graph([*([] if takes_matrix else names), *([] if offset is None else [offset])])
     if encoded:
-        model = on_ranks(model)
-        ranks = graph.input(graph.unused_name(_MATRIX), np.float32, [len(names)])
+        model, graph = on_ranks(model), Graph([] if offset is None else [offset])
+        ranks = graph.input(graph.unused_name(MATRIX), np.float32, [len(names)])
         features = graph.apply("Cast", ranks, to=TensorProto.DOUBLE)
     else:
-        refuse("ONNX", common_obstacles(ensemble, model.features))
-        features = (_from_matrix if takes_matrix else _from_columns)(graph, ensemble, model.features)
+        graph, features = graph_from_columns(ensemble, [feature.encoding for feature in model.features])
     if any(shifts := [CODE_SHIFT * feature.encoding.categorical for feature in model.features]):
         features = graph.apply("Add", features, graph.constant(shifts, np.float64))
     base_score = graph.constant(ensemble.base_score, np.float64)
@@ -39,7 +35,7 @@ def write_onnx(ensemble: Ensemble, encoded: bool) -> bytes:
     )
     scores = graph.apply("Add", graph.apply("Cast", sums, to=TensorProto.DOUBLE), base_score)
     if offset is not None:
-        scores = graph.apply("Add", scores, _as_column(graph, graph.input(offset, np.float64)))
+        scores = graph.apply("Add", scores, graph.as_column(graph.input(offset, np.float64)))
     _add_outputs(graph, ensemble, scores)
     metadata = {"feature_names": json.dumps(names)}
     if ensemble.classes is not None:
@@ -47,51 +43,6 @@ def write_onnx(ensemble: Ensemble, encoded: bool) -> bytes:
     if ensemble.target.more_targets:
         metadata["targets"] = json.dumps(ensemble.target.names)
     return graph.serialise(metadata)
-
-
-def _from_matrix(graph: Graph, ensemble: Ensemble, features: Sequence[Feature]) -> str:
-    matrix = graph.input(graph.unused_name(_MATRIX), np.float64, [len(ensemble.inputs)])
-    positions = ensemble.positions_of(feature.column for feature in features)
-    if not any(feature.encoding.categorical for feature in features):
-        return graph.apply("Gather", matrix, graph.constant(positions or [0]), axis=1)
-    columns = [graph.apply("Gather", matrix, graph.constant(position), axis=1) for position in positions]
-    return _stacked(graph, ensemble, features, columns)
-
-
-def _from_columns(graph: Graph, ensemble: Ensemble, features: Sequence[Feature]) -> str:
-    for name, family in ensemble.inputs.items():
-        graph.input(name, object if family is Family.TEXT else np.float64)
-    if not features:
-        shape = graph.apply("Shape", next(iter(ensemble.inputs)))
-        return _as_column(graph, graph.apply("ConstantOfShape", shape, value=tensor([0.0])))
-    return _stacked(graph, ensemble, features, [feature.column for feature in features])
-
-
-def _stacked(graph: Graph, ensemble: Ensemble, features: Sequence[Feature], columns: Sequence[str]) -> str:
-    vectors = [_encoded(graph, ensemble, x, column) for x, column in zip(features, columns, strict=True)]
-    return graph.apply("Concat", *(_as_column(graph, vector) for vector in vectors), axis=1)
-
-
-def _encoded(graph: Graph, ensemble: Ensemble, feature: Feature, column: str) -> str:
-    if isinstance(feature.encoding, CalendarPart):
-        return calendar_part(graph, feature.encoding, column)
-    return _codes(graph, ensemble, feature, column) if feature.encoding.categorical else column
-
-
-def _codes(graph: Graph, ensemble: Ensemble, feature: Feature, column: str) -> str:
-    dtype = object if ensemble.inputs[feature.column] is Family.TEXT else np.float64
-    return graph.apply(
-        "LabelEncoder",
-        column,
-        domain=ML,
-        keys_tensor=tensor(category_values(ensemble, feature), dtype),
-        values_tensor=tensor(range(feature.categories), np.float64),
-        default_tensor=tensor([np.nan]),
-    )
-
-
-def _as_column(graph: Graph, vector: str) -> str:
-    return graph.apply("Unsqueeze", vector, graph.constant([1]))
 
 
 def _add_outputs(graph: Graph, ensemble: Ensemble, scores: str) -> None:

@@ -1,21 +1,22 @@
 """The columns that an exported XGBoost model takes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from dboost.kernels.jit import Array
-from dboost.model.encodings import Categories, Numbers
+from dboost.model.encodings import Categories, Numbers, Statistic
 from dboost.model.ensemble import Ensemble
 from dboost.model.exporting.encoded_input import RESERVED_IN_NAMES, encoded_names
-from dboost.model.exporting.obstacles import Obstacle, category_values, common_obstacles, refuse
+from dboost.model.exporting.obstacles import Obstacle, refuse
 from dboost.model.exporting.tree_sum import Feature
 from dboost.model.float32 import seems_lost_in_float32, survives_rounding
 from dboost.model.input_types import INTEGER_TYPES
-from dboost.model.values import Family
+from dboost.model.values import Family, keys_of
 
 _TYPE_NUMBERS = {
     name: number for number, name in enumerate(INTEGER_TYPES, 9)
@@ -50,7 +51,7 @@ def encoded_inputs(ensemble: Ensemble, features: Sequence[Feature]) -> XGBoostIn
 
 def own_inputs(ensemble: Ensemble, features: Sequence[Feature]) -> XGBoostInputs:
     """Describe the user's own columns, or raise `ModelError` if XGBoost cannot hold one."""
-    refuse("XGBoost", [*common_obstacles(ensemble, features), *_obstacles(ensemble, features)])
+    refuse("XGBoost", [*_category_obstacles(ensemble, features), *_obstacles(ensemble, features)])
     columns = [feature.column for feature in features]
     values = {
         number: category_values(ensemble, x) for number, x in enumerate(features) if x.encoding.categorical
@@ -68,6 +69,24 @@ def own_inputs(ensemble: Ensemble, features: Sequence[Feature]) -> XGBoostInputs
     return XGBoostInputs(
         list(ensemble.inputs), ensemble.positions_of(columns), codes, categories, types, zeros
     )
+
+
+def category_values(ensemble: Ensemble, feature: Feature) -> list[Any]:
+    """Return the categories by code, as text or floats. Raw bytes and huge integers are neither, and give []."""
+    if not isinstance(feature.encoding, Categories):
+        return []
+    kind: Callable[[Any], Any] = str if ensemble.inputs[feature.column] is Family.TEXT else float
+    values = list(map(kind, feature.encoding.vocabulary.values or ()))
+    return values if np.array_equal(keys_of(pa.array(values)), feature.encoding.vocabulary.keys) else []
+
+
+def _category_obstacles(ensemble: Ensemble, features: Iterable[Feature]) -> Iterable[Obstacle]:
+    for feature in features:
+        if isinstance(feature.encoding, Statistic):
+            reason = "target statistics, which only ONNX holds"
+            yield from ((name, reason) for name in feature.encoding.columns)
+        elif len(category_values(ensemble, feature)) != feature.categories:
+            yield feature.column, "categories that are neither UTF-8 text nor exact as float64"
 
 
 def _integer_type(ensemble: Ensemble, name: str, values: list[Any]) -> str:

@@ -39,11 +39,11 @@ CATBOOST_TASKS = {
 
 def measure_peers(table: Table, parts: Parts) -> dict[str, float]:
     peers = {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost}
-    parts = Parts(*(_typed(table, part, parts.train) for part in parts))
+    parts = Parts(*(typed(table, part, parts.train) for part in parts))
     return {name: held_out_loss(table, parts.test, fit(table, parts)) for name, fit in peers.items()}
 
 
-def _typed(table: Table, part: Part, train: Part) -> Part:
+def typed(table: Table, part: Part, train: Part) -> Part:
     """Return the part with numbers, and with the training part's categories. Others become missing."""
     columns = {}
     for name, column in part.features.items():
@@ -57,7 +57,7 @@ def _typed(table: Table, part: Part, train: Part) -> Part:
     return replace(part, features=pd.DataFrame(columns))
 
 
-def _shared_settings(table: Table, parts: Parts) -> dict[str, object]:
+def shared_settings(table: Table, parts: Parts) -> dict[str, object]:
     """Return the settings that XGBoost and LightGBM spell alike."""
     classes = {"num_class": int(max(part.labels.max() for part in parts)) + 1}
     return {"eta": LEARNING_RATE, "nthread": THREADS} | (classes if table.task == "multiclass" else {})
@@ -72,7 +72,7 @@ def _xgboost(table: Table, parts: Parts) -> np.ndarray:
         )
         for part in parts
     )
-    settings = XGBOOST_TASKS[table.task] | _shared_settings(table, parts)
+    settings = XGBOOST_TASKS[table.task] | shared_settings(table, parts)
     model = xgboost.train(
         settings, train, MOST_ROUNDS, evals=[(valid, "valid")], early_stopping_rounds=PATIENCE, verbose_eval=0
     )
@@ -86,7 +86,7 @@ def _lightgbm(table: Table, parts: Parts) -> np.ndarray:
         sizes = None if part.queries is None else np.unique_counts(part.queries).counts
         return lightgbm.Dataset(part.features, part.labels, weight=part.weights, group=sizes)
 
-    settings = LIGHTGBM_TASKS[table.task] | _shared_settings(table, parts)
+    settings = LIGHTGBM_TASKS[table.task] | shared_settings(table, parts)
     settings |= {"early_stopping_round": PATIENCE, "verbose": -1}
     model = lightgbm.train(settings, dataset(parts.train), MOST_ROUNDS, valid_sets=[dataset(parts.valid)])
     return model.predict(parts.test.features, num_threads=THREADS)

@@ -9,7 +9,7 @@ from dask.system import CPU_COUNT
 
 import dboost
 from benchmarks.commands.accuracy.ours import frame_of, settings_of
-from benchmarks.commands.accuracy.peers import LIGHTGBM_TASKS, _shared_settings, _typed
+from benchmarks.commands.accuracy.peers import LIGHTGBM_TASKS, shared_settings, typed
 from benchmarks.commands.accuracy.protocol import LEARNING_RATE, PATIENCE, held_out_loss
 from benchmarks.commands.accuracy.tables import Part, Parts, Table
 
@@ -49,8 +49,8 @@ def tune_lightgbm(table: Table, parts: Parts, seconds: float) -> Found:
     import optuna
 
     deadline, best = time.monotonic() + seconds, {}
-    parts = Parts(*(_typed(table, part, parts.train) for part in parts))
-    shared = LIGHTGBM_TASKS[table.task] | _shared_settings(table, parts)
+    parts = Parts(*(typed(table, part, parts.train) for part in parts))
+    shared = LIGHTGBM_TASKS[table.task] | shared_settings(table, parts)
     shared |= {"nthread": CPU_COUNT, "bagging_freq": 1, "feature_pre_filter": False, "verbose": -1}
     del shared["eta"]
 
