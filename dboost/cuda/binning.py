@@ -35,6 +35,6 @@ def _bin(job: Binning, thread: Thread) -> None:
 
 
 @card_kernel()
-def bin_block(job: Binning) -> None:
-    """Any number of blocks share each line, which is a column."""
+def bin_on_card(job: Binning) -> None:
+    """Each line of the grid bins one column, and may have any number of blocks."""
     _bin(job, Thread(cuda.threadIdx.x, cuda.blockDim.x, cuda.blockIdx.x, cuda.gridDim.x, cuda.blockIdx.y))

@@ -9,7 +9,7 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 
-MOST_SLOTS = 1024
+MOST_CARD_SLOTS = 1024
 """One pass on a card fills at most this many histograms."""
 _ALIGNMENT = 256
 
@@ -21,8 +21,8 @@ class Memory(Protocol):
     def ptr(self) -> int: ...
 
 
-class Stream(Protocol):
-    """A queue of work that the card does in order. Until `wait` returns, the arrays given to it are the card's."""
+class CardStream(Protocol):
+    """A queue of work that the card does in order. The host must not touch its arrays until `wait` returns."""
 
     def upload(self, address: int, array: Array) -> None: ...
 
@@ -39,10 +39,10 @@ class Stream(Protocol):
 class Card(Protocol):
     processors: int
     """The number of multiprocessors, each of which runs its own blocks."""
-    stream: Stream
+    stream: CardStream
     """The main stream."""
 
-    def new_stream(self) -> Stream: ...
+    def new_stream(self) -> CardStream: ...
 
     def allocate(self, size: int) -> Memory:
         """Raise a `CardFullError` if the card has too little memory free."""
@@ -73,7 +73,7 @@ def offsets_of(sizes: Sequence[int]) -> list[int]:
 class Buffer:
     """Memory on a card that grows as needed, for the work of one stream."""
 
-    def __init__(self, card: Card, stream: Stream | None = None) -> None:
+    def __init__(self, card: Card, stream: CardStream | None = None) -> None:
         self._card, self._stream, self._size = card, stream or card.stream, -1
         self.memory: Any = None
 

@@ -1,6 +1,6 @@
 """Compiling kernels for a card. All that dboost does to get round numba-cuda is here.
 
-It was written for the versions that pyproject.toml allows. Compiling needs neither a card nor a driver.
+The workarounds suit the versions that pyproject.toml allows. Compiling needs neither a card nor a driver.
 """
 
 import re

@@ -94,11 +94,9 @@ def _differentiate(job: Finishing, page: CardPage, row: int, thread: Thread) -> 
     gradients, hessians = buffers[:outputs, own : own + 1], buffers[outputs : 2 * outputs, own : own + 1]
     loss, label = buffers[2 * outputs, own : own + 1], array_at(page.labels + 8 * row, (1,), np.float64)
     scores = array_at(page.scores, (outputs, page.rows), np.float64)[:, row : row + 1]
-    settings, kind = (
-        array_at(job.measuring.settings, (job.measuring.setting_count,), np.float64),
-        job.measuring.loss,
-    )
-    # Numba can call no function that is chosen while a kernel runs on a card.
+    settings = array_at(job.measuring.settings, (job.measuring.setting_count,), np.float64)
+    kind = job.measuring.loss
+    # A card cannot call a function by its address, so each of the `LOSSES` has a branch.
     if kind == 0:
         losses.squared_error(label, scores, loss, gradients, hessians, settings)
     elif kind == 1:
@@ -192,10 +190,8 @@ def _finish_rows(job: Finishing, totals: Array, thread: Thread) -> None:
             low, middle, high = low + limbs[0], middle + limbs[1], high + limbs[2]
             if job.starting.unit:
                 gradient, hessian = _start_row(job, page, row, gradients, hessians, weight)
-                largest_gradient, largest_hessian = (
-                    max(largest_gradient, gradient),
-                    max(largest_hessian, hessian),
-                )
+                largest_gradient = max(largest_gradient, gradient)
+                largest_hessian = max(largest_hessian, hessian)
     own = totals[_TOTALS * thread.number :]
     own[0], own[1], own[2], own[3], own[4] = low, middle, high, largest_gradient, largest_hessian
 

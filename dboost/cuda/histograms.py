@@ -25,9 +25,8 @@ from dboost.kernels.jit import Array
 TILE_CELLS = 256 * TILE
 TILE_BYTES = 3 * TILE_CELLS * 8
 
-_MOST_ROWS = 2 ** (
-    30 - COARSE_GRADIENT_BITS
-)  # The coarse gradients of this many rows cannot overflow an int32.
+# The coarse gradients of this many rows cannot overflow an int32.
+_MOST_ROWS = 2 ** (30 - COARSE_GRADIENT_BITS)
 _LOW_WORD = 2**32 - 1
 
 
@@ -43,7 +42,7 @@ class Filling(NamedTuple):
 
 @step
 def _share_of_block(job: Filling, thread: Thread) -> tuple[int, int]:
-    """Divide the entries evenly. A share is never so small that emptying the cells would cost more than it."""
+    """Return a block's even share of the entries. It is never so small that emptying the cells costs more."""
     total = vector_at(job.lists.starts, np.int64)[job.slots]
     size = max((total + thread.blocks - 1) // thread.blocks, thread.block_size)
     return thread.block * size, min(total, (thread.block + 1) * size)
@@ -61,10 +60,8 @@ def _next_run(job: Filling, slot: int, start: int, end: int) -> tuple[int, int]:
 @step
 def _load(job: Filling, index: int, stop: int, offset: int) -> tuple[int, int, int, int]:
     """Return eight of a row's bins, its gradient and hessian as integers, and 1. Past `stop`, those three are 0."""
-    entry, count = (
-        vector_at(job.lists.entries, ENTRY)[np.uint64(min(index, stop - 1))],
-        int64(index < stop),
-    )
+    entry = vector_at(job.lists.entries, ENTRY)[np.uint64(min(index, stop - 1))]
+    count = int64(index < stop)
     gradient = int64(np.float64(entry.gradient) * job.gradient_scale)
     hessian = int64(np.float64(entry.hessian) * job.hessian_scale)
     return vector_at(entry.bins + offset, np.int64)[0], gradient * count, hessian * count, count
@@ -90,9 +87,8 @@ def _add_row(job: Filling, cells: Array, row: tuple[int, int, int, int], sweep: 
     for turn in range(8):
         cell = _cell_of(bins, turn, thread)
         low_before = int64(atomic_add(cells, cell, term)) & _LOW_WORD
-        atomic_add(
-            cells, cell + TILE_CELLS, (low_before + term) >> 32
-        )  # This is the high word, with any carry.
+        # The high word also takes any carry from the low one.
+        atomic_add(cells, cell + TILE_CELLS, (low_before + term) >> 32)
         if sweep == 0:
             atomic_add(cells, cell + 2 * TILE_CELLS, count)
 

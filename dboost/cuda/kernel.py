@@ -94,10 +94,8 @@ class Kernel:
 
     def cubin(self, capability: tuple[int, int]) -> bytes:
         """Return the machine code for a card, which is compiled once and then kept on disk."""
-        name, variant = (
-            f"{self.function.__module__}.{self.function.__name__}",
-            [capability, compiler.versions()],
-        )
+        name = f"{self.function.__module__}.{self.function.__name__}"
+        variant = [capability, compiler.versions()]
         return _CUBINS.get(name, variant, lambda: compiler.link(self.ptx(), capability))
 
 

@@ -65,7 +65,7 @@ def vector_at(address: int, dtype: Any) -> Array:
 
 class Unpacking(NamedTuple):
     pages: Pages
-    places: int
+    digits: int
     """The address of four int64 for each feature: its bundle's tile and position there, its step and its bins."""
     width: int
 
@@ -73,16 +73,16 @@ class Unpacking(NamedTuple):
 @step
 def _unpack(job: Unpacking, thread: Thread) -> None:
     page = page_of(job.pages, thread.block)
-    codes, places = vector_at(page.bins, np.uint8), vector_at(job.places, np.int64)
+    codes, digits = vector_at(page.bins, np.uint8), vector_at(job.digits, np.int64)
     by_row, by_column = vector_at(page.by_row, np.int64), vector_at(page.by_column, np.uint8)
     words = tiles_of(job.pages.features) * TILE // 8
     for row in own_rows(job.pages, thread.block, thread):
         for word in range(words):
             eight = 0
             for feature in range(8 * word, min(8 * word + 8, job.pages.features)):
-                code = codes[(places[4 * feature] * page.rows + row) * job.width + places[4 * feature + 1]]
-                bins = places[4 * feature + 3]
-                value = int64(bin_in_code(code, reciprocals_of(places[4 * feature + 2], bins), bins))
+                code = codes[(digits[4 * feature] * page.rows + row) * job.width + digits[4 * feature + 1]]
+                bins = digits[4 * feature + 3]
+                value = int64(bin_in_code(code, reciprocals_of(digits[4 * feature + 2], bins), bins))
                 by_column[feature * page.rows + row] = value
                 eight |= value << 8 * (feature & 7)
             by_row[row * words + word] = eight

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from dboost.cuda.card import MOST_SLOTS
+from dboost.cuda.card import MOST_CARD_SLOTS
 from dboost.cuda.compiler import cuda
 from dboost.cuda.kernel import Thread, card_kernel, clear, int64, step
 from dboost.cuda.pages import TILE, CardPage, Pages, own_rows, page_of, tiles_of, vector_at
@@ -95,7 +95,7 @@ def _reserve(job: Listing, counts: Array, thread: Thread) -> None:
 @card_kernel()
 def move_rows(job: Listing) -> None:
     thread = Thread(cuda.threadIdx.x, cuda.blockDim.x, cuda.blockIdx.x, cuda.gridDim.x, cuda.blockIdx.y)
-    counts = cuda.shared.array(MOST_SLOTS, types.int32)
+    counts = cuda.shared.array(MOST_CARD_SLOTS, types.int32)
     clear(counts, job.slots, thread)
     cuda.syncthreads()
     _move_and_count(job, counts, thread)
@@ -143,7 +143,7 @@ def _write_entries(job: Listing, cursors: Array, thread: Thread) -> None:
 @card_kernel()
 def list_rows(job: Listing) -> None:
     thread = Thread(cuda.threadIdx.x, cuda.blockDim.x, cuda.blockIdx.x, cuda.gridDim.x, cuda.blockIdx.y)
-    cursors = cuda.shared.array(MOST_SLOTS, types.int32)
+    cursors = cuda.shared.array(MOST_CARD_SLOTS, types.int32)
     _load_cursors(job, cursors, thread)
     cuda.syncthreads()
     _write_entries(job, cursors, thread)

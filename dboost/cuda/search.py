@@ -111,9 +111,8 @@ def _begin_node(job: Searching, side: int, sums: Array, thread: Thread) -> None:
     for missing_side in range(thread.number, 2, thread.block_size):
         position = _position(job, side, thread)
         vector_at(job.candidates, NODE)[2 * position + missing_side] = node
-        for lane in range(
-            3 if node["depth"] == 0 else 0
-        ):  # A root has no sibling, so `sums` stay as they are.
+        # A root has no sibling, so `sums` stay as they are.
+        for lane in range(3 if node["depth"] == 0 else 0):
             _candidate(job, side, missing_side, thread)["sums"][lane] = sums[(lane + 1) * bins - 1]
         _scores_of(job, position)[missing_side] = -np.inf
 
@@ -166,7 +165,8 @@ def _missing_sides(job: Searching, sums: Array, thread: Thread) -> int:
 def _score_thresholds(
     job: Searching, side: int, missing_side: int, sums: Array, integers: Array, floats: Array, thread: Thread
 ) -> None:
-    node, (searched, _) = _candidate(job, side, missing_side, thread), _searched(job, sums, integers, thread)
+    node = _candidate(job, side, missing_side, thread)
+    searched, _ = _searched(job, sums, integers, thread)
     children = splitting.children_of(searched, missing_side == 0, node, job.rules)
     direction = np.float64(_feature_of(job, thread)["direction"])
     first = children.first + thread.number
@@ -181,10 +181,8 @@ def _record_best(
 ) -> None:
     if thread.number != 0:
         return
-    node, (searched, order) = (
-        _candidate(job, side, missing_side, thread),
-        _searched(job, sums, integers, thread),
-    )
+    node = _candidate(job, side, missing_side, thread)
+    searched, order = _searched(job, sums, integers, thread)
     children = splitting.children_of(searched, missing_side == 0, node, job.rules)
     score, last = splitting.best_threshold(floats, children, -np.inf)
     if last:

@@ -25,7 +25,7 @@ LINE = BLOCK_ROWS + 64
 SPARE_LINES = 6
 """The working buffer has this many lines, and then one for each bundle."""
 
-STEP = np.dtype(
+WALK_STEP = np.dtype(
     [
         ("goes_right", "u8", 4),
         ("bundle", "i8"),
@@ -54,7 +54,7 @@ class Walk(NamedTuple):
 
 @inline
 def _find_range(step: Any, codes: int) -> None:
-    """Note whether the codes that go right are one run, if the last of the bundle's codes is followed by 0."""
+    """Note whether the codes that go right form one range, which may wrap from the bundle's last code to 0."""
     starts, before, highest = 0, is_right(step.goes_right, np.uint64(codes - 1)), 0
     for code in range(codes):
         own = is_right(step.goes_right, np.uint64(code))

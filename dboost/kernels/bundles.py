@@ -103,9 +103,8 @@ def take_highest_digit(joint: Array, digit: Any, words: int, own: Array) -> None
     span = digit.step * words
     for value in range(digit.bins):
         block, total, odd_words = joint[value * span : (value + 1) * span], 0, 0
-        for i in range(
-            len(block)
-        ):  # Cells of two words need the sums of the even and of the odd words apart.
+        # Cells of two words need the sums of the even and of the odd words apart.
+        for i in range(len(block)):
             total += block[i]
             odd_words += block[i] * (i & 1)
         own[value * words] = total - odd_words * (words - 1)

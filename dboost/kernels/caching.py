@@ -130,7 +130,7 @@ def _save(path: Path, content: bytes) -> None:
 
 
 class BinaryCache:
-    """The machine code of another package's kernels, which build on these. Make it when that package loads."""
+    """Keeps the machine code of another package's kernels. Make it at import, when it notes their version."""
 
     def __init__(self, package: str) -> None:
         self._package, self._version = package, _current_version(package)
@@ -141,10 +141,9 @@ class BinaryCache:
             if path and (content := _read_entry(path)):
                 return content
         content = make()
-        if path and (_current_version(), _current_version(self._package)) == (
-            _IMPORTED_VERSION,
-            self._version,
-        ):
+        # After an upgrade, a running process may mix old and new modules, and must not save what it compiles.
+        imported = _IMPORTED_VERSION, self._version
+        if path and (_current_version(), _current_version(self._package)) == imported:
             _save(path, content)
         return content
 

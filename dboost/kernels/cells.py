@@ -23,7 +23,9 @@ PARTIAL = np.dtype(
 )
 """One layer of a partial histogram: its arrays' addresses, its words a cell, and its number of exceptions."""
 
-_ONE, _TWO, _THREE = np.arange(1, 4)  # Numba would compile a helper anew for each plain number.
+_ONE, _TWO, _THREE = np.arange(
+    1, 4
+)  # With Python integers, Numba would compile a helper once for each value.
 
 HESSIAN_BITS, COUNT_SHIFT = 30, 47
 PACKED_ROWS = 2**17 - 1
@@ -164,11 +166,9 @@ def _run_through(flat: Array, lanes: Any, sums: Array, needed_next: Array) -> No
         prefetch(sums, len(sums) + 3 * i)
         prefetch(needed_next, 3 * i)
         gradient, hessian, count = _read_cell(flat, lanes, i)
-        all_gradient, all_hessian, all_count = (
-            all_gradient + gradient,
-            all_hessian + hessian,
-            all_count + count,
-        )
+        all_gradient += gradient
+        all_hessian += hessian
+        all_count += count
         gradients[i], hessians[i], counts[i] = all_gradient, all_hessian, all_count
 
 

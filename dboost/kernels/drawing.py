@@ -9,7 +9,7 @@ SIZE_SHIFT = 19
 
 
 @kernel
-def measure_sizes(gradients: Array, weights: Array, unit: float, sizes: Array) -> None:
+def measure_gradient_sizes(gradients: Array, weights: Array, unit: float, sizes: Array) -> None:
     """Write each row's float32 sum of absolute weighted gradients, in multiples of `unit`."""
     sizes.fill(0)
     for output in range(len(gradients)):

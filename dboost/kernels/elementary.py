@@ -7,8 +7,8 @@ from dboost.kernels.jit import Array, inline, kernel
 
 LOG2_E = 1.4426950408889634
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-_ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest integer in the low bits.
-_ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
+ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest integer in the low bits.
+ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))
 _SQRT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
 
 
@@ -17,8 +17,8 @@ def exp(x: float) -> float:
     """Return e ** x with a relative error below 1e-15. The argument is clipped to [-700, 700]."""
     x = 700.0 if x > 700.0 else x
     x = -700.0 if x < -700.0 else x
-    shifted = x * LOG2_E + _ROUNDER
-    whole = shifted - _ROUNDER
+    shifted = x * LOG2_E + ROUNDER
+    whole = shifted - ROUNDER
     r = (x - whole * _LN2_HIGH) - whole * _LN2_LOW
     r2 = r * r
     r4 = r2 * r2
@@ -35,7 +35,7 @@ def log(x: float) -> float:
     """Return the logarithm of a positive, normal x, by the series of 2 atanh((m - 1) / (m + 1)) on its mantissa."""
     exponent = (float_bits(x) - _SQRT_HALF_BITS) >> 52
     mantissa: float = bits_float(float_bits(x) - (exponent << 52))
-    whole: float = bits_float(exponent + _ROUNDER_BITS) - _ROUNDER
+    whole: float = bits_float(exponent + ROUNDER_BITS) - ROUNDER
     s = (mantissa - 1.0) / (mantissa + 1.0)
     s2 = s * s
     s4 = s2 * s2

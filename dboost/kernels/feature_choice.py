@@ -13,7 +13,7 @@ _LAST_KEY = np.uint64(2**64 - 1)
 
 class FeatureChoice(NamedTuple):
     of_trees: Array
-    """Bool of shape (outputs, features): the features of each of the round's trees."""
+    """Bool of shape (trees, features): the features of each of the round's trees."""
     share_of_node: float
     members: Array
     """Bool of shape (sets, features): the features that lie wholly in each set that may interact."""
@@ -47,7 +47,7 @@ def keep_share(stream: np.uint64, allowed: Array, share: float, keys: Array) -> 
 
 @kernel
 def choose_for_trees(paths: Array, share: float, allowed: Array) -> None:
-    """Keep a share of each line of `allowed`, which has the features of the tree whose root has that path."""
+    """Keep a share of each tree's features. `allowed` has a line for each tree, and `paths` its root's hash."""
     keys = np.empty(allowed.shape[1], np.uint64)
     for output in range(len(paths)):
         keep_share(paths[output] ^ _TREE_SALT, allowed[output], share, keys)

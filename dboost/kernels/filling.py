@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from dboost.kernels.jit import Array, inline, method
 from dboost.kernels.pages import PageRecord
 
-PACKED, WIDE = range(2)
+PACKED_CELLS, WIDE_CELLS = range(2)
 
 
 class Fill(NamedTuple):
@@ -15,7 +15,7 @@ class Fill(NamedTuple):
     """The slot of each node id, or -1 for none."""
     scales: tuple[float, float]
     is_used: Array
-    """Bool of shape (outputs, bundles), or empty if every tree may use them all."""
+    """Bool of shape (trees, bundles): the bundles that each tree may use. It is empty if all are allowed."""
     hessians_apart: bool
     """Whether each wanted slot s stands for two: 2 s has the gradients, and 2 s + 1 the hessians in their place."""
     packed: Array
@@ -23,7 +23,7 @@ class Fill(NamedTuple):
     wide: Array
     """The other results, of shape (layers, slots, all bins, 3)."""
     positions: Array
-    """For `PACKED` and `WIDE`, and each layer and slot, ``layer * slots + slot`` if it holds rows and else -1."""
+    """For each kind of cell, layer and slot: ``layer * slots + slot`` if it holds rows, and else -1."""
 
 
 class Share(NamedTuple):

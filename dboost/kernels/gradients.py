@@ -88,7 +88,7 @@ def start_page(
 
 @inline
 def times_drawn(draw: float, times_by_draw: Array) -> float:
-    """Each line of `times_by_draw` is a bound, and what draws from it on add to the count."""
+    """Each line of `times_by_draw` has a bound and an amount. A draw at or above the bound adds that amount."""
     times = 0.0
     for line in range(len(times_by_draw)):
         times += times_by_draw[line, 1] * (draw >= times_by_draw[line, 0])
@@ -104,7 +104,10 @@ def count_times_drawn(draws: Array, times_by_draw: Array) -> None:
 
 @inline
 def _inverse(odd: Any) -> Any:
-    """Return the inverse modulo 2 ** 64. Times it, just the multiples of `odd` give at most 2 ** 64 / `odd`."""
+    """Return the inverse modulo 2 ** 64, which tests divisibility without a division.
+
+    A number is a multiple of `odd` exactly when its product with the inverse is at most 2 ** 64 / `odd`.
+    """
     inverse = odd
     for _ in range(5):
         inverse *= np.uint64(2) - odd * inverse
@@ -135,9 +138,9 @@ def weighted(gradient: float, hessian: float, weight: float, unit: float) -> tup
     """Return a row's gradient and hessian as the float32 that are stored."""
     gradient, hessian = gradient * (weight / unit), hessian * weight
     is_left_out = weight == 0.0
-    return np.float32(0.0 if is_left_out else gradient), np.float32(
-        0.0 if is_left_out or hessian < 0.0 else hessian
-    )
+    stored_gradient = np.float32(0.0 if is_left_out else gradient)
+    stored_hessian = np.float32(0.0 if is_left_out or hessian < 0.0 else hessian)
+    return stored_gradient, stored_hessian
 
 
 @inline
@@ -147,12 +150,12 @@ def magnitude_bits(value: Any) -> Any:
 
 
 @inline
-def _largest(pairs: Array, gradient: int, hessian: int) -> tuple[int, int]:
-    """Raise two `magnitude_bits` to those of the largest of these gradients and hessians, which alternate."""
+def _largest(flat: Array, gradient: int, hessian: int) -> tuple[int, int]:
+    """Update two running maxima of `magnitude_bits` from `flat`, in which gradients and hessians alternate."""
     largest_gradient, largest_hessian = np.int32(gradient), np.int32(hessian)
-    for row in range(len(pairs) // 2):
-        largest_gradient = max(largest_gradient, magnitude_bits(pairs[2 * row]))
-        largest_hessian = max(largest_hessian, magnitude_bits(pairs[2 * row + 1]))
+    for row in range(len(flat) // 2):
+        largest_gradient = max(largest_gradient, magnitude_bits(flat[2 * row]))
+        largest_hessian = max(largest_hessian, magnitude_bits(flat[2 * row + 1]))
     return np.int64(largest_gradient), np.int64(largest_hessian)  # type: ignore[return-value]
 
 
@@ -176,7 +179,7 @@ def store_gradients(
 
 @inline
 def rounding_key(position: int, output: int, seed: int) -> Any:
-    """Return the key of a row's gradient, whose position is twice the row's number, or of its hessian after it."""
+    """Return the key by which a value is rounded. Row r's gradient has position 2 r, and its hessian 2 r + 1."""
     return np.uint32(position * _GOLDEN + seed + output * 0x632BE5AB)
 
 
@@ -199,10 +202,8 @@ def coarsen(grad_hess: Array, first_row: int, numbers: Array, seed: int, scales:
     for start in range(0, grad_hess.shape[1], _RUN):
         some, first = numbers[start : start + _RUN], 0 if len(numbers) else first_row + start
         for i in range(len(some)):
-            keys[2 * i], keys[2 * i + 1] = (
-                rounding_key(2 * some[i], 0, 0),
-                rounding_key(2 * some[i] + 1, 0, 0),
-            )
+            keys[2 * i] = rounding_key(2 * some[i], 0, 0)
+            keys[2 * i + 1] = rounding_key(2 * some[i] + 1, 0, 0)
         for output in range(len(grad_hess)):
             flat = grad_hess[output, start : start + _RUN].reshape(-1)
             rest = rounding_key(2 * first, output, seed)

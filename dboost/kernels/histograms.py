@@ -11,7 +11,7 @@ import numpy as np
 
 from dboost.kernels.bundles import Bundles, take_highest_digit
 from dboost.kernels.cells import COARSE_ROWS, PACKED_ROWS, add_packed
-from dboost.kernels.filling import PACKED, WIDE, Fill, Room, Share, note_result
+from dboost.kernels.filling import PACKED_CELLS, WIDE_CELLS, Fill, Room, Share, note_result
 from dboost.kernels.intrinsics import prefetch
 from dboost.kernels.jit import Array, helper, inline
 from dboost.kernels.pages import MOST_PAGE_ROWS, PageRecord, grad_hess_of
@@ -158,4 +158,4 @@ def _empty(bundles: Bundles, fill: Fill, share: Share, room: Room, own: int, to_
         for i in range(len(joint)):
             joint[i] = 0
     room.rows[own], room.is_wide[own] = 0, to_wide
-    note_result(fill, WIDE if to_wide else PACKED, share.layer, slot)
+    note_result(fill, WIDE_CELLS if to_wide else PACKED_CELLS, share.layer, slot)

@@ -58,7 +58,7 @@ def _place_of(node: Any, feature: Any, kept: Array, spare: Array) -> Array:
 def _read_root_sums(
     root: Any, partials: Array, index: int, features: Array, of_tree: Array, spare: Array
 ) -> None:
-    """A root learns its own sums from any feature that was filled, because they end that feature's running sums."""
+    """Copy a root's sums from the end of the running sums of any feature that was filled."""
     feature = features[of_tree.argmax()]
     sums = spare[: 3 * (feature["stop"] - feature["start"])]
     read_running_sums(partials, index, features[-1]["stop"], feature["start"], sums, sums)
@@ -79,7 +79,7 @@ def find_splits(
     taken: Array,
     buffers: SearchBuffers,
 ) -> None:
-    """Search one range of features for the two nodes of one fill, in each task that no other thread has `taken`.
+    """Take tasks from the shared counter `taken`. A task searches one range of features for one fill's nodes.
 
     `found` has the shape (fills, ranges, 2), and gets copies of the nodes with their best splits, whose gain is
     the children's score for now. `partials` is the table of the filled histograms, and `kept` has a row of
@@ -129,7 +129,7 @@ def find_splits(
 
 @kernel
 def list_searches(nodes: Array, fills: Array, choice: FeatureChoice, found: Array, allowed: Array) -> None:
-    """For a search elsewhere, copy each fill's nodes to `found`, and mark their features in ``allowed[fill]``."""
+    """For a search on a card, copy each fill's nodes to `found`, and mark their features in ``allowed[fill]``."""
     keys = np.empty(allowed.shape[2], np.uint64)
     for index in range(len(fills)):
         for side in range(1 + (fills[index, SIBLING] >= 0)):

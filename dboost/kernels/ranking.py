@@ -124,20 +124,10 @@ def lambda_gradients(
     for query in range(len(starts) - 1):
         longest = max(longest, starts[query + 1] - starts[query])
     by_rank = np.empty((10, longest))  # These lines hold one query's rows, best first.
-    found, reciprocals, odds, own_scores, own_gains = (
-        by_rank[0],
-        by_rank[1],
-        by_rank[2],
-        by_rank[3],
-        by_rank[4],
-    )
-    pulls, curves, changes, pair_pulls, pair_curves = (
-        by_rank[5],
-        by_rank[6],
-        by_rank[7],
-        by_rank[8],
-        by_rank[9],
-    )
+    found, reciprocals, odds = by_rank[0], by_rank[1], by_rank[2]
+    own_scores, own_gains = by_rank[3], by_rank[4]
+    pulls, curves, changes = by_rank[5], by_rank[6], by_rank[7]
+    pair_pulls, pair_curves = by_rank[8], by_rank[9]
     for query in range(len(starts) - 1):
         rows = ranked[starts[query] : starts[query + 1]]
         size, count, reciprocal, total = len(rows), 0.0, 0.0, 0.0
@@ -158,7 +148,7 @@ def lambda_gradients(
                 for i in lower:
                     changes[i] = abs(gain - own_gains[i]) * (discounts[high] - discounts[i]) / ideal
             for i in lower:  # This has no branches and no running sums, so it vectorises.
-                # Rows whose scores are close can still be put right.
+                # Pairs whose scores are close count for more, because a small step can swap them.
                 change = changes[i] / (_CLOSE + (score - own_scores[i]) if is_ranked else 1.0)
                 change, is_better = change if gain != own_gains[i] else 0.0, gain > own_gains[i]
                 wrong = (odds[i] if is_better else own_odds) / (odds[i] + own_odds)
@@ -166,11 +156,9 @@ def lambda_gradients(
                 pair_curves[i] = wrong * (1.0 - wrong) * change
             pull, curve = pulls[high], curves[high]
             for i in lower:
-                pull, curve, total = (
-                    pull - pair_pulls[i],
-                    curve + pair_curves[i],
-                    total + 2.0 * abs(pair_pulls[i]),
-                )
+                pull -= pair_pulls[i]
+                curve += pair_curves[i]
+                total += 2.0 * abs(pair_pulls[i])
                 pulls[i] += pair_pulls[i]
                 curves[i] += pair_curves[i]
             pulls[high], curves[high] = pull, curve

@@ -12,16 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dboost.kernels.cells import COUNT, GRADIENT, HESSIAN
-from dboost.kernels.filling import WIDE, Fill, Room, Share, note_result
+from dboost.kernels.filling import WIDE_CELLS, Fill, Room, Share, note_result
 from dboost.kernels.intrinsics import prefetch
 from dboost.kernels.jit import Array, inline, kernel
 from dboost.kernels.pages import MOST_PAGE_ROWS, PageRecord, grad_hess_of
 from dboost.kernels.routing import is_right
 from dboost.kernels.views import array_at
 
-_MOST_LISTED = (
-    8  # A column's entries are worth reading if they are at most this many for each row to be moved.
-)
+# A column's entries are worth reading if they are at most this many for each row to be moved.
+_MOST_LISTED = 8
 
 
 class Entries(NamedTuple):
@@ -170,7 +169,7 @@ class SparseForm(NamedTuple):
             if room.is_wide[own]:
                 slot, totals = share.first_slot + own, room.cells[3 * own : 3 * own + 3]
                 _add_zeros(fill.wide[share.layer, slot], totals, self.offsets, self.zero_bins)
-                note_result(fill, WIDE, share.layer, slot)
+                note_result(fill, WIDE_CELLS, share.layer, slot)
                 room.is_wide[own] = False
                 totals.fill(0)
 

@@ -96,8 +96,8 @@ def tag_scores(scores: Array) -> Array:
 def merge_tallies(keys: Array, tallies: Array, middle: int, shift: int) -> tuple[Array, Array]:
     """Merge the two ascending runs of uint64 `keys` that meet at `middle`.
 
-    Keys lose their lowest `shift` bits first. Equal keys add up their `tallies`, which are int64 of shape (keys,
-    2).
+    Keys lose their lowest `shift` bits first. Equal keys add up their `tallies`, which are int64 of shape
+    (keys, 2).
     """
     merged_keys = np.empty(len(keys), np.uint64)
     merged = np.zeros((len(keys), 2), np.int64)

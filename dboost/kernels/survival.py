@@ -149,9 +149,8 @@ def count_concordant(starts: Array, ranks: Array, weights: Array) -> Array:
     """
     tree, pairs = np.zeros(len(ranks) + 1), np.zeros((2, len(starts) - 1))
     for time in range(len(starts) - 2, -1, -1):
-        for kind in range(
-            2
-        ):  # Censored rows join the tree between the two counts, and observed ones after them.
+        # Censored rows join the tree between the two counts, and observed ones after them.
+        for kind in range(2):
             for cell in range(starts[time], starts[time + 1]):
                 pairs[kind, time] += weights[cell, 1] * _weight_before(tree, ranks[cell])
             for cell in range(starts[time], starts[time + 1]):

@@ -26,9 +26,8 @@ def tally_categories(
                 hessian = grad_hess[output, row, 1] * factor * factor
                 tallies[code, fold, np.uint64(1 + 2 * output)] += np.int64(gradient * scales[0])
                 tallies[code, fold, np.uint64(2 + 2 * output)] += np.int64(hessian * scales[1])
-                if (
-                    tallies.shape[2] == 3
-                ):  # This keeps the compiler from preparing a vector loop for each row.
+                # With one output, this keeps the compiler from preparing a vector loop for each row.
+                if tallies.shape[2] == 3:
                     break
 
 

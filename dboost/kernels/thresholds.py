@@ -47,7 +47,7 @@ def _sort_counts(counts: Array, ascending: Array) -> None:
 
 @inline
 def _equal_cuts(masses: Array, ascending: Array, cuts: Array) -> int:
-    """Write the last value of each of at most ``len(cuts) + 1`` bins but the last, and return how many there are.
+    """Divide values into at most ``len(cuts) + 1`` bins. Write the index before each cut, and count the cuts.
 
     `ascending` is `masses`, sorted. A value that outweighs a bin's share takes only one bin, so the share is
     that of the heaviest value that does not outweigh an equal part of itself and all the lighter ones.

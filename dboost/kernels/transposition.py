@@ -59,10 +59,8 @@ def transpose_at(
         row = min(row_start, rows - _SIDE)  # The last squares overlap those before them.
         for column_start in range(0, columns, _SIDE):
             column = min(column_start, columns - _SIDE)
-            old_corner, new_corner = (
-                source + row * source_stride + column,
-                target + column * target_stride + row,
-            )
+            old_corner = source + row * source_stride + column
+            new_corner = target + column * target_stride + row
             _transpose_square(old_corner, source_stride, new_corner, target_stride)
 
 

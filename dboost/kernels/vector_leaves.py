@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dboost.kernels.elementary import ROUNDER, ROUNDER_BITS
 from dboost.kernels.intrinsics import add_eight, float_bits
 from dboost.kernels.jit import Array, helper, inline, kernel
 from dboost.kernels.pages import PageQueue, PageRecord, output_gradients_of, scores_of, take_page
@@ -15,8 +16,6 @@ OUTPUTS_AT_ONCE = 4
 
 _TILE_ROWS, _STRIP = 32, 512
 _FACTORS = np.tile(np.array([[-0.5, 0.25], [0.5, 0.25]], np.float32), _STRIP // 2)
-_ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest integer in the low bits.
-_ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 
 
 class LeafVectors(NamedTuple):
@@ -67,10 +66,10 @@ def sum_leaves(queue: PageQueue, leaf_of_node: Array, scales: tuple[float, float
     integers = np.empty((_STRIP, OUTPUTS_AT_ONCE, 2), np.int64)
     while taken < len(queue.pages):
         page = queue.pages[taken]
-        places, output_gradients = _nodes_of(page, lists_of(page)), output_gradients_of(page)
+        offsets, output_gradients = _nodes_of(page, lists_of(page)), output_gradients_of(page)
         for tree in range(page.trees):
             for row in range(page.rows):
-                places[tree, row] = 8 * leaf_of_node[places[tree, row]]
+                offsets[tree, row] = 8 * leaf_of_node[offsets[tree, row]]
         for group in range(len(sums)):
             own, outputs = sums[group], output_gradients[OUTPUTS_AT_ONCE * group :][:OUTPUTS_AT_ONCE]
             for start in range(0, page.rows, _STRIP):
@@ -81,7 +80,7 @@ def sum_leaves(queue: PageQueue, leaf_of_node: Array, scales: tuple[float, float
                         integers[i, output, 0] = _nearest(terms[i, 0] * scales[0])
                         integers[i, output, 1] = _nearest(terms[i, 1] * scales[1])
                 for tree in range(page.trees):
-                    at = places[tree, start:]
+                    at = offsets[tree, start:]
                     for i in range(size):
                         add_eight(integers, 8 * i, own, at[i])
         taken = take_page(queue)
@@ -89,7 +88,7 @@ def sum_leaves(queue: PageQueue, leaf_of_node: Array, scales: tuple[float, float
 
 @inline
 def _nearest(value: float) -> int:
-    nearest: int = float_bits(value + _ROUNDER) - _ROUNDER_BITS
+    nearest: int = float_bits(value + ROUNDER) - ROUNDER_BITS
     return nearest
 
 

@@ -37,10 +37,8 @@ def _array_at(_: Any, address: Any, shape: Any, dtype: Any) -> Any:
     kind = types.Array(dtype.dtype, len(shape), "C")
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        array, lengths = (
-            context.make_array(kind)(context, builder),
-            cgutils.unpack_tuple(builder, arguments[1]),
-        )
+        array = context.make_array(kind)(context, builder)
+        lengths = cgutils.unpack_tuple(builder, arguments[1])
         array.data = builder.inttoptr(arguments[0], array.data.type)
         strides = [INT64(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
         for length in lengths[:0:-1]:
@@ -54,6 +52,6 @@ def _array_at(_: Any, address: Any, shape: Any, dtype: Any) -> Any:
 
 @inline
 def array_at(address: int, shape: tuple[int, ...], dtype: Any) -> Array:
-    """Return the array at an address. A kernel can so reach any number of arrays."""
+    """Return the array at an address. This lets a kernel reach arrays that are not among its arguments."""
     array: Array = _array_at(address, shape, dtype)
     return array

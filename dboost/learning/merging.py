@@ -1,4 +1,4 @@
-"""Partial results, which merge to the same bits in any order."""
+"""Partial results, which merge to the same bits in any order, and sums that have the same bits on any CPU."""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _UNIT_BITS = 1022 + MANTISSA_BITS  # An exact sum counts in units of 2 to the mi
 def merge(first: Partial, second: Partial) -> Partial:
     """Merge two partial results, of which `first` may be changed.
 
-    None is nothing yet. Dicts merge by key and tuples by position. Everything else is added.
+    None stands for no result yet. Dicts merge by key and tuples by position. Everything else is added.
     """
     one: Any = first
     other: Any = second
@@ -36,6 +36,11 @@ def merge(first: Partial, second: Partial) -> Partial:
         one += other
     merged: Partial = one
     return merged
+
+
+def ordered_sum(values: Array) -> float:
+    """Add one value after another. That gives the same bits on every CPU, which `np.sum` does not promise."""
+    return float(np.cumsum(values)[-1]) if values.size else 0.0
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class Noise(NamedTuple):
     """The number of gradients that were measured."""
 
 
-class Precision(NamedTuple):
+class GradientPrecision(NamedTuple):
     """How one round's gradients and hessians become integers."""
 
     scales: Scales
@@ -58,13 +58,11 @@ class Precision(NamedTuple):
         return 1 if self.is_coarse else 2
 
 
-def _coarse(gradient_exponent: int, hessian_exponent: int) -> Precision:
+def _coarse(gradient_exponent: int, hessian_exponent: int) -> GradientPrecision:
     """Return the coarse precision for gradients and hessians of at most 2 to these powers."""
-    gradient_bits, hessian_bits = (
-        COARSE_GRADIENT_BITS - gradient_exponent,
-        COARSE_HESSIAN_BITS - hessian_exponent,
-    )
-    return Precision(Scales(2.0**gradient_bits, 2.0**hessian_bits), is_coarse=True)
+    gradient_bits = COARSE_GRADIENT_BITS - gradient_exponent
+    hessian_bits = COARSE_HESSIAN_BITS - hessian_exponent
+    return GradientPrecision(Scales(2.0**gradient_bits, 2.0**hessian_bits), is_coarse=True)
 
 
 @dataclass(frozen=True)
@@ -75,15 +73,17 @@ class Quantiser:
     """Whether hessians have as many bits as gradients, which takes a second fill."""
     most_cell_words: ClassVar[int] = 2
     needs_noise: ClassVar[bool] = False
-    constant: ClassVar[Precision | None] = None
+    constant: ClassVar[GradientPrecision | None] = None
     """The precision of all rounds, if that does not depend on their gradients."""
 
-    def precision(self, largest: tuple[float, float], noise: Noise | None, rows: int) -> Precision:
+    def precision(self, largest: tuple[float, float], noise: Noise | None, rows: int) -> GradientPrecision:
         """Choose a round's precision, given its largest gradient and hessian."""
         bits = integer_bits(rows)
         hessian_bits = bits if self.fills_hessians_apart else min(bits, HESSIAN_BITS)
         gradient, hessian = map(_exponent, largest)
-        return self.constant or Precision(Scales(2.0 ** (bits - gradient), 2.0 ** (hessian_bits - hessian)))
+        if self.constant:
+            return self.constant
+        return GradientPrecision(Scales(2.0 ** (bits - gradient), 2.0 ** (hessian_bits - hessian)))
 
 
 class _CoarseQuantiser(Quantiser):
@@ -93,13 +93,13 @@ class _CoarseQuantiser(Quantiser):
 
 @dataclass(frozen=True)
 class AdaptiveQuantiser(Quantiser):
-    """Is coarse in each round in which that adds far less noise than the labels have, and else plain."""
+    """Chooses the coarse precision for a round if it adds far less noise than the labels have, and else plain."""
 
     damping: float = 0.0
     """The hessian that the penalties put under every leaf's step."""
     needs_noise = True
 
-    def precision(self, largest: tuple[float, float], noise: Noise | None, rows: int) -> Precision:
+    def precision(self, largest: tuple[float, float], noise: Noise | None, rows: int) -> GradientPrecision:
         gradient, hessian = map(_exponent, largest)
         if noise and max(abs(gradient), abs(hessian)) <= _MOST_COARSE_EXPONENT:
             steps = [1 / scale for scale in _coarse(gradient, hessian).scales]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dboost.kernels.drawing import SIZE_SHIFT, count_sizes, find_chances, list_drawn, measure_sizes
+from dboost.kernels.drawing import SIZE_SHIFT, count_sizes, find_chances, list_drawn, measure_gradient_sizes
 from dboost.kernels.elementary import exp_each
 from dboost.kernels.gradients import count_times_drawn
 from dboost.kernels.jit import Array
@@ -21,9 +21,9 @@ from dboost.params import TreeParams
 MOST_SHARE = 1 / 3
 """An automatic sample is never larger than this, because drawing and copying it would then save too little."""
 _ROWS_A_LEAF, _LEAST_ROWS, _ROUNDS_A_SAMPLE = 2**13, 2**18, 10
-# `min_samples_leaf` counts sampled rows, so an average leaf gets this many times as many, lest it bind.
+# `min_samples_leaf` counts sampled rows. An average leaf gets this many times that, so it seldom stops a split.
 _LEAF_MARGIN = 64
-# This is multiplied by the share. Without a floor, a row of tiny gradient would weigh too much when drawn.
+# No row's chance is below this times the share, or a row of tiny gradient would weigh too much when drawn.
 _LEAST_CHANCE = 0.25
 
 
@@ -101,9 +101,8 @@ class RowSampler:
 
 def sizes_of(gradients: Array, rows: Rows, unit: float, scratch: Scratch) -> tuple[Array, Array]:
     """Return the size and the weight by which each row is drawn. The rows of a query all get their means."""
-    measure_sizes(
-        gradients, rows.weights, unit, sizes := scratch.array("sizes", rows.weights.shape, np.float32)
-    )
+    sizes = scratch.array("sizes", rows.weights.shape, np.float32)
+    measure_gradient_sizes(gradients, rows.weights, unit, sizes)
     if rows.groups is None:
         return sizes, rows.weights
     lengths = np.diff(query_starts(rows.groups))
@@ -114,9 +113,8 @@ def sizes_of(gradients: Array, rows: Rows, unit: float, scratch: Scratch) -> tup
 
 def stored_sizes(grad_hess: Array) -> Array:
     """Return each row's size, from stored gradients of shape (outputs, rows, 2)."""
-    measure_sizes(
-        grad_hess[..., 0], np.ones(rows := grad_hess.shape[1]), 1.0, sizes := np.empty(rows, np.float32)
-    )
+    sizes = np.empty(grad_hess.shape[1], np.float32)
+    measure_gradient_sizes(grad_hess[..., 0], np.ones(len(sizes)), 1.0, sizes)
     return sizes
 
 

@@ -7,15 +7,15 @@ import numpy as np
 
 from dboost.kernels.elementary import log_each
 from dboost.kernels.jit import Array
+from dboost.learning.merging import ordered_sum
 from dboost.learning.objectives.aft import FailureTime
 from dboost.learning.rows import Rows
 from dboost.learning.scratch import Scratch
 
 _LEAST_SCALE, _MOST_SCALE = 1e-4, 1e2
 _MOST_STEPS, _MOST_HALVINGS, _TOLERANCE = 20, 20, 1e-3
-_PRIOR_EVENTS = (
-    2  # The objective's own scale counts as this many events, so that a few rows give a sane answer.
-)
+# The objective's own scale counts as this many events, so that a few rows give a sane answer.
+_PRIOR_EVENTS = 2
 
 
 class ScaleFit(NamedTuple):
@@ -45,20 +45,15 @@ def fit_scale(objective: FailureTime, rows: Rows) -> ScaleFit:
     def at(scale: float, shift: float) -> _Point:
         shifted = replace(rows, scores=rows.scores + shift)
         losses, (gradients,), (hessians,) = replace(objective, scale=scale).derivatives(shifted, scratch)
-        z, slopes, curvatures = (
-            (distances - shift) / scale,
-            rows.weights * gradients / -scale,
-            rows.weights * hessians,
-        )
+        z = (distances - shift) / scale
+        slopes, curvatures = rows.weights * gradients / -scale, rows.weights * hessians
         ratio = objective.scale / scale
         pull = prior * ratio * ratio
         loss = _mean(rows.weights * losses) + pull / 2 - prior * float(log_each(np.array([ratio]))[0])
         by_a, by_b = _mean(slopes * z) + pull - events, -_mean(slopes)
-        aa, ab, bb = (
-            _mean(curvatures * z * z) + pull + events,
-            -_mean(curvatures * z),
-            _mean(curvatures) + prior,
-        )
+        aa = _mean(curvatures * z * z) + pull + events
+        ab = -_mean(curvatures * z)
+        bb = _mean(curvatures) + prior
         determinant = aa * bb - ab * ab
         step = (ab * by_b - bb * by_a) / determinant, (ab * by_a - aa * by_b) / determinant
         return _Point(scale, shift, loss, step)
@@ -83,4 +78,4 @@ def fit_scale(objective: FailureTime, rows: Rows) -> ScaleFit:
 
 
 def _mean(values: Array) -> float:
-    return float(np.cumsum(values)[-1]) / len(values)  # `cumsum` adds in one order on every CPU.
+    return ordered_sum(values) / len(values)

@@ -1,4 +1,4 @@
-"""Running tasks side by side. An executor takes five times the Python for each task, all of it under the GIL."""
+"""Running tasks side by side. A `ThreadPoolExecutor` holds the GIL five times as long for each task."""
 
 import threading
 import weakref
@@ -20,7 +20,7 @@ class Helpers:
         self._stop = weakref.finalize(self, self._tasks.put, None)
 
     def run(self, work: Callable[[Argument], object], arguments: Sequence[Argument]) -> None:
-        """Call `work` on the first argument here, and on each other on a helper. Errors wait for them all."""
+        """Call `work` on the first argument here, and on the others on helpers. Raise only after all have ended."""
         own, *others = arguments
         errors: list[BaseException] = []
         running: list[threading.Lock] = []

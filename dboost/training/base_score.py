@@ -92,9 +92,8 @@ class TakeScores(Request[None], replay=replayed_with_fit):
 
 
 def take_scores(shards: Shards, spec: FitSpec, predictor: Predictor) -> None:
-    with (
-        exchanging_queries(shards, ModelScores(predictor)) if spec.objective.needs_queries else nullcontext()
-    ):
+    needs_queries = spec.objective.needs_queries
+    with exchanging_queries(shards, ModelScores(predictor)) if needs_queries else nullcontext():
         shards.ask(TakeScores(predictor))
 
 

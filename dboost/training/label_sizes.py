@@ -94,7 +94,7 @@ class SumSizes(StatesRequest[SizeSums], replay=not_replayed):
         return SizeSums(*(ExactSum.of(values, weights) for values in terms))
 
 
-def measure_sizes(shards: Shards, spec: FitSpec) -> LabelSizes | None:
+def measure_label_sizes(shards: Shards, spec: FitSpec) -> LabelSizes | None:
     """Return None if the objective's own gradients show the labels' sizes, or if all labels are equal."""
     if spec.objective.leaf_quantiles is None:
         return None

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dboost.kernels.block_walk import LINE, MOST_LEAVES, SPARE_LINES, STEP, Walk, plan_walk, walk_pages
+from dboost.kernels.block_walk import LINE, MOST_LEAVES, SPARE_LINES, WALK_STEP, Walk, plan_walk, walk_pages
 from dboost.kernels.bundles import route_by_codes
 from dboost.kernels.pages import PAGE
 from dboost.kernels.routing import Routing
@@ -31,7 +31,9 @@ def random_round(random, bins, sizes, splits):
 
 def planned(layout, nodes, values):
     route_by_codes(Routing.of(nodes), layout.bundles.digits, routing := Routing.of(nodes))
-    walk = Walk(np.zeros(len(nodes), STEP), np.empty(OUTPUTS, np.int64), np.empty((OUTPUTS, MOST_LEAVES)))
+    walk = Walk(
+        np.zeros(len(nodes), WALK_STEP), np.empty(OUTPUTS, np.int64), np.empty((OUTPUTS, MOST_LEAVES))
+    )
     return walk, plan_walk(routing, values, layout.bundles, walk)
 
 

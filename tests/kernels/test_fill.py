@@ -22,7 +22,7 @@ from dboost.kernels.routing import (
 )
 from dboost.kernels.splitting import NODE
 from dboost.kernels.transposition import copy_by_column
-from dboost.learning.quantisation import COARSE, PLAIN, Precision, Scales
+from dboost.learning.quantisation import COARSE, PLAIN, GradientPrecision, Scales
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.bin_layout import BinLayout, BinnedFeature
 from dboost.training.protocol.messages import HistogramRequest
@@ -32,7 +32,10 @@ from dboost.training.worker.backends.queues import queue_of
 from dboost.training.worker.row_state import room_of
 
 # Their scales take a gradient of 1 and a hessian of 1/2 to their limits.
-PACKINGS = {"one word": COARSE.constant, "two words": Precision(Scales(2.0**40, 2.0 ** (HESSIAN_BITS + 1)))}
+PACKINGS = {
+    "one word": COARSE.constant,
+    "two words": GradientPrecision(Scales(2.0**40, 2.0 ** (HESSIAN_BITS + 1))),
+}
 SPARE = np.zeros(SPARE_SHAPE, np.uint16)
 
 

@@ -51,7 +51,7 @@ def test_the_unit_of_the_labels_does_not_matter(sales):
 def test_even_labels_keep_their_plain_trees(table, monkeypatch):
     options = {"features": ["level", "colour"], "objective": "absolute_error", "n_estimators": 3}
     found = dboost.train(table, "amount", **options)
-    monkeypatch.setattr(booster, "measure_sizes", lambda *_: None)
+    monkeypatch.setattr(booster, "measure_label_sizes", lambda *_: None)
     assert found.history == dboost.train(table, "amount", **options).history
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from dboost.kernels.elementary import exp_each
 from dboost.kernels.jit import Array
 from dboost.kernels.survival import count_concordant
+from dboost.learning.merging import ordered_sum
 from dboost.learning.metrics.base import BuiltInMetric
 from dboost.learning.metrics.curves import ScoreHistogram
 from dboost.learning.rows import Rows
@@ -54,9 +55,8 @@ class TimeGrid:
         sums = np.zeros((len(cells), 2), np.int64)
         for kind in range(2):
             np.add.at(sums[:, kind], positions, weights[:, kind])
-        return cls(
-            np.stack([times[cells // len(predictions)], predictions[cells % len(predictions)]]), sums, shifts
-        )
+        cell_keys = np.stack([times[cells // len(predictions)], predictions[cells % len(predictions)]])
+        return cls(cell_keys, sums, shifts)
 
     def __add__(self, other: "TimeGrid") -> "TimeGrid":
         keys, weights = np.hstack([self.keys, other.keys]), np.vstack([self.weights, other.weights])
@@ -69,10 +69,6 @@ def _shift_for(keys: Array) -> int:
     # Neighbours stay apart while the highest bit in which they differ survives.
     differences = np.sort(keys[1:] ^ keys[:-1])
     return int(differences[-_GRID_KEYS]).bit_length() if len(differences) >= _GRID_KEYS else 0
-
-
-def _total(values: Array) -> float:
-    return float(np.cumsum(values)[-1])  # `cumsum` adds in one order on every CPU.
 
 
 class Concordance(BuiltInMetric):
@@ -104,6 +100,6 @@ class Concordance(BuiltInMetric):
         # an event and a censored row there, and those of two events to be so by chance.
         all_alongside = np.add.reduceat(grid.weights, starts).astype(np.float64).prod(axis=1)
         shares = with_censored / np.maximum(all_alongside, 1.0)
-        concordant = _total(later + alongside * shares) + _total(with_observed) / 2
-        comparable = _total(observed * (censored + (up_to[-1] - up_to).sum(axis=1)))
+        concordant = ordered_sum(later + alongside * shares) + ordered_sum(with_observed) / 2
+        comparable = ordered_sum(observed * (censored + (up_to[-1] - up_to).sum(axis=1)))
         return concordant / comparable if comparable else math.nan

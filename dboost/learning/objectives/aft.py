@@ -33,7 +33,7 @@ class FailureTime(CompiledObjective):
 
     @classmethod
     def create(cls, params: TreeParams, classes: int) -> "FailureTime":
-        """The ones stand in until `dboost.training.driver.survival` has found the values in the data."""
+        """A scale or a zero time that is not given is 1 until `dboost.training.driver.survival` estimates it."""
         return cls(params.aft_distribution, params.aft_scale or 1.0, params.aft_zero_time or 1.0)
 
     def kernel(self) -> LossKernel:

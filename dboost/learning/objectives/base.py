@@ -47,7 +47,7 @@ class Objective(ABC):
     needs_event: bool = False
     """Whether the target is a time that may be censored. The event is then the last line of `Rows.targets`."""
     costly_metrics: tuple[str, ...] = ()
-    """What `evaluate` reports by default beside `metrics`, though each round does not."""
+    """More metrics that `evaluate` reports by default. They are too slow to compute in every round."""
     base_score_steps: int = 0
     """The most Newton steps that improve `base_score`, for a loss whose best constant has no closed form."""
     leaf_quantiles: tuple[float, ...] | None = None

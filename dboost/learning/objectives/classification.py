@@ -94,7 +94,7 @@ class Multiclass(Classifier):
         self.outputs, self.damping = classes, 2.0  # Twice the diagonal bounds the whole hessian.
 
     def for_rows(self, rows: int) -> Objective:
-        """With many rows a step has little noise to fear, so it takes the length that is exact for even classes."""
+        """Many rows make steps less noisy, so they get the damping that is exact for equally frequent classes."""
         suited = copy.copy(self)
         suited.damping = self.outputs / (self.outputs - 1) if rows >= MANY_ROWS else self.damping
         return suited

@@ -13,14 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dboost.kernels.jit import Array
+from dboost.learning.merging import ordered_sum
 
 FOLDS = 13
 """Cycles go to the folds in turn. This is a prime, so that no fold gets only Sundays, or only Decembers."""
 _DECISIVE_RATIO, _DECISIVE_CELLS = 20, 6
-
-
-def total(values: Array) -> float:
-    return float(np.cumsum(values)[-1]) if values.size else 0.0
 
 
 def ratio(numerators: Array, denominators: Array) -> Array:
@@ -45,14 +42,13 @@ class Cells(NamedTuple):
         folds = np.count_nonzero(is_filled, axis=0)
         sums, hessians = (np.cumsum(own, axis=0)[-1] for own in self)
         scales = ratio(folds > 1, hessians)  # A level that only one fold has cannot be seen to repeat.
-        gain = total(sums * sums * scales)
+        gain = ordered_sum(sums * sums * scales)
         if not gain > least_gain:
             return 0.0
-        deviations = (
-            (self.gradients - ratio(sums, folds)) * is_filled * np.sqrt(ratio(scales * folds, folds - 1))
-        )
+        factors = np.sqrt(ratio(scales * folds, folds - 1))
+        deviations = (self.gradients - ratio(sums, folds)) * is_filled * factors
         by_chance = np.cumsum(deviations * deviations, axis=0)[-1]
-        chance = max(total(by_chance), least_gain)
+        chance = max(ordered_sum(by_chance), least_gain)
         if gain <= chance:
             return 0.0
         levels = int(np.count_nonzero(scales))
@@ -71,7 +67,7 @@ def _free_levels(deviations: Array, shares: Array, levels: int, spare_folds: flo
     There are fewer if a few levels have most of the noise (Satterthwaite), and if neighbours move together, as
     they do when the labels wander slowly (Bartlett).
     """
-    concentration = total(shares * shares) / (1 + 2 / spare_folds)
-    correlation = max(0.0, total(deviations[:, 1:] * deviations[:, :-1]))
+    concentration = ordered_sum(shares * shares) / (1 + 2 / spare_folds)
+    correlation = max(0.0, ordered_sum(deviations[:, 1:] * deviations[:, :-1]))
     squared = correlation * correlation
     return max(1.0, (1 - squared) / (1 + squared) / max(concentration, 1 / max(1, levels - 1)))

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dboost.kernels.jit import Array
-from dboost.training.calendar_features.evidence import ratio, total
+from dboost.learning.merging import ordered_sum
+from dboost.training.calendar_features.evidence import ratio
 
 _LEAST_WINDOW_ROWS = 6
 _SWEEPS = 3
@@ -32,19 +33,20 @@ class Grouping(NamedTuple):
 
     def gain(self, means: Array) -> float:
         """Return what these means gain for each group that has rows."""
-        return total(means * means * self.hessians) / max(1, int(np.count_nonzero(self.hessians)))
+        return ordered_sum(means * means * self.hessians) / max(1, int(np.count_nonzero(self.hessians)))
 
 
 def additive_effects(gradients: Array, hessians: Array, groupings: Sequence[Grouping]) -> dict[int, Array]:
     """Backfit the groupings that beat chance. Returns what each explains of the gradients, by its position."""
-    left, effects, hessian = gradients.copy(), dict[int, Array](), total(hessians)
-    by_chance = total(left * left) / hessian
+    left, effects, hessian = gradients.copy(), dict[int, Array](), ordered_sum(hessians)
+    by_chance = ordered_sum(left * left) / hessian
     for _ in range(_SWEEPS):
         for index, grouping in enumerate(groupings):
             means = grouping.means(left)
             if index in effects or grouping.gain(means) > _LEAST_GAIN * by_chance:
                 left -= (step := hessians * means.take(grouping.codes))
-                effects[index], by_chance = effects.get(index, 0.0) + step, total(left * left) / hessian
+                effects[index] = effects.get(index, 0.0) + step
+                by_chance = ordered_sum(left * left) / hessian
     return effects
 
 
@@ -67,10 +69,10 @@ class Trend:
         self._times = (clocks.clip(early - spread, late + spread) - early).astype(np.float64)
         # The slope is measured within the levels, so that their own effects do not tilt it.
         self._within = self._times - levels.means(self._times * hessians).take(levels.codes)
-        self._spread = total(self._within * self._within * hessians)
+        self._spread = ordered_sum(self._within * self._within * hessians)
 
     def removed_from(self, gradients: Array) -> Array:
-        slope = total(gradients * self._within) / self._spread if self._spread > 0 else 0.0
+        slope = ordered_sum(gradients * self._within) / self._spread if self._spread > 0 else 0.0
         left = gradients - slope * self._times * self._hessians
         return np.asarray(left - self._hessians * ratio(self._in_windows(left), self._window_hessians))
 

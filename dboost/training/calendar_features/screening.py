@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from dboost.kernels.jit import Array
+from dboost.learning.merging import ordered_sum
 from dboost.model.calendar_parts import DAY_OF_MONTH, DAY_OF_YEAR, PARTS, TIME_OF_DAY, WEEKDAY
 from dboost.training.calendar_features.cycles import CYCLES
-from dboost.training.calendar_features.evidence import FOLDS, Cells, total
+from dboost.training.calendar_features.evidence import FOLDS, Cells
 from dboost.training.calendar_features.residuals import Grouping, Trend, additive_effects
 from dboost.training.protocol.bin_layout import BinLayout
 
@@ -24,13 +25,14 @@ _PARTNER_PARTS = {TIME_OF_DAY: (WEEKDAY, 1), WEEKDAY: (TIME_OF_DAY, 180), DAY_OF
 """For some parts, another part within whose levels of this width their effects may differ."""
 
 
-class Screening:
+class DateScreening:
     """Examines sampled rows that all have a date in `column`, and are in the order of their clocks."""
 
     def __init__(self, layout: BinLayout, column: str, clocks: Array, bins: Array, signal: Array) -> None:
         self._layout, self._column, self._clocks, self._bins = layout, column, clocks, bins
         self._gradients, self._hessians = signal
-        self._least_gain = _ROUNDING * total(signal[0] * signal[0]) / total(signal[1]) * len(clocks)
+        squares, hessian = ordered_sum(signal[0] * signal[0]), ordered_sum(signal[1])
+        self._least_gain = _ROUNDING * squares / hessian * len(clocks)
         self._values = {part: PARTS[part](clocks) for part in CYCLES}
         self._trends: dict[str, Trend] = {}
 
@@ -116,7 +118,8 @@ class Screening:
 
     @cached_property
     def _centred(self) -> Array:
-        return np.asarray(self._gradients - self._hessians * (total(self._gradients) / total(self._hessians)))
+        mean = ordered_sum(self._gradients) / ordered_sum(self._hessians)
+        return np.asarray(self._gradients - self._hessians * mean)
 
     def _grouping(self, feature: int) -> Grouping:
         groups = min(_MOST_EFFECT_GROUPS, max(2, math.isqrt(len(self._clocks)) // 2))
@@ -144,7 +147,7 @@ class Screening:
         )
 
     def _is_a_column(self, part: str) -> bool:
-        """Whether some feature's bins and the part's are the same but for their names."""
+        """Whether the bins of some feature already divide the rows exactly as the part's bins would."""
         levels = self._levels(part, CYCLES[part].bin_width)
         _, firsts, codes = np.unique(levels, return_index=True, return_inverse=True)
         ascending = np.sort(self._bins[:, firsts], axis=1)

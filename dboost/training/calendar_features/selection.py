@@ -13,7 +13,7 @@ from dboost.model.ensemble import Ensemble
 from dboost.model.zones import Zone
 from dboost.training.calendar_features.cycles import CYCLES
 from dboost.training.calendar_features.requests import AddParts, DatedRows, SampleDatedRows
-from dboost.training.calendar_features.screening import Screening
+from dboost.training.calendar_features.screening import DateScreening
 from dboost.training.dataset.sketch import Sketch
 from dboost.training.protocol.bin_layout import BinLayout, BinnedFeature
 from dboost.training.protocol.requests import Shards
@@ -57,6 +57,6 @@ def _choose_parts(
     bins = sample.bins.take(rows, axis=1)
     for signal in sample.signals.take(rows, axis=-1):
         if np.count_nonzero(signal[1] > 0) >= _LEAST_ROWS:
-            screening = Screening(layout, column, clocks[rows], bins, signal)
+            screening = DateScreening(layout, column, clocks[rows], bins, signal)
             chosen.update(screening.useful_parts(CYCLES.keys() - chosen))
     return [part for part in CYCLES if part in chosen]

@@ -117,11 +117,11 @@ class CombinedConverter:
             converter.convert(rows, out, scratch)
 
 
-def binning_with(converter: Converter, bin_block: Callable[..., None]) -> Converter:
+def binning_with(converter: Converter, binner: Callable[..., None]) -> Converter:
     """Return a converter that gives the same records, and bins its blocks of numbers with this function."""
     if isinstance(converter, CombinedConverter):
-        return CombinedConverter(*(binning_with(part, bin_block) for part in converter.parts))
-    return Bins(converter.features, 0, bin_block) if isinstance(converter, Bins) else converter
+        return CombinedConverter(*(binning_with(part, binner) for part in converter.parts))
+    return Bins(converter.features, 0, binner) if isinstance(converter, Bins) else converter
 
 
 def in_blocks(converter: Converter, columns: int) -> list[Converter]:
@@ -130,7 +130,7 @@ def in_blocks(converter: Converter, columns: int) -> list[Converter]:
         return [block for part in converter.parts for block in in_blocks(part, columns)]
     if isinstance(converter, Bins):
         return [
-            Bins(converter.features[i : i + columns], i, converter.bin_block)
+            Bins(converter.features[i : i + columns], i, converter.binner)
             for i in range(0, len(converter.features), columns)
         ]
     return [converter] if converter.columns else []
@@ -182,13 +182,13 @@ def padded(thresholds: Array) -> Array:
 
 class Bins:
     def __init__(
-        self, features: Sequence[BinnedFeature], first: int = 0, bin_block: Callable[..., None] | None = None
+        self, features: Sequence[BinnedFeature], first: int = 0, binner: Callable[..., None] | None = None
     ) -> None:
         """The features' bins begin at position `first` of the field "bins".
 
-        `bin_block` takes the place of `bin_columns`.
+        `binner` takes the place of `bin_columns`.
         """
-        self.features, self._first, self.bin_block = features, first, bin_block
+        self.features, self._first, self.binner = features, first, binner
         self._numbers, self._others = split_off_numbers([feature.encoding for feature in features])
         self.columns = [column for feature in features for column in feature.encoding.columns]
         self.fields: Fields = [("bins", "u1", (len(features),))]
@@ -215,7 +215,7 @@ class Bins:
         cells = out.view(np.uint8).reshape(len(out), -1)
         for features, some_rows, matrix in self._numbers.of(rows.batch):
             thresholds = self._float32_thresholds if matrix.dtype == np.float32 else self._float64_thresholds
-            (self.bin_block or bin_columns)(matrix, features, thresholds, cells[some_rows], start)
+            (self.binner or bin_columns)(matrix, features, thresholds, cells[some_rows], start)
         for index, encoding in self._others.items():
             name, thresholds = encoding.columns[0], padded(self._thresholds[index])
             if isinstance(encoding, Categories) and has_small_dictionary(array := rows.batch[name]):

@@ -65,7 +65,7 @@ class PageReader:
                 # A page of queries has room to spare, because its size is only known on average.
                 return cut(partition.span, page_count(partition.expected_rows * 5 // 4))
             rows = len(partition.rows)
-            # No page crosses from one reader's part to the next, or both would decode a row group of that.
+            # No page crosses from one reader's part to the next, or both readers would decode the same row group.
             return [
                 span
                 for part in partition.split(self.shard.readers)

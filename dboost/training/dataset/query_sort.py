@@ -157,9 +157,10 @@ def _without_seams(spans: Iterable[range]) -> list[range]:
     """Join adjacent spans of rows, because each has a cost to start reading."""
     joined: list[range] = []
     for span in sorted(spans, key=lambda span: span.start):
-        joined.append(
-            range(joined.pop().start, span.stop) if joined and joined[-1].stop == span.start else span
-        )
+        if joined and joined[-1].stop == span.start:
+            joined[-1] = range(joined[-1].start, span.stop)
+        else:
+            joined.append(span)
     return joined
 
 
@@ -168,7 +169,7 @@ _Offered = dict[str, list[SortedRows]]
 
 @dataclass(frozen=True)
 class SortRows(Request[tuple[_Offered, Counter[str]]], replay=not_replayed):
-    """Has each shard that holds some of a dataset's queries sort as large a share of its rows, for all to fetch.
+    """Has each shard sort a share of the rows, as large as its share of the queries, for all shards to fetch.
 
     The reply says where the sorted rows are, and counts the unknown categories in them.
     """
@@ -226,7 +227,7 @@ def exchanging_queries(
     by_row = {name: sorted(own, key=lambda some: some.rows.start) for name, own in offered.items()}
     shards.ask(UseSortedRows(by_row))
     yield unseen
-    shards.ask(DropSortedRows())  # A request that fails has emptied all the shards.
+    shards.ask(DropSortedRows())  # This needs no `finally`, because a failure empties all the shards.
 
 
 def read_queries(

@@ -75,9 +75,8 @@ class Sketch:
             weights = None
             if summary.samples and is_weighed:
                 weights = np.concatenate([weigh(x.rows) if weigh else x.weights for x in summary.samples])
-            cells = (
-                sum(sample.numbers.size for sample in summary.samples) + summary.numbers.distinct.keys.size
-            )
+            sampled_cells = sum(sample.numbers.size for sample in summary.samples)
+            cells = sampled_cells + summary.numbers.distinct.keys.size
             blocks = cut(range(len(spec.numbers)), 1 + cells // _BLOCK_CELLS)
             with ThreadPoolExecutor(threads) as pool:
                 for binned in pool.map(partial(self._bin_numbers, summary, weights), blocks):
@@ -89,10 +88,9 @@ class Sketch:
                     features[name] = BinnedFeature(
                         Categories((name,), vocabulary), category_thresholds(vocabulary)
                     )
-            del summary  # Its sample must not outlive the reading of the next.
-        return TableSummary(
-            labels, [features[x] for x in self._names if x in features], cardinalities, checksums
-        )
+            del summary  # This frees the sample before the next block of columns is read.
+        in_order = [features[name] for name in self._names if name in features]
+        return TableSummary(labels, in_order, cardinalities, checksums)
 
     def _bin_numbers(self, summary: Summary, weights: Array | None, block: range) -> dict[str, BinnedFeature]:
         """Choose the bins of some of a summary's number columns."""

@@ -58,7 +58,7 @@ class SummarySpec:
         return [name for name in names if name not in self.categorical]
 
 
-class Sample(NamedTuple):
+class NumberSample(NamedTuple):
     """Some sampled rows, in the order of the table."""
 
     rows: Array
@@ -89,17 +89,16 @@ class Summary(NamedTuple):
     labels: LabelSummary
     numbers: NumberSummary
     categories: dict[str, Distinct]
-    samples: list[Sample]
+    samples: list[NumberSample]
     other_checksums: dict[str, int]
 
     @property
     def checksums(self) -> dict[str, int]:
-        return (
-            dict(zip(self.numbers.names, self.numbers.checksums.tolist(), strict=True)) | self.other_checksums
-        )
+        of_numbers = dict(zip(self.numbers.names, self.numbers.checksums.tolist(), strict=True))
+        return of_numbers | self.other_checksums
 
 
-_Features = tuple[NumberSummary, dict[str, Distinct], list[Sample], dict[str, int]]
+_Features = tuple[NumberSummary, dict[str, Distinct], list[NumberSample], dict[str, int]]
 
 
 class _ReadFeatures:
@@ -112,11 +111,11 @@ class _ReadFeatures:
         self._number_checksums = np.zeros(len(spec.numbers), np.uint64)
         self._finders = {name: DistinctFinder(object) for name, x in spec.categorical.items() if x}
         self._category_checksums = dict.fromkeys(self._finders, 0)
-        self._samples: list[Sample] = []
+        self._samples: list[NumberSample] = []
 
     def add(self, first_row: int, batch: pa.RecordBatch, weights: Array, sampled: Array) -> None:
         numbers: Array = np.empty((len(self._names), len(sampled)), self._blocks.dtype_of(batch))
-        sample = Sample(first_row + sampled, weights[sampled], numbers)
+        sample = NumberSample(first_row + sampled, weights[sampled], numbers)
         for columns, rows, matrix in self._blocks.of(batch):
             first = first_row + rows.start
             summarise_numbers(matrix, columns, first, weights[rows], self._found, self._number_checksums)
@@ -156,10 +155,8 @@ class _SparseFeatures:
         assert entries is not None
         columns, rows, values = _by_column(entries, len(names))
         bounds = np.searchsorted(columns, np.arange(len(names) + 1))
-        found, checksums = (
-            self._spec.key_tables(int(np.diff(bounds).max()) + 1),
-            np.empty(len(names), np.uint64),
-        )
+        found = self._spec.key_tables(int(np.diff(bounds).max()) + 1)
+        checksums = np.empty(len(names), np.uint64)
         summarise_entries(bounds, rows, values.astype(np.float64), first_row, counted, found, checksums)
         in_sample = np.full(len(counted), -1, np.int32)
         in_sample[sampled - first_row] = np.arange(len(sampled))
@@ -170,7 +167,7 @@ class _SparseFeatures:
             length = positions.max(initial=-1) + 1
         numbers = np.zeros((len(names), length), np.float32 if values.dtype == np.float32 else np.float64)
         numbers[columns, positions] = values[chosen]
-        samples = [Sample(sampled, weights, numbers)] if len(sampled) else []
+        samples = [NumberSample(sampled, weights, numbers)] if len(sampled) else []
         return NumberSummary(names, DistinctNumbers.among(found.tables), checksums), {}, samples, {}
 
 
@@ -231,7 +228,7 @@ def _side_by_side(parts: Sequence[Summary], spec: SummarySpec) -> Summary:
     if parts[0].samples:
         rows, weights, _ = zip(*parts[0].samples, strict=True)
         values = np.block([[sample.numbers for sample in part.samples] for part in parts])
-        samples = [Sample(np.concatenate(rows), np.concatenate(weights), values)]
+        samples = [NumberSample(np.concatenate(rows), np.concatenate(weights), values)]
     categories = {name: found for part in parts for name, found in part.categories.items()}
     checksums = {
         name: x for part in parts for name, x in part.other_checksums.items() if name not in spec.numbers

@@ -40,6 +40,7 @@ class ModelAssembler:
         samples = [*(self.resumed.samples if self.resumed else ()), *(made.sample for made in log.rounds)]
         if listed := [list(sample) for sample in dict.fromkeys(samples) if sample]:
             setup["samples"] = listed
+        parameters = plain_parameters(self.spec.params, self.spec.objective)
         return Ensemble(
             inputs=inputs,
             encodings=encodings,
@@ -49,8 +50,7 @@ class ModelAssembler:
             rounds=rounds,
             best_iteration=done + log.best,
             history=_join_histories(initial.history if initial else {}, done, log),
-            parameters=plain_parameters(self.spec.params, self.spec.objective)
-            | {"max_bins": data.columns.max_bins},
+            parameters=parameters | {"max_bins": data.columns.max_bins},
             origin=Origin.of(data.labels.rows, data.checksums, data.selection),
             setup=setup,
             input_types={**((initial and initial.input_types) or {}), **data.roles.input_types},

@@ -113,7 +113,8 @@ class Saver:
 
 def _difference(name: str, old: object, new: object) -> str:
     """Say how an entry differs. Names that start with "the" hold digests, whose values are not shown."""
-    is_long = any(isinstance(value, list) and len(value) > 20 for value in (old, new))  # A schedule may be.
-    return (
-        f"{name} differs" if name.startswith("the ") or is_long else f"{name} was {old!r} and is now {new!r}"
-    )
+    # A schedule of learning rates may be too long to show.
+    is_long = any(isinstance(value, list) and len(value) > 20 for value in (old, new))
+    if name.startswith("the ") or is_long:
+        return f"{name} differs"
+    return f"{name} was {old!r} and is now {new!r}"

@@ -13,10 +13,8 @@ def calendar_zones(params: TreeParams, source: Source, roles: Roles) -> dict[str
 
     Categories have no calendar. A monotone constraint could not hold for parts that start again in each cycle.
     """
-    schema, dates = (
-        Schema(source),
-        {name for name, family in roles.inputs.items() if family is Family.INSTANT},
-    )
+    schema = Schema(source)
+    dates = {name for name, family in roles.inputs.items() if family is Family.INSTANT}
     if isinstance(params.calendar, tuple):
         for name in params.calendar:
             if not schema.expand([name], "calendar column") & dates:

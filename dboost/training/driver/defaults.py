@@ -1,4 +1,4 @@
-"""The defaults that depend on other parameters, or on the table's shape. `penalties` has those of its scale."""
+"""The defaults that depend on other parameters or on the table's shape. `penalties` scales the penalties."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -41,7 +41,7 @@ def defaults_for_shape(rows: int, features: int, boosting: str) -> dict[str, Any
 
 
 def defaults_for_levels(keywords: Mapping[str, Any], rows: int) -> dict[str, Any]:
-    """Return larger leaves for extreme quantiles, of which a few rows tell nothing but their own maximum."""
+    """Return a larger `min_samples_leaf` for extreme quantiles, which in a small leaf are just its extremes."""
     if keywords.get("objective") != "quantile" or "quantile" not in keywords:
         return {}
     tail = min(min(level, 1 - level) for level in TreeParams(quantile=keywords["quantile"]).quantile)

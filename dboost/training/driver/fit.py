@@ -90,9 +90,9 @@ class Fit:
             vector_leaves=settle_vector_leaves(job.params, self.objective, self._gradient_unit, is_random),
             threshold_tolerance=settle_tolerance(job.params, data.source.rows),
         )
-        self._form = PageForm.of(self.objective, self._params)
+        form = PageForm.of(self.objective, self._params)
         self._zones = calendar_zones(self._params, data.source, data.roles)
-        self._form = data.with_clocks(self._form, self._zones)
+        self._form = data.with_clocks(form, self._zones)
         if job.initial:
             check_constraints_hold(job.initial, self._params)
         self._class_weights = class_weights(job.params, self._positive)
@@ -119,7 +119,8 @@ class Fit:
         if drawn is None or drawn.share is None or data.columns.time is None:
             return drawn
         if saved and saved.identity.get("valid") == drawn.description:
-            return drawn  # The first release drew them in spite of the time, and has seen the others.
+            # A checkpoint of the first release holds out random rows, and has learnt from the latest ones.
+            return drawn
         self.write_pages()
         return hold_out_latest(
             data.runner, data.columns, data.source.rows, drawn.name, drawn.share, self.objective.needs_queries

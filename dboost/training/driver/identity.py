@@ -40,8 +40,7 @@ def identify(
         **({"min_delta": monitor.min_delta} if monitor.min_delta else {}),
         "eval_metric": {name: [metric.name for metric in metrics] for name, metrics in spec.metrics.items()},
         "valid": spec.holdout and spec.holdout.description,
-        "the init_model": initial
-        and hashlib.sha256(json.dumps(to_document(initial)["rounds"]).encode()).hexdigest(),
+        "the init_model": initial and _rounds_digest(initial),
         OWN_SETTINGS: settings_digest(*own) if own else None,
         "the set of categorical columns": sorted(data.roles.categorical),
     }
@@ -53,3 +52,7 @@ def identify(
             f"the column {column!r} of the {name} data": x % 2**64 for column, x in checksums.items()
         }
     return identity
+
+
+def _rounds_digest(model: Ensemble) -> str:
+    return hashlib.sha256(json.dumps(to_document(model)["rounds"]).encode()).hexdigest()

@@ -90,7 +90,7 @@ def inherited_learning(model: Ensemble, features: Collection[str]) -> dict[str, 
     keywords = {name: x for name, x in learning_keywords(model.parameters).items() if name not in derived}
     keywords |= {name: x for name, x in FIRST_RELEASE.items() if name not in model.parameters}
     if "positive_class" not in keywords and keywords.get("scale_pos_weight", 1) != 1:
-        keywords["positive_class"] = labels_of(model.target)[-1]  # As the first release weighted it.
+        keywords["positive_class"] = labels_of(model.target)[-1]  # The first release weights the last class.
     if directions := keywords.get("monotone_constraints"):
         keywords["monotone_constraints"] = {name: x for name, x in directions.items() if name in features}
     if sets := keywords.get("interaction_constraints"):

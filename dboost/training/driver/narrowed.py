@@ -1,4 +1,4 @@
-"""Prepared data as a fit sees it that is given `features` or `exclude`."""
+"""A view of prepared data for a fit whose `features` or `exclude` leave out some of its columns."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,7 +28,7 @@ def narrowed(whole: Preparation, features: Sequence[str], exclude: Sequence[str]
 
 
 class NarrowedPreparation(Preparation):
-    """Shares the pages of the whole, and has the features and bins that only these columns would have had."""
+    """Shares the pages of `whole`, but has the features and bins that preparing only these columns would give."""
 
     def __init__(self, whole: Preparation, columns: ColumnParams) -> None:
         vars(self).update(vars(whole))

@@ -67,7 +67,7 @@ class FindShortestTime(PagesRequest[Largest], replay=not_replayed):
 
 @dataclass(frozen=True)
 class KeptBackRows:
-    """The rows of the lowest random draws, in their order. That bounds them, and fixes the order of their sums."""
+    """The rows with the lowest random draws, sorted by draw. That limits their number and fixes their order."""
 
     table: Array
     """Its lines are the draws, the rows' numbers, the times, the events, the scores and the weights."""
@@ -165,9 +165,8 @@ def _estimate_scale(runner: Runner, plan: FitPlan, objective: FailureTime, stops
             own = replace(plan, spec=replace(spec, objective=objective, holdout=holdout))
             if trial := runner.run(_run_trial, own, stops_early):
                 pooled = merge(pooled, trial.rows)
-                objective = replace(
-                    objective, scale=fit_scale(objective, (pooled or trial.rows).rows()).scale
-                )
+                scale = fit_scale(objective, (pooled or trial.rows).rows()).scale
+                objective = replace(objective, scale=scale)
         if pooled:
             break
     return objective.scale

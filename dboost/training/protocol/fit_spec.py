@@ -39,7 +39,7 @@ class FitSpec:
     params: TreeParams
     objective: Objective
     layout: BinLayout
-    """The bin layout of the stored pages, before target statistics are added."""
+    """The bin layout that the fit begins with, before target statistics and calendar features are added."""
     rows: int
     """The number of rows in the training dataset, held-out rows included."""
     group: str | None
@@ -67,12 +67,9 @@ class FitSpec:
     @cached_property
     def round_sampler(self) -> RowSampler:
         """The sampler that each round applies. It takes all rows if the pages are a copied sample already."""
-        params = self.params
-        return (
-            RowSampler()
-            if self.sample_plan
-            else RowSampler(params.sampling, float(params.subsample), params.random_state)
-        )
+        if self.sample_plan:
+            return RowSampler()
+        return RowSampler(self.params.sampling, float(self.params.subsample), self.params.random_state)
 
     @cached_property
     def trees(self) -> int:
@@ -82,12 +79,9 @@ class FitSpec:
 
     def signs(self, number: int) -> Array | None:
         """Return the signs of the projections that a round's trees split on, if they have vector leaves."""
-        params = self.params
-        return (
-            draw_signs(params.random_state, number, self.trees, self.objective.outputs)
-            if params.vector_leaves
-            else None
-        )
+        if not self.params.vector_leaves:
+            return None
+        return draw_signs(self.params.random_state, number, self.trees, self.objective.outputs)
 
     @property
     def first_share(self) -> float:
@@ -106,11 +100,9 @@ class FitSpec:
         # A user's subclass inherits the promise of small derivatives, but need not keep it.
         is_bounded = self.objective.has_small_derivatives and self.objective.name in OBJECTIVES
         is_bounded &= not params.vector_leaves  # A projection adds up many derivatives.
-        return (
-            COARSE
-            if is_bounded and damping >= _COARSE_DAMPING and not is_weighted
-            else AdaptiveQuantiser(damping=damping)
-        )
+        if is_bounded and damping >= _COARSE_DAMPING and not is_weighted:
+            return COARSE
+        return AdaptiveQuantiser(damping=damping)
 
     def root_paths(self, number: int) -> Array:
         """Return the hashes from which all the random choices of each tree of a round are made."""

@@ -13,7 +13,7 @@ from dboost.kernels.splitting import NODE
 from dboost.kernels.vector_leaves import LeafVectors
 from dboost.learning.histograms import Histograms
 from dboost.learning.merging import ExactSum, Largest
-from dboost.learning.quantisation import Precision
+from dboost.learning.quantisation import GradientPrecision
 
 AnyHistograms = Histograms | CardHistograms
 
@@ -43,7 +43,7 @@ class HistogramRequest:
     """Names the nodes whose histograms a pass is to fill."""
 
     nodes: Array
-    precision: Precision
+    precision: GradientPrecision
     features: Array | None
     """Bool of shape (trees, features): those that each tree may use, unless it is all of them."""
 
@@ -54,7 +54,7 @@ class RoundStart:
 
     number: int
     """Round 0 is never grown. It draws no sample, so that target statistics see every row."""
-    precision: Precision | None = None
+    precision: GradientPrecision | None = None
     """If this is coarse, the gradients are rounded to it."""
     roots: HistogramRequest | None = None
 

@@ -26,7 +26,7 @@ class JobEndedError(ClusterError):
 
 
 class PageArray(Protocol):
-    """One array of one page, in memory or on disk. What it returns is valid until the thread's next page."""
+    """One array of one page, in memory or on disk. Loaded arrays are valid until the thread's next page."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...

@@ -14,7 +14,7 @@ class Runner(Shards, Protocol):
         """Divide a whole dataset among the shards."""
 
     def run(self, step: Callable[..., Result], *args: Any) -> Result:
-        """Call `step` where the job's `Reducer` is, with that as its first argument, which can ask the shards."""
+        """Call ``step(reducer, *args)`` in the process of the job's `Reducer`, which can ask the shards."""
 
     def stream(
         self, step: Callable[..., Generator[Result, None, None]], *args: Any

@@ -21,7 +21,7 @@ from dboost.model.zones import Zone
 from dboost.training.base_score import add_base_score, begin_fit, take_scores
 from dboost.training.calendar_features.selection import add_calendar_features
 from dboost.training.dataset.sketch import Sketch
-from dboost.training.label_sizes import LabelSizes, measure_sizes, size_objective
+from dboost.training.label_sizes import LabelSizes, measure_label_sizes, size_objective
 from dboost.training.leaf_refit import refit_leaves
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.fit_spec import FitSpec
@@ -89,11 +89,12 @@ class Booster:
             take_scores(shards, self._spec, Predictor(scores_of))
             self.base_score, self.finished = scores_of.base_score, scores_of.best_iteration
         self._likely_gain, sample_plan = -np.inf, self._spec.sample_plan
-        self._resampler = (
-            Resampler(shards, self._spec, sample_plan, sums.learnt_rows) if sample_plan else None
-        )
+        self._resampler: Resampler | None = None
+        if sample_plan:
+            self._resampler = Resampler(shards, self._spec, sample_plan, sums.learnt_rows)
         self._use_layout(self._spec.layout)
-        self._encode_categories(plan.categories, sizes := measure_sizes(shards, self._spec))
+        sizes = measure_label_sizes(shards, self._spec)
+        self._encode_categories(plan.categories, sizes)
         self._add_calendar_features(plan.zones, scores_of)
         if sizes and sizes.are_uneven:
             self.set_objective(self._spec.objective.for_uneven_labels(sizes.typical))

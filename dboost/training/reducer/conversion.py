@@ -83,6 +83,5 @@ class TreeConverter:
             raise ForeignTreeError
         nodes["goes_right"][on_numbers] |= BINS_ABOVE[last_left]
         leaves = (found := vectors_of(trees)) and found._replace(of_node=found.of_node[order])
-        return RoundUpdate(
-            Routing.of(nodes), max(tree.depth for tree in trees), fitted["value"].copy(), leaves
-        )
+        depth = max(tree.depth for tree in trees)
+        return RoundUpdate(Routing.of(nodes), depth, fitted["value"].copy(), leaves)

@@ -55,7 +55,7 @@ class Frontier:
         return _MARGIN * float(gains.min()) if is_full else -np.inf
 
     def settle(self) -> tuple[Array, Array]:
-        """Mark the splits that the finished trees keep. Also map each node to itself, or if cut off to its leaf."""
+        """Mark the splits that the finished trees keep, and map each pruned node to the leaf above it."""
         keeps_split = np.zeros(len(self.nodes), bool)
         keeps_split[self._chosen()] = True
         least_gain = self._params.min_split_gain if self._params.prune else -np.inf

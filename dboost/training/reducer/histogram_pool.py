@@ -15,7 +15,7 @@ from dboost.learning.threads import Helpers
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.protocol.messages import AnyHistograms
 
-_MOST_SLOTS = 2**13
+_MOST_KEPT = 2**13
 _MOST_THREADS, _CELLS_PER_THREAD = 16, 40_000
 
 
@@ -30,7 +30,7 @@ class HistogramPool:
         self.batch = batch
         """The most histograms that one pass fills."""
         affordable = memory // layout.histogram_bytes
-        self.slots = min(_MOST_SLOTS, affordable, max(2, affordable // 2))
+        self.slots = min(_MOST_KEPT, affordable, max(2, affordable // 2))
         self._layout, self._threads = layout, threads
         self._search: Any = None
 
@@ -45,9 +45,8 @@ class HistogramPool:
     ) -> None:
         """Give the nodes of these fills their best splits, and keep the histograms of those that have slots."""
         self._search = self._search or self._search_for(histograms)
-        adopt_splits(
-            nodes, fills, self._search.find(nodes, fills, histograms, features, choice, rules), rules
-        )
+        found = self._search.find(nodes, fills, histograms, features, choice, rules)
+        adopt_splits(nodes, fills, found, rules)
 
     def _search_for(self, histograms: AnyHistograms) -> object:
         if isinstance(histograms, Histograms):

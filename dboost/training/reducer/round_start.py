@@ -8,7 +8,7 @@ import numpy as np
 from dboost.errors import ParameterError
 from dboost.kernels.feature_choice import FeatureChoice
 from dboost.kernels.jit import Array
-from dboost.learning.quantisation import Noise, Precision
+from dboost.learning.quantisation import GradientPrecision, Noise
 from dboost.training.protocol.fit_spec import FitSpec
 from dboost.training.protocol.messages import (
     AnyHistograms,
@@ -28,7 +28,7 @@ from dboost.training.worker.requests import FinishRound
 class StartedRound:
     root_paths: Array
     choice: FeatureChoice
-    precision: Precision
+    precision: GradientPrecision
     largest: tuple[float, float]
     """The largest of the round's gradients, and of its hessians."""
     noise: Noise | None
@@ -44,7 +44,7 @@ def diverged(number: int) -> ParameterError:
     return ParameterError(f"Training diverged at round {number}. Lower learning_rate, or raise reg_lambda.")
 
 
-def request_for(nodes: Array, precision: Precision, choice: FeatureChoice) -> HistogramRequest:
+def request_for(nodes: Array, precision: GradientPrecision, choice: FeatureChoice) -> HistogramRequest:
     return HistogramRequest(nodes, precision, None if choice.of_trees.all() else choice.of_trees)
 
 
@@ -62,7 +62,7 @@ class RoundStarter:
         paths, sampler = self._spec.root_paths(number), self._spec.round_sampler
         roots, choice = np.arange(len(paths)), self._constraints.choice(paths)
 
-        def at(precision: Precision | None) -> RoundStart:
+        def at(precision: GradientPrecision | None) -> RoundStart:
             wanted = request_for(roots, precision, choice) if precision and len(roots) <= capacity else None
             return RoundStart(number, precision, wanted)
 
@@ -85,7 +85,7 @@ class RoundStarter:
             paths, choice, precision, _largest(gradients), _noise(gradients), histograms
         )
 
-    def _precision(self, gradients: GradientSummary, finished: int, number: int) -> Precision:
+    def _precision(self, gradients: GradientSummary, finished: int, number: int) -> GradientPrecision:
         gradient, hessian = _largest(gradients)
         if not math.isfinite(gradient + hessian):
             raise diverged(finished)

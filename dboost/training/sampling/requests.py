@@ -40,9 +40,8 @@ class SetRowsAside(Request[None], replay=replayed_with_fit):
         def copy(state: PageState, bins: Array, scores: Array, scratch: Scratch) -> None:
             assert isinstance(state, TrainingState) and state.is_held_out
             chosen = np.flatnonzero(state.is_held_out.load(scratch))
-            copier.add(
-                state.page, bins, chosen, state.page.with_scores(scores, scratch).take(chosen), scratch
-            )
+            rows = state.page.with_scores(scores, scratch).take(chosen)
+            copier.add(state.page, bins, chosen, rows, scratch)
 
         full.add_rounds([], copy, copier.flush)
 
@@ -88,7 +87,7 @@ class DrawSample(Request[Drawn], replay=_replaces_last_draw, premerge=True):
     sampler: RowSampler
     number: int
     certain_size: float | None
-    """A sampler by gradient that lacks this only counts the sizes."""
+    """If this is None and the sampler goes by gradient, the pass only counts the gradients' sizes."""
     check_share: float
 
     def answer(self, shard: Shard) -> Drawn | None:
@@ -130,9 +129,8 @@ class _Drawing:
         drawn = drawn._replace(sample_rows=len(chosen), sample_loss=copy(self.sample, chosen, factors))
         draw_again(draws)
         checker, size = sampler.resized(self.request.check_share, certain_size)
-        return drawn._replace(
-            check_loss=copy(self.check, *checker.choose(draws, sizes, weights, size, scratch))
-        )
+        chosen, factors = checker.choose(draws, sizes, weights, size, scratch)
+        return drawn._replace(check_loss=copy(self.check, chosen, factors))
 
     def flush(self, scratch: Scratch) -> None:
         self.sample.flush(scratch)

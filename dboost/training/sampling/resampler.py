@@ -38,7 +38,7 @@ class Resampler:
         if self.sample is None or before is None:
             self.begin_with(Sample(number, self._first_share, None))
             return
-        # One pass cannot know its own gradients beforehand, so it goes by those of the last.
+        # A pass draws while it computes the gradients, so its chances follow the sizes that the last one counted.
         share = self.sample.share
         drawn = self._draw(self._sized(number, share, before))
         if self._plan.grows and not self._carries_over(before, drawn):

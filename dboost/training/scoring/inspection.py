@@ -78,9 +78,8 @@ def describe_columns(source: Source, wanted: ColumnParams) -> list[ColumnReport]
     def describe(column: Column) -> ColumnReport:
         name, reason = column.name, column.unreadable
         if (role := roles.get(name) or sides.get(name)) is None:
-            reason = (
-                "it is excluded" if name in excluded else column.left_out or "it is not among the features"
-            )
+            unless_excluded = column.left_out or "it is not among the features"
+            reason = "it is excluded" if name in excluded else unless_excluded
         stored = None if column.unreadable else str(getattr(column.type, "value_type", column.type))
         role = LEFT_OUT if role is None else UNUSABLE if reason else role
         return ColumnReport(name, role, stored, name in declared or holds_categories(column.type), reason)

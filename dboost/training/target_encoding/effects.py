@@ -16,6 +16,7 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.kernels.target_statistics import fit_main_effects, score_effects
+from dboost.learning.merging import ordered_sum
 from dboost.learning.quantisation import Noise
 
 SMOOTHINGS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0)  # These are numbers of rows.
@@ -29,11 +30,6 @@ class Lag(IntEnum):
     OTHER_FOLDS, EARLIER, EARLIER_WITH_GAP = 0, 1, 2
 
 
-def ordered_sum(values: Array) -> float:
-    """Adds one value after another, which gives the same bits on every CPU."""
-    return float(np.cumsum(values)[-1]) if values.size else 0.0
-
-
 def seen_by_each(sums: Array, lag: Lag) -> Array:
     """From shape (categories, folds) to (categories, folds + 1): what each fold sees, and last the totals."""
     running = np.cumsum(sums, axis=1)
@@ -44,7 +40,7 @@ def seen_by_each(sums: Array, lag: Lag) -> Array:
 
 
 def number_parts(keys: Sequence[Array]) -> Array | None:
-    """From the keys of each pair's two columns, the `parts` that `Effects` takes. None for one column."""
+    """Return the `parts` that `Effects` takes, from the keys of a pair's two columns. One column gives None."""
     return np.stack([np.unique(own, return_inverse=True)[1] for own in keys]) if len(keys) > 1 else None
 
 
@@ -101,7 +97,7 @@ class Effects:
         return FoldSums(sums.gradients + sums.hessians * self._main[:, folds], sums.hessians)
 
     def best_smoothing(self) -> tuple[float, float]:
-        """The best gain in units of noise, and the hessian to add to every category's that gives it."""
+        """Return the best gain in units of noise, and the smoothing that gives it, as an added hessian."""
         smoothings = [rows * self._noise.hessian for rows in SMOOTHINGS]
         return max((self.agreement(x).gain / self._noise.dispersion, x) for x in smoothings)
 

@@ -12,10 +12,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dboost.kernels.jit import Array
+from dboost.learning.merging import ordered_sum
 from dboost.learning.quantisation import Scales
 from dboost.model.encodings import combine_keys
 from dboost.training.protocol.requests import Shards
-from dboost.training.target_encoding.effects import Agreement, Effects, FoldSums, number_parts, ordered_sum
+from dboost.training.target_encoding.effects import Agreement, Effects, FoldSums, number_parts
 from dboost.training.target_encoding.folds import Folds, Periods, RandomFolds
 from dboost.training.target_encoding.requests import Contrast, SampledRows, TallyCategories
 from dboost.training.target_encoding.screening import Screening

@@ -47,7 +47,10 @@ def recover_statistics(
 
 
 def _table_of(tally: CategoryTally, meaning: str, values: Array) -> Array | None:
-    """The statistic by fold, under the smoothing that gives the stored values. Its pairs were plain categories."""
+    """Return the statistic by fold, under the smoothing that gives the stored values, or None if none does.
+
+    In a model of the first release, a pair of columns counts as one plain category.
+    """
     output = 0 if meaning == "count" else int(meaning.rpartition(" ")[2])
     for rows in SMOOTHINGS:
         table = tally.statistics({output: rows * tally.noise.hessian}, tally.counts.sum(axis=0)).get(meaning)

@@ -11,10 +11,11 @@ import numpy as np
 from dboost.kernels.hashing import mix_each
 from dboost.kernels.jit import Array
 from dboost.kernels.target_statistics import contrasts_of, slope_evidence
+from dboost.learning.merging import ordered_sum
 from dboost.learning.quantisation import Noise
 from dboost.model.encodings import combine_keys
 from dboost.training.target_encoding.codes import distinct_rows
-from dboost.training.target_encoding.effects import Effects, FoldSums, Lag, number_parts, ordered_sum
+from dboost.training.target_encoding.effects import Effects, FoldSums, Lag, number_parts
 from dboost.training.target_encoding.folds import RandomFolds
 from dboost.training.target_encoding.requests import Contrast, SampledRows
 
@@ -33,7 +34,7 @@ def _count_distinct(keys: Array) -> int:
 def alike_rows_are_copies(contents: Array, labels: Array, categories: Array) -> bool:
     """Whether rows of equal features must share a fold, judged by the keys of some rows and of a category.
 
-    They are separate observations if their labels differ, or if the category is about all there is to a row.
+    They are separate observations if their labels differ, or if rows differ in little but their category.
     """
     rows, kinds = len(contents), _count_distinct(contents)
     conflicts = _count_distinct(mix_each(contents, labels)) - kinds

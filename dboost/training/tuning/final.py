@@ -13,11 +13,11 @@ from dboost.training.driver.loop import Cutoff
 from dboost.training.protocol.runner import Progress
 from dboost.training.tuning.comparison import counted
 from dboost.training.tuning.fitter import Fitted
-from dboost.training.tuning.search import Search
+from dboost.training.tuning.search import ParameterSearch
 
 _STOPPING = ("early_stopping_rounds", "min_delta")
 _USED_SHARE, _TIMING_SHARE, _TIMED_ROUNDS = 0.85, 0.08, 30
-_LEEWAY = 1.5  # If folds have a say, the validation data may choose this many times more or fewer rounds.
+_LEEWAY = 1.5  # If folds have estimated the rounds, the validation data may change them by this factor.
 
 
 class _Plan(NamedTuple):
@@ -26,7 +26,7 @@ class _Plan(NamedTuple):
     least_rounds: int = 1
 
 
-def fit_winner(search: Search, job: Job, progress: Progress) -> tuple[Ensemble, dict[str, Any]]:
+def fit_winner(search: ParameterSearch, job: Job, progress: Progress) -> tuple[Ensemble, dict[str, Any]]:
     """Fit the winner on all the training rows, before the deadline of the call's `job`."""
     fitter, given, changes = search.fitter, search.given_split, search.winner.changes
     # Which set is watched can change the categories' statistics, and a continued model may keep no new round.
@@ -46,10 +46,8 @@ def fit_winner(search: Search, job: Job, progress: Progress) -> tuple[Ensemble, 
                 fitted, score, keywords = search.spare, spare, {**search.base, **changes, **fitter.given}
         if not keeps_stopping:
             best = replace(fitted.ensemble, best_iteration=score.best_round)
-            fitted, keywords = (
-                fitted._replace(ensemble=best, rounds=score.best_round),
-                _without(keywords, *_STOPPING),
-            )
+            fitted = fitted._replace(ensemble=best, rounds=score.best_round)
+            keywords = _without(keywords, *_STOPPING)
     if not (fitter.picks_rounds or fitted.ran_out_of_time):
         return fitted.ensemble, keywords
     return _as_if_planned(fitted, job), keywords | {"n_estimators": fitted.rounds}
@@ -59,7 +57,7 @@ def _without(keywords: Mapping[str, Any], *names: str) -> dict[str, Any]:
     return {name: value for name, value in keywords.items() if name not in names}
 
 
-def _plan(search: Search, cutoff: Cutoff, keeps_stopping: bool) -> _Plan:
+def _plan(search: ParameterSearch, cutoff: Cutoff, keeps_stopping: bool) -> _Plan:
     """Choose the lowest learning rate that there is time for, and the rounds for it."""
     if not (search.fitter.picks_rounds and search.winner.scores):
         return _Plan({})
@@ -72,9 +70,8 @@ def _plan(search: Search, cutoff: Cutoff, keeps_stopping: bool) -> _Plan:
     if search.given_split is None:
         return _Plan(keywords | {"n_estimators": needed})
     if len(counted(rounds.scores)) > 1 and not keeps_stopping:
-        return _Plan(
-            keywords | {"n_estimators": math.ceil(needed * _LEEWAY)}, needed, math.ceil(needed / _LEEWAY)
-        )
+        least, most = math.ceil(needed / _LEEWAY), math.ceil(needed * _LEEWAY)
+        return _Plan(keywords | {"n_estimators": most}, needed, least)
     stopping = {
         "n_estimators": max(PATIENT_ROUNDS, 2 * needed),
         "early_stopping_rounds": rounds.patience(rate),
@@ -82,7 +79,7 @@ def _plan(search: Search, cutoff: Cutoff, keeps_stopping: bool) -> _Plan:
     return _Plan(keywords | stopping, needed)
 
 
-def _time_a_round(search: Search, cutoff: Cutoff) -> float:
+def _time_a_round(search: ParameterSearch, cutoff: Cutoff) -> float:
     """Time a few rounds on all the rows, where the trials had only samples or came from checkpoints."""
     fitter = search.fitter
     split, began = replace(search.winner.scores[0].split, sampling={}), time.monotonic()

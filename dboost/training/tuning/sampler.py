@@ -29,7 +29,8 @@ class Sampler:
     def ask(self) -> Point:
         with self._quietly():
             trial = self._study.ask(self._distributions)
-            self._study.tell(trial, state=self._optuna.trial.TrialState.FAIL)  # `tell` adds it with its loss.
+            # Optuna ignores a failed trial. Our own `tell` adds the point again, with its loss.
+            self._study.tell(trial, state=self._optuna.trial.TrialState.FAIL)
         return dict(trial.params)
 
     def tell(self, point: Point, loss: float) -> None:

@@ -52,7 +52,7 @@ class Candidate:
     scores: list[Score] = field(default_factory=list)
 
 
-class Search:
+class ParameterSearch:
     def __init__(
         self, fitter: Fitter, splits: Sequence[Split], base: Mapping[str, Any], deadline: float
     ) -> None:

@@ -35,7 +35,7 @@ MOVES: tuple[tuple[Mapping[str, int], ...], ...] = (
     ({"subsample": -2}, {"subsample": 2}),
     ({"colsample_bytree": -2},),
 )
-"""The starting points, as steps along the grids from the leader. A line's later move is for if its first fails."""
+"""The starting points, as steps along the grids from the leader. A line's second move runs if its first fails."""
 
 Point = Mapping[str, int]
 """A position on the grid of each parameter that is searched."""
@@ -47,7 +47,7 @@ class Space:
     def __init__(self, defaults: Ensemble, fixed: Collection[str]) -> None:
         self._defaults, self._grids = defaults.parameters, dict[str, list[Any]]()
         for name, values in GRIDS.items():
-            # An init_model may pass on a list.
+            # A value that is not a number, such as an init_model's list of rates, has no place on a grid.
             if name in fixed or isinstance(self._defaults[name], list | str):
                 continue
             if name in PENALTIES:

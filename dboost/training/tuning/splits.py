@@ -11,7 +11,7 @@ from dboost.training.driver.fit import Fit, Job
 from dboost.training.driver.preparation import Preparation
 from dboost.training.protocol.holdout import Holdout
 
-LARGE_ROWS = 2**19
+LARGE_SEARCH_ROWS = 2**19
 """From this many rows, a trial begins on a sample, and one holdout is enough to judge it."""
 _SAMPLE_ROWS, _HELD_SHARE = 2**17, 0.1
 _ENOUGH_ROWS, _TINY_ROWS, _FOLDS, _PERIODS = 100_000, 3000, 5, 3
@@ -38,7 +38,7 @@ def plan_splits(data: Preparation, job: Job, fit: Fit, fixed: Collection[str]) -
         splits = [Split("valid", int(data.runner.ask(CountHeld((given,)))[0]), given, is_given=True)]
     elif job.validation:
         splits = [Split("valid", min(x.rows for x in job.validation.values()), None, is_given=True)]
-    if rows >= LARGE_ROWS:
+    if rows >= LARGE_SEARCH_ROWS:
         (whole,) = splits or [_held_share(data, job, fit)]
         is_free = not {"sampling", "subsample", "resample_every"}.intersection(fixed)
         if not is_free or job.params.rebin_every or not STRATEGIES[job.params.boosting].is_sequential:

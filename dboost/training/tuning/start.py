@@ -11,8 +11,8 @@ from dboost.training.protocol.holdout import Holdout
 from dboost.training.protocol.runner import Progress
 from dboost.training.tuning.fitter import Fitter, no_messages
 from dboost.training.tuning.rounds import trial_rounds
-from dboost.training.tuning.search import Search
-from dboost.training.tuning.splits import LARGE_ROWS, plan_splits
+from dboost.training.tuning.search import ParameterSearch
+from dboost.training.tuning.splits import LARGE_SEARCH_ROWS, plan_splits
 
 
 def search_parameters(
@@ -22,7 +22,7 @@ def search_parameters(
     given: Mapping[str, Any],
     trials: int | None,
     silence: Progress,
-) -> Search:
+) -> ParameterSearch:
     """`job` is what `train` would run with the `given` keywords, and `job_for` plans the search's own fits."""
     with no_messages():
         fit = Fit(data, job, silence)
@@ -32,18 +32,17 @@ def search_parameters(
     is_settled = {
         "learning_rate": picks_rounds or not is_sequential,  # It is then sized to the time, and not searched.
         "vector_leaves": fit.objective.outputs == 1,
-        "subsample": data.source.rows >= LARGE_ROWS,
-        "threshold_tolerance": data.source.rows >= LARGE_ROWS,
+        "subsample": data.source.rows >= LARGE_SEARCH_ROWS,
+        "threshold_tolerance": data.source.rows >= LARGE_SEARCH_ROWS,
         "category_statistics": max(data.cardinalities.values(), default=0) <= SMALL_CATEGORIES,
     }
     fixed = [*given, *(name for name, holds in is_settled.items() if holds)]
-    # Where the rounds are fixed, this patience never stops a fit, but has it watch the right validation set.
-    base = (
-        trial_rounds("learning_rate" in given)
-        if picks_rounds
-        else {"early_stopping_rounds": job.params.n_estimators}
-    )
+    if picks_rounds:
+        base = trial_rounds("learning_rate" in given)
+    else:
+        # This patience never stops a fit, but has it watch the right validation set.
+        base = {"early_stopping_rounds": job.params.n_estimators}
     fitter = Fitter(data, job_for, given, silence, -1 if fit.metrics[0].higher_is_better else 1, picks_rounds)
-    search = Search(fitter, plan_splits(data, job, fit, given), base, job.cutoff.deadline)
+    search = ParameterSearch(fitter, plan_splits(data, job, fit, given), base, job.cutoff.deadline)
     search.run(trials, fixed, job.params.random_state)
     return search

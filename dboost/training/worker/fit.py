@@ -65,9 +65,8 @@ class ShardFit:
         """Merge what `work` makes of each page's state, in one dataset or in all."""
         backends = (backend for name, backend in self.backends.items() if dataset in (None, name))
         states = [state for backend in backends for state in backend.states]
-        return self.resources.map_reduce(
-            work, states, threads=threads_for(sum([x.page.rows for x in states]))
-        )
+        threads = threads_for(sum([state.page.rows for state in states]))
+        return self.resources.map_reduce(work, states, threads=threads)
 
     def set_layout(self, layout: BinLayout) -> None:
         """Take note that all the pages now have these bins."""

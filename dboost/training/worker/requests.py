@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
-from dboost.cuda.card import MOST_SLOTS
+from dboost.cuda.card import MOST_CARD_SLOTS
 from dboost.kernels.routing import Routing
 from dboost.learning.merging import Largest, merge
 from dboost.learning.objectives.base import Objective
@@ -120,7 +120,7 @@ class HistogramCapacity(Request[Largest], replay=not_replayed):
     def answer(self, shard: Shard) -> Largest:
         capacity = shard.fit.backends[TRAIN].histogram_capacity()
         # If the job wants cards, a worker that has one may take over these rows in the middle of a round.
-        return Largest(-min(capacity, MOST_SLOTS if shard.resources.card_problem else capacity))
+        return Largest(-min(capacity, MOST_CARD_SLOTS if shard.resources.card_problem else capacity))
 
 
 def _only_routes(journal: Journal, request: "BuildHistograms") -> None:

@@ -44,7 +44,7 @@ class PageState:
         optional = {"columns": self.columns, "weights": self.page.arrays.get("weight")}
         return arrays | {name: array for name, array in optional.items() if array}
 
-    def prefetch(self, names: Collection[str] = ("bins", "scores")) -> None:
+    def prefetch(self, names: Collection[str]) -> None:
         """Start reading these arrays from disk. A pass that reads the scores also reads the labels."""
         for name, array in self.arrays().items():
             if name in names or (name == "labels" and "scores" in names):

@@ -128,7 +128,7 @@ def test_several_targets_are_tuned_together():
 
 
 def test_a_large_table_is_sampled_first(monkeypatch):
-    monkeypatch.setattr(splits, "LARGE_ROWS", 500)
+    monkeypatch.setattr(splits, "LARGE_SEARCH_ROWS", 500)
     monkeypatch.setattr(splits, "_SAMPLE_ROWS", 300)
     with dboost.prepare(TRAIN, **features_and("grade")) as data:
         found = dboost.tune(data, trials=2, **BRIEF)

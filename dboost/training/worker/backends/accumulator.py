@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dboost.kernels.filling import PACKED, WIDE, Fill, Share
+from dboost.kernels.filling import PACKED_CELLS, WIDE_CELLS, Fill, Share
 from dboost.kernels.jit import Array
 from dboost.learning.histograms import Histograms, PartialHistogram
 from dboost.learning.quantisation import Quantiser
@@ -20,7 +20,7 @@ _MOST_REPLY_BYTES = 64 * 2**20
 _ALL_USED = np.empty((0, 0), bool)
 
 
-class Filling(NamedTuple):
+class PreparedFill(NamedTuple):
     """What the threads of one pass need."""
 
     fill: Fill
@@ -41,7 +41,7 @@ class Accumulator(ABC):
         self.layout, self.quantiser, self._resources = layout, quantiser, resources
         self._results = Scratch()
 
-    def begin(self, wanted: HistogramRequest, nodes: int, layers: int) -> Filling:
+    def begin(self, wanted: HistogramRequest, nodes: int, layers: int) -> PreparedFill:
         """Make room for the wanted histograms, in a round that has this many nodes so far."""
         count, scales, words = len(wanted.nodes), wanted.precision.scales, wanted.precision.cell_words
         slot_of_node_id = np.full(2 * nodes, -1)
@@ -56,12 +56,12 @@ class Accumulator(ABC):
             self._empty("wide", (*shape, 3)),
             np.full((2, *shape[:2]), -1),
         )
-        return Filling(fill, Share(0, 0, count, 0, self.strip_bounds[-1]), self._room_words(words))
+        return PreparedFill(fill, Share(0, 0, count, 0, self.strip_bounds[-1]), self._room_words(words))
 
     def result(self, fill: Fill) -> Histograms:
         partials = [
             PartialHistogram(fill.positions[kind], cells.reshape(-1, *cells.shape[2:]))
-            for kind, cells in ((PACKED, fill.packed), (WIDE, fill.wide))
+            for kind, cells in ((PACKED_CELLS, fill.packed), (WIDE_CELLS, fill.wide))
         ]
         return Histograms(fill.wide.shape[1:], tuple(partials))
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from dboost.kernels import passes
-from dboost.kernels.block_walk import LINE, MOST_LEAVES, SPARE_LINES, STEP, Walk, plan_walk, walk_pages
+from dboost.kernels.block_walk import LINE, MOST_LEAVES, SPARE_LINES, WALK_STEP, Walk, plan_walk, walk_pages
 from dboost.kernels.histograms import DenseForm
 from dboost.kernels.routing import PADDING, RUN, RowLists
 from dboost.learning.scratch import Scratch
@@ -67,7 +67,7 @@ class BlockAdder:
 def _plan(form: DenseForm, updates: Sequence[RoundUpdate], outputs: int) -> Walk | None:
     """Return the rounds as one walk, or None if a tree has too many leaves for that."""
     most_steps = sum([min(len(update.values) // 2, outputs * MOST_LEAVES) for update in updates])
-    steps, count = np.zeros(most_steps, STEP), 0
+    steps, count = np.zeros(most_steps, WALK_STEP), 0
     sizes = np.empty((len(updates), outputs), np.int64)
     values = np.empty((len(updates), outputs, MOST_LEAVES))
     for update, own_sizes, own_values in zip(updates, sizes, values, strict=True):

@@ -82,9 +82,8 @@ class PageBackend(ABC):
         """Give a page new bins for this fit. Pages never change, so the fit stores them in an array of its own."""
 
         def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> PageArray:
-            if (
-                shape not in state.own_bins
-            ):  # The shape follows the bundles, which follow the numbers of bins.
+            # The shape follows the bundles, which follow the numbers of bins.
+            if shape not in state.own_bins:
                 state.own_bins[shape] = self.store.allocate("bins", shape, dtype)
             return state.own_bins[shape]
 

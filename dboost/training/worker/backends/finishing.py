@@ -77,12 +77,11 @@ class RoundStarting:
         self._counts_sizes = number > 0 and not sampler.takes_all_rows and sampler.needs_gradients
         self.needs_host = self._counts_sizes or number == 0
         """Whether Python goes on to read the stored gradients, so that a card gains nothing by making them."""
+        scales = (precision.scales.gradient, precision.scales.hessian) if precision else (1.0, 1.0)
         self.rules = GradientRules(
             unit=float(spec.gradient_unit),
             rounding_seed=rounding_seed(number) if precision and precision.is_coarse else -1,
-            rounding_scales=(precision.scales.gradient, precision.scales.hessian)
-            if precision
-            else (1.0, 1.0),
+            rounding_scales=scales,
             stream=np.uint64(sampler.stream(number) if is_drawn else 0),
             times_by_draw=sampler.times_by_draw if is_drawn else _ALL_ROWS,
             noise_step=(int(spec.rows * spec.first_share) // _NOISE_ROWS | 1) * needs_noise if number else 1,
@@ -94,9 +93,8 @@ class RoundStarting:
         """Start the round on one page, and count the sizes of its gradients if rows are drawn by them."""
         self._start(page, gradients, hessians, weights, self.rules, scratch)
         if self._counts_sizes:
-            self._sizes[scratch] = np.add(
-                counted_sizes(stored_sizes(_by_output(page)), weights), self._sizes.get(scratch, 0)
-            )
+            counts = counted_sizes(stored_sizes(_by_output(page)), weights)
+            self._sizes[scratch] = np.add(counts, self._sizes.get(scratch, 0))
 
     def keep_drawn_rows(self, certain_size: float, page: OpenPage, scratch: Scratch) -> None:
         state, grad_hess, sampler = page.state, _by_output(page), self._spec.round_sampler
@@ -237,16 +235,14 @@ class RoundFinishing:
     def measure_finished(self, state: PageState, scratch: Scratch) -> RoundReply:
         """Measure the held-out rows of a page that the kernel has finished."""
         assert isinstance(state, TrainingState)
-        return self._measure_held_out(
-            state, state.page.with_scores(state.scores.load(scratch), scratch), scratch
-        )
+        rows = state.page.with_scores(state.scores.load(scratch), scratch)
+        return self._measure_held_out(state, rows, scratch)
 
     def _measure_held_out(self, state: TrainingState, rows: Rows, scratch: Scratch) -> RoundReply:
         if not (self.spec.holdout and state.is_held_out):
             return RoundReply()
-        return self._measure(
-            self.spec.holdout.name, rows.take(np.flatnonzero(state.is_held_out.load(scratch)))
-        )
+        held_out = np.flatnonzero(state.is_held_out.load(scratch))
+        return self._measure(self.spec.holdout.name, rows.take(held_out))
 
     def _measure(self, dataset: str, rows: Rows) -> RoundReply:
         if not len(rows):

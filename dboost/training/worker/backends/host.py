@@ -155,7 +155,7 @@ class HostBackend(PageBackend):
         self.make_room(len(update.values) if update else 0)
         table, update = self._current_table(), update and self._stored_update(update)
         starting = self._starting(start) if start and self.dataset == TRAIN and self.states else None
-        # A round without splits may follow any other, so the lists cannot be trusted then.
+        # A round without splits may not have been started, so the lists may be those of an earlier round.
         goes_on = update is not None and update.depth > 0 and self.dataset == TRAIN
         adder: RoundAdder | None = None
         if update and goes_on:
@@ -180,9 +180,8 @@ class HostBackend(PageBackend):
             reply = self._run(finishing.finish_page, table.spilled, reads, writes, on_threads, threads)
             reply = merge(reply, finishing.measure_resident(table, self._loss, self.resources))
         else:
-            reply = self._run(
-                finishing.finish_page, self.states, reads, writes, starting.hand_over if starting else None
-            )
+            last = starting.hand_over if starting else None
+            reply = self._run(finishing.finish_page, self.states, reads, writes, last)
         reply = reply or RoundReply()
         return reply._replace(gradients=starting.summary()) if starting else reply
 
@@ -190,9 +189,8 @@ class HostBackend(PageBackend):
         if not self.states:
             return None
         starting, reads = self._starting(start), ["bins", "grad_hess", "output_gradients", "row_numbers"]
-        self._run(
-            partial(starting.keep_drawn_rows, certain_size), self.states, reads, STARTED, starting.hand_over
-        )
+        on_page = partial(starting.keep_drawn_rows, certain_size)
+        self._run(on_page, self.states, reads, STARTED, starting.hand_over)
         return starting.summary()
 
     @property
@@ -278,7 +276,7 @@ class HostBackend(PageBackend):
         last: Callable[[Scratch], None] | None = None,
         threads: int = 0,
     ) -> Result | None:
-        """Merge what `on_page` makes of these pages. Each thread then calls `last`, and at least `threads` do."""
+        """Merge what `on_page` makes of these pages. Each thread then calls `last`, as do up to `threads` more."""
         if last and not states:
             self.resources.on_threads(last, threads)
             return None

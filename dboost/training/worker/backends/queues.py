@@ -37,7 +37,7 @@ class QueuedPages(Protocol):
 
 
 class SharedPages:
-    """The pages in memory, for one kernel call on each thread. They hide no arrays."""
+    """The pages in memory, for one kernel call on each thread. `queue` ignores `without`."""
 
     def __init__(self, table: "PageTable") -> None:
         self.most_rows, self.have_columns, self._queue = table.most_rows, table.have_columns, table.queue()
@@ -67,7 +67,7 @@ class PageTable:
         self._orders = cycle([self.records, self.records[::-1].copy()])
 
     def queue(self) -> PageQueue:
-        """Queue the pages in memory. Each pass turns round, so that it begins with pages that are still cached."""
+        """Queue the pages in memory. Passes alternate in direction, so each begins with pages that are cached."""
         return queue_of(next(self._orders))
 
 

@@ -76,7 +76,7 @@ class CudaBackend(DenseBackend):
         visit: Callable[[PageState, Array, Array, Scratch], Result] | None = None,
         last: Callable[[Scratch], None] | None = None,
     ) -> Result | None:
-        """This runs on the host. Pages that are visited have been set aside, and make room for their sample."""
+        """This runs on the host. Only set-aside pages are visited, and they leave the card to their sample."""
         if visit:
             self._leave_card()
         return super().add_rounds(updates, visit, last)

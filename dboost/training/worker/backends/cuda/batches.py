@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dboost.cuda.card import MOST_SLOTS, Buffer, Card, Stream, aligned, offsets_of
+from dboost.cuda.card import MOST_CARD_SLOTS, Buffer, Card, CardStream, aligned, offsets_of
 from dboost.cuda.pages import CARD_ARRAYS, CARD_PAGE, CHUNK_ROWS, TILE, Pages, Unpacking, unpack_pages
 from dboost.cuda.routing import ENTRY, Lists
 from dboost.kernels.jit import Array
@@ -28,7 +28,7 @@ _MOST_ENTRIES = 2**31 - 1  # Positions in the lists are int32.
 class Batch(NamedTuple):
     """Some pages that are on the card, and what a kernel needs to work on them."""
 
-    stream: Stream
+    stream: CardStream
     pages: Pages
     lists: Lists
     spare: Buffer
@@ -53,16 +53,15 @@ class _Footprint(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(map(aligned, self.sizes.values())) + self.entries * (
-            ENTRY.itemsize + 4 * MOST_SLOTS // CHUNK_ROWS
-        )
+        entry_bytes = ENTRY.itemsize + 4 * MOST_CARD_SLOTS // CHUNK_ROWS
+        return sum(map(aligned, self.sizes.values())) + self.entries * entry_bytes
 
 
 class _Placement:
     """Lays some pages out in one block of memory: their arrays kind by kind, then their table and the lists."""
 
     def __init__(self, pages: Sequence[_Footprint], features: int, keeps_bins: bool) -> None:
-        """Unless it `keeps_bins` as the host stores them, all pages share the room for those of one."""
+        """Without `keeps_bins`, the pages' bundled bins share one buffer, so each is unpacked before the next."""
         self.states, self._features = [page.state for page in pages], features
         self._outputs = self.states[0].scores.shape[0]
         self._page_chunks = max(-(-state.page.rows // CHUNK_ROWS) for state in self.states)
@@ -78,10 +77,11 @@ class _Placement:
         self.copied_size = self.offsets["by_row"][0]
         entries = sum(page.entries for page in pages)
         blocks = self._outputs * self._page_chunks * len(pages) if entries else 0
-        lists = ENTRY.itemsize * entries, 4 * MOST_SLOTS * blocks, 8 * MOST_SLOTS, 8 * (MOST_SLOTS + 1)
+        slots = MOST_CARD_SLOTS
+        lists = ENTRY.itemsize * entries, 4 * slots * blocks, 8 * slots, 8 * (slots + 1)
         _, self._table, *self._lists, self.size = offsets_of([end, CARD_PAGE.itemsize * len(pages), *lists])
 
-    def describe(self, address: int, stream: Stream) -> tuple[Pages, Lists]:
+    def describe(self, address: int, stream: CardStream) -> tuple[Pages, Lists]:
         """Make a block of memory ready for these pages, apart from their arrays."""
         table = np.empty(len(self.states), CARD_PAGE)
         table["rows"] = [state.page.rows for state in self.states]
@@ -90,7 +90,7 @@ class _Placement:
             table[name] = np.where(self._sizes[name], address + np.array(offsets[:-1]), 0)
         stream.upload(address + self._table, table)
         lists = Lists(*(address + offset for offset in self._lists))
-        stream.zero(lists.totals, 8 * MOST_SLOTS)
+        stream.zero(lists.totals, 8 * MOST_CARD_SLOTS)
         chunks = self._page_chunks * len(table)
         return Pages(address + self._table, chunks, self._page_chunks, self._outputs, self._features), lists
 
@@ -98,11 +98,12 @@ class _Placement:
 class _Unpacker:
     def __init__(self, card: Card, layout: BinLayout) -> None:
         digits, self._width, self._buffer = layout.bundles.digits, layout.width, Buffer(card)
-        places = np.column_stack([*np.divmod(digits["bundle"], layout.width), digits["step"], digits["bins"]])
-        (self._places,) = self._buffer.put(places)
+        tiles, positions = np.divmod(digits["bundle"], layout.width)
+        table = np.column_stack([tiles, positions, digits["step"], digits["bins"]])
+        (self._digits_at,) = self._buffer.put(table)
 
-    def unpack(self, stream: Stream, pages: Pages) -> None:
-        stream.launch(unpack_pages, (pages.chunks, 1), Unpacking(pages, self._places, self._width))
+    def unpack(self, stream: CardStream, pages: Pages) -> None:
+        stream.launch(unpack_pages, (pages.chunks, 1), Unpacking(pages, self._digits_at, self._width))
 
 
 class _Resident:
@@ -125,9 +126,8 @@ class _Resident:
                     stream.upload(address + placement.offsets[name][index], array.load(scratch))
                     uploaded.append(array)
             unpacker.unpack(stream, one_page._replace(table=one_page.table + index * CARD_PAGE.itemsize))
-            if any(
-                array.resident is None for array in uploaded
-            ):  # The next page is loaded to the same buffers.
+            # An array from disk lies in a buffer that the next page reuses, so its upload must end first.
+            if any(array.resident is None for array in uploaded):
                 stream.wait()
             resources.check_alive()
         stream.wait()
@@ -214,9 +214,8 @@ class CardPages:
         self._card, unpacker = card, _Unpacker(card, layout)
         pages = [_Footprint.of(state, len(layout)) for state in states]
         stage_bytes = min(_MOST_STAGE_BYTES, room // 8, resources.budget.working // 8)
-        staying = _first_batch(
-            pages, room if sum(page.size for page in pages) <= room else room - 2 * stage_bytes
-        )
+        all_fit = sum(page.size for page in pages) <= room
+        staying = _first_batch(pages, room if all_fit else room - 2 * stage_bytes)
         self._streamed: list[_Placement] = []
         done = len(staying)
         while done < len(pages):

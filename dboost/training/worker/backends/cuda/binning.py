@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from dboost.cuda.binning import Binning, bin_block
+from dboost.cuda.binning import Binning, bin_on_card
 from dboost.cuda.card import Buffer, Card, offsets_of
 from dboost.kernels.binning import spread_columns
 from dboost.kernels.jit import Array
@@ -32,7 +32,7 @@ class CardBinner(threading.local):
         bins: Array = np.ndarray(matrix.shape, np.uint8, self._pinned, bins_at)
         stream.upload(addresses[0], self._pinned[:bins_at])
         job = Binning(addresses[0], matrix.itemsize, rows, addresses[1], addresses[2])
-        stream.launch(bin_block, (-(-rows // _ROWS_A_BLOCK), columns), job)
+        stream.launch(bin_on_card, (-(-rows // _ROWS_A_BLOCK), columns), job)
         stream.download(bins, addresses[2])
         stream.wait()
         spread_columns(bins, features, cells, first_column)

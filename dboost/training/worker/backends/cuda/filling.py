@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dboost.cuda.card import MOST_SLOTS, Buffer, Card, CardHistograms
+from dboost.cuda.card import MOST_CARD_SLOTS, Buffer, Card, CardHistograms
 from dboost.cuda.histograms import TILE_BYTES, Collecting, Filling, collect_histograms, fill_histograms
 from dboost.cuda.pages import TILE
 from dboost.cuda.routing import Listing, Splits, find_starts, list_rows, move_rows
@@ -25,7 +25,7 @@ class CardFiller:
 
     def capacity(self, layout: BinLayout) -> int:
         room = min(_MOST_HISTOGRAM_BYTES, self._card.free_bytes() // 16)
-        return max(2, min(MOST_SLOTS, room // (_tiles(layout) * TILE_BYTES)))
+        return max(2, min(MOST_CARD_SLOTS, room // (_tiles(layout) * TILE_BYTES)))
 
     def move(self, pages: CardPages, routing: Routing) -> None:
         *splits, no_slots = self._tables.put(*routing, np.full(2 * len(routing.lefts), -1, np.int32))
@@ -41,7 +41,7 @@ class CardFiller:
     ) -> CardHistograms:
         """Move the rows, and start to fill the wanted histograms. Every feature is filled."""
         slots, tiles, sweeps = len(wanted.nodes), _tiles(layout), wanted.precision.cell_words
-        assert slots <= MOST_SLOTS
+        assert slots <= MOST_CARD_SLOTS
         slot_of_node_id = np.full(2 * len(routing.lefts), -1, np.int32)
         slot_of_node_id[2 * wanted.nodes] = np.arange(slots)
         (histograms,) = self._histograms.reserve(size := slots * tiles * TILE_BYTES)

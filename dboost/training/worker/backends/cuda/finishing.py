@@ -33,7 +33,7 @@ class CardFinisher:
         loss: LossKernel | None,
         rules: GradientRules | None,
     ) -> None:
-        """Start a pass that adds the update, sums the loss, and starts a round by the rules, as far as given."""
+        """Start a pass that adds the update, sums the loss and starts a round. It skips a step that has None."""
         (tally,) = self._tally.reserve(size := 8 * finishing.TALLY_SIZE)
         self._card.stream.zero(tally, size)
         *splits, values, settings, draws = self._tables.put(
@@ -59,9 +59,8 @@ class CardFinisher:
 
         reads = ["scores", *(["node_ids"] if update and not from_roots else [])]
         reads += ["labels", "weights", "row_numbers"] if loss else []
-        pages.run(
-            work, reads, [*(["scores"] if update else []), *(["grad_hess", "node_ids"] if rules else [])]
-        )
+        writes = [*(["scores"] if update else []), *(["grad_hess", "node_ids"] if rules else [])]
+        pages.run(work, reads, writes)
 
     def end(self, rows: int, tally: Tally | None) -> ExactSum:
         """Wait for the pass over this many rows, and return its loss. All that it has found goes to `tally`."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dboost.cuda.card import Stream
+from dboost.cuda.card import CardStream
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
 from dboost.training.protocol.resources import PageArray
@@ -15,7 +15,7 @@ from dboost.training.worker.row_state import PageState, TrainingState, overwrite
 class CardCopies:
     """The state of one kind of array, such as the scores, in all the pages that stay on a card."""
 
-    stream: Stream
+    stream: CardStream
     writes: int = 0
     """How many passes on the card have written them."""
     outdated: "set[Mirrored]" = field(default_factory=set)
