@@ -108,7 +108,7 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        """A fitted estimator outlives its cluster. An unfitted one may be sent elsewhere to fit on it."""
+        """Drop the client once fitted. Until then keep its address, so that a copy can fit on the same cluster."""
         client = self.client
         if not isinstance(client, str):
             address = getattr(getattr(client, "scheduler", None), "address", None)
@@ -173,7 +173,7 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
     def _staged(
         self, staged: Callable[..., Iterator[Any]], single: Callable[..., Any], X: Any, offset: Any
     ) -> Iterator[Any]:
-        """Call a staged method of the model. To stay lazy, a collection gets `single` of each shorter model."""
+        """Call the model's `staged` method. For a Dask collection, call `single` once a round, which stays lazy."""
         model, data = self._model_and_data(X, offset)
         if not is_collection(data):
             return staged(model, data, **self._threads())

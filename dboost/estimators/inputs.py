@@ -54,7 +54,9 @@ def as_features(X: Any) -> Any:
 
 def outline(X: Any) -> Any:
     """Return something with the columns of X that scikit-learn can inspect without computing a collection."""
-    return X._meta if is_dask_frame(X) else np.empty((0, X.shape[1])) if is_dask_array(X) else X
+    if is_dask_frame(X):
+        return X._meta
+    return np.empty((0, X.shape[1])) if is_dask_array(X) else X
 
 
 def column_names(X: Any) -> list[str]:

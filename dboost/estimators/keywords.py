@@ -10,7 +10,7 @@ import numpy as np
 from dboost.params import GROUPS, ColumnParams, TreeParams
 
 UNSET = "<default>"
-"""This marks a keyword that is not passed to `train`, where None and the plain default both have a meaning."""
+"""This marks a keyword that is not passed to `train`, which tells that apart from None or the default's value."""
 
 # The other column parameters name the target, weight and so on, which `fit` takes as arguments.
 _FOR_FEATURES = ("categorical", "time", "max_bins")

@@ -24,16 +24,17 @@ def target_columns(y: Any) -> dict[str, Any]:
         return {name: y.iloc[:, index] for index, name in enumerate(names)}
     if is_instance("polars", "DataFrame", y):
         return {name: column.to_arrow() for name, column in zip(names, y, strict=True)}
-    matrix = (
-        y.toarray() if is_sparse(y) else y if is_collection(y) or np.ma.isMaskedArray(y) else np.asarray(y)
-    )
-    return {names[0]: NamedArray(matrix, names)}
+    if is_sparse(y):
+        y = y.toarray()
+    elif not is_collection(y) and not np.ma.isMaskedArray(y):
+        y = np.asarray(y)
+    return {names[0]: NamedArray(y, names)}
 
 
 def label_dtype(columns: list[Any]) -> np.dtype[Any]:
     """Return the NumPy type that all of these columns of labels have, or else int64."""
     dtypes = {getattr(x.array if isinstance(x, NamedArray) else x, "dtype", None) for x in columns}
     dtype = dtypes.pop()
-    return (
-        dtype if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and not dtypes else np.dtype(np.int64)
-    )
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and not dtypes:
+        return dtype
+    return np.dtype(np.int64)

@@ -38,8 +38,7 @@ def render(drawing: Drawing, size: tuple[float, float], kind: str = "svg") -> by
         from matplotlib.figure import Figure
 
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The viewer's own fonts draw an SVG's text.
-        drawing((figure := Figure(size, layout="constrained")).subplots())
-        figure.savefig(
-            file := io.BytesIO(), format=kind, dpi=150, metadata={"Date": None} if kind == "svg" else None
-        )
+        figure, file = Figure(size, layout="constrained"), io.BytesIO()
+        drawing(figure.subplots())
+        figure.savefig(file, format=kind, dpi=150, metadata={"Date": None} if kind == "svg" else None)
     return file.getvalue()

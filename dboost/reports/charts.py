@@ -23,10 +23,10 @@ def _legend(axes: Any, labels: Sequence[str]) -> None:
 
 
 def learning_curve(metric: str, curves: Mapping[str, Sequence[float]], best: int, axes: Any) -> None:
-    for index, scores in enumerate(curves.values(), "train" not in curves):  # A set keeps its colour.
-        axes.plot(
-            range(1, len(scores) + 1), scores, color=f"C{index}", marker="." if len(scores) < 20 else None
-        )
+    # The first colour is kept for the training set, so that the other sets have the same colours in every chart.
+    for index, scores in enumerate(curves.values(), 0 if "train" in curves else 1):
+        marker = "." if len(scores) < 20 else None
+        axes.plot(range(1, len(scores) + 1), scores, color=f"C{index}", marker=marker)
     axes.axvline(best, color=MUTED, linestyle="--", linewidth=1)
     axes.set(xlabel="Round", ylabel=shortened(metric))
     axes.xaxis.get_major_locator().set_params(integer=True)
@@ -96,9 +96,8 @@ def dependence(found: Dependence, curves: Mapping[str, Array], quantity: str, ax
     for averages in curves.values():
         axes.plot(range(len(values)) if as_labels else values, averages, "o" if as_labels else ".-")
     if as_labels:
-        axes.set_xticks(
-            range(len(values)), [shortened(x, 14) for x in values], rotation=50, ha="right", size=8
-        )
+        labels = [shortened(x, 14) for x in values]
+        axes.set_xticks(range(len(values)), labels, rotation=50, ha="right", size=8)
     if len(curves) > 1:
         _legend(axes, list(curves))
     axes.set(xlabel=shortened(found.column, 40), ylabel=shortened(quantity, 36))

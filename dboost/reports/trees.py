@@ -24,15 +24,17 @@ class TreeView:
         *firsts, trees = accumulate(map(len, ensemble.rounds), initial=0)
         if not hasattr(index, "__index__") or not -trees <= index < trees:
             raise ParameterError(f"The model has the trees 0 to {trees - 1}, and no tree {index!r}.")
-        self._ensemble, done = ensemble, bisect_right(firsts, index % trees) - 1
-        tree = ensemble.rounds[done][output := index % trees - firsts[done]]
+        self._ensemble, number = ensemble, index % trees
+        round_index = bisect_right(firsts, number) - 1
+        output = number - firsts[round_index]
+        tree = ensemble.rounds[round_index][output]
         self.vectors = tree.vectors
         """Any vector leaves, with a line for each leaf in the order of `nodes`, and a column for each output."""
         self.nodes = tree.nodes
         """The nodes are in breadth-first order, with the fields that docs/model-format.md describes."""
         served = printable(ensemble.output_names[output]) if tree.vectors is None else "all outputs"
         of_output = f", for {served}" * (ensemble.outputs > 1)
-        self.title = f"Tree {index % trees} (round {done + 1}{of_output})"
+        self.title = f"Tree {number} (round {round_index + 1}{of_output})"
 
     def __repr__(self) -> str:
         return "\n".join([self.title, *self._lines()])

@@ -49,7 +49,7 @@ class Inputs(ExitStack):
         spooled = self._open_lazy([(collection_name(t), collection_streams(t, len(lazy) == 1)) for t in lazy])
         sources = [spooled.pop(0) if source is None else source for source in ready]
         source = JoinedSource.of(sources) if isinstance(data, Beside) else sources[0]
-        self._expect_text_of(source)
+        self._expect_types_of(source)
         return source
 
     def _open_eager(self, data: Any) -> Source:
@@ -66,7 +66,7 @@ class Inputs(ExitStack):
         self.footprint.files += source.locations  # A table's files may lie outside its folder.
         return source
 
-    def _expect_text_of(self, source: Source) -> None:
+    def _expect_types_of(self, source: Source) -> None:
         """Validation data is opened after the training data, and is read in the same types."""
         found = {c.name: family_of(c.type) for c in source.columns if c.type != "null" and not c.unreadable}
         expected = self._csv.expected

@@ -97,7 +97,7 @@ class JobResources:
             pa.default_memory_pool().release_unused()
 
     def _drop_buffers(self) -> None:
-        """After an error this is a must, because half-filled histograms would reach the next request."""
+        """Clear every thread's buffers, so that no half-filled histogram reaches the request after an error."""
         for scratch in self._workspace.scratches:
             scratch.clear()
 

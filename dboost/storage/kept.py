@@ -80,16 +80,14 @@ class WriteBins(Request[Files], replay=not_replayed):
         ) -> Iterator[pa.RecordBatch]:
             for row, batch in batches:
                 records = np.zeros(batch.num_rows, dtype)
-                bins.convert(
-                    NumberedBatch(partition, range(row, row + batch.num_rows), batch), records, scratch
-                )
+                numbered = NumberedBatch(partition, range(row, row + batch.num_rows), batch)
+                bins.convert(numbered, records, scratch)
                 words = records["bins"].view(np.uint64).T
                 yield pa.RecordBatch.from_arrays(list(map(arrow_of, words)), names)
 
         def write(partition: Partition, batches: NumberedBatches, scratch: Scratch) -> Files:
-            return self.draft.write(
-                partition.first_row, convert(partition, batches, scratch), use_dictionary=False
-            )
+            binned = convert(partition, batches, scratch)
+            return self.draft.write(partition.first_row, binned, use_dictionary=False)
 
         return shard.scan(shard.parts_of(TRAIN), bins.columns, write)
 

@@ -37,7 +37,7 @@ class Location:
     secrets: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        """Whoever makes a location, a local path has forward slashes, and remote requests are tried again."""
+        """Give a local path forward slashes, and wrap a remote file system so that its requests are tried again."""
         if self.is_local:
             object.__setattr__(self, "path", with_slashes(self.path))
         elif isinstance(self.filesystem, fsspec.AbstractFileSystem):

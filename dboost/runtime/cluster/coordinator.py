@@ -100,7 +100,7 @@ class Coordinator:
         if request.premerge:
             each = self._channels.ask_each(asked, step, pack(request))
         else:
-            # These can take long, and on the event loop the first error ends the wait for all others.
+            # Such requests can take long, so they go through the event loop, where one error ends the whole wait.
             call = "answer", pack((request,))
             each = self._exchange({member: [call] for member in asked})
         if step is not None and all(each):
@@ -133,13 +133,10 @@ class Coordinator:
         members = self._membership.members
         self._balanced = set(members)
         surplus = {name: self._surplus(members, name) for name in self._datasets}
+        slack = {name: 1 + _TOLERANCE * len(x.span) / len(members) for name, x in self._datasets.items()}
         calls: dict[Member, list[Call]] = {}
         for index, member in enumerate(members):
-            excess = {
-                name: own[index]
-                * (own[index] > 1 + _TOLERANCE * len(self._datasets[name].span) / len(members))
-                for name, own in surplus.items()
-            }
+            excess = {name: own[index] if own[index] > slack[name] else 0 for name, own in surplus.items()}
             if any(excess.values()):
                 calls[member] = [("remove_rows", pack((excess,)))]
         for member, answers in zip(calls, self._exchange(calls), strict=True):
@@ -157,9 +154,8 @@ class Coordinator:
                 f"{worst.deaths} workers in a row were lost while they worked on {self._describe(worst)}."
             )
         while not (members := self._membership.members):
-            remark = (
-                f" The last were lost on {self._describe(worst)}." if worst.deaths >= _SUSPECT_DEATHS else ""
-            )
+            is_suspect = worst.deaths >= _SUSPECT_DEATHS
+            remark = f" The last were lost on {self._describe(worst)}." if is_suspect else ""
             self._wait(self._membership.wait_for_one(remark))
         assigned, journal, replies = self._divide(members), self._journal.requests, []
         calls = {
@@ -170,8 +166,9 @@ class Coordinator:
         for (member, own), answers in zip(assigned.items(), self._exchange(calls), strict=True):
             replies += answers
             self._held[member] += [replace(rows, deaths=0) for rows in own[: len(answers)]]
+            # A lost worker was working on the first range that it did not answer for, so only that one is blamed.
             self._unassigned += [
-                replace(rows, deaths=rows.deaths + (not index))
+                replace(rows, deaths=rows.deaths + (index == 0))
                 for index, rows in enumerate(own[len(answers) :])
             ]
         return replies
@@ -227,8 +224,6 @@ def _portion(unassigned: Sequence[RowRange], start: int, stop: int) -> Iterator[
     """Yield the rows between these positions, counted as if the ranges lay end to end."""
     for rows in unassigned:
         span = rows.span[max(0, start) : max(0, stop)]
-        yield from (
-            replace(rows, span=part)
-            for part in cut(span, _SUSPECT_PARTS if rows.deaths >= _SUSPECT_DEATHS else 1)
-        )
+        for part in cut(span, _SUSPECT_PARTS if rows.deaths >= _SUSPECT_DEATHS else 1):
+            yield replace(rows, span=part)
         start, stop = start - len(rows.span), stop - len(rows.span)

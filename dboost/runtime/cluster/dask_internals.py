@@ -51,7 +51,7 @@ def raise_adaptive_target(scheduler: Scheduler, workers_wanted: Callable[[float]
 
 
 class ProgressBar:
-    """A bar in the dashboard's Progress pane. That draws the scheduler's counts of tasks, so this adds a count."""
+    """A bar in the dashboard's Progress pane. The pane draws counts of tasks, so rounds are counted as tasks."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._counts, self._key = scheduler.task_prefixes, f"dboost-fit-{uuid.uuid4().hex}"

@@ -75,7 +75,7 @@ class HostedShard:
                     dialled[follower.member_id].send(pack((step, request, follower.followers)))
                 own = self._answer(step, request)
                 others = [open_reply(dialled[follower.member_id].receive()) for follower in followers]
-                # Merging may change all but the last, and the reply that is kept must stay as it is.
+                # Merging may change every reply but the last. This shard's comes last, as a repeat may need it.
                 return pack_result(reduce(merge, [*others, own]))
             except Exception as error:
                 hang_up()  # A follower's reply may be unread.
@@ -95,7 +95,7 @@ class HostedShard:
         return self._adopt(asyncio.run_coroutine_threadsafe(dialling, loop).result())
 
     def _answer(self, step: int | None, request: Packed) -> Any:
-        """A relayed request has a step. It is worked on once, however often a failed relay makes it be asked."""
+        """Answer a request. A relayed one has a step number, so that a repeat gets the reply of the first try."""
         with self._turn:
             if self.ended.is_set():
                 raise JobEndedError

@@ -75,9 +75,8 @@ class Membership:
     @property
     def frozen(self) -> dict[str, float]:
         """This maps each frozen worker's address to how long it has been silent, in units of `worker_timeout`."""
-        silences = {
-            x: (time.time() - seen) / self._runtime.worker_timeout for x, seen in self._silent.items()
-        }
+        timeout = self._runtime.worker_timeout
+        silences = {address: (time.time() - seen) / timeout for address, seen in self._silent.items()}
         return {address: silence for address, silence in silences.items() if silence > 1}
 
     async def wait_for_admissions(self) -> None:
@@ -190,7 +189,10 @@ class Membership:
         self.spawn(self.close())
 
     def _review(self) -> None:
-        """Silence is counted in ticks, so that a stall of the scheduler itself is not blamed on the workers."""
+        """Drop the members that have left or are silent, and admit new workers.
+
+        Silence is counted in ticks, so that a stall of the scheduler itself is not blamed on the workers.
+        """
         workers = self._scheduler.workers
         for member in list(self._members.values()):
             state = workers.get(member.address)
@@ -218,9 +220,8 @@ class Membership:
         except PeerGoneError:
             pass
         except Exception as error:
-            self.refused[member.address] = (
-                error if isinstance(error, DBoostError) else ClusterError(repr(error))
-            )
+            refusal = error if isinstance(error, DBoostError) else ClusterError(repr(error))
+            self.refused[member.address] = refusal
             self.warnings.append(f"The job goes on without a worker. {error}")
             self._drop(member, None)
 

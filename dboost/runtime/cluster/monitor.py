@@ -38,10 +38,8 @@ class Monitor:
     def close(self) -> None:
         self._watch.cancel()
         self._clear()
-        del (
-            self._reducer,
-            self._is_busy,
-        )  # In a cycle, they would keep the histograms until garbage is collected.
+        # These are part of a reference cycle, which would keep the histograms until garbage is collected.
+        del self._reducer, self._is_busy
 
     async def _keep_watch(self) -> None:
         while not self._membership.closed:
@@ -53,7 +51,7 @@ class Monitor:
                 self._show(progress)
 
     def _is_over(self, progress: FitProgress) -> bool:
-        """The job of prepared data outlives its fits, and a fit may stop early."""
+        """An idle fit counts as over too, because it may stop early while the job of its prepared data goes on."""
         is_idle = not self._is_busy() and time.monotonic() - progress.time > _SECONDS_BETWEEN_ROUNDS
         return is_idle or progress.done >= progress.total
 
@@ -62,11 +60,11 @@ class Monitor:
         if self._demand is None or self._shown is None or self._shown.fit is not progress.fit:
             self._demand = Demand(progress, workers)
         self._demand.observe(progress, workers)
-        self._shown, (loss, *_) = progress, progress.metrics[TRAIN].values()
+        self._shown = progress
+        loss, *_ = progress.metrics[TRAIN].values()
         # The bar shows a label's first twelve characters, and all of it under the pointer.
-        self._bar.show(
-            f"loss {loss:<7.4g} dboost: {describe(progress.metrics)}", progress.done, progress.total
-        )
+        label = f"loss {loss:<7.4g} dboost: {describe(progress.metrics)}"
+        self._bar.show(label, progress.done, progress.total)
         event = {"action": "round", "round": progress.done, "of": progress.total, "metrics": progress.metrics}
         self._scheduler.log_event(_TOPIC, event)
 

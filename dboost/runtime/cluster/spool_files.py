@@ -133,9 +133,8 @@ class RemoteFile:
             return None
         file, receipt = held
         if (receipt.rows, receipt.checksum) != (self.rows, self.checksum):
-            change = (
-                "other values" if file.rows == self.rows else f"{file.rows:,} rows instead of {self.rows:,}"
-            )
+            other_length = f"{file.rows:,} rows instead of {self.rows:,}"
+            change = "other values" if file.rows == self.rows else other_length
             raise DataError(
                 f"A worker was lost, and computing {self.name} again gave {change}. "
                 "Make the data reproducible, or write it to Parquet first."

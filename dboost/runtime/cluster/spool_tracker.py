@@ -29,10 +29,10 @@ class SpoolTracker:
         if not self._membership.members:
             await self._membership.wait_for_one()
         for _ in range(round(_STEER_SECONDS / _POLL_SECONDS)):
-            if all(map(self._tasks.holders, keys)) and len(found := await self._ask_holders(keys)) == len(
-                keys
-            ):
-                return {key: receipt for key, (_, receipt) in found.items()}
+            if all(map(self._tasks.holders, keys)):
+                found = await self._ask_holders(keys)
+                if len(found) == len(keys):
+                    return {key: receipt for key, (_, receipt) in found.items()}
             await asyncio.sleep(_POLL_SECONDS)
         return {}
 
@@ -51,9 +51,8 @@ class SpoolTracker:
             members = {member.address: member for member in self._membership.members}
             held, found = defaultdict[str, list[str]](list), dict[str, tuple[str, Receipt]]()
             for key in keys:
-                usable = (
-                    x for x in self._tasks.holders(key) if x in members or x in self._membership.refused
-                )
+                holders = self._tasks.holders(key)
+                usable = (x for x in holders if x in members or x in self._membership.refused)
                 held[next(usable, "")].append(key)
             for address in held.keys() - {""}:
                 with suppress(PeerGoneError):
@@ -75,6 +74,5 @@ class SpoolTracker:
                 self._tasks.prefer(self._keys, [member.address for member in members])
             for address, silence in membership.frozen.items():
                 await self._tasks.move_off(address, self._keys, silence)
-                membership.spawn(
-                    membership.exchange({x: [("disconnect", pack((address,)))] for x in members})
-                )
+                disconnect = "disconnect", pack((address,))
+                membership.spawn(membership.exchange({member: [disconnect] for member in members}))

@@ -25,7 +25,7 @@ from dboost.training.protocol.resources import JobEndedError, Result
 
 
 class WorkerService(WorkerPlugin):
-    """Answers the scheduler's calls. Requests of all jobs take turns, and none waits for another."""
+    """Answers the scheduler's calls. The requests of all jobs take turns on one thread."""
 
     name = "dboost"
 

@@ -37,9 +37,8 @@ def csv_source(stored: Stored, options: CsvOptions, spool: Spooler, cleanup: Exi
         streams = [Stream(span.file.name, SpanReader(span, texts), None) for span in todo]
         done |= zip(todo, spool(streams, cleanup), strict=True)
         spans |= {span.file: [Span(span.file)] for span in todo if done[span].description.failed}
-        types = ColumnTypes(
-            ((x.file, done[x].description) for x in chain(*spans.values()) if x in done), options
-        )
+        reports = ((x.file, done[x].description) for x in chain(*spans.values()) if x in done)
+        types = ColumnTypes(reports, options)
         texts = texts | types.texts
     layouts = {header: types.layout(file) for header, file in {x.header: x for x in files}.items()}
     spellings = {name: found[0] for name, found in types.readings.items() if found}

@@ -39,7 +39,7 @@ Spooler = Callable[[Sequence[Stream], ExitStack], list[Spooled]]
 
 
 def spooled_source(name: str, streams: Sequence[Stream], results: Sequence[Spooled]) -> Source:
-    # Parts that partition a layout object are planned once, and it is pickled once.
+    # Parts that share a layout object are planned once, and it is pickled once.
     layouts: dict[tuple[LeafColumn, ...], FlatSchema] = {}
     parts = []
     for stream, result in zip(streams, results, strict=True):

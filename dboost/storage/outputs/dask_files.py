@@ -53,9 +53,8 @@ def add_files_behind(data: object, footprint: Footprint) -> None:
             _add_known_reader(item, footprint)
     for text in texts - columns:
         if len(text) < _LONGEST_PATH and text.strip("./~"):
-            name = _full_name(
-                Search.of(with_slashes(text)).folder if has_magic(text) and _has_folder(text) else text
-            )
+            is_glob = has_magic(text) and _has_folder(text)
+            name = _full_name(Search.of(with_slashes(text)).folder if is_glob else text)
             if "://" in name or os.path.lexists(name):
                 footprint.files.append(name)
 

@@ -41,7 +41,7 @@ class RemoteFiles:
         return self._retries.run(partial(method, *arguments, **options))
 
     def _details(self, path: str) -> dict[str, Any]:
-        """Return nothing for a missing path. The next three methods of fsspec's own take any failure for that."""
+        """Return nothing for a missing path. fsspec's `exists`, `isfile` and `isdir` hide other failures too."""
         try:
             return dict(self.info(path))
         except FileNotFoundError:

@@ -55,9 +55,8 @@ class Retries:
                     reason = (str(cause) or type(cause).__name__).rstrip(".")
                     raise UnavailableError(f"{reason}. It failed {tries} times in {waited:.0f} s") from error
                 # Workers that failed together must not all come back together.
-                time.sleep(
-                    min(left, max(_asked_pause(cause), random.SystemRandom().uniform(pause / 2, pause)))
-                )
+                jittered = random.SystemRandom().uniform(pause / 2, pause)
+                time.sleep(min(left, max(_asked_pause(cause), jittered)))
                 pause = min(2 * pause, _LONGEST_PAUSE)
             else:
                 self._has_answered = True

@@ -74,7 +74,7 @@ def _all_may_pass(bounds: Mapping[str, Bounds], groups: int) -> Array:
 
 @dataclass(frozen=True)
 class Scope:
-    """The part of some stored data that a job needs. A format may leave out the rest, and need not."""
+    """The part of some stored data that a job needs. A format is free to leave out the rest."""
 
     version: int | None = None
     names: frozenset[str] = frozenset()

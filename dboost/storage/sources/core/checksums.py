@@ -22,9 +22,8 @@ def with_checksums(batches: Iterable[pa.RecordBatch], checksums: dict[str, int])
     """Pass batches on, and add their values to each column's checksum. The bytes under nulls are arbitrary."""
     for batch in batches:
         for start in range(0, batch.num_rows, _ROWS_AT_ONCE):
-            for name, array in zip(
-                batch.schema.names, batch.slice(start, _ROWS_AT_ONCE).columns, strict=True
-            ):
+            arrays = batch.slice(start, _ROWS_AT_ONCE).columns
+            for name, array in zip(batch.schema.names, arrays, strict=True):
                 for keys in _keys(unwrap(array)):
                     checksums[name] = zlib.crc32(keys.data, checksums.get(name, 0))
         yield batch

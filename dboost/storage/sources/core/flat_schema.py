@@ -84,9 +84,8 @@ def scalar_leaf(name: str, stored: pa.DataType) -> LeafColumn:
 
 def unreadable_leaf(path: FieldPath, reason: str, is_left_out: bool = False) -> LeafColumn:
     """Return a leaf that stops a job which uses it. A job uses one that is left out only by naming it."""
-    return LeafColumn(
-        Column(".".join(path), pa.null(), _parent(path), reason if is_left_out else None, reason), path
-    )
+    left_out = reason if is_left_out else None
+    return LeafColumn(Column(".".join(path), pa.null(), _parent(path), left_out, reason), path)
 
 
 def with_column(leaf: LeafColumn, **changes: str | None) -> LeafColumn:

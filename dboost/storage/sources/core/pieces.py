@@ -36,7 +36,7 @@ class Piece(ABC):
 
     @property
     def pickled_bytes(self) -> int:
-        """The size of the rows that would travel with the piece, if they can as well be sent batch by batch."""
+        """The size of the rows that are pickled with the piece. It is 0 unless they can be lent batch by batch."""
         return 0
 
     @property

@@ -22,7 +22,7 @@ from dboost.storage.sources.csv.files import ADVICE, compression, opened
 from dboost.storage.sources.csv.spellings import PLACEHOLDERS, contains, matches
 
 _BLOCK_BYTES, _MOST_SPANS, _MOST_ROW_BYTES = 2**21, 128, 2**24
-_SHORT_BYTES = 2**18  # Longer text is worth not copying.
+_SHORT_BYTES = 2**18  # A longer block with no quotes gets no added ending, which saves copying it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class Span:
 def spans_of(file: CsvFile) -> list[Span]:
     """Divide a file by its size alone, so that the spans are the same on any runner."""
     is_like_ascii = b"\n,".decode(file.options.encoding or "utf-8", "ignore") == "\n,"
-    # Disks and object stores serve any range to any thread. An archive is slow to, and memory:// has one cursor.
+    # Disks and object stores serve any range to any thread. An archive seeks slowly, and memory:// has one cursor.
     has_ranges = (location := file.entry.location).is_local or location.filesystem.async_impl
     if not (file.size and file.size > _BLOCK_BYTES and is_like_ascii and has_ranges) or compression(location):
         return [Span(file)]

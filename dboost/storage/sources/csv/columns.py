@@ -51,9 +51,8 @@ class ColumnTypes:
             spellings = self.readings.get(name)
             kind = spellings[0].type if spellings else self._types.get(name, pa.null())
             flaw = None if spellings is None else self._flaw(name, spellings)
-            leaves.append(
-                LeafColumn(Column(name, kind, None, _why_left_out(file, index, kind), flaw), (name,))
-            )
+            column = Column(name, kind, None, _why_left_out(file, index, kind), flaw)
+            leaves.append(LeafColumn(column, (name,)))
         return FlatSchema.of(leaves, file.name)
 
     def _candidates(self, name: str) -> list[Spelling]:
@@ -79,9 +78,8 @@ class ColumnTypes:
             return [POINT]
         if len(backed := [x for x in spellings if x.setting in settled]) == 1:
             # One column with points, such as of versions, is too little to make 1,201 a thousand times larger.
-            return (
-                spellings if self._has_semicolons and COMMA in spellings and COMMA not in backed else backed
-            )
+            is_doubtful = self._has_semicolons and COMMA in spellings and COMMA not in backed
+            return spellings if is_doubtful else backed
         # With semicolons either mark is usual, and the training data may have had the other.
         may_guess = self._has_semicolons and name not in self._options.expected.families
         return [x for x in spellings if may_guess and x in (POINT, COMMA)] or spellings

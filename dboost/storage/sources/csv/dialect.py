@@ -58,9 +58,8 @@ def open_file(entry: Entry, options: CsvOptions, dialects: dict[str, CsvOptions]
         if not sample.strip():
             return CsvFile(entry, options)
         start = encoding + ("" if options.header is False else sample.lstrip().partition("\n")[0])
-        if (
-            start not in dialects or dialects[start].skip_rows
-        ):  # Titles may be alike in their first line only.
+        # A file with a title is always sniffed, because titles may be alike in their first line only.
+        if start not in dialects or dialects[start].skip_rows:
             dialects[start] = _sniff(sample, location.name, replace(options, encoding=encoding))
         header, lines = _header(sample, location.name, options := dialects[start])
     return CsvFile(entry, options, header, lines, options.decimal or _decimal(sample, options), size)
@@ -119,7 +118,7 @@ def _header(sample: str, name: str, options: CsvOptions) -> tuple[tuple[str, ...
 
 
 def _decimal(sample: str, options: CsvOptions) -> str | None:
-    """Between semicolons either mark is usual. One that other than three digits follow marks no thousands."""
+    """Find the decimal mark, which between semicolons may be either. One before three digits proves nothing."""
     if options.delimiter != ";":
         return "."
     marks = set(re.findall(r'[;\n"] *-?\d+([.,])(?:\d\d?|\d{4,})(?= *[;\n"])', sample))

@@ -89,7 +89,8 @@ def _parse(texts: Sequence[str], family: Family | None) -> pa.Array:
         return pa.nulls(0)
     array = from_texts(texts)
     for pattern, data_type in _SPELLINGS:
-        if family is family_of(data_type) if family else all(re.fullmatch(pattern, text) for text in texts):
+        fits = family is family_of(data_type) if family else all(re.fullmatch(pattern, x) for x in texts)
+        if fits:
             with suppress(pa.ArrowInvalid):
                 return array.cast(data_type)
     return array

@@ -34,7 +34,7 @@ def tree_stamp(root: Location) -> str:
 
 
 def quick_tree_stamp(root: Location) -> str:
-    """Like `tree_stamp`, and several times as fast on a local disk. No file stores one of these."""
+    """Do as `tree_stamp` does, several times as fast on a local disk. The digest differs, and is never stored."""
     if not root.is_local or not os.path.isdir(root.path):
         return tree_stamp(root)
     folders, stamps = [root.path], []

@@ -72,19 +72,14 @@ class FilteredSource:
 
     def slice(self, start: int, stop: int) -> "FilteredSource":
         if (stop := min(stop, self.rows)) <= start:
-            none = self.starts[:0]
-            return FilteredSource(
-                self.source.slice(0, 0), self.condition, none, none, np.zeros(1, np.int64), 0
-            )
+            none, offsets = self.starts[:0], np.zeros(1, np.int64)
+            return FilteredSource(self.source.slice(0, 0), self.condition, none, none, offsets, 0)
         first, last = np.searchsorted(self.offsets, start, "right") - 1, np.searchsorted(self.offsets, stop)
         starts, stops = self.starts[first:last], self.stops[first:last]
-        source, offsets = (
-            self.source.slice(int(starts[0]), int(stops[-1])),
-            self.offsets[first : last + 1] - start,
-        )
-        return FilteredSource(
-            source, self.condition, starts - starts[0], stops - starts[0], offsets, stop - start
-        )
+        source = self.source.slice(int(starts[0]), int(stops[-1]))
+        shift, rows = starts[0], stop - start
+        own_offsets = self.offsets[first : last + 1] - start
+        return FilteredSource(source, self.condition, starts - shift, stops - shift, own_offsets, rows)
 
     def read(self, names: Sequence[str], limits: ReadLimits) -> Batches:
         if not names or not self.rows:
@@ -114,9 +109,8 @@ class FilteredSource:
 
     def _read_span(self, names: Sequence[str], limits: ReadLimits) -> Batches:
         first = -int(self.offsets[0])
-        if (
-            self.offsets[-1] + first == self.source.rows
-        ):  # All rows pass, so the filter need not be evaluated.
+        if self.offsets[-1] + first == self.source.rows:
+            # All rows pass, so the filter need not be evaluated.
             return self.source.slice(first, first + self.rows).read(names, limits)
         return trim(self._passing(names, limits), first, first + self.rows)
 

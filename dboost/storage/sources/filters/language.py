@@ -69,9 +69,8 @@ class Filter:
         """Return the filter for the rows that pass both."""
         if outer is None:
             return self
-        return Filter(
-            f"{outer.title} and {self.title}", exp.And(this=outer.tree, expression=self.tree).copy()
-        )
+        both = exp.And(this=outer.tree, expression=self.tree).copy()
+        return Filter(f"{outer.title} and {self.title}", both)
 
     def failed(self) -> "Filter":
         """Return the filter for all the rows that do not pass, including those for which this one is unknown."""
@@ -131,9 +130,8 @@ def _clock_reading(node: Node, now: dt.datetime) -> Node:
     """Return the constant for `current_date` or `now()`, so that every pass over the rows picks the same ones."""
     if isinstance(node, exp.CurrentDate):
         return exp.cast(exp.Literal.string(now.date().isoformat()), "DATE")
-    if isinstance(node, exp.CurrentTimestamp) or (
-        isinstance(node, exp.Anonymous) and node.name.lower() == "now"
-    ):
+    calls_now = isinstance(node, exp.Anonymous) and node.name.lower() == "now"
+    if calls_now or isinstance(node, exp.CurrentTimestamp):
         return exp.cast(exp.Literal.string(now.isoformat()), "TIMESTAMPTZ")
     return None
 
@@ -146,9 +144,8 @@ def _flat_column(node: Node) -> Node:
 
 
 def _check(node: Node, title: str) -> None:
-    is_allowed = (
-        node.name.lower() in _ALLOWED_BY_NAME if isinstance(node, exp.Anonymous) else node.key in _ALLOWED
-    )
+    is_by_name = isinstance(node, exp.Anonymous)
+    is_allowed = node.name.lower() in _ALLOWED_BY_NAME if is_by_name else node.key in _ALLOWED
     # sqlglot writes a unit of time without quotes, so any other text there would become SQL.
     unit = node if isinstance(node, exp.Var) else node.args.get("unit")
     if unit is not None and not re.fullmatch(r"[A-Za-z_]+", unit.name):

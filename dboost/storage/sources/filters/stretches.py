@@ -14,11 +14,11 @@ from dboost.training.protocol.source import Source
 
 _LEAST_STRETCH_ROWS, _MOST_STRETCHES = 65_536, 4096
 
-Counter = Callable[[Source, Condition, Array], Array]
+RowCounter = Callable[[Source, Condition, Array], Array]
 """A counter reads a source, and returns how many rows pass between each of some row numbers and the next."""
 
 
-def apply_filter(source: Source, where: Filter, count: Counter) -> Source:
+def apply_filter(source: Source, where: Filter, count: RowCounter) -> Source:
     """Return the rows that pass. Only the filter's columns are read, and only where statistics leave doubt."""
     condition = where.on(source)
     group_starts, bounds = bounds_of(source, condition.columns)
@@ -30,7 +30,7 @@ def apply_filter(source: Source, where: Filter, count: Counter) -> Source:
     groups = np.searchsorted(group_starts, starts, "right") - 1
     counts = sizes * verdicts.all_pass[groups]
     if (in_doubt := verdicts.may_pass[groups] & ~verdicts.all_pass[groups]).any():
-        # A stretch that is said to pass whole is read as it is, so this has every row that is in doubt.
+        # Claiming that all rows of the doubtful stretches pass gives a source of just those rows, unfiltered.
         doubtful = FilteredSource.of(source, condition, starts, stops, sizes * in_doubt)
         counts[in_doubt] = count(doubtful, condition, doubtful.offsets)
     return FilteredSource.of(source, condition, starts, stops, counts)

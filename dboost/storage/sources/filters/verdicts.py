@@ -67,10 +67,8 @@ def _allowing_for_nan(bounds: Bounds) -> Bounds:
     """Writers do not count NaN as missing, and old ones let it spoil both bounds."""
     if not pa.types.is_floating(bounds.low.type):
         return bounds
-    is_spoilt, unknown = (
-        pc.or_(pc.is_nan(bounds.low), pc.is_nan(bounds.high)),
-        pa.scalar(None, bounds.low.type),
-    )
+    is_spoilt = pc.or_(pc.is_nan(bounds.low), pc.is_nan(bounds.high))
+    unknown = pa.scalar(None, bounds.low.type)
     low, high = (pc.if_else(is_spoilt, unknown, ends) for ends in (bounds.low, bounds.high))
     return Bounds(low, high, np.ones(len(low), bool), bounds.may_be_present)
 
@@ -104,9 +102,8 @@ class _Judge:
         is_constant, values, aliases = np.ones(self._groups, bool), {}, {}
         for index, name in enumerate(names_in(node)):
             low, high, may_be_missing, may_be_present = self._bounds[name]
-            is_one = (
-                np.zeros(self._groups, bool) if low.null_count == len(low) else _flags(pc.equal(low, high))
-            )
+            is_unbounded = low.null_count == len(low)
+            is_one = np.zeros(self._groups, bool) if is_unbounded else _flags(pc.equal(low, high))
             is_constant &= ~may_be_present | (is_one & ~may_be_missing)
             aliases[name] = alias(index)
             values[alias(index)] = low.take(pa.array(np.arange(self._groups), mask=~may_be_present))
@@ -130,9 +127,8 @@ class _Judge:
         if node.key not in _MIRRORED:
             return None
         if names_in(node.this):
-            return self._compare(
-                node.this, node.key, node.expressions if node.key == "in" else [node.expression]
-            )
+            values = node.expressions if node.key == "in" else [node.expression]
+            return self._compare(node.this, node.key, values)
         mirrored = _MIRRORED[node.key]
         return self._compare(node.expression, mirrored, [node.this]) if mirrored else None
 

@@ -14,9 +14,7 @@ def is_dask_frame(data: object) -> bool:
 
 
 def is_collection(data: object) -> bool:
-    return is_dask_array(data) or any(
-        is_instance("dask.dataframe", kind, data) for kind in ("DataFrame", "Series")
-    )
+    return is_dask_array(data) or is_dask_frame(data) or is_instance("dask.dataframe", "Series", data)
 
 
 def unnamed(data: object) -> Any:

@@ -189,9 +189,8 @@ def _open_columns(columns: Iterable[tuple[str, Any]], rows: int, name: str) -> P
             arrays.append(pa.nulls(rows))
             refused[column_name] = flat_schema.unreadable_leaf((column_name,), _why_refused(values))
     piece = TablePiece(name, pa.Table.from_arrays(arrays, names).unify_dictionaries())
-    leaves = [
-        refused.get(leaf.path[0], leaf) for leaf in leaves_of(piece.table.schema, [(piece, len(piece.table))])
-    ]
+    found = leaves_of(piece.table.schema, [(piece, len(piece.table))])
+    leaves = [refused.get(leaf.path[0], leaf) for leaf in found]
     return Part(piece, FlatSchema.of(leaves, name), 0, rows)
 
 

@@ -72,9 +72,10 @@ class ParquetPiece(FilePiece):
                 # Only `trim` may refer to a decoder, so that its buffers go as soon as its block ends.
                 decoders = (self._decode(reader, group, block, plan.batch_rows) for block in plan.blocks)
                 blocks = [trim(decoder, first, last) for decoder in decoders]
-                yield from (
-                    read_in_memory(blocks) if plan.fits_in_memory else read_blocks(blocks, limits.scratch)
-                )
+                if plan.fits_in_memory:
+                    yield from read_in_memory(blocks)
+                else:
+                    yield from read_blocks(blocks, limits.scratch)
 
     @property
     def _is_tiny(self) -> bool:

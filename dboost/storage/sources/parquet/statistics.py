@@ -30,10 +30,8 @@ def read_statistics(
     """Return the bounds of those of the fields that hold single values."""
     if not fields:
         return {}
-    metadata, columns = (
-        reader.metadata,
-        {tuple(path): index for index, path in enumerate(reader.column_paths)},
-    )
+    metadata = reader.metadata
+    columns = {tuple(path): index for index, path in enumerate(reader.column_paths)}
     groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
     return {
         path: Bounds.of_extents(

@@ -30,9 +30,7 @@ def open_parquet_dataset(data: Any, scope: Scope) -> Source | None:
     locations = _locations(data.filesystem, [fragment.path for fragment in fragments])
     files = open_files([Entry(location, location.path) for location in locations], scope)
     with ThreadPoolExecutor() as pool:  # Arrow reads each footer too.
-        rows = list(
-            pool.map(lambda fragment: sum(group.num_rows for group in fragment.row_groups), fragments)
-        )
+        rows = list(pool.map(_rows_in, fragments))
     if rows != [part.rows for part in files]:
         return None  # Its fragments are some of the files' row groups.
     columns = _declared_columns(data.schema, files)
@@ -52,9 +50,12 @@ def open_parquet_dataset(data: Any, scope: Scope) -> Source | None:
     ]
     values = [{name: x.value.to_pylist() for name, x in part.constants.items()} for part in parts]
     source = PiecewiseSource.of(_NAME, parts)
-    return replace(
-        source, columns=tuple(columns.values()), interpretation=digest([list(columns.values()), values])
-    )
+    interpretation = digest([list(columns.values()), values])
+    return replace(source, columns=tuple(columns.values()), interpretation=interpretation)
+
+
+def _rows_in(fragment: Any) -> int:
+    return sum(group.num_rows for group in fragment.row_groups)
 
 
 def _with_usable_statistics(part: Part, columns: dict[str, Column]) -> Piece:

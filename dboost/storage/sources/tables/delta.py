@@ -22,7 +22,7 @@ from dboost.storage.sources.core.pieces import Part, StoredFormat
 from dboost.storage.sources.parquet.statistics import fields_of
 from dboost.storage.sources.tables.deletion_vectors import DeletionVector, vector_path
 from dboost.storage.sources.tables.schema import TableSchema, lower_case
-from dboost.storage.sources.tables.snapshot import LiveFile, constant, open_snapshot
+from dboost.storage.sources.tables.snapshot import WHOLE_TABLE_ADVICE, LiveFile, constant, open_snapshot
 from dboost.training.protocol.source import natural_key
 
 _LOG = "_delta_log"
@@ -44,9 +44,8 @@ def open_object(table: Any, location: Location, scope: Scope) -> list[Part]:
     """Open a `DeltaTable` at the version that it has loaded, unless the scope names another."""
     with location.reading(_kind(scope)):
         if scope.version not in (None, table.version()):
-            table = type(table)(
-                table.table_uri, version=scope.version, storage_options=table._storage_options
-            )
+            options = table._storage_options
+            table = type(table)(table.table_uri, version=scope.version, storage_options=options)
         return _open(table, location, scope)
 
 
@@ -125,7 +124,7 @@ def _file_bounds(actions: pa.Table, path: FieldPath, declared: pa.DataType) -> B
 def _live_files(
     actions: pa.Table, partitions: Mapping[str, pa.Array], table: Location, is_mapped: bool
 ) -> list[LiveFile]:
-    """List the files in the order of their paths. Those are random if columns are mapped, so others count first."""
+    """List the files by path. Column mapping makes paths random, so partitions and times of writing then lead."""
     paths, vectors = actions["path"].to_pylist(), _values(actions, "deletion_vector", ()).to_pylist()
     order = sorted(range(len(paths)), key=lambda index: natural_key(unquote(paths[index])))
     if is_mapped and order:
@@ -196,7 +195,7 @@ def _needed_log_files(log: Location, version: int | None) -> list[str]:
 FORMAT = StoredFormat.with_scope(
     lambda location, names: _LOG in (names or ()),
     lambda entries, scope: [part for entry in entries for part in _open_path(entry.location, scope)],
-    advice_for_fragments="Pass the whole table, and choose its rows with where.",
+    advice_for_fragments=WHOLE_TABLE_ADVICE,
     hidden_row_folders=("_change_data",),
     log_folder=_LOG,
 )

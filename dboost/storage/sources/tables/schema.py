@@ -42,15 +42,15 @@ def conform_layouts(
     layouts: Iterable[FlatSchema],
     schema: pa.Schema,
     table_name: str,
-    paths: Mapping[FlatSchema, Mapping[FieldPath, FieldPath]] | None = None,
+    paths: Mapping[FlatSchema, Mapping[FieldPath, FieldPath]],
 ) -> dict[FlatSchema, FlatSchema]:
     """Map each file's layout to one that has the schema's columns, in the schema's order and types.
 
-    `paths` says for each layout which declared field each of its own is. Without it, fields match by name.
+    `paths` says for each layout which declared field each of its own is.
     """
     # A schema does not say how long its lists are. With a length of 1, each field has one leaf.
     declared = flat_schema.describe_schema(schema, lambda path: 1)
-    stored = {x: _stored_leaves(x, declared, paths[x] if paths else None) for x in dict.fromkeys(layouts)}
+    stored = {x: _stored_leaves(x, declared, paths[x]) for x in dict.fromkeys(layouts)}
     in_any_file = {leaf.path: [leaf] for leaf in flat_schema.describe_schema(schema, lambda path: 0)}
     for fields in stored.values():
         in_any_file |= fields
@@ -65,13 +65,13 @@ def conform_layouts(
 
 
 def _stored_leaves(
-    layout: FlatSchema, declared: list[LeafColumn], paths: Mapping[FieldPath, FieldPath] | None
+    layout: FlatSchema, declared: list[LeafColumn], paths: Mapping[FieldPath, FieldPath]
 ) -> _LeavesByField:
     """Return the leaves that hold values of a declared field."""
-    by_path = {leaf.path if paths is not None else lower_case(leaf.path): leaf for leaf in declared}
+    by_path = {leaf.path: leaf for leaf in declared}
     fields: _LeavesByField = {}
     for leaf in layout.leaves.values():
-        wanted = by_path.get(paths.get(leaf.path, ()) if paths is not None else lower_case(leaf.path))
+        wanted = by_path.get(paths.get(leaf.path, ()))
         column = leaf.column
         holds_no_values = pa.types.is_null(column.type) and (column.left_out or not column.unreadable)
         if wanted and not holds_no_values:

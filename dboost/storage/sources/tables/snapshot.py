@@ -26,6 +26,8 @@ from dboost.training.protocol.source import ReadLimits
 Deletions = Callable[[], Any]
 """This fetches the positions of a file's deleted rows, as a `pyroaring.BitMap64`. It can be pickled."""
 
+WHOLE_TABLE_ADVICE = "Pass the whole table, and choose its rows with where."
+
 # Bitmaps travel with the source up to this size in all. Larger ones are fetched again where their file is read.
 _CARRIED_BYTES = 8 * 2**20
 _THREADS = 16
@@ -43,7 +45,7 @@ class LiveFile:
 
 
 @dataclass(frozen=True, eq=False)
-class TablePiece(FilePiece):
+class LivePiece(FilePiece):
     """The rows of a file that have not been deleted, numbered from 0."""
 
     file: Piece
@@ -65,7 +67,7 @@ class TablePiece(FilePiece):
     def version(self) -> int:
         return self.table_version
 
-    def narrow(self, start: int, stop: int) -> "TablePiece":
+    def narrow(self, start: int, stop: int) -> "LivePiece":
         return replace(self, file=self.file.narrow(start, stop)) if self.statistics else self
 
     def fingerprint(self) -> str:
@@ -119,9 +121,8 @@ def open_snapshot(
 
     parts, schemas = parquet.open_with_schemas([Entry(file.location, table.path) for file in files], wanted)
     paths = {layout: schema.paths_in(stored) for layout, stored in schemas.items()}
-    if schema.by_id and any(
-        not paths[x] and field_id(stored.field(0)) is None for x, stored in schemas.items()
-    ):
+    unmatched = (stored for layout, stored in schemas.items() if not paths[layout])
+    if schema.by_id and any(field_id(stored.field(0)) is None for stored in unmatched):
         raise DataError(f"The table {table.name} knows its columns by their ids, but has files without ids.")
     layouts = conform_layouts(schemas, schema.declared, table.name, paths)
     meanings = {layout: digest(own.leaves.values()) for layout, own in layouts.items() if schema.is_mapped}
@@ -129,7 +130,7 @@ def open_snapshot(
     def live_rows(part: Part, file: LiveFile) -> Part:
         values = [(name, own.value.to_string()) for name, own in file.constants.items()]
         marks = (meanings[part.layout], digest(values)) if meanings else ()
-        piece = TablePiece(file.location, part.piece, version, part.piece.group_starts, file.deletions, marks)
+        piece = LivePiece(file.location, part.piece, version, part.piece.group_starts, file.deletions, marks)
         piece, rows = _without_deleted(piece, part.rows, _CARRIED_BYTES // len(files))
         return Part(piece, layouts[part.layout], 0, rows, file.constants)
 
@@ -137,7 +138,7 @@ def open_snapshot(
         return list((map if table.is_local else pool.map)(live_rows, parts, files))
 
 
-def _without_deleted(piece: TablePiece, rows: int, most_bytes: int) -> tuple[TablePiece, int]:
+def _without_deleted(piece: LivePiece, rows: int, most_bytes: int) -> tuple[LivePiece, int]:
     """Number the piece's row groups by its live rows, and return it with the number of those."""
     if piece.deletions is None:
         return piece, rows

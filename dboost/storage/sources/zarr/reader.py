@@ -71,11 +71,10 @@ class ZarrPiece(FilePiece):
                     yield self.small_arrays.handles
                 return
             with open_node(self.location) as node:
-                yield (
-                    xarray_store.decode(node, self.name).variables
-                    if self.by_xarray
-                    else members_of(node, names)
-                )
+                if self.by_xarray:
+                    yield xarray_store.decode(node, self.name).variables
+                else:
+                    yield members_of(node, names)
 
     def _decode(self, band: Band, array: Any, start: int, stop: int, limits: ReadLimits) -> Batches:
         with self.location.reading("Zarr"):

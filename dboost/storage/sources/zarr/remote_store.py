@@ -80,7 +80,8 @@ class RemoteStore(Store):
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             return None
         except PermissionError:
-            # A public bucket that cannot be listed forbids what it lacks. For a chunk that would be a guess.
+            # A public bucket that cannot be listed answers "forbidden" for a missing file. Only metadata is then
+            # taken for missing, because a chunk that is really forbidden would be read as fill values.
             if self._root.is_web and basename(key) in _METADATA:
                 return None
             raise

@@ -18,9 +18,8 @@ def manifest_extent(manifest: Any, spec: Any, field: Any, declared: pa.DataType)
         if _keeps_order(partition, field):
             stored = partition.transform.result_type(field.field_type)
             low, high = (_decode(stored, end) for end in (summary.lower_bound, summary.upper_bound))
-            return _of_partitions(partition, low, high, declared)._replace(
-                may_be_missing=summary.contains_null
-            )
+            extent = _of_partitions(partition, low, high, declared)
+            return extent._replace(may_be_missing=summary.contains_null)
     return Extent()
 
 
@@ -56,9 +55,10 @@ def _of_partitions(partition: Any, low: Any, high: Any, declared: pa.DataType) -
 
 
 def _decode(kind: Any, packed: bytes | None) -> Any:
+    # A bound of four bytes in a column of times was written while the column held dates.
+    if packed is None or (str(kind).startswith("timestamp") and len(packed) < 8):
+        return None
     try:
-        # A bound of four bytes in a column of times was written while the column held dates.
-        is_known = packed is not None and not (str(kind).startswith("timestamp") and len(packed) < 8)
-        return from_bytes(kind, packed) if is_known and packed is not None else None
+        return from_bytes(kind, packed)
     except (struct.error, TypeError, ValueError):
         return None

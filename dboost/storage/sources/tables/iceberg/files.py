@@ -80,9 +80,8 @@ def _read_delete_file(file: Location) -> Mapping[str, BitMap64]:
     deleted: dict[str, BitMap64] = {}
 
     def add(data_file: str, positions: Any) -> None:
-        deleted.setdefault(data_file, BitMap64()).update(
-            array("Q", np.asarray(positions, np.uint64).tobytes())
-        )
+        words = array("Q", np.asarray(positions, np.uint64).tobytes())
+        deleted.setdefault(data_file, BitMap64()).update(words)
 
     with file.reading("a list of deleted rows"):
         if (content := file.read_bytes()).startswith(b"PFA1"):

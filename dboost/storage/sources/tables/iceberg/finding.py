@@ -8,6 +8,7 @@ from dboost.errors import DataError, import_extra
 from dboost.storage.locations import Location
 from dboost.storage.sources.core.bounds import Scope
 from dboost.storage.sources.core.pieces import Entry, Part, StoredFormat
+from dboost.storage.sources.tables.snapshot import WHOLE_TABLE_ADVICE
 
 _FOLDER, _HINT = "metadata", "version-hint.text"
 _ENDINGS = (".metadata.json", ".metadata.json.gz")
@@ -70,7 +71,7 @@ def _open_metadata_files(entries: Sequence[Entry], scope: Scope) -> list[Part]:
 FORMAT = StoredFormat.with_scope(
     _is_table,
     _open_folders,
-    advice_for_fragments="Pass the whole table, and choose its rows with where.",
+    advice_for_fragments=WHOLE_TABLE_ADVICE,
     log_folder=_FOLDER,
 )
 METADATA_FILE = StoredFormat.with_scope(

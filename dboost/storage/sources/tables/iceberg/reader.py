@@ -29,9 +29,9 @@ from dboost.training.protocol.source import natural_key
 def read_metadata(file: Location) -> Any:
     with file.reading("the metadata of an Iceberg table"):
         content = file.read_bytes()
-        return TableMetadataUtil.parse_raw(
-            (gzip.decompress(content) if ".gz" in file.base_name else content).decode()
-        )
+        if ".gz" in file.base_name:
+            content = gzip.decompress(content)
+        return TableMetadataUtil.parse_raw(content.decode())
 
 
 def open_table(metadata: Any, table: Location, scope: Scope) -> list[Part]:
@@ -47,14 +47,12 @@ class _Snapshot:
         self.id = metadata.current_snapshot_id if scope.version is None else scope.version
         self._snapshot = metadata.snapshot_by_id(self.id)
         if self._snapshot is None:
-            lack = (
-                "holds no rows" if scope.version is None else f"has no snapshot with the id {scope.version}"
-            )
-            raise DataError(f"The Iceberg table {table.name} {lack}.")
+            if scope.version is None:
+                raise DataError(f"The Iceberg table {table.name} holds no rows.")
+            raise DataError(f"The Iceberg table {table.name} has no snapshot with the id {scope.version}.")
         # As in Iceberg's own readers, only a snapshot that is asked for has the columns of its own time.
-        schema = (
-            scope.version is not None and metadata.schema_by_id(self._snapshot.schema_id)
-        ) or metadata.schema()
+        own_schema = None if scope.version is None else metadata.schema_by_id(self._snapshot.schema_id)
+        schema = own_schema or metadata.schema()
         declared = schema_to_pyarrow(schema)
         by_id = {number: path for path, x in fields_of(declared) if (number := field_id(x)) is not None}
         by_name = {names: by_id[x] for names, x in _mapped_names(metadata.name_mapping() or ()) if x in by_id}
