@@ -120,11 +120,11 @@ def _rates(value: Any) -> Any:
 
 
 def _span(value: Any) -> float | timedelta:
-    """Dask reads "1M" as a minute, where pandas means a month, so that unit is refused."""
+    """Dask reads "1M" as a minute and "1MS" as a millisecond, where pandas means months, so both are refused."""
     if isinstance(value, str):
         from dask.utils import parse_timedelta
 
-        _accepted(value[:1].isdigit() and value[-1].isalpha() and not value.endswith("M"), value)
+        _accepted(value[:1].isdigit() and value[-1].isalpha() and "M" not in value, value)
         try:
             value = timedelta(seconds=parse_timedelta(value))
         except KeyError:

@@ -4,6 +4,7 @@ A saved model holds the model file and a copy of dboost's code, because no packa
 """
 
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
@@ -95,9 +96,12 @@ def _signature(model: Model) -> Any:
 
     offset = model.ensemble.target.offset
     columns = dict.fromkeys([*model.feature_names, *([] if offset is None else [offset])])
+    # An element such as "size.width" may come under its own name, or inside its list or struct.
+    parents = {name: parent for name in columns if (parent := re.split(r"[.\[]", name)[0]) and parent != name}
+    is_required = dict.fromkeys(parents.values(), False) | {name: name not in parents for name in columns}
     no_rows = model.predict([])
     return ModelSignature(
-        Schema([ColSpec(AnyType(), name) for name in columns]),
+        Schema([ColSpec(AnyType(), name, required) for name, required in is_required.items()]),
         Schema([TensorSpec(no_rows.dtype, (-1, *no_rows.shape[1:]))]),
         ParamSchema([ParamSpec("method", "string", _METHODS[0])]),
     )

@@ -356,7 +356,7 @@ class CvParams(Group):
     gap: Any = parameter(
         None,
         optional(SPAN),
-        "For folds by time: how much before each fold is not learnt from, such as 7D, or a number in the time's unit.",
+        "For folds by time: how much before each fold is not learnt from, such as 7D, or a plain number.",
     )
 
 

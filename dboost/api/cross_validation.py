@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +14,11 @@ from dboost.api.planning import VALID, Fitting, Targets
 from dboost.api.prediction_folders import drafting_predictions, kept_fields
 from dboost.api.prepared import Prepared
 from dboost.errors import DataError, ParameterError
+from dboost.model.ensemble import output_names
 from dboost.model.values import family_of
 from dboost.params import CvParams
 from dboost.storage.outputs.files import output_location
+from dboost.storage.outputs.model_columns import prediction_names
 from dboost.storage.outputs.out_of_fold import FOLD, OutOfFoldColumns
 from dboost.storage.outputs.predictions import WritePredictions, check_kept
 from dboost.training.cross_validation.folds import check_groups, choose_row_order, gap_in_units, make_folds
@@ -87,11 +89,9 @@ def cv(
     folding = CvParams(folds=folds, strategy=strategy, gap=gap)
     if not isinstance(data, Prepared) and parameters.get("init_model") is None:  # Before any row is read.
         check_groups(folding.strategy, parameters.get("group"))
-    with (
-        open_fitting(data, target, 0.5, client, parameters, "fold-1") as fitting,
-        nullcontext() if out is None else _predicting(fitting, out, keep, overwrite) as write,
-    ):
+    with open_fitting(data, target, 0.5, client, parameters, "fold-1") as fitting, ExitStack() as stack:
         fit = Fit(fitting.data, fitting.job, fitting.display)
+        write = None if out is None else stack.enter_context(_predicting(fitting, fit, out, keep, overwrite))
         holdouts = _cut(fitting, fit, folding)
         if write and fit.objective.needs_queries and holdouts[0].order.by_time:
             raise ParameterError(
@@ -129,19 +129,24 @@ def _fit_folds(fitting: Fitting, fit: Fit, holdouts: Sequence[Holdout]) -> Itera
 
 @contextmanager
 def _predicting(
-    fitting: Fitting, out: Path, keep: Any, overwrite: bool
+    fitting: Fitting, fit: Fit, out: Path, keep: Any, overwrite: bool
 ) -> Iterator[Callable[[Sequence[Model], Sequence[Holdout]], None]]:
     """Check the folder before any fit, and yield the function that fills it."""
     data, session = fitting.data, fitting.session
     kept, runner = kept_fields(data.source, keep), data.runner
-    if FOLD in kept.names:
-        raise ParameterError(f"Cannot keep {FOLD!r}: the output has a column of that name.")
+    names = output_names(
+        fit.target, vars(fit.params) | {"objective": fit.objective.name}, fit.objective.outputs
+    )
+    check_kept(kept, [FOLD, *prediction_names(fit.target, fit.objective.link, names)])
     folder = output_location(out, session.runtime.storage_options)
     session.footprint.files += fitting.earlier.files
+    if any(
+        f"{name}/".startswith(f"{folder.name}/") for name in fitting.earlier.files
+    ):  # It may not exist yet.
+        raise ParameterError("out is replaced whole, so it cannot hold the checkpoint or the init_model.")
 
     def write(models: Sequence[Model], holdouts: Sequence[Holdout]) -> None:
         scorer = OutOfFoldColumns([model.ensemble for model in models], holdouts, data.columns.time)
-        check_kept(kept, scorer)
         place(runner, Partition(SCORED, data.source))
         with fitting.display.reading("Predicting", data.source.rows, runner.rows_read):
             files, _ = runner.ask(WritePredictions(scorer, kept, draft))

@@ -43,12 +43,12 @@ class Prepared:
         self,
         session: Session,
         data: Preparation,
-        objective: Any,
+        implied: Mapping[str, Any],
         given: Collection[str],
         held_out: Source | None,
     ) -> None:
         self._given, self._held_out = frozenset(given), held_out
-        self._session, self._data, self._objective = session, data, objective
+        self._session, self._data, self._implied = session, data, implied
         self._turns, self._in_use = threading.RLock(), False
         self._tables = OpenTables(session, [*data.roles.inputs, *data.roles.target.columns])
         data.validation.outlast_a_fit = True
@@ -84,7 +84,9 @@ class Prepared:
         for name, value in (vars(columns) | vars(runtime) | vars(rows) | vars(held)).items():
             if name in parameters and name not in ("features", "exclude") and value != settled[name]:
                 raise ParameterError(f"{name} was settled by prepare. Prepare the data again to change it.")
-        chosen = {} if "quantile" in parameters else {"objective": self._objective}
+        chosen = dict(self._implied)
+        if "quantile" in parameters:
+            del chosen["objective"]
         earlier = EarlierFits.load(continuing, self._session.runtime.storage_options, subfolder)
         features = columns.features
         if earlier.initial and "features" not in {*self._given, *parameters}:
@@ -116,13 +118,15 @@ def prepare(
     target: Targets = None,
     *,
     objective: Any = "auto",
+    calendar: Any = None,
     keep: Path | None = None,
     client: Any = None,
     **parameters: Any,
 ) -> Prepared:
     """Read and bin data once, for many calls of `train`, `cv` and `tune`.
 
-    Takes the parameters of `train` for rows, columns and running. Close the result, or use it in a `with` block.
+    Takes the parameters of `train` for rows, columns and running. `objective` and `calendar` are the defaults of
+    its fits. Close the result, or use it in a `with` block.
     With `keep`, a folder that all workers can see, the bins are stored there, and the same call in any later
     process takes them from there unless the data has changed.
     """
@@ -132,15 +136,16 @@ def prepare(
         RuntimeParams,
         RowParams,
         ValidRowParams,
-        also=("objective", "keep", "client"),
+        also=("objective", "calendar", "keep", "client"),
     )
+    implied = {"objective": objective} | ({} if calendar is None else {"calendar": calendar})
     with ExitStack() as on_error:
         session, display = on_error.enter_context(Session(client, runtime)), Display(runtime.progress)
         opened = Selection(parameters).open(data, session.open)
         source, held_out = opened.rows(session), opened.held_out(session)
         more_labels = more_labels_of(TreeParams(objective=objective))
         roles = assign_roles(source, columns, more_labels)
-        job = plan(session, source, roles, None, {"objective": objective}, EarlierFits(), time.monotonic())
+        job = plan(session, source, roles, None, implied, EarlierFits(), time.monotonic())
         options = runtime.storage_options
         # Kept bins are reused only with the same label columns, since the kept checksums cover those too.
         binned = replace(columns, exclude=(*columns.exclude, *(f"label {name}" for name in more_labels)))
@@ -156,4 +161,4 @@ def prepare(
             kept.attach(preparation)
         fit.write_pages()
         on_error.pop_all()
-    return Prepared(session, preparation, objective, ["target", *parameters], held_out)
+    return Prepared(session, preparation, implied, ["target", *parameters], held_out)

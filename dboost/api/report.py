@@ -64,7 +64,9 @@ def _gather(ensemble: Ensemble, source: Source, session: Session, by: str | None
     scores = scoring.Evaluation({}, {}, {})
     if {column.name for column in source.columns}.issuperset(ensemble.target.names):
         target = Schema(source).scored_target(ensemble.target, needs_queries=False)
-        if ensemble.parameters.get("objective") in OBJECTIVES:  # A user's own objective is not saved.
+        # A user's own objective is not saved, and an imported ranking does not know its queries.
+        objective = OBJECTIVES.get(str(ensemble.parameters.get("objective")))
+        if objective and not (objective.needs_queries and ensemble.target.group is None):
             scores = scoring.evaluate(ensemble, source, ensemble.target, (), session.runner, display, by=by)
     if by is not None and not scores.overall:
         raise DataError(

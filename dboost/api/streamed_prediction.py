@@ -62,7 +62,7 @@ def predict(
             raise DataError(f"There are no rows in {source.name}.")
         kept = kept_fields(source, keep)
         scorer = ModelColumns(loaded._predictor, contributions, reasons or 0)
-        check_kept(kept, scorer)
+        check_kept(kept, scorer.names)
         session.footprint.files += loaded.files
         with drafting_predictions(folder, session, overwrite) as draft, closing(runner := session.runner):
             runner.place(Partition(SCORED, source))

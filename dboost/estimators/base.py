@@ -191,7 +191,7 @@ class DBoostEstimator(BaseEstimator):  # type: ignore[misc]
         runtime = {spec.name: given[spec.name] for spec in fields(RuntimeParams) if spec.name in given}
         client = None if getattr(self.client, "status", None) == "closed" else self.client
         weight = inputs.role_keywords(sides).get("weight")
-        return evaluate(self.model_, data, metric, weight=weight, client=client, **runtime)[metric]
+        return float(evaluate(self.model_, data, metric, weight=weight, client=client, **runtime)[metric])
 
     def _score(self, metric: str, in_memory: Any, X: Any, y: Any, weight: Any, offset: Any) -> float:
         if any(map(is_collection, (X, y, weight, offset))):

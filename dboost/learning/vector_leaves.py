@@ -79,10 +79,17 @@ def page_rows_for(outputs: int) -> int:
     return _PAGE_SCORES // outputs
 
 
-def draw_signs(seed: int, number: int, projections: int, outputs: int) -> Array:
-    """Return the signs of the projections of round `number`, in the shape (projections, outputs)."""
+def draw_signs(seed: int, number: int, projections: int, outputs: int, are_mixed: bool = True) -> Array:
+    """Return the signs of the projections of round `number`, in the shape (projections, outputs).
+
+    If they `are_mixed`, each has both signs. A softmax needs that, because its gradients add up to zero.
+    """
     draws = draw_uniform(np.uint64(stream("signs", seed, number)), 0, np.empty(projections * outputs))
-    return np.where(draws < 0.5, -1.0, 1.0).reshape(-1, outputs)
+    signs = np.where((draws := draws.reshape(-1, outputs)) < 0.5, -1.0, 1.0)
+    if are_mixed:
+        alike = np.flatnonzero(np.ptp(signs, axis=1) == 0)
+        signs[alike, draws[alike].argmin(axis=1)] *= -1
+    return signs
 
 
 def leaf_vectors(

@@ -155,7 +155,13 @@ def _write_input_type(input_type: InputType) -> Json:
 
 def _read_input_type(fields: Json) -> InputType:
     found = InputType(**{key: fields[key] for key in vars(_PLAIN_INPUT) if key in fields})
-    switches = {found.has_zone, found.sparse, found.sparse_with_nan, found.absent_is_missing}
+    switches = {
+        found.has_zone,
+        found.sparse,
+        found.sparse_with_nan,
+        found.absent_is_missing,
+        found.holds_codes,
+    }
     _require(
         found.integer_type in INTEGER_TYPES and switches <= {None, False, True}, "an input's type is unknown"
     )

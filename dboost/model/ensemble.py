@@ -116,13 +116,7 @@ class Ensemble:
 
     @property
     def output_names(self) -> list[str]:
-        """The names of a model's several outputs, which are targets, classes, quantile levels or numbers."""
-        if self.target.more_targets:
-            return self.target.names
-        names = self.target.classes and self.target.classes.values
-        if self.parameters.get("objective") == "quantile":
-            names = self.parameters["quantile"]
-        return [str(name) for name in names or range(self.outputs)]
+        return output_names(self.target, self.parameters, self.outputs)
 
     @property
     def trees(self) -> list[Tree]:
@@ -150,6 +144,16 @@ class Ensemble:
         if (classes := self.classes) is not None:
             return np.asarray(classes.take(self.respond(scores).argmax(axis=0)))
         return by_row((scores > 0).astype(np.int64) if self.is_multi_label else self.respond(scores))
+
+
+def output_names(target: Target, parameters: Mapping[str, Any], outputs: int) -> list[str]:
+    """Name a model's several outputs, which are targets, classes, quantile levels or numbers."""
+    if target.more_targets:
+        return target.names
+    names = target.classes and target.classes.values
+    if parameters.get("objective") == "quantile":
+        names = parameters["quantile"]
+    return [str(name) for name in names or range(outputs)]
 
 
 def by_row(scores: Array) -> Array:

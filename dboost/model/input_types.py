@@ -23,6 +23,8 @@ class InputType:
     """Whether that matrix also held NaN in this column."""
     absent_is_missing: bool = False
     """Whether XGBoost trained on the column. It would read a sparse matrix otherwise than we do."""
+    holds_codes: bool = False
+    """Whether another library's file has the codes of the column's categories, but not what they stand for."""
 
 
 def _value_type(arrow_type: pa.DataType) -> pa.DataType:

@@ -10,6 +10,8 @@ from dboost.kernels.jit import Array
 
 MULTI_LABEL = "logit_each"
 """Under this link each output is the log odds of a label of its own, and gives the chance that it is 1."""
+RATE = "logit_rate"
+"""The same function gives a value, and not a class, in a regression on rates that another library has trained."""
 
 
 def _softmax(scores: Array) -> Array:
@@ -22,6 +24,10 @@ def _logistic(scores: Array) -> Array:
     return _softmax(np.concatenate([np.zeros_like(scores), scores]))
 
 
+def _logistic_of_each(scores: Array) -> Array:
+    return np.asarray(_logistic(scores.reshape(1, -1))[1].reshape(scores.shape))
+
+
 INVERSE_LINKS: dict[str, Callable[[Array], Array]] = {
     "identity": lambda scores: scores,
     "sorted": lambda scores: np.sort(scores, axis=0),  # Sorting keeps quantiles from crossing.
@@ -29,7 +35,8 @@ INVERSE_LINKS: dict[str, Callable[[Array], Array]] = {
     "logit": _logistic,
     "half_logit": lambda scores: _logistic(2 * scores),
     "softmax": _softmax,
-    MULTI_LABEL: lambda scores: _logistic(scores.reshape(1, -1))[1].reshape(scores.shape),
+    MULTI_LABEL: _logistic_of_each,
+    RATE: _logistic_of_each,
 }
 
 

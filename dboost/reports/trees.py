@@ -64,14 +64,14 @@ class TreeView:
             index, branch, indent = waiting.pop()
             node = self.nodes[index]
             if left := int(node["left"]):
-                facts = f"{node['count']:,} rows, gain {node['gain']:.4g}"
+                facts = f"{_size(node)}, gain {node['gain']:.4g}"
                 yield f"{branch}{condition(self._ensemble, node)}  ({facts})"
                 waiting += [
                     (left + 1, f"{indent}`- no: ", f"{indent}   "),
                     (left, f"{indent}|- yes: ", f"{indent}|  "),
                 ]
             else:
-                yield f"{branch}{self._value(index, 6)}  ({node['count']:,} rows)"
+                yield f"{branch}{self._value(index, 6)}  ({_size(node)})"
 
     def _value(self, index: int, digits: int) -> str:
         """Spell a leaf's value, or the largest entry of its vector."""
@@ -100,7 +100,7 @@ class TreeView:
         axes.axis("off")
         for index, (level, height) in positions.items():
             node = self.nodes[index]
-            left, rows = int(node["left"]), f"{node['count']:,} rows"
+            left, rows = int(node["left"]), _size(node)
             for child, answer in ((left, "yes"), (left + 1, "no")) if left and left in positions else ():
                 bend, end = level + 0.85, positions[child][1]
                 axes.plot([level + 0.1, bend, bend, level + 1], [height, height, end, end], color=MUTED, lw=1)
@@ -110,3 +110,8 @@ class TreeView:
             box = {"boxstyle": "round", "fc": "#e8f1f8" if left else "white", "ec": INK}
             label = axes.text(level, height, f"{text}\n{rows}{below}", va="center", size=8, bbox=box)
             label.set_in_layout(False)
+
+
+def _size(node: Any) -> str:
+    """A tree from XGBoost has no counts."""
+    return f"cover {node['cover']:.4g}" if node["cover"] and not node["count"] else f"{node['count']:,} rows"

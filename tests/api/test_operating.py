@@ -12,6 +12,7 @@ from sklearn import metrics
 
 import dboost
 from dboost.cli.commands import commands
+from dboost.training.scoring import evaluation
 from tests.tables import features_and, orders
 
 
@@ -51,7 +52,7 @@ def test_metrics_of_numbers_and_of_several_labels(models, frame):
     assert dboost.evaluate(model, both, "f1") == {"f1": pytest.approx(expected)}
 
 
-def test_each_segment_scores_as_it_does_alone_on_any_runner(models, frame, two_workers):
+def test_each_segment_scores_as_it_does_alone_on_any_runner(models, frame, two_workers, monkeypatch):
     data = frame.assign(region=frame["colour"].where(frame["steps"] > 2).astype("category"))
     names = ["auc", "log_loss", "f1"]
     found = dboost.evaluate(models["flag"], data, names, by="region", weight="weight")
@@ -64,6 +65,8 @@ def test_each_segment_scores_as_it_does_alone_on_any_runner(models, frame, two_w
     assert found == dboost.evaluate(
         models["flag"], data, names, by="region", weight="weight", client=two_workers
     )
+    monkeypatch.setattr(evaluation, "_BYTES_A_PASS", 100_000)
+    assert found == dboost.evaluate(models["flag"], data, names, by="region", weight="weight")
     with pytest.raises(dboost.DataError, match="up to 1,000 values"):
         dboost.evaluate(models["flag"], data, by="id")
 
@@ -131,7 +134,12 @@ def test_a_gap_is_not_learnt_from(tmp_path):
         assert model.ensemble.base_score[0] == pytest.approx(data["amount"][learnt].mean())
     for gap, changes, complaint in [
         (7, {}, "needs a unit"),
-        ("1M", {}, "must be a duration"),
+        ("1MS", {}, "must be a duration"),
+        (
+            None,
+            {"out": tmp_path / "new", "checkpoint": tmp_path / "new" / "saved"},
+            "cannot hold the checkpoint",
+        ),
         ("90D", {}, "no row to learn from"),
         ("7D", {"time": None}, "needs folds by time"),
         ("7D", {"time": None, "strategy": "time"}, "in rows"),

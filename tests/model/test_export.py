@@ -450,3 +450,16 @@ def test_integer_categories_of_every_width(dtype, tmp_path):
     assert_agrees(model, frame, "onnx")
     theirs = booster_of(model).inplace_predict(frame.assign(text=np.nan))
     np.testing.assert_allclose(theirs, model.predict(frame), atol=1e-5)
+
+
+def test_a_fit_outlives_a_source_that_cannot_name_its_categories(tmp_path, caplog):
+    orders(3000).to_parquet(path := tmp_path / "orders.parquet")
+    with dboost.prepare(path, "amount", features=["shop", "price"]) as data:
+        first = dboost.train(data, n_estimators=3)
+        path.unlink()
+        assert export_bytes(dboost.train(data, n_estimators=3).ensemble, "onnx") == export_bytes(
+            first.ensemble, "onnx"
+        )
+        assert not caplog.text
+        assert dboost.train(data, n_estimators=3, valid=0.5).best_iteration == 3
+        assert "lacks its categories' values" in caplog.text

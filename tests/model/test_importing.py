@@ -91,6 +91,7 @@ def assert_predicts(model, data, expected):
         ("numbers", {"gamma": 1e9}),
         ("two", {"objective": "binary:logistic"}),
         ("two", {"objective": "binary:logitraw"}),
+        ("two", {"objective": "reg:logistic"}),
         ("three", {"objective": "multi:softprob", "num_class": 3, "num_parallel_tree": 2}),
         ("three", {"objective": "rank:ndcg"}),
         *(
@@ -130,6 +131,8 @@ def test_categories_as_codes_in_an_array(load):
     test[::11, 2] = 9  # Training never saw this code.
     peer = with_xgboost(None, xgboost.DMatrix(train, SIGNAL, feature_types=types, enable_categorical=True))
     assert_predicts(load(peer), test, peer.inplace_predict(test))
+    with pytest.raises(dboost.DataError, match="only the codes"):
+        load(peer, feature_names=list(TEST)).predict(TEST.assign(colour=test[:, 2]))
     peer = with_lightgbm(None, lightgbm.Dataset(train, SIGNAL, categorical_feature=[2, 3]))
     assert_predicts(load(peer), test, peer.predict(test, num_threads=1))
 
@@ -149,7 +152,8 @@ def test_several_targets_and_pruned_nodes(load):
 def test_an_estimator_that_stopped_early_keeps_its_best_round(load):
     peer = xgboost.XGBRegressor(n_estimators=50, early_stopping_rounds=3, enable_categorical=True, n_jobs=1)
     peer.fit(TRAIN, SIGNAL, eval_set=[(TEST, SIGNAL)], verbose=False)
-    assert (model := load(peer)).best_iteration < len(model.ensemble.rounds)
+    model = load(peer)
+    assert model.best_iteration < len(model.ensemble.rounds)
     assert_predicts(model, TEST, peer.predict(TEST))
     assert_predicts(load(peer.get_booster()), TEST, peer.get_booster().predict(matrix(TEST)))
 
@@ -185,7 +189,11 @@ def test_an_imported_model_does_what_ours_do(load, fit, two_workers, tmp_path):
     assert dboost.evaluate(longer, frame)["log_loss"] < dboost.evaluate(model, frame)["log_loss"]
     np.testing.assert_array_equal(list(longer.staged_predict_proba(frame))[4], model.predict_proba(frame))
     assert_agrees(longer, frame, "onnx")
-    assert "leaf" in str(model.tree(0)) and "binary" in model._repr_html_()
+    assert (
+        "the shop" in str(model.tree(0))
+        and "(0 rows" not in str(model.tree(0))
+        and "binary" in model._repr_html_()
+    )
 
 
 def test_xgboosts_model_refuses_a_sparse_matrix(load):
@@ -231,7 +239,6 @@ def test_other_forms_and_damaged_files(tmp_path):
         (json.dumps(light.dump_model()).encode(), "dump_model"),
         (json.dumps(circle).encode(), "circle"),
         (text[: len(text) // 3].encode(), "ends among"),
-        (text[: text.index("pandas_categorical")].encode(), "ends after"),
         (text.replace("split_feature=", "split_feature=9", 1).encode(), "damaged"),
     ]:
         (tmp_path / "model").write_bytes(content)
@@ -241,3 +248,14 @@ def test_other_forms_and_damaged_files(tmp_path):
     assert_predicts(dboost.load(tmp_path / "model"), TEST, light.predict(TEST))
     with pytest.raises(dboost.ParameterError, match="5 different names"):
         dboost.load(tmp_path / "model", feature_names=["a"])
+
+
+def test_rates_stay_rates_known_categories_are_not_new_and_a_ranking_needs_queries(load):
+    frame = TRAIN[["colour", "level"]]
+    peer = with_lightgbm(None, lightgbm.Dataset(frame, CLASSES / 2), objective="cross_entropy")
+    np.testing.assert_allclose((model := load(peer)).predict(frame), peer.predict(frame))
+    assert not model.unseen_categories
+    assert_agrees(model, frame, "onnx")
+    assert_agrees(model, frame, "xgboost", encoded=True)
+    with pytest.raises(dboost.ParameterError, match="needs group"):
+        dboost.evaluate(load(with_xgboost(CLASSES, objective="rank:ndcg")), TRAIN.assign(label=CLASSES))

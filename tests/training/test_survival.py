@@ -190,10 +190,18 @@ def test_the_trial_fits_follow_a_schedule_and_prepared_columns(patients):
 
 
 def test_a_survival_model_is_tuned(patients):
-    found = dboost.tune(patients, trials=2, valid=0.3, **BRIEF)
+    found = dboost.tune(patients, trials=2, valid=0.3, learning_rate=0.5, max_depth=2, **ROLES)
     assert trees(dboost.train(patients, "days", valid=0.3, **found.parameters)) == trees(found.model)
 
 
 def test_an_event_goes_with_one_target(patients):
     with pytest.raises(dboost.DBoostError, match="event"):
         dboost.train(patients, ["days", "idle"], event="seen")
+
+
+def test_a_model_with_statistics_is_continued_on_rows_that_are_all_censored(patients):
+    data = patients.assign(ward=(patients["x"] * 9).round().astype(str)).drop(columns="x")
+    model = dboost.train(data, **BRIEF)
+    assert any(hasattr(x, "meaning") for x in model.ensemble.encodings)
+    longer = dboost.train(data.assign(seen=False), init_model=model)
+    assert longer.predict(data).mean() > model.predict(data).mean()

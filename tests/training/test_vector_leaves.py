@@ -170,3 +170,7 @@ def test_very_many_classes_get_fewer_trees_and_never_one_each_by_default():
     assert len(fit(table, n_estimators=1, vector_leaves=None).ensemble.trees) == 5
     with pytest.raises(dboost.ParameterError, match="2,000 outputs need vector leaves"):
         fit(table, vector_leaves=None, boosting="forest")
+
+
+def test_no_tree_of_a_softmax_splits_on_the_sum_of_all_gradients():
+    assert all(tree.splits["gain"][0] > 1 for tree in fit(draw(3000, classes=3)).ensemble.trees)

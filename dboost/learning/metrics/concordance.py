@@ -73,6 +73,8 @@ def _shift_for(keys: Array) -> int:
 
 class Concordance(BuiltInMetric):
     higher_is_better = True
+    most_bytes = 32 * _GRID_KEYS**2 + 24 * _MOST_TIMES
+    """How large a partial result can become."""
 
     def partial(self, rows: Rows) -> tuple[TimeGrid, ScoreHistogram]:
         weights = np.rint(rows.weights * self.context.weight_scale).astype(np.int64)

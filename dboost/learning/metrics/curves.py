@@ -93,6 +93,11 @@ class CurveMetric(BuiltInMetric):
         sums = [x.weights.T for x in total.values() if x.weights.any(axis=0).all()]
         return math.fsum(self.area(*weights) for weights in sums) / len(sums) if sums else math.nan
 
+    @property
+    def most_bytes(self) -> int:
+        """How large a partial result can become."""
+        return 24 * (outputs := self.context.objective.outputs) * self._keys_for(outputs)
+
     def _keys_for(self, curves: int) -> int:
         return min(_MOST_KEYS, max(_LEAST_KEYS, _KEYS_OF_ALL_CLASSES // curves // self.context.segments))
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -50,7 +51,10 @@ def assemble(peer: PeerModel, names: Names, file: str) -> Ensemble:
             "derived": [],
             "imported_from": peer.library,
         },
-        input_types=dict.fromkeys(columns, peer.input_type),
+        input_types={
+            name: replace(peer.input_type, holds_codes=x in categorical and peer.categories.get(x) is None)
+            for x, name in enumerate(columns)
+        },
     )
     return from_document(to_document(ensemble), file)  # This checks all that the kernels rely on.
 
@@ -78,7 +82,9 @@ class _Features:
     def __init__(self, columns: Sequence[str], categorical: Mapping[int, CategoryColumn]) -> None:
         self._categorical, no_categories = categorical, Vocabulary(np.empty(0, np.uint64), ())
         self.encodings: list[Encoding] = [
-            Categories((name,), no_categories) if position in categorical else Numbers((name,))
+            Categories((name,), no_categories, categorical[position].known)
+            if position in categorical
+            else Numbers((name,))
             for position, name in enumerate(columns)
         ]
         used = {id(x.encoding): x.encoding for own in categorical.values() for x in own.tests.values()}

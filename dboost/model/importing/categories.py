@@ -13,6 +13,7 @@ from dboost.model.values import Family, json_values, keys_of_plain
 from dboost.model.vocabulary import Vocabulary
 
 _CATEGORIES_OF_A_FEATURE, _MOST_CODES = 255, 2**22
+_MOST_UNLISTED = 64  # By default, no more of XGBoost's categories go the other way than missing values.
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class CategoryColumn:
         if len(are_texts) > 1:
             raise UnsupportedError(f"both text and numbers among the categories of {name!r}")
         self.family = Family.TEXT if True in are_texts else Family.NUMBER
-        self._known = Vocabulary(keys_of_plain(self.values))
+        self.known = Vocabulary(keys_of_plain(self.values))
         self._codes = frozenset(range(len(self.values)))
         self.tests = dict[CategorySplit, Test]()
         for codes, own in self._groups(distinct):
@@ -64,15 +65,15 @@ class CategoryColumn:
         if len(codes) > _CATEGORIES_OF_A_FEATURE:
             self.tests[splits[0]] = self._membership(splits[0])
             return
-        own = Vocabulary(self._known.keys[codes], tuple(self.values[code] for code in codes))
-        encoding = Categories((self._name,), own, self._known if len(own) < len(self._known) else None)
+        own = Vocabulary(self.known.keys[codes], tuple(self.values[code] for code in codes))
+        encoding = Categories((self._name,), own, self.known if len(own) < len(self.known) else None)
         for split in splits:
             bits = sum(2 << position for position, code in enumerate(codes) if code in split.listed)
             self.tests[split] = Test(encoding, bits + split.missing_goes_right)
 
     def _membership(self, split: CategorySplit) -> Test:
         """Give a split that no feature of categories holds a number of its own, which is 1 if it goes right."""
-        keys = combine_keys([np.append(self._known.keys, np.uint64(0))])
+        keys = combine_keys([np.append(self.known.keys, np.uint64(0))])
         sides = [*(code in split.listed for code in range(len(self.values))), split.missing_goes_right]
         categories = json.dumps([[*json_values(self.values), None]])
         encoding = Statistic((self._name,), Vocabulary(keys), np.array(sides, np.float32), "side", categories)
@@ -84,4 +85,4 @@ def _all_codes(splits: Iterable[CategorySplit]) -> list[Any]:
     highest = max((max(split.listed, default=0) for split in splits), default=0)
     if highest >= _MOST_CODES:
         raise UnsupportedError(f"category codes from {_MOST_CODES:,}")
-    return list(range(max(2 * highest, _CATEGORIES_OF_A_FEATURE)))
+    return list(range(max(highest + 1 + _MOST_UNLISTED, _CATEGORIES_OF_A_FEATURE)))

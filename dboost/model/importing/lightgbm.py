@@ -10,6 +10,7 @@ import numpy as np
 
 from dboost.kernels.jit import Array
 from dboost.model.importing.peer_model import CategorySplit, PeerModel, PeerTree, UnsupportedError
+from dboost.model.links import RATE
 
 _Block = Mapping[str, str]
 
@@ -19,7 +20,7 @@ _OBJECTIVES = {
     "huber": ("huber", "identity"),
     "quantile": ("quantile", "sorted"),
     "binary": ("binary", "logit"),
-    "cross_entropy": ("binary", "logit"),
+    "cross_entropy": ("cross_entropy", RATE),
     "multiclass": ("multiclass", "softmax"),
     **{name: (name, "log") for name in ("poisson", "gamma", "tweedie")},
     **dict.fromkeys(["lambdarank", "rank_xendcg"], ("lambdarank", "identity")),
@@ -87,8 +88,6 @@ def _categories(
     positions = {position for position, text in enumerate(ranges) if text != "none" and text[0] != "["}
     positions |= {int(x) for x in settings.get("categorical_feature", "").split(",") if x.isdigit()}
     found = re.search(r"^pandas_categorical:(.*)$", rest, re.MULTILINE)
-    if found is None and "end of parameters" not in rest:
-        raise ValueError("the file ends after its trees")
     if not (lists := found and json.loads(found[1])):
         return dict.fromkeys(sorted(positions))
     unmatched = UnsupportedError(

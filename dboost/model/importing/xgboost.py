@@ -10,7 +10,7 @@ import numpy as np
 from dboost.kernels.jit import Array
 from dboost.model.importing.peer_model import CategorySplit, PeerModel, PeerTree, UnsupportedError
 from dboost.model.input_types import InputType
-from dboost.model.links import MULTI_LABEL
+from dboost.model.links import MULTI_LABEL, RATE
 
 _Json = Mapping[str, Any]
 
@@ -19,7 +19,7 @@ _OBJECTIVES = {
     "reg:linear": ("squared_error", "identity"),
     "reg:absoluteerror": ("absolute_error", "identity"),
     "reg:quantileerror": ("quantile", "sorted"),
-    "reg:logistic": ("binary", "logit"),
+    "reg:logistic": ("reg:logistic", RATE),
     "binary:logistic": ("binary", "logit"),
     "multi:softprob": ("multiclass", "softmax"),
     "multi:softmax": ("multiclass", "softmax"),
@@ -102,7 +102,7 @@ def _objective(settings: _Json, outputs: int) -> tuple[dict[str, Any], str]:
 def _base_score(text: str, link: str, outputs: int) -> Array:
     """XGBoost stores the prediction that it starts from, except under softmax, where it stores the scores."""
     start = np.broadcast_to(np.array(json.loads(text), np.float32), outputs).astype(np.float64)
-    if link in ("logit", MULTI_LABEL):
+    if link in ("logit", MULTI_LABEL, RATE):
         # This is in float32, as XGBoost has it, which matters for a chance near 1.
         return np.asarray(-np.log(1 / start.astype(np.float32) - 1), np.float64)
     return np.asarray(np.log(start)) if link == "log" else start

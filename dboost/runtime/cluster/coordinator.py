@@ -130,7 +130,8 @@ class Coordinator:
 
     def _rebalance(self) -> None:
         """Take from each worker the rows beyond its quota, so that new workers get them."""
-        members = self._membership.members
+        if not (members := self._membership.members):
+            return
         self._balanced = set(members)
         surplus = {name: self._surplus(members, name) for name in self._datasets}
         slack = {name: 1 + _TOLERANCE * len(x.span) / len(members) for name, x in self._datasets.items()}

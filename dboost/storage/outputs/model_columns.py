@@ -1,18 +1,30 @@
 """The columns that a model adds to each row: its predictions, its contributions and its reasons."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from dboost.kernels.jit import Array
-from dboost.model.ensemble import Ensemble
+from dboost.model.ensemble import Ensemble, Target
 from dboost.model.explainer import Explainer, contribution_names, output_suffixes
+from dboost.model.links import MULTI_LABEL
 from dboost.model.predictor import Predictor
 from dboost.model.values import arrow_of, take
 from dboost.storage.outputs.predictions import Scored
 from dboost.training.dataset.converters import NumberedBatch
+
+
+def prediction_names(target: Target, link: str, output_names: Sequence[str]) -> list[str]:
+    if link == MULTI_LABEL:
+        return [f"{kind}_{name}" for kind in ("prediction", "probability") for name in output_names]
+    if target.classes is None and len(output_names) > 1:
+        return [f"prediction_{name}" for name in output_names]
+    return [
+        "prediction",
+        *(f"probability_{value}" for value in (target.classes and target.classes.values) or ()),
+    ]
 
 
 class PredictionColumns:
@@ -20,15 +32,7 @@ class PredictionColumns:
         self._ensemble = ensemble
         self._classes = None if ensemble.classes is None else pa.array(ensemble.classes)
         self.repetitive = [] if self._classes is None else ["prediction"]
-
-    @property
-    def names(self) -> list[str]:
-        ensemble, classes = self._ensemble, self._ensemble.target.classes
-        if ensemble.is_multi_label:
-            return [f"{kind}_{x}" for kind in ("prediction", "probability") for x in ensemble.output_names]
-        if classes is None and ensemble.outputs > 1:
-            return [f"prediction_{name}" for name in ensemble.output_names]
-        return ["prediction", *(f"probability_{value}" for value in (classes and classes.values) or ())]
+        self.names = prediction_names(ensemble.target, ensemble.link, ensemble.output_names)
 
     def arrays(self, scores: Array) -> list[pa.Array]:
         ensemble, response = self._ensemble, self._ensemble.respond(scores)

@@ -33,8 +33,8 @@ class Scorer(Protocol):
     def score(self, rows: NumberedBatch, unseen: Counter[str]) -> Scored: ...
 
 
-def check_kept(keep: pa.Schema, scorer: Scorer) -> None:
-    if clashes := [name for name, uses in Counter([*keep.names, *scorer.names]).items() if uses > 1]:
+def check_kept(keep: pa.Schema, written: list[str]) -> None:
+    if clashes := [name for name, uses in Counter([*keep.names, *written]).items() if uses > 1]:
         raise ParameterError(f"Cannot keep {min(clashes)!r}: the output has a column of that name.")
 
 

@@ -24,7 +24,7 @@ from dboost.training.worker.row_state import PageState, TrainingState
 from dboost.training.worker.shard import Shard
 
 _SAMPLE_STREAM = stream("calendar")
-_MOST_SIGNALS = 3
+_MOST_SIGNALS = 9  # Two of many outputs have the same sign in all of these only once in 512 times.
 
 
 class DatedRows(NamedTuple):
@@ -55,7 +55,8 @@ class SampleDatedRows(StatesRequest[list[DatedRows]], replay=not_replayed):
     def on_state(self, fit: ShardFit, state: TrainingState, scratch: Scratch) -> list[DatedRows]:
         page, weights = state.page, state.weights(scratch)
         rows = np.flatnonzero((page.draws(_SAMPLE_STREAM, scratch) < self.share) & (weights > 0))
-        signals = _few(state.grad_hess.load(scratch)[:, rows].transpose(0, 2, 1).astype(np.float64))
+        by_output = (state.output_gradients or state.grad_hess).load(scratch)
+        signals = _few(by_output[:, rows].transpose(0, 2, 1)).astype(np.float64)
         if fit.spec.objective.leaf_quantiles is not None:
             # These gradients are only signs, which a strong trend leaves no room to change.
             weights = weights[rows]

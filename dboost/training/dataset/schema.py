@@ -83,6 +83,11 @@ class Schema:
                 "while dboost takes them for 0. Pass dense rows with NaN in those places."
             )
         for name, trained in (of.input_types or {}).items():
+            if trained.holds_codes and pa.types.is_dictionary(self.one(name, "feature").type):
+                raise DataError(
+                    f"The model's file has only the codes of the categories of {name!r}, and not their values. "
+                    "Give the column as training's codes, such as those of .cat.codes, with NaN for missing."
+                )
             if trained.has_zone is None:
                 continue
             column = self.one(name, "feature")

@@ -1,12 +1,14 @@
 """Making a model of a fit's rounds and of those that it continues."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from dboost.kernels.jit import Array
 from dboost.model.concatenation import join
 from dboost.model.encodings import Encoding
 from dboost.model.ensemble import Ensemble, History, Target
+from dboost.model.input_types import InputType
 from dboost.model.origin import Origin
 from dboost.training.driver.identity import plain_parameters
 from dboost.training.driver.inheritance import setup_of
@@ -53,8 +55,16 @@ class ModelAssembler:
             parameters=parameters | {"max_bins": data.columns.max_bins},
             origin=Origin.of(data.labels.rows, data.checksums, data.selection),
             setup=setup,
-            input_types={**((initial and initial.input_types) or {}), **data.roles.input_types},
+            input_types=_join_types((initial and initial.input_types) or {}, data.roles.input_types),
         )
+
+
+def _join_types(earlier: Mapping[str, InputType], own: Mapping[str, InputType]) -> dict[str, InputType]:
+    """The latest types hold, but so does what an imported model's trees need of a column."""
+    joined = {**earlier, **own}
+    for name, x in earlier.items():
+        joined[name] = replace(joined[name], absent_is_missing=x.absent_is_missing, holds_codes=x.holds_codes)
+    return joined
 
 
 def _join_histories(earlier: History, rounds: int, log: RoundLog) -> History:

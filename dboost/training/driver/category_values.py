@@ -1,17 +1,21 @@
 """Adding to a finished model the categories that its target statistics know only by their keys."""
 
 import json
+import logging
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from dboost.errors import DataError
 from dboost.model.encodings import Encoding, Statistic, combine_keys
 from dboost.model.ensemble import Ensemble
 from dboost.model.values import json_values
 from dboost.training.driver.preparation import Preparation
 from dboost.training.protocol.bin_layout import BinLayout
 from dboost.training.target_encoding.naming import NameCategories, Wanted
+
+logger = logging.getLogger("dboost")
 
 
 def with_category_values(ensemble: Ensemble, data: Preparation) -> Ensemble:
@@ -22,15 +26,24 @@ def with_category_values(ensemble: Ensemble, data: Preparation) -> Ensemble:
         if isinstance(x, Statistic) and x.categories is None and data.cardinalities.keys() >= {*x.columns}
     }
     tables = {_table_of(x): Wanted(x.columns, x.vocabulary) for x in unnamed.values()}
-    values = {table: _from_bins(wanted, data.layout) for table, wanted in tables.items()}
-    if unknown := [table for table, found in values.items() if found is None]:
-        for index, named in data.runner.ask(NameCategories([tables[x] for x in unknown])).items():
-            values[unknown[index]] = named.values(tables[unknown[index]])
-    texts = {table: json.dumps(list(map(json_values, found))) for table, found in values.items() if found}
+    known = data.named_tables
+    texts = {table: known.get(table) or _text(_from_bins(x, data.layout)) for table, x in tables.items()}
+    if unknown := [table for table, text in texts.items() if text is None]:
+        try:
+            for index, named in data.runner.ask(NameCategories([tables[x] for x in unknown])).items():
+                texts[unknown[index]] = _text(named.values(tables[unknown[index]]))
+        except DataError as error:  # The trees are finished, and must not be lost to this.
+            logger.warning("The model lacks its categories' values, which an ONNX export needs. %s", error)
+    known.clear()
+    known.update(texts)
     encodings = list[Encoding](ensemble.encodings)
     for position, statistic in unnamed.items():
-        encodings[position] = replace(statistic, categories=texts.get(_table_of(statistic)))
+        encodings[position] = replace(statistic, categories=texts[_table_of(statistic)])
     return replace(ensemble, encodings=tuple(encodings))
+
+
+def _text(columns: list[list[Any]] | None) -> str | None:
+    return None if columns is None else json.dumps(list(map(json_values, columns)))
 
 
 def _table_of(statistic: Statistic) -> object:

@@ -84,17 +84,17 @@ class Fit:
         size = self.objective.gradient_size(extent.lowest, extent.highest) if extent else 1.0
         self._gradient_unit = power_of_two_near(size)
         is_random = favours_randomness(job.params, data.source.rows)
-        self._params = replace(
+        self.params = replace(
             with_flat_columns(job.params, data),
             positive_class=self._positive.label,
             vector_leaves=settle_vector_leaves(job.params, self.objective, self._gradient_unit, is_random),
             threshold_tolerance=settle_tolerance(job.params, data.source.rows),
         )
-        form = PageForm.of(self.objective, self._params)
-        self._zones = calendar_zones(self._params, data.source, data.roles)
+        form = PageForm.of(self.objective, self.params)
+        self._zones = calendar_zones(self.params, data.source, data.roles)
         self._form = data.with_clocks(form, self._zones)
         if job.initial:
-            check_constraints_hold(job.initial, self._params)
+            check_constraints_hold(job.initial, self.params)
         self._class_weights = class_weights(job.params, self._positive)
         self.metrics = make_metrics(
             job.monitor.eval_metric, data.labels.metric_context(self.objective, self._positive)
@@ -248,7 +248,7 @@ class Fit:
     def _specify(self, holdout: Holdout | None, scored: Mapping[str, LabelSummary]) -> FitSpec:
         labels, objective, wanted = self._data.labels, self.objective, self._job.monitor.eval_metric
         return FitSpec(
-            params=self._params,
+            params=self.params,
             objective=objective,
             layout=self._data.layout,
             rows=labels.rows,
@@ -263,7 +263,7 @@ class Fit:
                 for name, found in scored.items()
             },
             class_weights=self._class_weights,
-            sample_plan=plan_sample(self._params, labels.rows),
+            sample_plan=plan_sample(self.params, labels.rows),
         )
 
 

@@ -98,6 +98,8 @@ class Preparation:
         self._paged_for: object = None
         self._placed_afresh = True
         self.validation = ValidationSets(runner)
+        self.named_tables: dict[object, str | None] = {}
+        """The category values that the last fit found, which the next one need not read again."""
 
     def _lay_out(self, features: Sequence[BinnedFeature]) -> None:
         self.layout = BinLayout(features or [_placeholder(next(iter(self.roles.inputs)))])

@@ -81,7 +81,8 @@ class FitSpec:
         """Return the signs of the projections that a round's trees split on, if they have vector leaves."""
         if not self.params.vector_leaves:
             return None
-        return draw_signs(self.params.random_state, number, self.trees, self.objective.outputs)
+        outputs, is_softmax = self.objective.outputs, self.objective.link == "softmax"
+        return draw_signs(self.params.random_state, number, self.trees, outputs, are_mixed=is_softmax)
 
     @property
     def first_share(self) -> float:

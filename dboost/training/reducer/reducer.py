@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from dboost.errors import ModelError
+from dboost.errors import DataError, ModelError
 from dboost.kernels.jit import Array
 from dboost.model.encodings import CalendarPart, Encoding, Statistic
 from dboost.model.ensemble import Ensemble
@@ -69,7 +69,7 @@ class Reducer:
             return None
         is_of_first_release = not initial.setup
         for attempt in [plan, *([plan.with_statistics_of(initial)] if is_of_first_release else [])]:
-            with suppress(ForeignTreeError):
+            with suppress(ForeignTreeError, DataError):  # A fit from scratch may need labels that these lack.
                 booster = self._new_booster(attempt, None)
                 booster.replay(initial, initial.best_iteration)
                 return booster

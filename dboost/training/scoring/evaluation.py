@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dboost.errors import ParameterError
 from dboost.kernels.jit import Array
 from dboost.learning.classes import PositiveClass, accepting_chances
 from dboost.learning.metrics import make_metrics
@@ -29,6 +30,8 @@ from dboost.training.protocol.source import Source
 from dboost.training.scoring.segments import list_segments
 from dboost.training.worker.shard import Shard
 
+_BYTES_A_PASS, _BYTES_A_SCORE = 2**26, 64
+
 _Totals = tuple[Any, ...]
 """Each metric's partial result."""
 
@@ -43,6 +46,8 @@ class Evaluation(NamedTuple):
 class Segmenting:
     column: str
     metrics: tuple[Metric, ...]
+    keys: frozenset[int]
+    """The segments that one pass scores."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,8 @@ class Evaluate(Request[tuple[Any, Counter[str]]], replay=not_replayed):
             order = np.argsort(keys, kind="stable")  # The rows of a query stay side by side.
             distinct, starts = np.unique(keys[order], return_index=True)
             for key, own in zip(distinct.tolist(), np.split(order, starts)[1:], strict=True):
-                by_key[key] = len(own), _totals(self.segmenting.metrics, rows.take(own))
+                if key in self.segmenting.keys:
+                    by_key[key] = len(own), _totals(self.segmenting.metrics, rows.take(own))
         return _totals(self.metrics, rows), by_key
 
 
@@ -100,7 +106,11 @@ def evaluate(
     positive = PositiveClass.of(target, recorded if positive_class is None else positive_class)
     objective = objective_of(ensemble)
     target = Schema(source).scored_target(accepting_chances(target, objective.name), objective.needs_queries)
-    segments, segmenting = {}, None
+    if objective.needs_queries and target.group is None:
+        raise ParameterError(
+            "The model ranks, so it needs group= or --group, the column that names each query."
+        )
+    segments = {}
     if by is not None:
         Schema(source).one(by, "segment column")
         place(runner, Partition(SCORED, source))
@@ -109,20 +119,32 @@ def evaluate(
         labels = summarise_labels(runner, SCORED, source, target, objective).labels
     wanted = wanted or (*objective.metrics, *objective.costly_metrics)
     metrics = make_metrics(wanted, context := labels.metric_context(objective, positive))
-    if by is not None:  # Whether the default positive class is plausible is judged on all the rows.
-        context = replace(context, positive=positive.settled(), segments=len(segments))
-        segmenting = Segmenting(by, make_metrics(wanted, context))
-    with progress.reading("Evaluating", source.rows, runner.rows_read):
-        totals, by_key = _ask(runner, Evaluate(Predictor(ensemble), target, metrics, segmenting), source)
-    own = segmenting.metrics if segmenting else ()
+    # Whether the default positive class is plausible is judged on all the rows.
+    own = make_metrics(wanted, replace(context, positive=positive.settled(), segments=len(segments) or 1))
+    passes = [] if by is None else _passes(by, own, list(segments), source.rows * ensemble.outputs)
+    predictor, by_key = Predictor(ensemble), dict[int, tuple[int, dict[str, float]]]()
+    for segmenting in passes or [None]:
+        with progress.reading("Evaluating", source.rows, runner.rows_read):
+            (totals, found), unseen = _ask(runner, Evaluate(predictor, target, metrics, segmenting), source)
+        by_key |= {key: (rows, finish_metrics(own, sums)) for key, (rows, sums) in found.items()}
+    log_unseen(unseen)
     return Evaluation(
         finish_metrics(metrics, totals),
-        {value: finish_metrics(own, by_key[key][1]) for key, value in segments.items()},
+        {value: by_key[key][1] for key, value in segments.items()},
         {value: by_key[key][0] for key, value in segments.items()},
     )
 
 
-def _ask(runner: Runner, request: Evaluate, source: Source) -> Any:
+def _passes(
+    column: str, metrics: tuple[Metric, ...], keys: list[int], scores: int
+) -> list[Segmenting | None]:
+    """Divide the segments among as many passes as keep the metrics that hold curves within their memory."""
+    most_bytes = min(len(keys) * sum(getattr(x, "most_bytes", 0) for x in metrics), scores * _BYTES_A_SCORE)
+    count = min(len(keys), 1 + most_bytes // _BYTES_A_PASS)
+    return [Segmenting(column, metrics, frozenset(keys[first::count])) for first in range(count)]
+
+
+def _ask(runner: Runner, request: Evaluate, source: Source) -> tuple[Any, Counter[str]]:
     """Ask for the totals. If rows are scored by query, the shards first exchange them."""
     if (group := request.target.group) is None:
         totals, unseen = runner.ask(request)
@@ -131,5 +153,4 @@ def _ask(runner: Runner, request: Evaluate, source: Source) -> Any:
         with exchanging_queries(runner, request.new_converter(), SCORED) as unseen_in_all:
             totals, unseen = runner.ask(request)
         unseen = unseen if unseen_in_all is None else unseen_in_all
-    log_unseen(unseen)
-    return totals
+    return totals, unseen

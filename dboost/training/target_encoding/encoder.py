@@ -226,7 +226,7 @@ class CategoryEncoder:
         if not len(chosen := categories[np.flatnonzero(is_chosen)[: _MOST_NATIVE_FEATURES * width]]):
             return
         wanted = Wanted((column,), chosen.vocabulary)
-        (values,) = self._shards.ask(NameCategories([wanted]))[0].values(wanted) or ()
+        (values,) = self._shards.ask(NameCategories([wanted]))[0].values(wanted) or [[]]
         parts = cut(range(len(chosen)), -(-len(chosen) // width))
         bins, features = np.zeros((len(chosen), RandomFolds.count + 1, len(parts)), np.uint8), []
         for index, part in enumerate(parts):

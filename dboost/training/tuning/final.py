@@ -10,6 +10,7 @@ from dboost.model.ensemble import Ensemble
 from dboost.params import PATIENT_ROUNDS
 from dboost.training.driver.fit import Job
 from dboost.training.driver.loop import Cutoff
+from dboost.training.driver.survival import ESTIMATED
 from dboost.training.protocol.runner import Progress
 from dboost.training.tuning.comparison import counted
 from dboost.training.tuning.fitter import Fitted
@@ -33,6 +34,8 @@ def fit_winner(search: ParameterSearch, job: Job, progress: Progress) -> tuple[E
     keeps_stopping = bool(len(job.validation) > 1 or job.initial or fitter.given.keys() & _STOPPING)
     plan = _plan(search, job.cutoff, keeps_stopping)
     keywords = {**changes, **plan.keywords, **fitter.given}
+    if "n_estimators" in plan.keywords:
+        keywords["n_estimators"] = min(keywords["n_estimators"], plan.keywords["n_estimators"])
     if given is None:
         keywords = _without(keywords, "eval_metric", *_STOPPING)
     elif not keywords.get("early_stopping_rounds"):
@@ -48,6 +51,8 @@ def fit_winner(search: ParameterSearch, job: Job, progress: Progress) -> tuple[E
             best = replace(fitted.ensemble, best_iteration=score.best_round)
             fitted = fitted._replace(ensemble=best, rounds=score.best_round)
             keywords = _without(keywords, *_STOPPING)
+    # These were estimated for the planned rounds, of which the model may keep only some.
+    keywords |= {name: x for name in ESTIMATED if (x := fitted.ensemble.parameters[name]) is not None}
     if not (fitter.picks_rounds or fitted.ran_out_of_time):
         return fitted.ensemble, keywords
     return _as_if_planned(fitted, job), keywords | {"n_estimators": fitted.rounds}
@@ -65,7 +70,7 @@ def _plan(search: ParameterSearch, cutoff: Cutoff, keeps_stopping: bool) -> _Pla
     if rounds.rate and math.isfinite(cutoff.deadline):
         pace = rounds.pace or _time_a_round(search, cutoff)
         affordable = _USED_SHARE * cutoff.seconds_left / pace
-    rate = rounds.lowest_rate(affordable)
+    rate = rounds.lowest_rate(min(affordable, search.fitter.given.get("n_estimators", math.inf)))
     keywords, needed = {"learning_rate": rate} if rate else {}, rounds.needed(rate)
     if search.given_split is None:
         return _Plan(keywords | {"n_estimators": needed})

@@ -125,3 +125,25 @@ def test_an_unknown_zone_is_named():
     with pytest.raises(dboost.DataError, match=r"Mars/Olympus.*calendar=False"):
         dboost.train(table, "y")
     assert dboost.train(table, "y", calendar=False, n_estimators=1).feature_names == ["at"]
+
+
+@pytest.mark.parametrize("classes", [3, 4, 12])
+def test_an_effect_that_trades_two_classes_is_found(classes):
+    times, labels = (
+        pd.date_range("2024", periods=8000, freq="h"),
+        np.random.default_rng(0).integers(0, classes, 8000),
+    )
+    labels = np.where(np.isin(labels, [0, 2]), 2 * (times.dayofweek >= 5), labels)
+    model = dboost.train(
+        pd.DataFrame({"at": times, "y": labels}), "y", objective="multiclass", n_estimators=2
+    )
+    assert {x.part for x in model.ensemble.encodings if hasattr(x, "part")} == {"weekday"}
+
+
+def test_prepare_takes_the_calendar_of_its_fits():
+    times = pd.date_range("2024", periods=2000, freq="h")
+    with dboost.prepare(pd.DataFrame({"at": times, "y": times.hour / 2}), "y", calendar=False) as data:
+        assert len(dboost.train(data, n_estimators=2).ensemble.encodings) == 1
+        assert any(
+            hasattr(x, "part") for x in dboost.train(data, n_estimators=2, calendar=True).ensemble.encodings
+        )

@@ -155,3 +155,9 @@ def test_the_command_saves_the_model_and_prints_its_parameters(tmp_path):
     parameters = json.loads(result.stdout)["parameters"]
     assert parameters["learning_rate"] == [0.5, 0.2]
     assert text_of(dboost.load(out)) == text_of(dboost.train(path, "flag", **parameters))
+
+
+def test_rounds_beside_early_stopping_are_only_a_limit():
+    keywords = {"n_estimators": 2000, "early_stopping_rounds": 3, "learning_rate": 0.5}
+    found = dboost.tune(TRAIN, trials=1, **features_and("flag"), **keywords)
+    assert found.model.best_iteration == found.parameters["n_estimators"] < 100

@@ -1,6 +1,7 @@
 """Categories and their target statistics as look-ups in an ONNX graph."""
 
 import json
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -14,6 +15,8 @@ from dboost.model.exporting.obstacles import Obstacle, refuse
 from dboost.model.exporting.onnx.graph import ML, Graph, tensor
 from dboost.model.values import Family, keys_of_plain
 from dboost.model.vocabulary import Vocabulary
+
+logger = logging.getLogger("dboost")
 
 MISSING_TEXTS = ("", "None", "nan", "<NA>")
 """ONNX has no missing string. ONNX Runtime turns Python's missing values into the last three of these."""
@@ -111,11 +114,15 @@ class CategoryTables:
         spell: Any = str if is_text else float
         codes: dict[Any, float] = {spell(x): code for code, x in enumerate(values) if x is not None}
         if None in values:
+            if taken := [text for text in MISSING_TEXTS if text in codes]:
+                logger.warning(
+                    "%r is a category of %r, so ONNX cannot take it for a missing value.", taken[0], name
+                )
             codes = dict.fromkeys(MISSING_TEXTS if is_text else [math.nan], values.index(None)) | codes
         return _look_up(graph, inputs[name], codes, object if is_text else np.float64, if_new)
 
 
-def _typed(values: Sequence[Any], family: Family) -> list[Any]:
+def _typed(values: Any, family: Family) -> list[Any]:
     """Undo the spelling of infinities as text, and make booleans numbers."""
     if family is Family.TEXT:
         return [None if x is None else str(x) for x in values]

@@ -12,7 +12,7 @@ from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
 from dboost.model.exporting.onnx.graph import tensor
 from dboost.model.exporting.tree_sum import Feature, TreeSum
-from dboost.model.tree import codes_apart_from_missing, missing_goes_right
+from dboost.model.tree import Tree, codes_apart_from_missing, missing_goes_right
 
 CODE_SHIFT = 0.5
 """This is added to categories' codes, as ONNX Runtime 1.21 packs whole codes into masks and garbles large ones."""

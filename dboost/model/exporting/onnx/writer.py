@@ -12,6 +12,7 @@ from dboost.model.exporting.onnx.features import MATRIX, graph_from_columns
 from dboost.model.exporting.onnx.graph import ML, Graph
 from dboost.model.exporting.onnx.trees import CODE_SHIFT, tree_attributes
 from dboost.model.exporting.tree_sum import tree_sum
+from dboost.model.links import MULTI_LABEL, RATE
 
 _MOST_LEAF_VALUES = 10**8  # Each takes about 20 bytes.
 
@@ -68,7 +69,7 @@ def _respond(graph: Graph, ensemble: Ensemble, scores: str) -> str:
         return scores
     if link == "log":
         return graph.apply("Exp", scores)
-    if ensemble.is_multi_label:  # ONNX Runtime's Sigmoid loses the digits of small chances.
+    if link in (MULTI_LABEL, RATE):  # ONNX Runtime's Sigmoid loses the digits of small chances.
         odds_against = graph.apply("Exp", graph.apply("Neg", scores))
         return graph.apply("Reciprocal", graph.apply("Add", odds_against, graph.constant(1.0, np.float64)))
     if link == "sorted":

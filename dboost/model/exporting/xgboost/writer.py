@@ -10,6 +10,7 @@ from dboost.model.exporting.obstacles import refuse
 from dboost.model.exporting.tree_sum import tree_sum
 from dboost.model.exporting.xgboost.inputs import encoded_inputs, own_inputs, write_categories
 from dboost.model.exporting.xgboost.trees import features_that_part_zero_from_missing, write_trees
+from dboost.model.links import RATE
 
 _VERSION = [3, 1, 0]  # This is the first version that stores the names of categories.
 _NAN_IN_SPARSE = (
@@ -85,6 +86,8 @@ def _objective(ensemble: Ensemble) -> tuple[dict[str, Any], str]:
         return {"name": "multi:softprob", "softmax_multiclass_param": classes}, "0"
     if ensemble.link in ("logit", "half_logit") or ensemble.is_multi_label:
         return {"name": "binary:logistic", **_UNWEIGHTED}, "0.5"
+    if ensemble.link == RATE:
+        return {"name": "reg:logistic", **_UNWEIGHTED}, "0.5"
     if ensemble.link == "log":
         return {"name": "count:poisson", "poisson_regression_param": {"max_delta_step": "0.7"}}, "1"
     return {"name": "reg:squarederror", **_UNWEIGHTED}, "0"
