@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +14,16 @@ from dboost.kernels.hashing import mix_each, mix_one
 from dboost.kernels.jit import Array
 from dboost.model.calendar_parts import PARTS, clock_at, clocks_of, part_of
 from dboost.model.number_blocks import NumberBlocks
-from dboost.model.values import Plain, key_of, keys_of, numbers_of
+from dboost.model.values import keys_of, numbers_of
 from dboost.model.vocabulary import Vocabulary
 from dboost.model.zones import Zone
+
+
+class Row(NamedTuple):
+    values: Mapping[str, Any]
+    """Each column's `Plain` value."""
+    keys: Mapping[str, int]
+    """What `key_of` gives for the columns that are read as categories."""
 
 
 class Encoding(Protocol):
@@ -31,8 +38,8 @@ class Encoding(Protocol):
     def encode(self, batch: pa.RecordBatch, out: Array) -> int:
         """Write a float64 for each row, NaN for missing. Returns how many values training never saw."""
 
-    def encode_row(self, row: Mapping[str, Any]) -> tuple[float, bool]:
-        """Do the same for one row of `Plain` values, which is many times faster than making a batch of it."""
+    def encode_row(self, row: Row) -> tuple[float, bool]:
+        """Do the same for one row, which is many times faster than making a batch of it."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +53,8 @@ class Numbers:
         numbers_of(batch[self.columns[0]], out)
         return 0
 
-    def encode_row(self, row: Mapping[str, Any]) -> tuple[float, bool]:
-        return math.nan if (number := row[self.columns[0]]) is None else number, False
+    def encode_row(self, row: Row) -> tuple[float, bool]:
+        return math.nan if (number := row.values[self.columns[0]]) is None else number, False
 
 
 @dataclass(frozen=True)
@@ -63,8 +70,8 @@ class CalendarPart:
         part_of(self.part, clocks_of(numbers_of(batch[self.columns[0]], out), self.zone), out)
         return 0
 
-    def encode_row(self, row: Mapping[str, Any]) -> tuple[float, bool]:
-        if (seconds := row[self.columns[0]]) is None:
+    def encode_row(self, row: Row) -> tuple[float, bool]:
+        if (seconds := row.values[self.columns[0]]) is None:
             return math.nan, False
         whole = math.floor(seconds)
         return PARTS[self.part](clock_at(whole + self.zone.offset_at(whole))), False
@@ -89,8 +96,8 @@ class Categories:
         out[codes < 0] = np.nan
         return int(new)
 
-    def encode_row(self, row: Mapping[str, Plain]) -> tuple[float, bool]:
-        if (code := self.vocabulary.code_of(key := key_of(row[self.columns[0]]))) >= 0:
+    def encode_row(self, row: Row) -> tuple[float, bool]:
+        if (code := self.vocabulary.code_of(key := row.keys[self.columns[0]])) >= 0:
             return code, False
         return math.nan, key != 0 and (self.known is None or self.known.code_of(key) < 0)
 
@@ -115,10 +122,10 @@ class Statistic:
         out[codes < 0] = 0.0
         return int(np.count_nonzero(keys[0][codes < 0])) if len(keys) == 1 else 0
 
-    def encode_row(self, row: Mapping[str, Plain]) -> tuple[float, bool]:
+    def encode_row(self, row: Row) -> tuple[float, bool]:
         combined = 0
         for column in self.columns:
-            combined = mix_one(combined, key := key_of(row[column]))
+            combined = mix_one(combined, key := row.keys[column])
         if (code := self.vocabulary.code_of(combined)) >= 0:
             return self.values.item(code), False
         return 0.0, key != 0 and len(self.columns) == 1

@@ -11,15 +11,16 @@ import numpy as np
 
 from dboost.errors import DataError, suggestion
 from dboost.kernels.jit import Array
+from dboost.model.encodings import Row, takes_categories
 from dboost.model.input_types import InputType
 from dboost.model.plain_values import is_missing, reader_for
 from dboost.model.predictor import Predictor
-from dboost.model.values import Family, Plain
+from dboost.model.values import Family, Plain, key_of
 
-Row = Mapping[Any, Any]
+_Cells = Mapping[Any, Any]
 
 
-def as_mappings(data: Any) -> Sequence[Row] | None:
+def as_mappings(data: Any) -> Sequence[_Cells] | None:
     """Return the rows of a mapping, a pandas Series or a list of those. Any other data gives None."""
     if type(data) is dict:
         return (data,)
@@ -37,15 +38,17 @@ class MappingEncoder:
         ensemble = predictor.ensemble
         self._encodings, self._offset = predictor.inputs, ensemble.target.offset
         families = dict(ensemble.inputs) | ({} if self._offset is None else {self._offset: Family.NUMBER})
+        self._keyed = {name for x in self._encodings if takes_categories(x) for name in x.columns}
         types = ensemble.input_types or {}
         self._readers = {name: reader_for(x, types.get(name, InputType())) for name, x in families.items()}
 
-    def encode(self, rows: Sequence[Row], unseen: Counter[str]) -> Array:
+    def encode(self, rows: Sequence[_Cells], unseen: Counter[str]) -> Array:
         matrix = np.empty((len(self._encodings), len(rows)))
         for number, row in enumerate(rows):
             values, features, new = self._read(row, number), [], set()
+            plain = Row(values, {name: key_of(values[name]) for name in self._keyed})
             for encoding in self._encodings:
-                feature, is_new = encoding.encode_row(values)
+                feature, is_new = encoding.encode_row(plain)
                 features.append(feature)
                 if is_new:
                     new.add(encoding.columns[0])
@@ -56,7 +59,7 @@ class MappingEncoder:
                 raise DataError(f"The offset {self._offset!r} must be a finite number in every row.")
         return matrix
 
-    def _read(self, row: Row, number: int) -> dict[str, Plain]:
+    def _read(self, row: _Cells, number: int) -> dict[str, Plain]:
         if not self._readers.keys() <= row.keys():
             row = self._completed(dict(_flattened(row)), number)
         values = {}
@@ -70,7 +73,7 @@ class MappingEncoder:
             ) from None
         return values
 
-    def _completed(self, flat: dict[str, Any], number: int) -> Row:
+    def _completed(self, flat: dict[str, Any], number: int) -> _Cells:
         """Add the elements of lists and structs that are missing as a whole. Any other absence is a mistake."""
         empty = tuple(name + mark for name, value in flat.items() if is_missing(value) for mark in ".[")
         for name in self._readers:
@@ -82,7 +85,7 @@ class MappingEncoder:
         return dict.fromkeys(self._readers) | flat
 
 
-def _flattened(row: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flattened(row: _Cells, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Name the elements of lists and structs as the columns of a table are named."""
     for key, value in row.items():
         yield (name := f"{prefix}{key}"), value

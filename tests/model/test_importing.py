@@ -192,7 +192,8 @@ def test_an_imported_model_does_what_ours_do(load, fit, two_workers, tmp_path):
     assert (
         "the shop" in str(model.tree(0))
         and "(0 rows" not in str(model.tree(0))
-        and "binary" in model._repr_html_()
+       
+    assert "binary" in model._repr_html_()
     )
 
 

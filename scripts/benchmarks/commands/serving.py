@@ -1,5 +1,6 @@
 """The `serving` command: one row at a time, and the start of a server."""
 
+import compileall
 import json
 import subprocess
 import sys
@@ -57,6 +58,7 @@ def serving(file: Path, target: str, rounds: int, repeats: int, data_dir: Path) 
     ]
     ours, theirs = np.median(turns, axis=0)
     model.save(path := data_dir / "served.json")
+    compileall.compile_dir(Path(dboost.__file__).parent, quiet=1)  # Installing a wheel does this.
     start = partial(subprocess.run, [sys.executable, "-c", _START, path, json.dumps(rows[0])], check=True)
     print_heading(f"{file.name}, {features.shape[1]} columns, {rounds} rounds", cluster=False)
     line = [f"{ours * 1e6:.1f}", f"{theirs * 1e6:.1f}", f"{theirs / ours:.2f}x"]
