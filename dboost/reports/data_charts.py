@@ -46,7 +46,7 @@ class DataCharts:
     sample: pa.RecordBatch
     target: Target | None
     scores: Evaluation
-    segment_column: str | None
+    segment_column: str | None = None
 
     @cached_property
     def explained(self) -> pa.RecordBatch:

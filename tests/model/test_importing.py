@@ -189,12 +189,8 @@ def test_an_imported_model_does_what_ours_do(load, fit, two_workers, tmp_path):
     assert dboost.evaluate(longer, frame)["log_loss"] < dboost.evaluate(model, frame)["log_loss"]
     np.testing.assert_array_equal(list(longer.staged_predict_proba(frame))[4], model.predict_proba(frame))
     assert_agrees(longer, frame, "onnx")
-    assert (
-        "the shop" in str(model.tree(0))
-        and "(0 rows" not in str(model.tree(0))
-       
+    assert "the shop" in str(model.tree(0)) and "(0 rows" not in str(model.tree(0))
     assert "binary" in model._repr_html_()
-    )
 
 
 def test_xgboosts_model_refuses_a_sparse_matrix(load):

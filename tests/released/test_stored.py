@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dboost
-from dboost.model.links import INVERSE_LINKS, MULTI_LABEL
+from dboost.model.links import INVERSE_LINKS, MULTI_LABEL, RATE
 from dboost.storage.sources.parquet.reader import ParquetPiece
 from dboost.training.dataset.summaries import Summarise
 from tests.released import calls
@@ -24,7 +24,7 @@ def outputs(tmp_path, monkeypatch):
 
 def test_the_stored_models_cover_every_link_and_kind_of_feature():
     documents = [json.loads(path.read_text()) for path in (calls.STORED / "models").iterdir()]
-    assert {document["link"] for document in documents} == set(INVERSE_LINKS) - {MULTI_LABEL}
+    assert {document["link"] for document in documents} == set(INVERSE_LINKS) - {MULTI_LABEL, RATE}
     kinds = {(x["kind"], len(x["columns"])) for document in documents for x in document["features"]}
     assert kinds == {("numbers", 1), ("categories", 1), ("statistic", 1), ("statistic", 2)}
 

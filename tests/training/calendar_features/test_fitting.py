@@ -133,7 +133,7 @@ def test_an_effect_that_trades_two_classes_is_found(classes):
         pd.date_range("2024", periods=8000, freq="h"),
         np.random.default_rng(0).integers(0, classes, 8000),
     )
-    labels = np.where(np.isin(labels, [0, 2]), 2 * (times.dayofweek >= 5), labels)
+    labels = np.where(np.isin(labels, [0, 2]), 2 * (np.arange(8000) // 24 % 7 >= 5), labels)
     model = dboost.train(
         pd.DataFrame({"at": times, "y": labels}), "y", objective="multiclass", n_estimators=2
     )

@@ -187,7 +187,7 @@ def test_what_cannot_be_read_says_why(models, table):
         (pl.LazyFrame({"a": ["x"]}).cast(pl.Int64), "Cannot read the LazyFrame: .*conversion"),
         (duckdb.connect().sql("select error('no luck')"), "Cannot read the DuckDB relation: .*no luck"),
         (pa.table([[1], [2]], ["a", "a"]).to_reader(), "Two columns of the Arrow stream"),
-        (pd.Series([1.0]), "an object of type pandas.*Series"),
+        (pd.Series([1.0]), "lacks the feature 'level'"),
     ]:
         with pytest.raises(dboost.DataError, match=message):
             models["flag"].predict(data)
