@@ -78,17 +78,16 @@ def _start_reader(reader: pa.RecordBatchReader) -> _Rows:
 
 
 def _start_polars(query: Any) -> _Rows:
-    if not hasattr(query, "collect_batches"):
-        raise DataError("Reading a LazyFrame needs Polars 1.34 or later. Upgrade it, or pass its collect().")
+    # Earlier versions end the batches of a query that fails, as if it had no more rows.
+    if [int(part) for part in sys.modules["polars"].__version__.split(".")[:2]] < [1, 38]:
+        raise DataError("Reading a LazyFrame needs Polars 1.38 or later. Upgrade it, or pass its collect().")
     schema = sys.modules["polars"].DataFrame(schema=query.collect_schema()).to_arrow().schema
     frames = query.collect_batches(chunk_size=_BATCH_ROWS, engine="streaming")
     return schema, (batch for frame in frames for batch in frame.to_arrow().to_batches())
 
 
 def _start_duckdb(relation: Any) -> _Rows:
-    # DuckDB 1.5 renamed the method. A relation takes any other attribute for a column, so its class is asked.
-    start = getattr(type(relation), "to_arrow_reader", None) or type(relation).fetch_arrow_reader
-    return _start_reader(start(relation, _BATCH_ROWS))
+    return _start_reader(relation.to_arrow_reader(_BATCH_ROWS))
 
 
 def _start_dataset(dataset: Any) -> _Rows:

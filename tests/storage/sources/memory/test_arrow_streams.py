@@ -248,3 +248,9 @@ def test_predictions_never_replace_a_datasets_files(is_filtered, table, models, 
     dataset = dataset.filter(ds.field("id") > 5) if is_filtered else dataset
     with pytest.raises(dboost.StorageError, match="which the job needs"):
         dboost.predict(models["flag"], dataset, tmp_path / "data", overwrite=True)
+
+
+def test_a_polars_that_hides_a_failed_query_is_refused(monkeypatch):
+    monkeypatch.setattr(pl, "__version__", "1.36.1")
+    with pytest.raises(dboost.DataError, match=r"Polars 1\.38"):
+        dboost.train(pl.LazyFrame({"x": [1.0, 2.0], "y": [1.0, 2.0]}), "y")

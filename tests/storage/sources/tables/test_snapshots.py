@@ -97,6 +97,7 @@ def test_delta_columns_keep_their_values_when_renamed(mode, tmp_path):
     assert open_source(tmp_path).fingerprint != filtered(tmp_path, None, version=0).fingerprint
 
 
+@pytest.mark.skipif(int(pa.__version__.split(".")[0]) < 21, reason="This PyArrow cannot write string views.")
 def test_rows_are_deleted_from_files_of_string_views(tmp_path):
     rows = {"id": [0, 1], "word": ["a", "b"], "pair": [["c"], ["d"]], "size": [{"unit": "e"}, {"unit": "f"}]}
     write_deltalake(tmp_path, pa.table(rows), configuration=WITH_VECTORS)
