@@ -17,6 +17,7 @@ import dboost
 from dboost.errors import DBoostError, ModelError, ParameterError
 from dboost.model.exporting import FORMATS, encode_batch, encoded_names, export_bytes
 from dboost.model.float32 import lost_in_float32
+from dboost.training.driver import category_values
 from tests.settings import PLAIN
 from tests.tables import orders
 
@@ -262,7 +263,8 @@ def test_onnx_holds_a_default_model_with_new_and_missing_categories(case, tmp_pa
     assert_agrees(model, new, "onnx")
 
 
-def test_onnx_holds_statistics_of_a_matrix_and_of_very_large_integers():
+def test_onnx_holds_statistics_of_a_matrix_and_of_very_large_integers(monkeypatch):
+    monkeypatch.setattr(category_values, "_CATEGORIES_A_PASS", 128)
     codes, level = np.random.default_rng(0).integers(0, [[300], [9]], (2, 4 * ROWS))
     for first in (0, 2**60):
         frame = pd.DataFrame({"id": first + codes, "level": level})

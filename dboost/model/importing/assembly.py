@@ -98,11 +98,8 @@ class _Features:
         nodes["feature"], nodes["gain"] = tree.columns[order] * is_split, tree.gains[order] * is_split
         nodes["threshold"] = np.where(is_split, tree.thresholds[order].clip(-LARGEST, LARGEST), 0)
         nodes["goes_right"][:, 0] = tree.missing_goes_right[order] & is_split
-        nodes["value"], nodes["cover"], nodes["count"] = (
-            tree.values[order],
-            tree.covers[order],
-            tree.counts[order],
-        )
+        nodes["value"], nodes["cover"] = tree.values[order], tree.covers[order]
+        nodes["count"] = tree.counts[order]
         for position in np.flatnonzero(is_split & np.isin(nodes["feature"], list(self._categorical))):
             test = self._categorical[nodes["feature"][position]].tests[tree.category_splits[order[position]]]
             nodes["feature"][position], nodes["threshold"][position] = (

@@ -38,10 +38,7 @@ class CategoryTables:
         """The columns that the graph takes as strings. Some may hold integers that float64 would round."""
         refuse("ONNX", [x for encoding in encodings for x in self._add(encoding)])
         numbers = {name for x in encodings if not takes_categories(x) for name in x.columns}
-        refuse(
-            "ONNX",
-            ((name, "both numbers and very large integer categories") for name in numbers & self.as_text),
-        )
+        refuse("ONNX", ((name, "both numbers and 64-bit categories") for name in numbers & self.as_text))
 
     def _add(self, encoding: Encoding) -> Iterator[Obstacle]:
         if not isinstance(encoding, Categories | Statistic):
@@ -59,24 +56,16 @@ class CategoryTables:
 
     def _checked_values(self, encoding: Categories | Statistic) -> _Columns:
         """Return each column's values by code, or nothing if they do not hash to the model's keys."""
-        is_statistic = isinstance(encoding, Statistic)
+        vocabulary = encoding.vocabulary
+        is_table = isinstance(encoding, Statistic)
+        stored = json.loads(getattr(encoding, "categories", "")) if is_table else [vocabulary.values]
         try:
-            stored = (
-                json.loads(encoding.categories or "")
-                if isinstance(encoding, Statistic)
-                else [encoding.vocabulary.values]
-            )
-            columns = [
-                _typed(x, self._families[name]) for name, x in zip(encoding.columns, stored, strict=True)
-            ]
-            keys = [keys_of_plain(values).reshape(len(encoding.vocabulary)) for values in columns]
-        except (TypeError, ValueError):
+            families = [self._families[name] for name in encoding.columns]
+            columns = [_typed(values, family) for values, family in zip(stored, families, strict=True)]
+            keys = [keys_of_plain(values).reshape(len(vocabulary)) for values in columns]
+        except (OverflowError, TypeError, ValueError):
             return []
-        return (
-            columns
-            if np.array_equal(combine_keys(keys) if is_statistic else keys[0], encoding.vocabulary.keys)
-            else []
-        )
+        return columns if np.array_equal(combine_keys(keys) if is_table else keys[0], vocabulary.keys) else []
 
     def feature(self, graph: Graph, encoding: Categories | Statistic, inputs: Mapping[str, str]) -> str:
         """Add the nodes that do what the encoding does, given the graph's vector for each column."""
@@ -104,7 +93,7 @@ class CategoryTables:
             combined = graph.apply("Add", shifted, self._codes(graph, name, inputs, list(distinct), math.nan))
             keys = keys * len(distinct) + [distinct[value] for value in values]
         return _look_up(
-            graph, combined, dict(zip(keys.tolist(), range(len(keys)), strict=True)), np.float64, -1
+            graph, combined, {key: code for code, key in enumerate(keys.tolist())}, np.float64, -1
         )
 
     def _codes(
