@@ -164,7 +164,7 @@ class _SparseFeatures:
         columns, positions, length = columns[chosen], in_sample[rows[chosen]], len(sampled)
         if not self._spec.is_weighed:
             positions = np.arange(len(chosen)) - chosen.searchsorted(bounds)[columns]
-            length = positions.max(initial=-1) + 1
+            length = int(positions.max(initial=-1)) + 1
         numbers = np.zeros((len(names), length), np.float32 if values.dtype == np.float32 else np.float64)
         numbers[columns, positions] = values[chosen]
         samples = [NumberSample(sampled, weights, numbers)] if len(sampled) else []
