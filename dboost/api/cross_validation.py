@@ -140,9 +140,8 @@ def _predicting(
     check_kept(kept, [FOLD, *prediction_names(fit.target, fit.objective.link, names)])
     folder = output_location(out, session.runtime.storage_options)
     session.footprint.files += fitting.earlier.files
-    if any(
-        f"{name}/".startswith(f"{folder.name}/") for name in fitting.earlier.files
-    ):  # It may not exist yet.
+    # The footprint protects only what a folder holds already, and a checkpoint may not exist yet.
+    if any(f"{name}/".startswith(f"{folder.name}/") for name in fitting.earlier.files):
         raise ParameterError("out is replaced whole, so it cannot hold the checkpoint or the init_model.")
 
     def write(models: Sequence[Model], holdouts: Sequence[Holdout]) -> None:

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+
+from dboost.kernels.jit import Array
 from dboost.learning.classes import PositiveClass
 from dboost.learning.objectives.base import Objective
 from dboost.learning.rows import Rows
@@ -36,6 +39,9 @@ class MetricContext:
     """The `typical_label` of each of several targets."""
     segments: int = 1
     """How many sets of rows are scored at once. They share the memory for curves."""
+
+    def integer_weights(self, rows: Rows) -> Array:
+        return np.asarray(np.rint(rows.weights * self.weight_scale).astype(np.int64))
 
 
 @dataclass(frozen=True)

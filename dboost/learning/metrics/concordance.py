@@ -77,7 +77,7 @@ class Concordance(BuiltInMetric):
     """How large a partial result can become."""
 
     def partial(self, rows: Rows) -> tuple[TimeGrid, ScoreHistogram]:
-        weights = np.rint(rows.weights * self.context.weight_scale).astype(np.int64)
+        weights = self.context.integer_weights(rows)
         is_observed = rows.targets[-1] != 0
         keys = np.stack([rows.labels + 0.0, exp_each(rows.scores[0])]).view(np.uint64)
         grid = TimeGrid.of(keys, np.column_stack([weights * ~is_observed, weights * is_observed]))

@@ -70,7 +70,7 @@ class CurveMetric(BuiltInMetric):
 
     def _histograms(self, rows: Rows, only: int | None) -> dict[int, ScoreHistogram]:
         """Sum the weights by score for one class. By default that is the second of two, or each of many."""
-        weights = np.rint(rows.weights * self.context.weight_scale).astype(np.int64)
+        weights = self.context.integer_weights(rows)
         if len(rows.scores) == 1:
             if only == 0:
                 return {0: ScoreHistogram.of(-rows.scores[0], 1 - rows.labels, weights, self._keys_for(1))}

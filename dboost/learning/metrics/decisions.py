@@ -23,7 +23,7 @@ class DecisionMetric(BuiltInMetric):
 
     def partial(self, rows: Rows) -> Array:
         """Return each class's weight of rightly predicted rows, of predicted rows and of true rows."""
-        weights = np.rint(rows.weights * self.context.weight_scale).astype(np.int64)
+        weights = self.context.integer_weights(rows)
         if len(rows.scores) == 1:  # A soft label divides its row's weight between the two classes.
             ones, says_one = (weights * rows.labels).astype(np.int64), rows.scores[0] > 0
             classes = (~says_one, weights - ones), (says_one, ones)

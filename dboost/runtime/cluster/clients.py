@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
-from dask.system import cpu_count
 from distributed import Client, LocalCluster, get_client
 
 from dboost.errors import ClusterError, ParameterError
+from dboost.runtime.cores import core_count
 
 # A terminal sends Ctrl-C or Ctrl-Break to the workers too. The caller stops them, once it has saved its work.
 _IGNORE_CTRL_C = """
@@ -102,7 +102,7 @@ def local_cluster(workers: int, threads: int | None, memory_limit: int | None) -
     with (
         LocalCluster(
             n_workers=workers,
-            threads_per_worker=threads or max(1, cpu_count() // workers),
+            threads_per_worker=threads or max(1, core_count() // workers),
             memory_limit=memory_limit or "auto",
             host="127.0.0.1",
             dashboard_address=None,

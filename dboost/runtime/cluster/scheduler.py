@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from dask.system import cpu_count
 from distributed import Scheduler, SchedulerPlugin
 
 from dboost.params import RuntimeParams
@@ -20,6 +19,7 @@ from dboost.runtime.cluster.monitor import Monitor
 from dboost.runtime.cluster.spool_files import Receipt
 from dboost.runtime.cluster.spool_tracker import SpoolTracker
 from dboost.runtime.cluster.transport import Packed, call, serve, unpack, wait_while
+from dboost.runtime.cores import core_count
 from dboost.runtime.memory import machine_limit, reducer_memory
 from dboost.training.protocol.resources import JobEndedError, Result
 from dboost.training.reducer.reducer import Reducer
@@ -37,7 +37,7 @@ class ClusterJob:
             runtime.memory_limit,
             *(worker.memory_limit for worker in scheduler.running),
         ]
-        threads = runtime.n_threads or cpu_count()
+        threads = runtime.n_threads or core_count()
         self.reducer = Reducer(self.coordinator, reducer_memory(min(filter(None, limits))), threads)
         self.lookahead: Lookahead | None = None
         self._min_workers, self._calls = runtime.min_workers or 0, 0

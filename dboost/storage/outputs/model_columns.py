@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dboost.kernels.jit import Array
+from dboost.learning.classes import labels_of
 from dboost.model.ensemble import Ensemble, Target
 from dboost.model.explainer import Explainer, contribution_names, output_suffixes
 from dboost.model.links import MULTI_LABEL
@@ -21,10 +22,7 @@ def prediction_names(target: Target, link: str, output_names: Sequence[str]) -> 
         return [f"{kind}_{name}" for kind in ("prediction", "probability") for name in output_names]
     if target.classes is None and len(output_names) > 1:
         return [f"prediction_{name}" for name in output_names]
-    return [
-        "prediction",
-        *(f"probability_{value}" for value in (target.classes and target.classes.values) or ()),
-    ]
+    return ["prediction", *(f"probability_{value}" for value in labels_of(target))]
 
 
 class PredictionColumns:
