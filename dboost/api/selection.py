@@ -37,9 +37,9 @@ class Selection:
         return Filter.parse(keyword, text, self._now)
 
     @property
-    def clock(self) -> str | None:
+    def now(self) -> str | None:
         """The time that `current_date` and `now()` stand for, if a filter has them."""
-        return self._now.isoformat() if any(x.reads_clock for x in self._filters) else None
+        return self._now.isoformat() if any(x.uses_now for x in self._filters) else None
 
     def open(self, data: Any, open_data: Callable[[Any], Source]) -> "OpenData":
         """Open the right version, and only the files that may hold rows that pass. No row is read yet."""
@@ -71,7 +71,7 @@ class OpenData:
     @property
     def record(self) -> dict[str, Any]:
         """What a model's origin says of the choice of its rows."""
-        return {**self.selection.texts, "version": version_of(self.source), "clock": self.selection.clock}
+        return {**self.selection.texts, "version": version_of(self.source), "now": self.selection.now}
 
     def rows(self, session: Session) -> Source:
         """Return the rows that pass `where`, less those that `valid_where` holds out."""

@@ -1,7 +1,7 @@
 """Adding the values of fitted trees to scores.
 
-Encoded values are first binned by the trees' own thresholds into *channels* of one byte a row, as in training. A
-feature has one channel, or more if the trees have over 254 thresholds for it. `trees` has the dtype `TREE`.
+Encoded values are first binned by the trees' own thresholds into *byte columns* of one byte a row, as in training. A
+feature has one byte column, or more if the trees have over 254 thresholds for it. `trees` has the dtype `TREE`.
 Either all of those have vector leaves, which `leaves` holds, or none has, and `leaves` is None.
 """
 
@@ -26,7 +26,7 @@ _VECTOR_TREES = 32  # A block's rows go down this many trees before their vector
 STEP = np.dtype(
     [
         ("goes_right", "u8", 4),  # A bit for each bin. A leaf has none set.
-        ("channel", "u4"),
+        ("byte_column", "u4"),
         ("left", "u4"),  # Counted from the first tree's root. A leaf is its own left child.
         ("on_numbers", "?"),  # If so, a bin goes right exactly when ``uint8(bin - shift) > limit``.
         ("shift", "u1"),
@@ -41,22 +41,22 @@ TREE = np.dtype([("root", "u4"), ("size", "u4"), ("depth", "u4"), ("output", "u4
 class PackedTrees(NamedTuple):
     """All the trees of a model, with their nodes one after the other."""
 
-    features: Array  # The feature of each channel.
-    thresholds: Array  # Each channel has a row of 256, as `bin_values` takes them.
+    features: Array  # The feature of each byte column.
+    thresholds: Array  # Each byte column has a row of 256, as `bin_values` takes them.
     steps: Array  # Each node has one `STEP`.
     values: Array  # What each node adds to the score if it is a leaf.
 
 
 @inline
 def bin_block(matrix: Array, start: int, size: int, packed: PackedTrees, bins: Array) -> None:
-    """Bin some rows of `matrix`, of shape (features, rows), into `bins`, of shape (channels, rows or more)."""
-    for channel in range(len(bins)):
-        values = matrix[packed.features[channel], start : start + size]
-        thresholds = packed.thresholds[channel]
+    """Bin some rows of `matrix`, of shape (features, rows), into `bins`, of shape (byte columns, rows or more)."""
+    for byte_column in range(len(bins)):
+        values = matrix[packed.features[byte_column], start : start + size]
+        thresholds = packed.thresholds[byte_column]
         if thresholds[FEW_THRESHOLDS] == np.inf:
-            bin_by_few_thresholds(values, thresholds, bins[channel])
+            bin_by_few_thresholds(values, thresholds, bins[byte_column])
         else:
-            bin_values(values, thresholds, bins[channel].reshape(-1, 1), 0)
+            bin_values(values, thresholds, bins[byte_column].reshape(-1, 1), 0)
 
 
 @inline
@@ -71,7 +71,7 @@ def _walk_tree(bins: Array, size: int, tree: Any, steps: Array, at: Array) -> No
     for _ in range(tree["depth"]):
         for i in range(size):
             step = steps[at[i]]
-            at[i] = np.uint64(step["left"]) + goes_right(step, bins[step["channel"], i])
+            at[i] = np.uint64(step["left"]) + goes_right(step, bins[step["byte_column"], i])
 
 
 @inline
@@ -81,7 +81,7 @@ def _sweep_tree(bins: Array, size: int, tree: Any, steps: Array, at: Array) -> N
         at[i] = 0
     for node in range(tree["size"]):
         step = steps[tree["root"] + node]
-        here, left, codes = np.uint8(node), np.uint8(step["left"] - tree["root"]), bins[step["channel"]]
+        here, left, codes = np.uint8(node), np.uint8(step["left"] - tree["root"]), bins[step["byte_column"]]
         shift, limit = step["shift"], step["limit"]
         if step["on_numbers"]:
             for i in range(size):
@@ -163,24 +163,28 @@ def add_trees_sparse(
     entries: Entries, packed: PackedTrees, trees: Array, leaves: LeafVectors | None, scores: Array
 ) -> None:
     """Add the trees' values as `add_trees` does, for a sparse matrix whose chosen columns are the features."""
-    rows, channels = scores.shape[1], len(packed.features)
-    bins, zeros, following = _blank_bins(packed, rows), np.empty(channels, np.uint8), np.full(channels, -1)
-    for channel, feature in enumerate(packed.features):
-        zeros[channel] = bin_of(0.0, packed.thresholds[channel])
-        bins[channel].fill(zeros[channel])
-        if channel != feature:  # Channel f is feature f's first, and its others are chained to it.
-            following[channel], following[feature] = following[feature], channel
+    rows, byte_columns = scores.shape[1], len(packed.features)
+    bins, zeros, following = (
+        _blank_bins(packed, rows),
+        np.empty(byte_columns, np.uint8),
+        np.full(byte_columns, -1),
+    )
+    for byte_column, feature in enumerate(packed.features):
+        zeros[byte_column] = bin_of(0.0, packed.thresholds[byte_column])
+        bins[byte_column].fill(zeros[byte_column])
+        if byte_column != feature:  # Byte column f is feature f's first, and its others are chained to it.
+            following[byte_column], following[feature] = following[feature], byte_column
     for start in range(0, rows, BLOCK):
         size = min(BLOCK, rows - start)
         for undoing in (False, True):
             for i in range(size):
                 for entry in range(entries.starts[start + i], entries.starts[start + i + 1]):
-                    channel, value = int(entries.chosen[entries.positions[entry]]), entries.values[entry]
-                    while channel >= 0:
-                        bins[channel, i] = (
-                            zeros[channel] if undoing else bin_of(value, packed.thresholds[channel])
+                    byte_column, value = int(entries.chosen[entries.positions[entry]]), entries.values[entry]
+                    while byte_column >= 0:
+                        bins[byte_column, i] = (
+                            zeros[byte_column] if undoing else bin_of(value, packed.thresholds[byte_column])
                         )
-                        channel = following[channel]
+                        byte_column = following[byte_column]
             if not undoing:
                 _add_block(bins, start, size, packed, trees, leaves, scores)
 

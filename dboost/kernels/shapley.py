@@ -94,11 +94,11 @@ def _add_tree(
         edges[level]["visits"] += 1
         level += 1
         edge, child = edges[level], step["left"] + side
-        edge["node"], edge["feature"], edge["visits"] = child, packed.features[step["channel"]], 0
+        edge["node"], edge["feature"], edge["visits"] = child, packed.features[step["byte_column"]], 0
         edge["earlier"] = level - 1
         while edge["earlier"] > 0 and edges[edge["earlier"]]["feature"] != edge["feature"]:
             edge["earlier"] -= 1
-        _pass_rows(step, side, bins[step["channel"]], path.passed[edge["earlier"]], path.passed[level])
+        _pass_rows(step, side, bins[step["byte_column"]], path.passed[edge["earlier"]], path.passed[level])
         is_leaf = packed.steps[child]["left"] == child
         _descend(path, level, shares[child], quadrature[0], packed.values[child] if is_leaf else 0.0)
 

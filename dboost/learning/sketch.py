@@ -10,7 +10,7 @@ import pyarrow as pa
 from dboost.kernels.hashing import insert_new_keys, numbers_from_keys
 from dboost.kernels.jit import Array
 from dboost.kernels.summaries import DISTINCT_KEPT, KeyTables
-from dboost.model.values import plain_values, take
+from dboost.model.values import python_values, take
 from dboost.model.vocabulary import NO_LIMIT, Vocabulary
 
 
@@ -82,7 +82,7 @@ class DistinctFinder:
             return values[rows]
         picked = np.empty(len(rows), object)
         if self._room - len(rows) > DISTINCT_KEPT and self._limit == NO_LIMIT:
-            picked[:] = plain_values(take(values, rows))
+            picked[:] = python_values(take(values, rows))
         return picked
 
     def _forget_highest(self) -> None:

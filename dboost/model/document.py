@@ -176,7 +176,7 @@ def _read_origin(fields: Json | None) -> Origin | None:
     if fields is None:
         return None
     _require_savable(fields)
-    kinds = {"where": str, "valid_where": str, "version": int, "clock": str}
+    kinds = {"where": str, "valid_where": str, "version": int, "now": str}
     selection = {name: kind(fields[name]) for name, kind in kinds.items() if fields.get(name) is not None}
     return Origin(
         int(fields["rows"]), str(fields["fingerprint"]), dict(fields["versions"].items()), **selection

@@ -24,7 +24,7 @@ class Origin:
     valid_where: str | None = None
     version: int | None = None
     """The version of the Delta table, or the snapshot of the Iceberg table, that was read."""
-    clock: str | None = None
+    now: str | None = None
     """The time that `current_date` and `now()` stood for, if a filter has them."""
 
     @classmethod

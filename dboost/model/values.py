@@ -81,7 +81,7 @@ def has_small_dictionary(array: pa.Array) -> bool:
     return pa.types.is_dictionary(array.type) and 0 < len(array.dictionary) <= len(array)
 
 
-def spread(by_entry: Array, array: pa.DictionaryArray, out: Array) -> Array:
+def look_up_entries(by_entry: Array, array: pa.DictionaryArray, out: Array) -> Array:
     """Give each row what its entry of the dictionary has in `by_entry`, or 0 if it is null."""
     indices = to_numpy(array.indices).astype(np.int32, copy=False)
     indices.flags.writeable = False  # Numba would compile another kernel for a writable array.
@@ -117,7 +117,7 @@ def keys_of(array: pa.Array, out: Array | None = None) -> Array:
     if array.null_count == len(array):
         out[:] = 0
     elif has_small_dictionary(array):
-        return spread(keys_of(array.dictionary), array, out)
+        return look_up_entries(keys_of(array.dictionary), array, out)
     elif pa.types.is_dictionary(array.type):
         return keys_of(array.dictionary_decode(), out)
     elif family_of(array.type) is Family.TEXT:
@@ -158,8 +158,8 @@ def take(array: pa.Array, rows: Array) -> pa.Array:
     return array.take(arrow_of(rows))
 
 
-def plain_values(array: pa.Array) -> list[Any]:
-    """Return the values as JSON can hold them: as text, booleans and numbers."""
+def python_values(array: pa.Array) -> list[Any]:
+    """Return the values as text, booleans and numbers. Dates and durations become seconds."""
     if family_of(array.type) in (Family.INSTANT, Family.DURATION):
         return list(numbers_of(array).tolist())
     values = array.to_pylist()
@@ -169,5 +169,5 @@ def plain_values(array: pa.Array) -> list[Any]:
 
 
 def json_values(values: Iterable[Any]) -> list[Any]:
-    """Spell the infinities among plain values as text, because JSON lacks them."""
+    """Spell the infinities among such values as text, because JSON lacks them."""
     return [str(value) if value in (math.inf, -math.inf) else value for value in values]

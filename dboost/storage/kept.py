@@ -27,7 +27,7 @@ from dboost.storage.sealed import Seal, digest_of
 from dboost.storage.sources import open_source
 from dboost.storage.sources.core.joined import JoinedSource
 from dboost.training.dataset.converters import Bins, Fields, NumberedBatch
-from dboost.training.dataset.labels import Extent, LabelSummary, TargetSummary, Weights
+from dboost.training.dataset.labels import LabelRange, LabelSummary, TargetSummary, Weights
 from dboost.training.dataset.sketch import TableSummary
 from dboost.training.driver.preparation import Preparation
 from dboost.training.protocol.bin_layout import BinnedFeature
@@ -153,14 +153,14 @@ def _write_findings(findings: TableSummary) -> dict[str, Any]:
 
 def _write_target(target: TargetSummary) -> list[Any]:
     rows, total, squares = target.moments
-    extent = [extreme.value for extreme in target.extent]
-    return [extent, rows, hex(total.units), hex(squares.units), target.other_values]
+    label_range = [extreme.value for extreme in target.label_range]
+    return [label_range, rows, hex(total.units), hex(squares.units), target.other_values]
 
 
 def _read_target(fields: list[Any]) -> TargetSummary:
-    extent, rows, total, squares, other_values = fields
+    label_range, rows, total, squares, other_values = fields
     moments = Moments(rows, ExactSum(int(total, 16)), ExactSum(int(squares, 16)))
-    return TargetSummary(Extent(*map(Largest, extent)), moments, other_values)
+    return TargetSummary(LabelRange(*map(Largest, label_range)), moments, other_values)
 
 
 def _read_findings(fields: dict[str, Any]) -> TableSummary:
@@ -168,7 +168,7 @@ def _read_findings(fields: dict[str, Any]) -> TableSummary:
     labels = LabelSummary(
         fields["rows"],
         Distinct(np.array(keys, np.uint64), np.array(values, object)),
-        fields["extent"] and Extent(*map(Largest, fields["extent"])),
+        fields["extent"] and LabelRange(*map(Largest, fields["extent"])),
         Weights(Largest(heaviest), *counts),
         tuple(map(_read_target, fields.get("targets", ()))),
     )

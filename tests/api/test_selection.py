@@ -71,7 +71,7 @@ def test_the_model_survives_a_lost_worker_and_records_its_filters(cluster, path,
     assert unrecorded(model) == unrecorded(expected)
     model.save(tmp_path / "model.json")
     origin = dboost.load(tmp_path / "model.json").origin
-    assert (origin.where, origin.valid_where, origin.version, origin.clock) == (
+    assert (origin.where, origin.valid_where, origin.version, origin.now) == (
         WHERE,
         VALID_WHERE,
         None,

@@ -7,7 +7,7 @@ import numpy as np
 
 from dboost.learning.scratch import Scratch
 from dboost.learning.sketch import Distinct
-from dboost.model.values import keys_of, plain_values, take
+from dboost.model.values import keys_of, python_values, take
 from dboost.model.vocabulary import Vocabulary
 from dboost.training.dataset.labels import check_class_count
 from dboost.training.protocol.partition import TRAIN, NumberedBatches, Partition
@@ -28,7 +28,7 @@ class ListLabels(Request[_Labels], replay=not_replayed):
             found: dict[int, Any] = {}
             for _, batch in batches:
                 keys, rows = np.unique(keys_of(batch[self.column]), return_index=True)
-                values = plain_values(take(batch[self.column], rows))
+                values = python_values(take(batch[self.column], rows))
                 found = dict(zip(keys.tolist(), values, strict=True)) | found
             return [(partition.first_row, found)]
 

@@ -23,9 +23,9 @@ from dboost.model.values import (
     family_of,
     has_small_dictionary,
     keys_of,
+    look_up_entries,
     numbers_of,
-    plain_values,
-    spread,
+    python_values,
 )
 from dboost.model.zones import Zone
 from dboost.training.protocol.bin_layout import BinnedFeature
@@ -90,7 +90,7 @@ class NumberedBatch:
 
     def refuse(self, name: str, usable: Array, rule: str) -> NoReturn:
         row, column = int(usable.argmin()), self.batch[name]
-        value = repr(plain_values(column.slice(row, 1))[0]) if column[row].is_valid else "no value"
+        value = repr(python_values(column.slice(row, 1))[0]) if column[row].is_valid else "no value"
         where = self.partition.source.locate(int(self.numbers[row]) - self.partition.first_row)
         raise DataError(f"Column {name!r} has {value} in {where}, but {rule}.")
 
@@ -222,7 +222,7 @@ class Bins:
                 entries = pa.RecordBatch.from_arrays([array.dictionary], [name])
                 encoding.encode(entries, codes := numbers[: len(entries)])
                 bin_values(codes, thresholds, bins := np.empty((len(codes), 1), np.uint8), 0)
-                spread(bins[:, 0], array, cells[:, start + index])
+                look_up_entries(bins[:, 0], array, cells[:, start + index])
             else:
                 encoding.encode(rows.batch, numbers)
                 bin_values(numbers, thresholds, cells, start + index)

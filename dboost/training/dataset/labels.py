@@ -24,14 +24,14 @@ _MARGIN = 1.2  # An estimated count of distinct values is surely within this fac
 _LEAST_SPREAD = 1e-140  # The inverse of its square must be finite.
 
 
-class Extent(NamedTuple):
+class LabelRange(NamedTuple):
     """The least and the greatest label. Each comes with its first row, negated, so merging keeps the earliest."""
 
     negated_lowest: Largest
     highest_at: Largest
 
     @classmethod
-    def of(cls, values: Array, first_row: int) -> "Extent":
+    def of(cls, values: Array, first_row: int) -> "LabelRange":
         low, high = int(values.argmin()), int(values.argmax())
         lowest = Largest((-float(values[low]), -first_row - low))
         return cls(lowest, Largest((float(values[high]), -first_row - high)))
@@ -69,7 +69,7 @@ class Weights(NamedTuple):
 class TargetSummary(NamedTuple):
     """One of several targets."""
 
-    extent: Extent
+    label_range: LabelRange
     moments: Moments
     """These are unweighted, but leave out the rows of weight zero."""
     other_values: int
@@ -78,7 +78,7 @@ class TargetSummary(NamedTuple):
     @classmethod
     def of(cls, labels: Array, first_row: int, counted: Array | slice) -> "TargetSummary":
         others = int(np.count_nonzero(labels)) - int(np.count_nonzero(labels == 1))
-        return cls(Extent.of(labels, first_row), Moments.of(labels[counted]), others)
+        return cls(LabelRange.of(labels, first_row), Moments.of(labels[counted]), others)
 
     @property
     def spread(self) -> float:
@@ -90,7 +90,7 @@ class TargetSummary(NamedTuple):
 class LabelSummary(NamedTuple):
     rows: int
     distinct: Distinct
-    labels: Extent | None
+    labels: LabelRange | None
     """The least and the greatest label, or None if the labels are text."""
     weights: Weights
     targets: tuple[TargetSummary, ...] = ()
@@ -106,13 +106,13 @@ class LabelSummary(NamedTuple):
         means = tuple(own.moments.mean for own in self.targets)
         return MetricContext(objective, middle, self.weight_scale, positive, target_means=means)
 
-    def _extents(self, target: Target) -> list[tuple[str, Extent]]:
-        extents: list[Extent | None] = [own.extent for own in self.targets] or [self.labels]
-        return [(name, x) for name, x in zip(target.names, extents, strict=True) if x is not None]
+    def _label_ranges(self, target: Target) -> list[tuple[str, LabelRange]]:
+        ranges: list[LabelRange | None] = [own.label_range for own in self.targets] or [self.labels]
+        return [(name, x) for name, x in zip(target.names, ranges, strict=True) if x is not None]
 
     def check(self, target: Target) -> None:
-        for name, extent in self._extents(target):
-            if 0 < extent.highest - extent.lowest < 1 / LARGEST_LABEL:
+        for name, label_range in self._label_ranges(target):
+            if 0 < label_range.highest - label_range.lowest < 1 / LARGEST_LABEL:
                 raise DataError(f"The labels in column {name!r} differ by less than 1e-120. Scale them up.")
         if self.weights.heaviest.value < 1 / LARGEST_WEIGHT:
             raise DataError(f"Every weight in column {target.weight!r} is zero, or below 1e-25.")
@@ -127,11 +127,11 @@ class LabelSummary(NamedTuple):
             return
         if self.labels is None:
             raise DataError(f"The target {target.column!r} holds text, but {objective.name} needs numbers.")
-        for name, extent in self._extents(target):
-            _check_range(extent, name, objective, source)
+        for name, label_range in self._label_ranges(target):
+            _check_range(label_range, name, objective, source)
 
 
-def _check_range(labels: Extent, column: str, objective: Objective, source: Source) -> None:
+def _check_range(labels: LabelRange, column: str, objective: Objective, source: Source) -> None:
     lowest, highest = objective.lowest_label, objective.highest_label
     for value, extreme in ((labels.lowest, labels.negated_lowest), (labels.highest, labels.highest_at)):
         if not lowest <= value <= highest:
@@ -144,7 +144,7 @@ def _check_range(labels: Extent, column: str, objective: Objective, source: Sour
 class LabelSummariser:
     def __init__(self, target: Target) -> None:
         self._target, self._finder = target, DistinctFinder(object)
-        self._total: tuple[int, Extent | None, Weights] | None = None
+        self._total: tuple[int, LabelRange | None, Weights] | None = None
         self._targets: tuple[TargetSummary, ...] | None = None
 
     def add(self, rows: NumberedBatch) -> Array:
@@ -152,7 +152,7 @@ class LabelSummariser:
         name, labels = self._target.column, None
         is_text = family_of(rows.batch[name].type) is Family.TEXT
         if not is_text:
-            labels = Extent.of(rows.labels(self._target), int(rows.numbers[0]))
+            labels = LabelRange.of(rows.labels(self._target), int(rows.numbers[0]))
         self._finder.add(rows.present(name, "a label"), rows.batch[name])
         if is_text:
             check_class_count(self._finder.result().count, name, is_exact=False)

@@ -80,8 +80,8 @@ class Fit:
         self._data, self._job, self._progress = data, job, progress
         self.objective, self.target = choose_objective(job.params, data, job.initial)
         self._positive = PositiveClass.of(self.target, job.params.positive_class)
-        extent = data.labels.labels
-        size = self.objective.gradient_size(extent.lowest, extent.highest) if extent else 1.0
+        label_range = data.labels.labels
+        size = self.objective.gradient_size(label_range.lowest, label_range.highest) if label_range else 1.0
         self._gradient_unit = power_of_two_near(size)
         is_random = favours_randomness(job.params, data.source.rows)
         self.params = replace(

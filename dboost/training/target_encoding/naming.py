@@ -12,7 +12,7 @@ from dboost.kernels.jit import Array
 from dboost.learning.merging import merge
 from dboost.learning.scratch import Scratch
 from dboost.model.encodings import combine_keys
-from dboost.model.values import Family, family_of, keys_of, plain_values, take
+from dboost.model.values import Family, family_of, keys_of, python_values, take
 from dboost.model.vocabulary import Vocabulary
 from dboost.training.protocol.partition import TRAIN, NumberedBatches, Partition
 from dboost.training.protocol.requests import Request, not_replayed
@@ -57,7 +57,7 @@ class Named:
         if len(rows) < len(wanted.vocabulary):
             return None
         return [
-            list(map(_canonical, plain_values(rows[name]), rows[name].is_valid().to_pylist()))
+            list(map(_canonical, python_values(rows[name]), rows[name].is_valid().to_pylist()))
             for name in wanted.columns
         ]
 

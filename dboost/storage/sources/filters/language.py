@@ -40,7 +40,7 @@ class Filter:
 
     title: str
     tree: Node
-    reads_clock: bool = False
+    uses_now: bool = False
 
     @classmethod
     def parse(cls, keyword: str, text: str, now: dt.datetime) -> "Filter":
@@ -48,8 +48,8 @@ class Filter:
         title = f'{keyword}="{" ".join(shown.split())}"'
         try:
             tree = _parse_one(text, title)
-            reads_clock = any(_clock_reading(node, now) for node in tree.walk())
-            tree = tree.transform(lambda node: _clock_reading(node, now) or _flat_column(node) or node)
+            uses_now = any(_present_time(node, now) for node in tree.walk())
+            tree = tree.transform(lambda node: _present_time(node, now) or _flat_column(node) or node)
             for node in tree.walk():
                 _check(node, title)
             for node in reversed(list(tree.find_all(exp.Between))):
@@ -58,7 +58,7 @@ class Filter:
             to_sql(tree)
         except RecursionError:
             raise ParameterError(f"{title} is nested too deeply.") from None
-        return cls(title, tree, reads_clock)
+        return cls(title, tree, uses_now)
 
     @property
     def names(self) -> list[str]:
@@ -126,7 +126,7 @@ def _parse_one(text: str, title: str) -> Node:
     return exp.Paren(this=trees[0])
 
 
-def _clock_reading(node: Node, now: dt.datetime) -> Node:
+def _present_time(node: Node, now: dt.datetime) -> Node:
     """Return the constant for `current_date` or `now()`, so that every pass over the rows picks the same ones."""
     if isinstance(node, exp.CurrentDate):
         return exp.cast(exp.Literal.string(now.date().isoformat()), "DATE")
