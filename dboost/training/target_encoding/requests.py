@@ -1,10 +1,8 @@
 """What the reducer asks of the shards about large categories, and how a shard answers."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from queue import SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +10,6 @@ import numpy as np
 from dboost.kernels.hashing import draw_rows, draw_uniform_for, mix_each, row_keys
 from dboost.kernels.jit import Array
 from dboost.kernels.target_statistics import look_up_bins, tally_categories
-from dboost.learning.merging import merge
 from dboost.learning.quantisation import Scales
 from dboost.learning.randomness import stream
 from dboost.learning.scratch import Scratch
@@ -28,6 +25,7 @@ from dboost.training.worker.fit import ShardFit
 from dboost.training.worker.requests import StatesRequest
 from dboost.training.worker.row_state import PageState, TrainingState
 from dboost.training.worker.shard import Shard
+from dboost.training.worker.shared_sums import SharedSums
 
 _SAMPLE_STREAM = stream("categories")
 
@@ -152,15 +150,10 @@ class TallyCategories(Request[Array], replay=not_replayed, premerge=True):
     scales: Scales
 
     def answer(self, shard: Shard) -> Array | None:
-        fit, resources = shard.fit, shard.resources
+        fit = shard.fit
         coder = Coder(fit.spec.layout, self.columns, self.vocabulary)
         shape = len(self.vocabulary), self.folds.count, 1 + 2 * statistic_outputs(fit.spec)
-        # Threads take turns with as many sets of tallies as the memory allows and the pages are worth.
-        affordable = resources.budget.working // 4 // (8 * math.prod(shape) + 1)
-        sets = max(1, min(resources.threads, len(fit.backends[TRAIN].states), affordable))
-        idle = SimpleQueue[Array]()
-        for _ in range(sets):
-            idle.put(np.zeros(shape, np.int64))
+        shared = SharedSums(shape, shard.resources.budget)
 
         def work(state: TrainingState, scratch: Scratch) -> None:
             codes = coder.codes(state.page, scratch)
@@ -171,14 +164,11 @@ class TallyCategories(Request[Array], replay=not_replayed, premerge=True):
             factors = scratch.ones(len(codes))
             if (contrast := self.contrast) is not None:
                 factors = contrast.by_bin[fit.layout.feature_bins(state.bins.load(scratch), contrast.feature)]
-            tallies = idle.get()
-            try:
+            with shared.borrowed() as tallies:
                 tally_categories(codes, folds, grad_hess, factors, self.scales, tallies)
-            finally:
-                idle.put(tallies)
 
         fit.over_pages(work, TRAIN)
-        return reduce(merge, [idle.get() for _ in range(sets)]) if fit.backends[TRAIN].states else None
+        return shared.total()
 
 
 @dataclass(frozen=True)

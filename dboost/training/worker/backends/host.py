@@ -6,10 +6,8 @@ through the same kernels by itself. So does every page in a pass that needs Pyth
 
 import math
 from abc import abstractmethod
-from collections import deque
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property, partial, reduce
-from threading import Semaphore
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -44,6 +42,7 @@ from dboost.training.worker.backends.finishing import (
 from dboost.training.worker.backends.queues import OpenPage, PageTable, SharedPages, open_page
 from dboost.training.worker.backends.shares import choose_shares
 from dboost.training.worker.row_state import PageState, room_of, threads_for
+from dboost.training.worker.shared_sums import SharedSums
 
 _BINS = "bins", "columns"
 _FILLED = "grad_hess", *LISTS  # A fill reads these.
@@ -143,21 +142,14 @@ class HostBackend(PageBackend):
         self.build_histograms(routing, None)
         outputs, leaves = self.spec.objective.outputs, int(leaf_of_node.max()) + 1
         shape = -(-outputs // OUTPUTS_AT_ONCE), leaves, OUTPUTS_AT_ONCE, 2
-        # Threads take turns with as many sets of sums as the memory allows.
-        affordable = self.resources.budget.working // 4 // (8 * math.prod(shape))
-        room, idle = Semaphore(max(1, affordable)), deque[Array]()
+        shared = SharedSums(shape, self.resources.budget)
 
         def on_queue(queue: PageQueue, scratch: Scratch) -> None:
-            with room:
-                try:
-                    sums = idle.pop()
-                except IndexError:
-                    sums = np.zeros(shape, np.int64)
+            with shared.borrowed() as sums:
                 sum_leaves(queue, leaf_of_node, (scales.gradient, scales.hessian), sums)
-                idle.append(sums)
 
         self._run_kernel(self._current_table(), on_queue, ["output_gradients", *LISTS], [])
-        total = reduce(merge, idle, None)
+        total = shared.total()
         return None if total is None else total.swapaxes(0, 1).reshape(leaves, -1, 2)[:, :outputs].copy()
 
     def finish_round(self, update: RoundUpdate | None, finished: int, start: RoundStart | None) -> RoundReply:
