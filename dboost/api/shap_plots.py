@@ -7,19 +7,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dboost.errors import DataError, DBoostError, import_extra
+from dboost.errors import DBoostError, import_extra
 from dboost.kernels.jit import Array
 from dboost.model.explainer import Explainer
 from dboost.model.values import Family, family_of, numbers_of
-from dboost.training.scoring.row_sample import plain_schema
+from dboost.training.scoring.row_sample import join_batches
 
 
 def shap_explanation(explainer: Explainer, batches: Iterable[pa.RecordBatch]) -> Any:
     shap = import_extra("shap", "shap", "This makes an explanation for shap's plots", DBoostError)
     predictor, ensemble = explainer.predictor, explainer.predictor.ensemble
-    if not (plain := [batch.cast(plain_schema(batch.schema)) for batch in batches]):
-        raise DataError("There are no rows to explain.")
-    rows = pa.concat_batches([batch.cast(plain[0].schema) for batch in plain])
+    rows = join_batches(batches)
     values = explainer.explain(predictor.encode(rows, Counter())).transpose(2, 1, 0)
     values = values[..., 0] if ensemble.outputs == 1 else values
     columns = [rows[name] for name in ensemble.inputs]

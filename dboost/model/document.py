@@ -6,13 +6,14 @@ Reading checks everything that a kernel relies on, so a damaged file is an error
 import base64
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from dboost.errors import ModelError
+from dboost.errors import DBoostError, ModelError
 from dboost.kernels.jit import Array
 from dboost.model.calendar_parts import PARTS
 from dboost.model.encodings import CalendarPart, Categories, Encoding, Numbers, Statistic
@@ -90,8 +91,17 @@ def check_format(document: Any, name: str) -> None:
 
 def from_document(document: Any, name: str) -> Ensemble:
     check_format(document, name)
-    try:
+    with reporting_damage(name):
         return _check(_read_ensemble(document))
+
+
+@contextmanager
+def reporting_damage(name: str) -> Iterator[None]:
+    """Turn whatever goes wrong in reading a model's fields into an error that names its file."""
+    try:
+        yield
+    except DBoostError:
+        raise
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ModelError(f"{name} is damaged: {type(error).__name__}: {error}") from None
 

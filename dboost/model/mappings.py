@@ -1,6 +1,5 @@
 """Rows that come as mappings from column names to values, as the requests to a server do."""
 
-import math
 import reprlib
 import sys
 from collections import Counter
@@ -35,9 +34,9 @@ class MappingEncoder:
     """Gives the matrix that `Predictor.encode` would give for a table of these rows."""
 
     def __init__(self, predictor: Predictor) -> None:
-        ensemble = predictor.ensemble
-        self._encodings, self._offset = predictor.inputs, ensemble.target.offset
-        families = dict(ensemble.inputs) | ({} if self._offset is None else {self._offset: Family.NUMBER})
+        self._predictor, self._encodings = predictor, predictor.inputs
+        ensemble, offset = predictor.ensemble, predictor.ensemble.target.offset
+        families = dict(ensemble.inputs) | ({} if offset is None else {offset: Family.NUMBER})
         self._keyed = {name for x in self._encodings if takes_categories(x) for name in x.columns}
         types = ensemble.input_types or {}
         self._readers = {name: reader_for(x, types.get(name, InputType())) for name, x in families.items()}
@@ -55,9 +54,7 @@ class MappingEncoder:
             matrix[:, number] = features
             if new:
                 unseen.update(new)
-            if self._offset is not None and not math.isfinite(features[-1]):
-                raise DataError(f"The offset {self._offset!r} must be a finite number in every row.")
-        return matrix
+        return self._predictor.with_checked_offset(matrix)
 
     def _read(self, row: _Cells, number: int) -> dict[str, Plain]:
         if not self._readers.keys() <= row.keys():

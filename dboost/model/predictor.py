@@ -63,6 +63,9 @@ class Predictor:
             if count := encoding.encode(batch, matrix[feature]):
                 new[encoding.columns[0]] = count
         unseen.update(new)
+        return self.with_checked_offset(matrix)
+
+    def with_checked_offset(self, matrix: Array) -> Array:
         if (offset := self.ensemble.target.offset) is not None and not np.isfinite(matrix[-1]).all():
             raise DataError(f"The offset {offset!r} must be a finite number in every row.")
         return matrix

@@ -6,6 +6,7 @@ Each library has a file that parses its format into a `PeerModel`, and `assembly
 from typing import Any
 
 from dboost.errors import DBoostError, ModelError
+from dboost.model.document import reporting_damage
 from dboost.model.ensemble import Ensemble
 from dboost.model.importing import lightgbm, xgboost
 from dboost.model.importing.assembly import assemble
@@ -27,12 +28,9 @@ def import_model(content: bytes, document: Any, name: str, names: Names) -> Ense
     if isinstance(document, dict) and "tree_info" in document:
         raise ModelError(f"{name} is from LightGBM's dump_model. Save the model with save_model.")
     try:
-        if xgboost.recognises(document):
-            return assemble(xgboost.parse(document), names, name)
-        return assemble(lightgbm.parse(content), names, name) if lightgbm.recognises(content) else None
+        with reporting_damage(name):
+            if xgboost.recognises(document):
+                return assemble(xgboost.parse(document), names, name)
+            return assemble(lightgbm.parse(content), names, name) if lightgbm.recognises(content) else None
     except UnsupportedError as error:
         raise ModelError(f"{name} has {error}, which dboost cannot hold.") from None
-    except DBoostError:
-        raise
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise ModelError(f"{name} is damaged: {type(error).__name__}: {error}") from None

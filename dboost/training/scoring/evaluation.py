@@ -123,13 +123,16 @@ def evaluate(
     own = make_metrics(wanted, replace(context, positive=positive.settled(), segments=len(segments) or 1))
     passes = [] if by is None else _passes(by, own, list(segments), source.rows * ensemble.outputs)
     predictor, by_key = Predictor(ensemble), dict[int, tuple[int, dict[str, float]]]()
-    for segmenting in passes or [None]:
+    for number, segmenting in enumerate(passes or [None]):
+        request = Evaluate(predictor, target, () if number else metrics, segmenting)
         with progress.reading("Evaluating", source.rows, runner.rows_read):
-            (totals, found), unseen = _ask(runner, Evaluate(predictor, target, metrics, segmenting), source)
+            (totals, found), unseen = _ask(runner, request, source)
         by_key |= {key: (rows, finish_metrics(own, sums)) for key, (rows, sums) in found.items()}
-    log_unseen(unseen)
+        if number == 0:  # Only the first pass scores all the rows together.
+            overall = finish_metrics(metrics, totals)
+            log_unseen(unseen)
     return Evaluation(
-        finish_metrics(metrics, totals),
+        overall,
         {value: by_key[key][1] for key, value in segments.items()},
         {value: by_key[key][0] for key, value in segments.items()},
     )

@@ -1,6 +1,6 @@
 """A few rows of a table of any size, for plots."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,6 +48,13 @@ def plain_schema(schema: pa.Schema) -> pa.Schema:
     return pa.schema({x.name: getattr(x.type, "value_type", x.type) for x in schema})
 
 
+def join_batches(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
+    """Return the rows as one batch without dictionaries."""
+    if not (plain := [batch.cast(plain_schema(batch.schema)) for batch in batches]):
+        raise DataError("There are no rows to explain.")
+    return pa.concat_batches([batch.cast(plain[0].schema) for batch in plain])
+
+
 def sample_rows(runner: Runner, source: Source, columns: Sequence[str], rows: int) -> pa.RecordBatch:
     """Draw about this many rows, or fewer from a wide table. The same table always gives the same rows."""
     if source.rows == 0:
@@ -55,4 +62,4 @@ def sample_rows(runner: Runner, source: Source, columns: Sequence[str], rows: in
     place(runner, Partition(SCORED, source))
     share = max(_LEAST_ROWS, min(rows, _MOST_CELLS // len(columns))) / source.rows
     drawn = sorted(runner.ask(DrawRows(columns, share)), key=lambda numbered: numbered[0])
-    return pa.concat_batches([batch.cast(drawn[0][1].schema) for _, batch in drawn])
+    return join_batches(batch for _, batch in drawn)
