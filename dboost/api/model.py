@@ -10,7 +10,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from dboost.api import local_prediction
+from dboost.api.features import batches_of, open_features
+from dboost.api.local_prediction import RowFunction
+from dboost.api.matrix_prediction import score_matrix
+from dboost.api.prediction_threads import thread_limit
 from dboost.api.selection import open_selected
 from dboost.api.shap_plots import shap_explanation
 from dboost.api.survival import as_times
@@ -35,6 +38,7 @@ from dboost.storage.locations import Location
 from dboost.storage.models import load_model, save_model
 from dboost.storage.outputs.files import output_location, write_whole
 from dboost.storage.outputs.footprint import Footprint
+from dboost.storage.sources.csv.options import Expected
 from dboost.training.scoring.row_sample import sample_rows
 
 Path = str | os.PathLike[str]
@@ -163,7 +167,7 @@ class Model:
     def explanation(self, data: Any, **options: Any) -> Any:
         """Return the contributions and the rows' values as a `shap.Explanation`, which shap's plots take."""
         columns = list(dict.fromkeys([*self.feature_names, *self._predictor.columns]))
-        batches = local_prediction.batches_of(self.ensemble, data, columns, options)
+        batches = batches_of(self.ensemble, data, columns, options)
         return shap_explanation(self._explainer, batches)
 
     def partial_dependence(
@@ -187,8 +191,8 @@ class Model:
             )
         if not all(isinstance(x, Integral) and int(x) > 0 for x in (points, rows)):
             raise ParameterError("points and rows must be whole numbers from 1.")
-        with Session(client, runtime, local_prediction.expected_by(self.ensemble)) as session:
-            source = local_prediction.open_features(self.ensemble, data, open_selected(parameters, session))
+        with Session(client, runtime, Expected.of(self.ensemble)) as session:
+            source = open_features(self.ensemble, data, open_selected(parameters, session))
             sample = sample_rows(session.runner, source, [*self._predictor.columns, column], rows)
         return partial_dependence(self._predictor, sample, column, points)
 
@@ -224,7 +228,7 @@ class Model:
 
     def encode(self, data: Any, **options: Any) -> Array:
         """Return the float32 input, of shape (rows, features), of a model that was exported with `encoded`."""
-        batches = local_prediction.batches_of(self.ensemble, data, self._predictor.columns, options)
+        batches = batches_of(self.ensemble, data, self._predictor.columns, options)
         no_rows = np.empty((0, len(encoded_names(self.ensemble))), np.float32)
         return np.concatenate([no_rows, *(encode_batch(self.ensemble, batch) for batch in batches)])
 
@@ -255,7 +259,7 @@ class Model:
     def _staged_scores(self, data: Any, options: Mapping[str, Any]) -> Iterator[Array]:
         predictor, unseen = self._predictor, Counter[str]()
         if (matrix := self._encode_mappings(data, options)) is None:
-            batches = local_prediction.batches_of(self.ensemble, data, predictor.columns, options)
+            batches = batches_of(self.ensemble, data, predictor.columns, options)
             matrix = np.hstack([predictor.no_rows, *(predictor.encode(x, unseen) for x in batches)])
             add_unseen(self.unseen_categories, unseen)
         return predictor.staged_scores(matrix)
@@ -265,7 +269,7 @@ class Model:
         if (rows := as_mappings(data)) is None:
             return None
         if options:
-            local_prediction.thread_limit(options)
+            thread_limit(options)
             if _selects_rows(options):
                 raise ParameterError("where and version choose rows of a table, and not of mappings.")
         matrix = self._mapping_encoder.encode(rows, unseen := Counter[str]())
@@ -276,9 +280,9 @@ class Model:
         predictor, ensemble = self._predictor, self.ensemble
         if (matrix := self._encode_mappings(data, options)) is not None:
             return finish(predictor.scores(matrix))
-        threads, result = local_prediction.thread_limit(options), None
+        threads, result = thread_limit(options), None
         if not _selects_rows(options):
-            result = local_prediction.score_matrix(predictor, data, finish, threads)
+            result = score_matrix(predictor, data, finish, threads)
         if result is None:
             names = ensemble.target.names if ensemble.target.more_targets else ensemble.classes
             result = self._apply(
@@ -292,9 +296,7 @@ class Model:
         """Apply a function of the encoded features to any data. `RowFunction` explains the arguments."""
         if (matrix := self._encode_mappings(data, options)) is not None:
             return compute(matrix)
-        function = local_prediction.RowFunction(
-            self._predictor, compute, width, names, self.unseen_categories
-        )
+        function = RowFunction(self._predictor, compute, width, names, self.unseen_categories)
         return cast(Array, function(data, options))
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dboost.api.local_prediction import expected_by, open_features
+from dboost.api.features import open_features
 from dboost.api.model import Model, Path, as_model
 from dboost.api.progress import Display
 from dboost.api.selection import open_selected
@@ -17,6 +17,7 @@ from dboost.reports.pages import report_html
 from dboost.runtime.session import Session
 from dboost.storage.outputs.files import check_writable, output_location, write_whole
 from dboost.storage.outputs.footprint import Footprint
+from dboost.storage.sources.csv.options import Expected
 from dboost.storage.timings import load_timings
 from dboost.training.dataset.schema import Schema
 from dboost.training.protocol.source import Source
@@ -51,7 +52,7 @@ def report(
     if not isinstance(model, Model):
         timings = load_timings(output_location(model, runtime.storage_options), ensemble)
     if data is not None:
-        with Session(client, runtime, expected_by(ensemble, keeps_empty_rows=False)) as session:
+        with Session(client, runtime, Expected.of(ensemble, keeps_empty_rows=False)) as session:
             source = open_features(ensemble, data, open_selected(parameters, session))
             session.footprint.check_output(location)
             check_writable(location)

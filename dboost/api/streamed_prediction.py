@@ -4,7 +4,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from dboost.api.local_prediction import expected_by, open_features
+from dboost.api.features import open_features
 from dboost.api.model import Model, Path, as_model
 from dboost.api.prediction_folders import drafting_predictions, kept_fields
 from dboost.api.progress import Display
@@ -17,6 +17,7 @@ from dboost.runtime.session import Session
 from dboost.storage.outputs.files import output_location
 from dboost.storage.outputs.model_columns import ModelColumns
 from dboost.storage.outputs.predictions import WritePredictions, check_kept
+from dboost.storage.sources.csv.options import Expected
 from dboost.training.dataset.schema import Schema
 from dboost.training.protocol.partition import SCORED, Partition
 from dboost.training.scoring import evaluation as scoring
@@ -56,7 +57,7 @@ def predict(
     reasons = ReasonParams(top_contributions=top_contributions).top_contributions
     loaded, folder = as_model(model, runtime.storage_options), output_location(out, runtime.storage_options)
     ensemble = loaded.ensemble
-    with Session(client, runtime, expected_by(ensemble)) as session:
+    with Session(client, runtime, Expected.of(ensemble)) as session:
         source = open_features(ensemble, data, open_selected(parameters, session))
         if source.rows == 0:
             raise DataError(f"There are no rows in {source.name}.")
@@ -106,7 +107,7 @@ def evaluate(
         if labelled.event is None:
             raise DataError("event goes only with a model that was trained with one.")
         labelled = replace(labelled, event=event)
-    with Session(client, runtime, expected_by(ensemble, keeps_empty_rows=False)) as session:
+    with Session(client, runtime, Expected.of(ensemble, keeps_empty_rows=False)) as session:
         source = open_features(ensemble, data, open_selected(parameters, session))
         if target is not None:
             labelled = _with_columns(labelled, Schema(source).targets(ColumnParams(target=target).target))

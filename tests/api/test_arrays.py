@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dboost
-from dboost.api.local_prediction import score_matrix
+from dboost.api.matrix_prediction import score_matrix
 from dboost.model.ensemble import by_row
 from tests.settings import PLAIN
 from tests.tables import table_of

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import dboost
-from dboost.api import local_prediction
+from dboost.api import matrix_prediction
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def model(frame):
     ids=["plain", "reversed", "mixed", "other columns", "nullable", "index", "empty"],
 )
 def test_a_frame_predicts_as_its_arrow_table_does(change, frame, model, monkeypatch):
-    monkeypatch.setattr(local_prediction, "_FRAME_CELLS", 1)
+    monkeypatch.setattr(matrix_prediction, "_FRAME_CELLS", 1)
     changed = change(frame)
     expected = model.predict(pa.Table.from_pandas(changed))
     np.testing.assert_array_equal(model.predict(changed, n_threads=2), expected)

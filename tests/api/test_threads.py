@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import dboost
-from dboost.api import local_prediction
+from dboost.api import prediction_threads
 from dboost.model.predictor import Predictor
 from dboost.training.protocol.partition import LEAST_PART_ROWS
 from dboost.training.reducer import histogram_pool
@@ -29,7 +29,7 @@ def threads_calling(owner, name, monkeypatch):
 def test_prediction(form, monkeypatch):
     X = form(np.random.default_rng(0).normal(size=(4 * LEAST_PART_ROWS, 2)))
     fitted = dboost.DBoostClassifier(n_estimators=2, n_threads=1).fit(X[:200], np.arange(200) % 2)
-    monkeypatch.setattr(local_prediction, "core_count", lambda: 4)
+    monkeypatch.setattr(prediction_threads, "core_count", lambda: 4)
     seen = threads_calling(Predictor, "scores", monkeypatch)
     for method in (fitted.predict, fitted.predict_proba, fitted.decision_function):
         method(X)

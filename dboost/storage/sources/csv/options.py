@@ -49,7 +49,7 @@ class Expected:
     keeps_empty_rows: bool = False
 
     @classmethod
-    def of(cls, ensemble: Ensemble, keeps_empty_rows: bool) -> "Expected":
+    def of(cls, ensemble: Ensemble, keeps_empty_rows: bool = True) -> "Expected":
         families, known = dict(ensemble.inputs), list[tuple[str, str]]()
         if (classes := ensemble.classes) is not None and isinstance(classes[0], str):
             families[ensemble.target.column] = Family.TEXT
