@@ -24,7 +24,7 @@ from dboost.learning.objectives.aft import FailureTime
 from dboost.model.dependence import Dependence, partial_dependence
 from dboost.model.ensemble import Ensemble, History, by_row
 from dboost.model.explainer import Explainer, contribution_names
-from dboost.model.exporting import encode_batch, encoded_names, export_bytes, with_sparse_inputs
+from dboost.model.exporting import RankEncoder, export_bytes, with_sparse_inputs
 from dboost.model.importance import importances
 from dboost.model.importing import Names
 from dboost.model.mappings import MappingEncoder, as_mappings
@@ -48,12 +48,13 @@ StorageOptions = Mapping[str, Any] | None
 class Model:
     """A fitted model, which `dboost.train` and `dboost.load` return.
 
-    Its methods take any data that `train` takes, match columns by name, and return NumPy arrays. A mapping or a
-    Series is one row, and a list of those is several. The columns of a 2-D array are taken in the order of
-    `feature_names`. Given a Dask DataFrame or array, `predict`,
-    `predict_proba`, `predict_raw` and `contributions` return a lazy Dask collection. They take `n_threads`,
-    `storage_options`, for a URL, and `csv_options` as keywords. With `where` or `version`, the result has
-    an entry for each row that those choose.
+    Its methods take any data that `train` takes, match columns by name, and return NumPy arrays. The columns of
+    a 2-D array are taken in the order of `feature_names`. The `predict` methods, `contributions` and `encode` also
+    take a mapping or a Series as one row, and a list of those as several. Given a Dask DataFrame or array,
+    `predict`, `predict_proba`, `predict_raw`, `predict_survival` and `contributions` return a lazy collection.
+
+    The methods take `n_threads`, `csv_options` and a URL's `storage_options` as keywords. With `where` or
+    `version`, the result has an entry for each row that those choose.
     """
 
     def __init__(self, ensemble: Ensemble, timings: Mapping[str, float] | None = None) -> None:
@@ -228,9 +229,7 @@ class Model:
 
     def encode(self, data: Any, **options: Any) -> Array:
         """Return the float32 input, of shape (rows, features), of a model that was exported with `encoded`."""
-        batches = batches_of(self.ensemble, data, self._predictor.columns, options)
-        no_rows = np.empty((0, len(encoded_names(self.ensemble))), np.float32)
-        return np.concatenate([no_rows, *(encode_batch(self.ensemble, batch) for batch in batches)])
+        return np.concatenate(list(map(self._rank_encoder.encode, self._encoded_matrices(data, options))))
 
     def _repr_html_(self) -> str:
         from dboost.reports.pages import summary_html
@@ -249,6 +248,10 @@ class Model:
     def _mapping_encoder(self) -> MappingEncoder:
         return MappingEncoder(self._predictor)
 
+    @cached_property
+    def _rank_encoder(self) -> RankEncoder:
+        return RankEncoder(self._predictor)
+
     def _require_classes(self, instead: str) -> None:
         if self.ensemble.target.classes is None and not self.ensemble.is_multi_label:
             raise ModelError(f"This model predicts values, not classes. Use {instead}.")
@@ -257,12 +260,18 @@ class Model:
         return by_row(self.ensemble.respond(scores))
 
     def _staged_scores(self, data: Any, options: Mapping[str, Any]) -> Iterator[Array]:
+        return self._predictor.staged_scores(np.hstack(list(self._encoded_matrices(data, options))))
+
+    def _encoded_matrices(self, data: Any, options: Mapping[str, Any]) -> Iterator[Array]:
+        """Yield what `Predictor.encode` gives for any data, in at least one part."""
+        if (matrix := self._encode_mappings(data, options)) is not None:
+            yield matrix
+            return
         predictor, unseen = self._predictor, Counter[str]()
-        if (matrix := self._encode_mappings(data, options)) is None:
-            batches = batches_of(self.ensemble, data, predictor.columns, options)
-            matrix = np.hstack([predictor.no_rows, *(predictor.encode(x, unseen) for x in batches)])
-            add_unseen(self.unseen_categories, unseen)
-        return predictor.staged_scores(matrix)
+        yield predictor.no_rows
+        for batch in batches_of(self.ensemble, data, predictor.columns, options):
+            yield predictor.encode(batch, unseen)
+        add_unseen(self.unseen_categories, unseen)
 
     def _encode_mappings(self, data: Any, options: Mapping[str, Any]) -> Array | None:
         """Encode rows that are given as mappings. Any other data gives None."""

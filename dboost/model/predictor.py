@@ -33,11 +33,12 @@ class Predictor:
     def __init__(self, ensemble: Ensemble) -> None:
         self.ensemble = ensemble
         categorical = np.array([encoding.categorical for encoding in ensemble.encodings])
-        used, self.packed, self._trees = lay_out(ensemble.rounds, categorical)
+        self.used, self.packed, self._trees = lay_out(ensemble.rounds, categorical)
         self.leaves = vectors_of([tree for trees in ensemble.rounds for tree in trees])
         self._first_trees = list(accumulate(map(len, ensemble.rounds), initial=0))
         self._runs = list(self._runs_of_one_kind())
-        self.encodings = [ensemble.encodings[feature] for feature in used]
+        self.encodings = [ensemble.encodings[feature] for feature in self.used]
+        """The encodings that some tree splits on. `used` has their ascending positions among the ensemble's."""
         offset = ensemble.target.offset
         self.inputs = [*self.encodings, *([] if offset is None else [Numbers((offset,))])]
         """What the lines of an encoded matrix hold: the used features, and then any offset."""

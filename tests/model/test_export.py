@@ -8,14 +8,14 @@ import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
-import pyarrow as pa
 import pytest
 import scipy.sparse
 import xgboost
 
 import dboost
 from dboost.errors import DBoostError, ModelError, ParameterError
-from dboost.model.exporting import FORMATS, encode_batch, encoded_names, export_bytes
+from dboost.model.exporting import FORMATS, export_bytes
+from dboost.model.exporting.encoded_input import encoded_names
 from dboost.model.float32 import lost_in_float32
 from dboost.training.driver import category_values
 from tests.settings import PLAIN
@@ -38,10 +38,6 @@ def booster_of(model, encoded=False):
     )
 
 
-def encode(model, frame):
-    return encode_batch(model.ensemble, pa.Table.from_pandas(frame).combine_chunks().to_batches()[0])
-
-
 def with_categories(frame):
     return frame.astype({name: "category" for name, column in frame.items() if column.dtype.kind == "O"})
 
@@ -55,7 +51,7 @@ def run_onnx(model, frame, encoded=False):
     for wanted in session.get_inputs():
         if len(wanted.shape) == 2:
             feeds[wanted.name] = (
-                encode(model, frame) if encoded else frame[model.feature_names].to_numpy(float)
+                model.encode(frame) if encoded else frame[model.feature_names].to_numpy(float)
             )
         elif wanted.type == "tensor(string)":
             feeds[wanted.name] = frame[wanted.name].to_numpy(object)
@@ -73,7 +69,7 @@ def assert_agrees(model, frame, format, encoded=False):
         np.testing.assert_allclose(run_onnx(model, frame, encoded)[-1], ours, rtol=3e-7, atol=3e-7)
         return
     theirs = booster_of(model, encoded).inplace_predict(
-        encode(model, frame) if encoded else with_categories(frame)
+        model.encode(frame) if encoded else with_categories(frame)
     )
     np.testing.assert_allclose(theirs, ours[:, 1] if ours.ndim > theirs.ndim else ours, rtol=5e-6, atol=5e-6)
 
@@ -236,7 +232,7 @@ def test_encoded_models_hold_every_feature(awkward, format):
     model, frame = awkward
     assert_agrees(model, frame, format, encoded=True)
     assert_agrees(model, frame.assign(shop=np.resize(["new", None], len(frame))), format, encoded=True)
-    names, matrix = encoded_names(model.ensemble), encode(model, frame)
+    names, matrix = encoded_names(model.ensemble), model.encode(frame)
     assert (matrix.dtype, matrix.shape) == (np.float32, (len(frame), len(set(names))))
     assert any(" & " in name for name in names)
     assert booster_of(model, encoded=True).feature_names == names

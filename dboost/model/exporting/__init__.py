@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from dboost.errors import DBoostError, check_choice, import_extra
 from dboost.model.ensemble import Ensemble
-from dboost.model.exporting.encoded_input import encode_batch, encoded_names
+from dboost.model.exporting.encoded_input import RankEncoder
 from dboost.model.exporting.xgboost.writer import write_xgboost
 
-__all__ = ["FORMATS", "encode_batch", "encoded_names", "export_bytes", "with_sparse_inputs"]
+__all__ = ["FORMATS", "RankEncoder", "export_bytes", "with_sparse_inputs"]
 
 
 def _write_onnx(ensemble: Ensemble, encoded: bool) -> bytes:
@@ -25,7 +25,7 @@ FORMATS: Mapping[str, Callable[[Ensemble, bool], bytes]] = {"xgboost": write_xgb
 
 
 def export_bytes(ensemble: Ensemble, format: str, encoded: bool = False) -> bytes:
-    """Return the file of a model that takes the user's columns or, if `encoded`, what `encode_batch` gives."""
+    """Return the file of a model that takes the user's columns or, if `encoded`, what `RankEncoder` gives."""
     check_choice("format", format, FORMATS)
     return FORMATS[format](ensemble, encoded)
 

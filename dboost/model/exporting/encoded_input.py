@@ -3,13 +3,13 @@
 from collections import Counter
 
 import numpy as np
-import pyarrow as pa
 
 from dboost.kernels.jit import Array
 from dboost.kernels.prediction import LARGEST
 from dboost.model.encodings import CalendarPart, Encoding, Statistic
 from dboost.model.ensemble import Ensemble
 from dboost.model.exporting.tree_sum import Feature, TreeSum, used_features
+from dboost.model.predictor import Predictor
 from dboost.model.tree import Tree
 
 RESERVED_IN_NAMES = {"[": "(", "]": ")", "<": "_"}
@@ -19,7 +19,7 @@ _PLACEHOLDER = "unused"  # The one input of a model with no splits, because no f
 
 
 def encoded_names(ensemble: Ensemble) -> list[str]:
-    """Return distinct names for the columns of `encode_batch`."""
+    """Return distinct names for the columns that `RankEncoder` gives."""
     names: dict[str, None] = {}
     repeats = Counter[str]()
     for feature in used_features(ensemble).values():
@@ -31,21 +31,26 @@ def encoded_names(ensemble: Ensemble) -> list[str]:
     return list(names) or [_PLACEHOLDER]
 
 
-def encode_batch(ensemble: Ensemble, batch: pa.RecordBatch) -> Array:
-    """Return the codes and ranks as float32 of shape (rows, features), with NaN for missing."""
-    features, values = used_features(ensemble).values(), np.empty(batch.num_rows)
-    matrix = np.zeros((batch.num_rows, max(1, len(features))), np.float32)
-    for column, feature in enumerate(features):
-        feature.encoding.encode(batch, values)
-        if feature.encoding.categorical:
-            matrix[:, column] = values
-        else:
-            matrix[:, column] = np.where(np.isnan(values), np.nan, feature.thresholds.searchsorted(values))
-    return matrix
+class RankEncoder:
+    """Turns what `Predictor.encode` gives into the input of a model that was exported with `encoded`."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        features = used_features(predictor.ensemble)
+        self._lines = list(zip(predictor.used.searchsorted(list(features)), features.values(), strict=True))
+
+    def encode(self, matrix: Array) -> Array:
+        """Return the codes and ranks as float32 of shape (rows, features), with NaN for missing."""
+        result = np.zeros((matrix.shape[1], max(1, len(self._lines))), np.float32)
+        for column, (line, feature) in enumerate(self._lines):
+            values = matrix[line]
+            if not feature.encoding.categorical:
+                values = np.where(np.isnan(values), np.nan, feature.thresholds.searchsorted(values))
+            result[:, column] = values
+        return result
 
 
 def on_ranks(model: TreeSum) -> TreeSum:
-    """Return the same trees with thresholds on the ranks that `encode_batch` gives."""
+    """Return the same trees with thresholds on the ranks that `RankEncoder` gives."""
     nodes = np.concatenate([tree.nodes for tree in model.trees])
     at_threshold = (nodes["left"] > 0) & (nodes["threshold"] < LARGEST)
     for number, feature in enumerate(model.features):
