@@ -136,6 +136,8 @@ class Fit:
         """Train to the end, going on from `saved`, which is the checkpoint that `checkpoints` holds."""
         data, job = self._data, self._job
         summaries = self._summarise_validation(checks_features=checkpoints is not None)
+        if summaries and job.monitor.early_stopping_rounds:
+            summaries = watched_first(data, summaries, self._targets)
         scored = {holdout.name: data.labels} if holdout else {}
         spec = self._specify(holdout, scored | {name: summary.labels for name, summary in summaries.items()})
         self._check_positive_class(spec)
@@ -164,16 +166,16 @@ class Fit:
             logger.info("The best round is %d of %d.", log.best, len(log.rounds))
         return ensemble
 
+    def watched_set(self) -> str:
+        """Name the validation set that early stopping would watch."""
+        return next(iter(watched_first(self._data, self._summarise_validation(False), self._targets)))
+
     def _summarise_validation(self, checks_features: bool) -> dict[str, Summary]:
-        """Summarise each validation set. The one that early stopping watches comes first in the result."""
-        data, job = self._data, self._job
-        checked = list(data.roles.inputs) if checks_features else []
-        summaries = {
-            name: data.validation.summarise(name, source, self._targets[name], self.objective, checked)
-            for name, source in job.validation.items()
+        checked = list(self._data.roles.inputs) if checks_features else []
+        return {
+            name: self._data.validation.summarise(name, source, self._targets[name], self.objective, checked)
+            for name, source in self._job.validation.items()
         }
-        is_watched = summaries and job.monitor.early_stopping_rounds
-        return watched_first(data, summaries, self._targets) if is_watched else summaries
 
     def _check_positive_class(self, spec: FitSpec) -> None:
         if spec.params.scale_pos_weight != 1 and self._positive.goes_by_spelling:

@@ -37,6 +37,9 @@ MOVES: tuple[tuple[Mapping[str, int], ...], ...] = (
 )
 """The starting points, as steps along the grids from the leader. A line's second move runs if its first fails."""
 
+_FOLLOWING_SUBSAMPLE = ("threshold_tolerance", "vector_leaves")
+"""The defaults of these depend on whether rows are sampled, so a trial that changes that names them too."""
+
 Point = Mapping[str, int]
 """A position on the grid of each parameter that is searched."""
 
@@ -70,4 +73,6 @@ class Space:
         changed = {name: value for name, value in values.items() if value != self._defaults[name]}
         if "max_leaves" in changed and "max_depth" in values:  # It would change the default depth.
             changed["max_depth"] = depth
+        if "subsample" in changed and 1 in (changed["subsample"], self._defaults["subsample"]):
+            changed |= {name: values[name] for name in _FOLLOWING_SUBSAMPLE if name in values}
         return changed

@@ -37,7 +37,7 @@ def plan_splits(data: Preparation, job: Job, fit: Fit, fixed: Collection[str]) -
     if given := fit.holdout(None):
         splits = [Split("valid", int(data.runner.ask(CountHeld((given,)))[0]), given, is_given=True)]
     elif job.validation:
-        splits = [Split("valid", min(x.rows for x in job.validation.values()), None, is_given=True)]
+        splits = [Split("valid", job.validation[fit.watched_set()].rows, None, is_given=True)]
     if rows >= LARGE_SEARCH_ROWS:
         (whole,) = splits or [_held_share(data, job, fit)]
         is_free = not {"sampling", "subsample", "resample_every"}.intersection(fixed)

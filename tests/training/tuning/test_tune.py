@@ -14,6 +14,7 @@ from dboost.api import tuning
 from dboost.cli.commands import commands
 from dboost.training.driver import loop
 from dboost.training.tuning import final, fitter, search, splits
+from dboost.training.tuning.space import Space
 from tests.disturbing import text_of
 from tests.files import write_parquet
 from tests.tables import features_and, mixed_table
@@ -161,3 +162,23 @@ def test_rounds_beside_early_stopping_are_only_a_limit():
     keywords = {"n_estimators": 2000, "early_stopping_rounds": 3, "learning_rate": 0.5}
     found = dboost.tune(TRAIN, trials=1, **features_and("flag"), **keywords)
     assert found.model.best_iteration == found.parameters["n_estimators"] < 100
+
+
+def test_the_watched_set_weighs_by_its_own_rows():
+    """A tiny set that is only reported must not change how much the watched one counts."""
+    given = features_and("amount") | BRIEF | {"trials": 2}
+    alone = dboost.tune(TRAIN, valid=VALID, **given)
+    among_others = dboost.tune(TRAIN, valid={"all": TRAIN, "watched": VALID, "tiny": VALID[:5]}, **given)
+    assert among_others.trials == alone.trials
+
+
+@pytest.mark.parametrize(("rows", "subsample"), [(800, 1.0), (40, 0.5)])
+def test_a_trial_that_moves_subsample_keeps_the_other_defaults(rows, subsample):
+    given = features_and("grade") | BRIEF
+    defaults = dboost.train(TRAIN[:rows], **given)
+    space = Space(defaults.ensemble, given)
+    changes = space.keywords(space.moved(space.origin, {"subsample": 9 if subsample == 1 else -4}))
+    tried = dboost.train(TRAIN[:rows], **given, **changes).parameters
+    assert {name: x for name, x in tried.items() if x != defaults.parameters[name]} == {
+        "subsample": subsample
+    }
