@@ -1,7 +1,7 @@
 """Adding the values of fitted trees to scores.
 
-Encoded values are first binned by the trees' own thresholds into *byte columns* of one byte a row, as in training. A
-feature has one byte column, or more if the trees have over 254 thresholds for it. `trees` has the dtype `TREE`.
+Encoded values are first binned by the trees' own thresholds into *byte columns*, as in training. A feature has
+one of those, or more if the trees have over 254 thresholds for it. `trees` has the dtype `TREE`.
 Either all of those have vector leaves, which `leaves` holds, or none has, and `leaves` is None.
 """
 
@@ -164,11 +164,8 @@ def add_trees_sparse(
 ) -> None:
     """Add the trees' values as `add_trees` does, for a sparse matrix whose chosen columns are the features."""
     rows, byte_columns = scores.shape[1], len(packed.features)
-    bins, zeros, following = (
-        _blank_bins(packed, rows),
-        np.empty(byte_columns, np.uint8),
-        np.full(byte_columns, -1),
-    )
+    bins = _blank_bins(packed, rows)
+    zeros, following = np.empty(byte_columns, np.uint8), np.full(byte_columns, -1)
     for byte_column, feature in enumerate(packed.features):
         zeros[byte_column] = bin_of(0.0, packed.thresholds[byte_column])
         bins[byte_column].fill(zeros[byte_column])

@@ -11,7 +11,7 @@ from dboost.model.tree import Tree
 BINS_ABOVE = np.packbits(np.arange(256) > np.arange(256)[:, None], axis=1, bitorder="little").view("<u8")
 """Row b is a mask of four uint64, with a bit set for every bin above b."""
 
-_BYTE_COLUMN_THRESHOLDS = 254
+_MOST_THRESHOLDS = 254  # One byte column holds this many.
 # What a row pays for each split of a swept tree, in units of one level of a walk.
 _NUMBER_SWEEP_COST, _CATEGORY_SWEEP_COST = 1 / 40, 2 / 3
 
@@ -33,9 +33,7 @@ def lay_out(rounds: Sequence[Sequence[Tree]], categorical: Array) -> tuple[Array
     owners, thresholds, steps["byte_column"][at_threshold], last_left[at_threshold] = _make_byte_columns(
         features[at_threshold], nodes["threshold"][at_threshold], len(used)
     )
-    thresholds[np.flatnonzero(categorical[used]), :_BYTE_COLUMN_THRESHOLDS] = (
-        np.arange(_BYTE_COLUMN_THRESHOLDS) + 0.5
-    )
+    thresholds[np.flatnonzero(categorical[used]), :_MOST_THRESHOLDS] = np.arange(_MOST_THRESHOLDS) + 0.5
     steps["left"] = np.where(is_split, nodes["left"] + np.repeat(roots, sizes), np.arange(len(nodes)))
     steps["goes_right"] = nodes["goes_right"] * on_categories[:, None] | BINS_ABOVE[last_left]
     steps["on_numbers"], steps["shift"] = on_numbers, nodes["goes_right"][:, 0] & on_numbers
@@ -57,16 +55,10 @@ def _make_byte_columns(features: Array, cuts: Array, count: int) -> tuple[Array,
     """
     distinct, of_cut = np.unique(features + 1j * cuts, return_inverse=True)  # Sorts by feature, then by cut.
     owners = distinct.real.astype(np.int64)
-    turns, ranks = np.divmod(
-        np.arange(len(owners)) - np.searchsorted(owners, owners), _BYTE_COLUMN_THRESHOLDS
-    )
+    turns, ranks = np.divmod(np.arange(len(owners)) - np.searchsorted(owners, owners), _MOST_THRESHOLDS)
     opens = (turns > 0) & (ranks == 0)
     byte_columns = np.where(turns > 0, count - 1 + np.cumsum(opens), owners)
     thresholds = np.full((count + opens.sum(), 256), np.inf)
     thresholds[byte_columns, ranks] = distinct.imag
-    return (
-        np.concatenate([np.arange(count), owners[opens]]),
-        thresholds,
-        byte_columns[of_cut],
-        ranks[of_cut] + 1,
-    )
+    column_features = np.concatenate([np.arange(count), owners[opens]])
+    return column_features, thresholds, byte_columns[of_cut], ranks[of_cut] + 1

@@ -11,6 +11,7 @@ from scipy import stats
 import dboost
 from dboost.cli.commands import commands
 from dboost.model.document import to_document
+from tests.disturbing import SPILLED
 
 ROLES = {"target": "days", "event": "seen"}
 BRIEF = ROLES | {"n_estimators": 4, "max_depth": 3}
@@ -82,12 +83,12 @@ def test_the_loss_is_the_likelihood_and_the_base_score_maximises_it(patients, tm
         {"boosting": "forest"},
     ],
 )
-def test_one_model_on_a_cluster_and_from_a_checkpoint(patients, two_workers, tmp_path, options):
+def test_one_model_on_a_cluster_on_disk_and_from_a_checkpoint(patients, two_workers, tmp_path, options):
     whole = dboost.train(patients, **BRIEF, **options)
     saving = BRIEF | options | {"checkpoint": tmp_path}
     dboost.train(patients, **saving, client=two_workers, callbacks=[lambda state: state.round == 2])
-    resumed = dboost.train(patients, **saving)
-    assert trees(resumed) == trees(whole) and resumed.history == whole.history
+    for other in (dboost.train(patients, **saving), dboost.train(patients, **BRIEF, **options, **SPILLED)):
+        assert trees(other) == trees(whole) and other.history == whole.history
 
 
 def test_held_out_rows_do_not_inform_the_scale(patients):

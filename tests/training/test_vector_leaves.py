@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn.metrics import log_loss
 
 import dboost
+from tests.disturbing import SPILLED
 
 CLASSES, TREES = 12, 10
 PLAIN = {"subsample": 1.0, "colsample_bynode": 1.0, "vector_leaves": True}
@@ -90,6 +91,7 @@ def test_the_loss_is_as_low_as_with_a_tree_for_each_class():
 def test_one_model_on_any_runner_and_after_a_checkpoint(settings, two_workers, tmp_path):
     expected = saved(fit(**settings, n_threads=1), tmp_path)
     assert saved(fit(**settings, client=two_workers), tmp_path) == expected
+    assert saved(fit(**settings, **SPILLED), tmp_path) == expected
     fit(**settings, checkpoint=tmp_path / "state", callbacks=[lambda state: state.round == 3])
     assert saved(fit(**settings, checkpoint=tmp_path / "state"), tmp_path) == expected
 

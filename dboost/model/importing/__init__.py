@@ -5,7 +5,7 @@ Each library has a file that parses its format into a `PeerModel`, and `assembly
 
 from typing import Any
 
-from dboost.errors import DBoostError, ModelError
+from dboost.errors import ModelError
 from dboost.model.document import reporting_damage
 from dboost.model.ensemble import Ensemble
 from dboost.model.importing import lightgbm, xgboost

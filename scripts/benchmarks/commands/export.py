@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 import dboost
 from benchmarks import options
@@ -14,7 +13,7 @@ from benchmarks.commands.accuracy.ours import frame_of, settings_of
 from benchmarks.commands.accuracy.tables import read_parts
 from benchmarks.report import format_table, print_heading
 from dboost.errors import ModelError
-from dboost.model.exporting import FORMATS, encode_batch, export_bytes
+from dboost.model.exporting import FORMATS, export_bytes
 
 TOLERANCE = 1e-5
 CASES = [(format, encoded) for encoded in (False, True) for format in FORMATS]
@@ -52,8 +51,7 @@ def export(folder: Path, only: str | None, keywords: dict[str, object]) -> None:
 
 def _compare(model: dboost.Model, features: pd.DataFrame, format: str, encoded: bool) -> str:
     content = export_bytes(model.ensemble, format, encoded)
-    batch = pa.Table.from_pandas(features).combine_chunks().to_batches()[0]
-    data = encode_batch(model.ensemble, batch) if encoded else features
+    data = model.encode(features) if encoded else features
     theirs = {"xgboost": _run_xgboost, "onnx": _run_onnx}[format](content, data)
     return largest_difference(model, features, theirs)
 
