@@ -14,9 +14,8 @@ LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _EXACT_INTEGERS = 2**24
 _MOST_DOUBTFUL_SHARE = 2e-4  # This share of the gap between thresholds may round either way.
 _MOST_CHANCE_ROWS, _ROWS_PER_CHANCE = 3, 1000
-_MOST_CHANCE_THRESHOLDS = (
-    0.02  # This is a share of a column's thresholds. Chance alone gives up to about 0.005.
-)
+# This is a share of a column's thresholds. Chance alone gives up to about 0.005.
+_MOST_CHANCE_THRESHOLDS = 0.02
 
 
 def float32_limits(thresholds: Array) -> Array:

@@ -40,6 +40,7 @@ def test_every_kind_of_feature_gives_the_bits_of_a_table(model):
     assert model.predict(as_json(NEW)[7]).tolist() == model.predict(NEW.iloc[7]).tolist() == [expected[7]]
     np.testing.assert_array_equal(model.contributions(as_json(NEW)), model.contributions(NEW))
     np.testing.assert_array_equal(list(model.staged_predict(as_json(NEW)))[-1], expected)
+    np.testing.assert_array_equal(model.encode(as_json(NEW)), model.encode(NEW), strict=True)
     assert model.predict([]).shape == (0,)
 
 

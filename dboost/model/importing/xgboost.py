@@ -49,9 +49,8 @@ def parse(document: _Json) -> PeerModel:
     forest = booster.get("gbtree", booster)["model"]
     outputs = max(int(sizes["num_class"]), int(sizes.get("num_target", 1)))
     parameters, link = _objective(learner["objective"], outputs)
-    weights = (
-        booster.get("weight_drop") or forest.get("weight_drop") or [1.0] * len(forest["trees"])
-    )  # For DART.
+    # DART gives each tree a weight.
+    weights = booster.get("weight_drop") or forest.get("weight_drop") or [1.0] * len(forest["trees"])
     trees = [_tree(tree, weight) for tree, weight in zip(forest["trees"], weights, strict=True)]
     if not 0 < outputs <= len(trees):
         raise UnsupportedError("no trees")

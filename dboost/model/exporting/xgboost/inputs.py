@@ -18,9 +18,8 @@ from dboost.model.float32 import seems_lost_in_float32, survives_rounding
 from dboost.model.input_types import INTEGER_TYPES
 from dboost.model.values import Family, keys_of
 
-_TYPE_NUMBERS = {
-    name: number for number, name in enumerate(INTEGER_TYPES, 9)
-}  # XGBoost numbers the types so.
+_TYPE_NUMBERS = {name: number for number, name in enumerate(INTEGER_TYPES, 9)}
+"""The number by which XGBoost's files name each type of integer."""
 _MOST_OWN_CODES = 4096  # The limit keeps splits small, since each takes one bit for every code.
 
 
