@@ -11,8 +11,15 @@ import pandas as pd
 import dboost
 from benchmarks import options
 from benchmarks.commands.accuracy.command import read_tables
-from benchmarks.commands.accuracy.peers import LIGHTGBM_TASKS, XGBOOST_TASKS, shared_settings, typed
-from benchmarks.commands.accuracy.tables import Part, Parts, Table, read_parts
+from benchmarks.commands.accuracy.peers import (
+    LIGHTGBM_TASKS,
+    XGBOOST_TASKS,
+    encode_parts,
+    lightgbm_dataset,
+    shared_settings,
+    xgboost_matrix,
+)
+from benchmarks.commands.accuracy.tables import Part, Table, read_parts
 from benchmarks.commands.export import largest_difference
 from benchmarks.commands.speed.race import fill_file_cache
 from benchmarks.data.synthetic import TARGET, ensure_dataset
@@ -51,12 +58,11 @@ def importing(tables: Path | None, rows: int, repeats: int, data_dir: Path) -> N
 
 
 def _differences(table: Table, folder: Path) -> list[str]:
-    parts = read_parts(table)
-    known = Parts(*(typed(table, part, parts.train) for part in parts))
-    features = pd.concat([part.features for part in known], ignore_index=True)
-    settings, cells = shared_settings(table, known), []
+    parts = encode_parts(table, read_parts(table))
+    features = pd.concat([part.features for part in parts], ignore_index=True)
+    settings, cells = shared_settings(table, parts), []
     for fit in (_xgboost, _lightgbm):
-        theirs = fit(table, known.train, settings, features, path := folder / "peer.json")
+        theirs = fit(table, parts.train, settings, features, path := folder / "peer.json")
         model = dboost.load(path, feature_names=list(features))
         cells.append(largest_difference(model, features, theirs))
     click.echo(f"{table.path.stem} {' '.join(cells)}", err=True)
@@ -68,10 +74,8 @@ def _xgboost(
 ) -> np.ndarray:
     import xgboost
 
-    matrix = xgboost.DMatrix(
-        train.features, train.labels, weight=train.weights, qid=train.queries, enable_categorical=True
-    )
-    (model := xgboost.train(XGBOOST_TASKS[table.task] | settings, matrix, _ROUNDS)).save_model(path)
+    model = xgboost.train(XGBOOST_TASKS[table.task] | settings, xgboost_matrix(train), _ROUNDS)
+    model.save_model(path)
     return model.inplace_predict(features)
 
 
@@ -80,11 +84,9 @@ def _lightgbm(
 ) -> np.ndarray:
     import lightgbm
 
-    sizes = None if train.queries is None else np.unique_counts(train.queries).counts
-    dataset = lightgbm.Dataset(train.features, train.labels, weight=train.weights, group=sizes)
-    (
-        model := lightgbm.train(LIGHTGBM_TASKS[table.task] | settings | {"verbose": -1}, dataset, _ROUNDS)
-    ).save_model(path)
+    settings = LIGHTGBM_TASKS[table.task] | settings | {"verbose": -1}
+    model = lightgbm.train(settings, lightgbm_dataset(train), _ROUNDS)
+    model.save_model(path)
     return model.predict(features)
 
 

@@ -1,6 +1,7 @@
 """XGBoost, LightGBM and CatBoost with their defaults. Each returns its predictions for the test part."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,11 @@ from benchmarks.commands.accuracy.protocol import LEARNING_RATE, MOST_ROUNDS, PA
 from benchmarks.commands.accuracy.tables import Part, Parts, Table
 from benchmarks.losses import NDCG_DEPTH, TWEEDIE_POWER
 
-THREADS = 1  # So that a saved loss does not depend on the machine's cores.
+if TYPE_CHECKING:
+    import lightgbm
+    import xgboost
+
+THREADS = 1  # With one thread, a saved loss does not depend on the machine's cores.
 
 XGBOOST_TASKS = {
     "binary": {"objective": "binary:logistic"},
@@ -39,12 +44,19 @@ CATBOOST_TASKS = {
 
 def measure_peers(table: Table, parts: Parts) -> dict[str, float]:
     peers = {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost}
-    parts = Parts(*(typed(table, part, parts.train) for part in parts))
+    parts = encode_parts(table, parts)
     return {name: held_out_loss(table, parts.test, fit(table, parts)) for name, fit in peers.items()}
 
 
-def typed(table: Table, part: Part, train: Part) -> Part:
-    """Return the part with numbers, and with the training part's categories. Others become missing."""
+def encode_parts(table: Table, parts: Parts) -> Parts:
+    """Return the parts with only the column types that the peers take: floats and categories.
+
+    Dates become seconds. A category that the training part lacks becomes a missing value.
+    """
+    return Parts(*(_encode_part(table, part, parts.train) for part in parts))
+
+
+def _encode_part(table: Table, part: Part, train: Part) -> Part:
     columns = {}
     for name, column in part.features.items():
         if pd.api.types.is_datetime64_any_dtype(column):
@@ -63,15 +75,25 @@ def shared_settings(table: Table, parts: Parts) -> dict[str, object]:
     return {"eta": LEARNING_RATE, "nthread": THREADS} | (classes if table.task == "multiclass" else {})
 
 
+def xgboost_matrix(part: Part) -> "xgboost.DMatrix":
+    import xgboost
+
+    return xgboost.DMatrix(
+        part.features, part.labels, weight=part.weights, qid=part.queries, enable_categorical=True
+    )
+
+
+def lightgbm_dataset(part: Part, **options: object) -> "lightgbm.Dataset":
+    import lightgbm
+
+    sizes = None if part.queries is None else np.unique_counts(part.queries).counts
+    return lightgbm.Dataset(part.features, part.labels, weight=part.weights, group=sizes, **options)
+
+
 def _xgboost(table: Table, parts: Parts) -> np.ndarray:
     import xgboost
 
-    train, valid, test = (
-        xgboost.DMatrix(
-            part.features, part.labels, weight=part.weights, qid=part.queries, enable_categorical=True
-        )
-        for part in parts
-    )
+    train, valid, test = map(xgboost_matrix, parts)
     settings = XGBOOST_TASKS[table.task] | shared_settings(table, parts)
     model = xgboost.train(
         settings, train, MOST_ROUNDS, evals=[(valid, "valid")], early_stopping_rounds=PATIENCE, verbose_eval=0
@@ -82,13 +104,10 @@ def _xgboost(table: Table, parts: Parts) -> np.ndarray:
 def _lightgbm(table: Table, parts: Parts) -> np.ndarray:
     import lightgbm
 
-    def dataset(part: Part) -> lightgbm.Dataset:
-        sizes = None if part.queries is None else np.unique_counts(part.queries).counts
-        return lightgbm.Dataset(part.features, part.labels, weight=part.weights, group=sizes)
-
+    train, valid = lightgbm_dataset(parts.train), lightgbm_dataset(parts.valid)
     settings = LIGHTGBM_TASKS[table.task] | shared_settings(table, parts)
     settings |= {"early_stopping_round": PATIENCE, "verbose": -1}
-    model = lightgbm.train(settings, dataset(parts.train), MOST_ROUNDS, valid_sets=[dataset(parts.valid)])
+    model = lightgbm.train(settings, train, MOST_ROUNDS, valid_sets=[valid])
     return model.predict(parts.test.features, num_threads=THREADS)
 
 

@@ -9,9 +9,9 @@ from dask.system import CPU_COUNT
 
 import dboost
 from benchmarks.commands.accuracy.ours import frame_of, settings_of
-from benchmarks.commands.accuracy.peers import LIGHTGBM_TASKS, shared_settings, typed
+from benchmarks.commands.accuracy.peers import LIGHTGBM_TASKS, encode_parts, lightgbm_dataset, shared_settings
 from benchmarks.commands.accuracy.protocol import LEARNING_RATE, PATIENCE, held_out_loss
-from benchmarks.commands.accuracy.tables import Part, Parts, Table
+from benchmarks.commands.accuracy.tables import Parts, Table
 
 FREED = ("learning_rate", "n_estimators", "early_stopping_rounds")
 MOST_ROUNDS = 5000
@@ -49,16 +49,10 @@ def tune_lightgbm(table: Table, parts: Parts, seconds: float) -> Found:
     import optuna
 
     deadline, best = time.monotonic() + seconds, {}
-    parts = Parts(*(typed(table, part, parts.train) for part in parts))
+    parts = encode_parts(table, parts)
     shared = LIGHTGBM_TASKS[table.task] | shared_settings(table, parts)
     shared |= {"nthread": CPU_COUNT, "bagging_freq": 1, "feature_pre_filter": False, "verbose": -1}
     del shared["eta"]
-
-    def dataset(part: Part) -> lightgbm.Dataset:
-        sizes = None if part.queries is None else np.unique_counts(part.queries).counts
-        return lightgbm.Dataset(
-            part.features, part.labels, weight=part.weights, group=sizes, free_raw_data=False
-        )
 
     def stop_in_time(state: lightgbm.callback.CallbackEnv) -> None:
         if time.monotonic() > deadline:
@@ -77,7 +71,7 @@ def tune_lightgbm(table: Table, parts: Parts, seconds: float) -> Found:
             )
         return loss
 
-    train, valid = dataset(parts.train), dataset(parts.valid)
+    train, valid = (lightgbm_dataset(part, free_raw_data=False) for part in (parts.train, parts.valid))
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0))
     study.enqueue_trial({name: default for name, (*_, default) in LIGHTGBM_SPACE.items()})
