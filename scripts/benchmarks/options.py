@@ -31,6 +31,12 @@ def only_option(known: Collection[str]) -> Callable[..., Any]:
     )
 
 
+# The tables' names are known only once the manifest is read, so the command passes this to `choose_names`.
+only_tables_option = click.option(
+    "--only", metavar="NAME,...", help="Some tables, named as their files without the suffix."
+)
+
+
 def parse_keywords(
     context: click.Context, option: click.Parameter, pairs: tuple[str, ...]
 ) -> dict[str, object]:
@@ -56,9 +62,14 @@ keywords_option = click.option(
 )
 
 
+def temporary_folder(context: click.Context) -> Path:
+    """Return a new folder that is removed when the command ends."""
+    return Path(context.with_resource(tempfile.TemporaryDirectory(prefix="dboost-benchmark-")))
+
+
 def prepare_data_dir(context: click.Context, option: click.Parameter, folder: Path | None) -> Path:
     if folder is None:
-        return Path(context.with_resource(tempfile.TemporaryDirectory(prefix="dboost-benchmark-")))
+        return temporary_folder(context)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -22,7 +22,7 @@ CASES = [(format, encoded) for encoded in (False, True) for format in FORMATS]
 
 @click.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--only", metavar="NAME,...", help="Some tables, named as their files without the suffix.")
+@options.only_tables_option
 @options.keywords_option
 def export(folder: Path, only: str | None, keywords: dict[str, object]) -> None:
     """Compare exported models' predictions with dboost's on the tables in FOLDER, as `accuracy` reads them.

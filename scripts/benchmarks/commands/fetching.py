@@ -99,7 +99,7 @@ def fetching(context: click.Context, names: list[str], **shape: int) -> None:
 
     Every answer of a local S3 server counts, also listings and the tables' own metadata.
     """
-    folder, lines = options.prepare_data_dir(context, context.command.params[0], None), []
+    folder, lines = options.temporary_folder(context), []
     with local_s3() as store:
         for name in names:
             found = measure(store, folder, name, **shape)

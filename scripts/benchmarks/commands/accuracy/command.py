@@ -17,7 +17,7 @@ PEERS_FILE = "PEERS.json"
 
 @click.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--only", metavar="NAME,...", help="Some tables, named as their files without the suffix.")
+@options.only_tables_option
 @click.option(
     "--leave-out", multiple=True, metavar="NAME", help="Keep a table out of the mean and the worst."
 )
@@ -49,7 +49,7 @@ def accuracy(
     tables = read_tables(folder)
     names = options.choose_names(only, tables)
     left_out = [name for text in leave_out for name in options.choose_names(text, tables)]
-    peers = json.loads((folder / PEERS_FILE).read_text()) if (folder / PEERS_FILE).exists() else {}
+    peers = read_peer_losses(folder)
     print_heading(f"Changed settings: {keywords or 'none'}", cluster=False)
     comparisons = {}
     for name in names:
@@ -60,6 +60,11 @@ def accuracy(
         comparisons[name] = Comparison(measure_dboost(tables[name], parts, keywords), peers[name])
         click.echo(f"{name}: {comparisons[name].ratio:.4f}", err=True)
     click.echo(format_accuracy(comparisons, left_out))
+
+
+def read_peer_losses(folder: Path) -> dict[str, dict[str, float]]:
+    """Return the saved test loss of each peer on each table, if the folder has any."""
+    return json.loads((folder / PEERS_FILE).read_text()) if (folder / PEERS_FILE).exists() else {}
 
 
 def read_tables(folder: Path) -> dict[str, Table]:

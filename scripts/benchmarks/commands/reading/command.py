@@ -52,7 +52,7 @@ def reading(
     Our pass opens the source and takes every batch. The bare read gets the same values from the library,
     as Arrow columns where the data is in memory. Parquet is decoded on one thread by both.
     """
-    folder = options.prepare_data_dir(context, context.command.params[0], None)
+    folder = options.temporary_folder(context)
     timer = partial(fastest, repeats=repeats, clock=time.process_time if cpu_time else time.perf_counter)
     table = draw_table(np.random.default_rng(0), rows, Workload(rows))
     print_heading(f"{rows:,} rows x {table.num_columns - 1} features", cluster=False)

@@ -1,6 +1,5 @@
 """The `tuning` command."""
 
-import json
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -8,7 +7,7 @@ from statistics import geometric_mean
 import click
 
 from benchmarks import options
-from benchmarks.commands.accuracy.command import PEERS_FILE, read_tables
+from benchmarks.commands.accuracy.command import read_peer_losses, read_tables
 from benchmarks.commands.accuracy.peers import measure_peers
 from benchmarks.commands.accuracy.protocol import held_out_loss
 from benchmarks.commands.accuracy.tables import read_parts
@@ -19,7 +18,7 @@ from benchmarks.timing import timed
 
 @click.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--only", metavar="NAME,...", help="Some tables, named as their files without the suffix.")
+@options.only_tables_option
 @click.option("--seconds", type=click.FloatRange(0, min_open=True), default=60.0, help="For each table.")
 @click.option("--contestant", type=click.Choice(list(SEARCHES)), default="dboost")
 def tuning(folder: Path, only: str | None, seconds: float, contestant: str) -> None:
@@ -31,7 +30,7 @@ def tuning(folder: Path, only: str | None, seconds: float, contestant: str) -> N
     """
     tables = read_tables(folder)
     names = options.choose_names(only, tables)
-    peers = json.loads((folder / PEERS_FILE).read_text()) if (folder / PEERS_FILE).exists() else {}
+    peers = read_peer_losses(folder)
     print_heading(f"Tuning {contestant} for {seconds:g} s a table", cluster=False)
     ratios = []
     for name in names:
