@@ -1,5 +1,6 @@
 """XGBoost's `hist` method, in memory and on Dask."""
 
+from collections.abc import Callable
 from typing import Any
 
 import xgboost
@@ -16,6 +17,18 @@ from benchmarks.contestants.loading import (
 )
 from benchmarks.data import workloads
 from benchmarks.local_cluster import HOST, THREADS
+
+
+class AfterRound(xgboost.callback.TrainingCallback):
+    """Calls a function at the end of each round."""
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        super().__init__()
+        self._action = action
+
+    def after_iteration(self, model: object, epoch: int, evals_log: object) -> bool:
+        self._action()
+        return False
 
 
 def fit(job: Job) -> Predict:

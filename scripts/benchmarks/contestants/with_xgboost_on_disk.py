@@ -7,7 +7,7 @@ import xgboost
 
 from benchmarks.contestants import Job, Predict
 from benchmarks.contestants.loading import list_files, read_arrays
-from benchmarks.contestants.with_xgboost import predictor, train_on
+from benchmarks.contestants.with_xgboost import AfterRound, predictor, train_on
 from benchmarks.data import workloads
 from benchmarks.local_cluster import THREADS
 
@@ -27,17 +27,7 @@ class _Files(xgboost.DataIter):
         return file is not None
 
 
-class _AfterRound(xgboost.callback.TrainingCallback):
-    def __init__(self, action: Callable[[], None]) -> None:
-        super().__init__()
-        self._action = action
-
-    def after_iteration(self, model: object, epoch: int, evals_log: object) -> bool:
-        self._action()
-        return False
-
-
 def fit(job: Job, cache_prefix: Path, after_round: Callable[[], None]) -> Predict:
     files = _Files(job.folder, cache_prefix)
     matrix = xgboost.ExtMemQuantileDMatrix(files, max_bin=workloads.VALUE_BINS, nthread=THREADS)
-    return predictor(train_on(matrix, job.workload, _AfterRound(after_round)))
+    return predictor(train_on(matrix, job.workload, AfterRound(after_round)))

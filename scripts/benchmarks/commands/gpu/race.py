@@ -46,14 +46,10 @@ def fit_xgboost(folder: Path, workload: Workload, after_round: Callable[[], None
 
     from benchmarks.contestants import with_xgboost
 
-    class Watcher(xgboost.callback.TrainingCallback):
-        def after_iteration(self, model: xgboost.Booster, epoch: int, evals_log: object) -> bool:
-            after_round()
-            return False
-
     features, labels = _load(list_files(folder), cupy)
     matrix = xgboost.QuantileDMatrix(features, labels, max_bin=VALUE_BINS)
-    booster = with_xgboost.train_on(matrix, workload, Watcher(), device="cuda", nthread=0)
+    callback = with_xgboost.AfterRound(after_round)
+    booster = with_xgboost.train_on(matrix, workload, callback, device="cuda", nthread=0)
     return with_xgboost.predictor(booster)
 
 

@@ -30,7 +30,7 @@ class Case:
     selection: dict[str, str] = field(default_factory=dict)
 
 
-def _drain(batches: Iterable[object]) -> None:
+def drain(batches: Iterable[object]) -> None:
     deque(batches, maxlen=0)
 
 
@@ -44,7 +44,7 @@ def _matrix(table: pa.Table) -> np.ndarray:
 
 def _parquet(table: pa.Table, folder: Path) -> Case:
     pq.write_table(table, path := folder / "table.parquet")
-    return Case(path, lambda: _drain(pq.ParquetFile(path).iter_batches(BATCH_ROWS, use_threads=False)))
+    return Case(path, lambda: drain(pq.ParquetFile(path).iter_batches(BATCH_ROWS, use_threads=False)))
 
 
 def _zarr(arrays: dict[str, np.ndarray], path: Path) -> Case:
@@ -54,7 +54,7 @@ def _zarr(arrays: dict[str, np.ndarray], path: Path) -> Case:
 
     def read_bare() -> None:
         for _, array in zarr.open_group(path, mode="r").arrays():
-            _drain(array[rows] for rows in _slices(array.shape[0]))
+            drain(array[rows] for rows in _slices(array.shape[0]))
 
     return Case(path, read_bare)
 
@@ -79,19 +79,19 @@ def _arrow(table: pa.Table, folder: Path) -> Case:
 def _dataset(table: pa.Table, folder: Path) -> Case:
     pq.write_table(table, path := folder / "dataset.parquet")
     dataset = ds.dataset(path)
-    return Case(dataset, lambda: _drain(dataset.to_batches(batch_size=BATCH_ROWS, use_threads=False)))
+    return Case(dataset, lambda: drain(dataset.to_batches(batch_size=BATCH_ROWS, use_threads=False)))
 
 
 def _lazy_frame(table: pa.Table, folder: Path) -> Case:
     pq.write_table(table, path := folder / "polars.parquet", row_group_size=4 * BATCH_ROWS)
     query = pl.scan_parquet(path)
-    return Case(query, lambda: _drain(x.to_arrow() for x in query.collect_batches(chunk_size=BATCH_ROWS)))
+    return Case(query, lambda: drain(x.to_arrow() for x in query.collect_batches(chunk_size=BATCH_ROWS)))
 
 
 def _duckdb(table: pa.Table, folder: Path) -> Case:
     pq.write_table(table, path := folder / "duckdb.parquet", row_group_size=4 * BATCH_ROWS)
     relation = duckdb.connect().read_parquet(str(path))
-    return Case(relation, lambda: _drain(relation.to_arrow_reader(BATCH_ROWS)))
+    return Case(relation, lambda: drain(relation.to_arrow_reader(BATCH_ROWS)))
 
 
 def _stream(table: pa.Table, folder: Path) -> Case:
@@ -101,13 +101,13 @@ def _stream(table: pa.Table, folder: Path) -> Case:
         batches = pq.ParquetFile(path).iter_batches(BATCH_ROWS, use_threads=False)
         return pa.RecordBatchReader.from_batches(table.schema, batches)
 
-    return Case(None, lambda: _drain(reopen()), reopen)
+    return Case(None, lambda: drain(reopen()), reopen)
 
 
 def _sparse(table: pa.Table, folder: Path) -> Case:
     dense = _matrix(table)
     matrix = scipy.sparse.csr_array(dense * (dense > 1.3))  # About a tenth of the entries stay.
-    return Case(matrix, lambda: _drain(matrix[rows].toarray(order="F") for rows in _slices(len(table))))
+    return Case(matrix, lambda: drain(matrix[rows].toarray(order="F") for rows in _slices(len(table))))
 
 
 def _dask(table: pa.Table, folder: Path) -> Case:
@@ -118,7 +118,7 @@ def _dask(table: pa.Table, folder: Path) -> Case:
 
 def _csv(table: pa.Table, folder: Path) -> Case:
     pyarrow.csv.write_csv(table, path := folder / "table.csv")
-    return Case(path, lambda: _drain(duckdb.read_csv(str(path)).to_arrow_reader(BATCH_ROWS)))
+    return Case(path, lambda: drain(duckdb.read_csv(str(path)).to_arrow_reader(BATCH_ROWS)))
 
 
 CASES = {

@@ -1,6 +1,5 @@
 """The table with deleted rows as Delta and as Iceberg, and as Parquet under a filter."""
 
-from collections import deque
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
-from benchmarks.commands.reading.cases import BATCH_ROWS, Case
+from benchmarks.commands.reading.cases import BATCH_ROWS, Case, drain
 
 _FILES, _DELETED_SHARE = 8, 0.02
 
@@ -31,14 +30,14 @@ def _delta_object(table: pa.Table, folder: Path) -> Case:
             write_deltalake(path, rows, mode="append", configuration=WITH_VECTORS)
         delete_from_delta(path, deleted)
     stored = DeltaTable(path)
-    return Case(stored, lambda: deque(stored.scan(), maxlen=0))
+    return Case(stored, lambda: drain(stored.scan()))
 
 
 def _delta(table: pa.Table, folder: Path) -> Case:
     from deltalake import DeltaTable
 
     _delta_object(table, folder)
-    return Case(folder / "delta", lambda: deque(DeltaTable(folder / "delta").scan(), maxlen=0))
+    return Case(folder / "delta", lambda: drain(DeltaTable(folder / "delta").scan()))
 
 
 def _iceberg_object(table: pa.Table, folder: Path) -> Case:
@@ -51,7 +50,7 @@ def _iceberg_object(table: pa.Table, folder: Path) -> Case:
             written.append(rows)
         delete_from_iceberg(written, deleted)
     stored = load_iceberg(path)
-    return Case(stored, lambda: deque(stored.scan().to_arrow_batch_reader(), maxlen=0))
+    return Case(stored, lambda: drain(stored.scan().to_arrow_batch_reader()))
 
 
 def _iceberg(table: pa.Table, folder: Path) -> Case:
@@ -59,7 +58,7 @@ def _iceberg(table: pa.Table, folder: Path) -> Case:
 
     _iceberg_object(table, folder)
     path = folder / "iceberg"
-    return Case(path, lambda: deque(load_iceberg(path).scan().to_arrow_batch_reader(), maxlen=0))
+    return Case(path, lambda: drain(load_iceberg(path).scan().to_arrow_batch_reader()))
 
 
 def _filtered(table: pa.Table, folder: Path) -> Case:
@@ -69,7 +68,7 @@ def _filtered(table: pa.Table, folder: Path) -> Case:
     scan = {"filter": ds.field(name) > 0, "batch_size": BATCH_ROWS, "use_threads": False}
     return Case(
         path,
-        lambda: deque(ds.dataset(path).to_batches(**scan), maxlen=0),
+        lambda: drain(ds.dataset(path).to_batches(**scan)),
         selection={"where": f'"{name}" > 0'},
     )
 
