@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .common import RECIPES, check, check_outputs, finish, prepare, run, start, wait_for
+from .common import RECIPES, check, check_outputs, finish, prepare, run, say, start, wait_for
 
 CONFIGURATION = """\
 ClusterName=drill
@@ -63,4 +63,4 @@ def start_slurm() -> None:
     start("slurmd", "slurmd", "-D")
     state = ["sinfo", "--noheader", "--format=%T"]
     wait_for(lambda: subprocess.run(state, capture_output=True).stdout.strip() == b"idle", "the node", 60)
-    check(True, f"{run('sinfo', '--version').strip()} has an idle node")
+    say(f"ok: {run('sinfo', '--version').strip()} has an idle node")

@@ -23,7 +23,7 @@ PHASES = {
     "statistics": "AssignFolds SampleRows SampleKeys TallyCategories NameCategories EncodeCategories AddFeatures",
     "mid-tree": "BuildHistograms",
     "refit": "CountBuckets SumClipped",
-    "end of round": "FinishRound SampleInPlace DropSample CopySample",
+    "end of round": "FinishRound SampleInPlace",
     "rebinning": "SampleHessians BinAgain",
     "validation": "",
     "prediction": "WritePredictions",

@@ -31,7 +31,7 @@ class Task:
     def ensure_splits(self, data_dir: Path) -> dict[str, Path]:
         name = f"{'targets' if self.is_regression else 'labels'}-{'shared' if self.shares_signals else 'own'}"
         recipe = Recipe(name, self._draw)
-        return {x: ensure_dataset(data_dir, self.workload, x, recipe) for x in ("warm-up", "train", "test")}
+        return {split: ensure_dataset(data_dir, self.workload, split, recipe) for split in ("train", "test")}
 
     def arrays(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """Return the features, and labels of shape (rows,) or (rows, targets)."""
