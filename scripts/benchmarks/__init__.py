@@ -1,1 +1,1 @@
-"""Benchmarks of dboost: `speed`, `accuracy` and `objectives` against its peers, and `memory` as the data grows."""
+"""Benchmarks of dboost's speed, memory and accuracy, most of them against XGBoost and LightGBM."""

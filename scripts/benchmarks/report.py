@@ -29,7 +29,7 @@ PACKAGES = [
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Return a table with its first column to the left and the others to the right."""
+    """Return a Markdown table whose first column is aligned to the left, and the others to the right."""
     lines = [header, *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * widths[0], *(":".rjust(width, "-") for width in widths[1:])])

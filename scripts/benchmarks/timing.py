@@ -1,4 +1,4 @@
-"""The stopwatch of all benchmarks."""
+"""Timing one call, or the fastest of several runs."""
 
 import time
 from collections.abc import Callable, Sequence

@@ -1,1 +1,1 @@
-"""Each command of `scripts/benchmark` is one file or folder here, and one entry in `cli.py`."""
+"""Each command of `scripts/benchmark` is one file or folder here, which `cli.py` finds by its name."""

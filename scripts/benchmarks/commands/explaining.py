@@ -24,7 +24,11 @@ SHAPES = {"depth 6": {}, "five classes": {"classes": 5}, "255 leaves": {"max_dep
 @click.option("--rounds", type=COUNT, default=100)
 @data_dir_option
 def explaining(rows: int, rounds: int, data_dir: Path) -> None:
-    """Compare `contributions` with XGBoost's `pred_contribs`, each on every core. Differences are the largest."""
+    """Compare `contributions` with XGBoost's `pred_contribs`, each on every core.
+
+    The last two columns have the largest difference of any value from XGBoost's, and of any row's sum from its
+    raw score.
+    """
     import xgboost
 
     print_heading(f"{rows:,} rows, {rounds} rounds", cluster=False)

@@ -35,7 +35,7 @@ _ROUNDS = 100
 @click.option(
     "--tables",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="As `accuracy` reads them.",
+    help="A folder of real tables with a MANIFEST.json, as for `accuracy`.",
 )
 @click.option(
     "--rows", type=click.IntRange(0), default=20_000_000, help="Generated rows to time, or 0 for none."
@@ -45,7 +45,8 @@ _ROUNDS = 100
 def importing(tables: Path | None, rows: int, repeats: int, data_dir: Path) -> None:
     """Compare imported models' predictions with their libraries', and time them from Parquet to Parquet.
 
-    Each model has 100 rounds on 60% of a table, and predicts all its rows. Differences are as `export` has them.
+    Each model has 100 rounds on 60% of a table, and predicts all its rows. Differences are computed as in the
+    `export` command.
     """
     print_heading(f"Imported models of {_ROUNDS} rounds")
     if tables:
@@ -96,10 +97,9 @@ def _seconds(workload: Workload, repeats: int, folder: Path) -> list[float]:
 
     from benchmarks.contestants.with_xgboost import parameters_of
 
-    data, few = (
-        ensure_dataset(folder, workload, "train"),
-        pd.read_parquet(ensure_dataset(folder, workload, "test")),
-    )
+    data = ensure_dataset(folder, workload, "train")
+    # Only scoring is timed, so the model learns from the small split and scores the large one.
+    few = pd.read_parquet(ensure_dataset(folder, workload, "test"))
     features = few.drop(columns=TARGET)
     peer = xgboost.train(parameters_of(workload), xgboost.DMatrix(features, few[TARGET]), _ROUNDS)
     peer.save_model(path := folder / "peer.json")

@@ -119,7 +119,9 @@ def _measure(source: str, size: int, rounds: int, folder: Path) -> list[list[str
 def oversized(source: str, megabytes: int, rounds: int, data_dir: Path) -> None:
     """Train on a large pandas frame, or read a large CSV file, on two small workers.
 
-    A small warm-up runs first on the same cluster, so a flat scheduler has the same peak in both rows.
+    A small warm-up runs first on the same cluster, so the scheduler has the same peak in both rows unless its
+    memory grows with the input.
+
     Our read opens the file and takes every batch on the workers. DuckDB alone streams the same file to Arrow,
     with as many threads as all workers have and with no limit on its memory.
     """

@@ -24,7 +24,7 @@ Predictor = Callable[[np.ndarray], object]
 
 
 @click.command()
-@click.option("--rows", type=ROWS, default=1_000_000, help="In the batch.")
+@click.option("--rows", type=ROWS, default=1_000_000, help="The rows of the large array.")
 @click.option("--rounds", type=COUNT, default=100)
 @click.option("--repeats", type=COUNT, default=7, help="Report the median of this many runs.")
 @data_dir_option

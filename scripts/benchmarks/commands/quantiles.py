@@ -28,7 +28,7 @@ PATIENCE, MOST_ROUNDS = 20, 2000
     "--rows", type=options.ROWS, default=100_000, help="Rows to train on, and twice as many to test on."
 )
 @click.option("--rounds", type=options.COUNT, default=100)
-@click.option("--stop-early", is_flag=True, help="Stop on further rows, in place of fixed rounds.")
+@click.option("--stop-early", is_flag=True, help="Use early stopping on validation rows, and not --rounds.")
 @click.option("--seed", type=click.IntRange(0), default=10)
 @options.only_option(TABLES)
 @options.keywords_option

@@ -22,7 +22,7 @@ from benchmarks.timing import timed
 FEATURES, VALID_ROWS, TEST_ROWS, PATIENCE = 8, 500_000, 4_000_000, 20
 
 
-def _fixed(size: int) -> np.ndarray:
+def _fixed_effects(size: int) -> np.ndarray:
     """Return effects that are the same in training, validation and test rows."""
     return np.random.default_rng(size).normal(size=size)
 
@@ -38,7 +38,7 @@ def _rare_class(generator: Generator, columns: np.ndarray) -> Columns:
 def _small_segments(generator: Generator, columns: np.ndarray) -> Columns:
     """Each of 200 segments has one row in 5,000, and a level and a slope of its own."""
     segment = np.minimum(generator.integers(0, 5000, columns.shape[1]), 200)
-    own = 2 * _fixed(201)[segment] + 2 * _fixed(202)[segment] * columns[0]
+    own = 2 * _fixed_effects(201)[segment] + 2 * _fixed_effects(202)[segment] * columns[0]
     return {
         "segment": segment,
         TARGET: labels.two_classes(generator, signal(columns) + own * (segment < 200) - 3),
@@ -51,7 +51,7 @@ def _heavy_tails(generator: Generator, columns: np.ndarray) -> Columns:
 
 def _large_categories(generator: Generator, columns: np.ndarray) -> Columns:
     shop, item = (generator.zipf(1.1, columns.shape[1]) % count for count in (200, 100_000))
-    scores = signal(columns) + _fixed(100_000)[item] + _fixed(200)[shop] * columns[1] / 2
+    scores = signal(columns) + _fixed_effects(100_000)[item] + _fixed_effects(200)[shop] * columns[1] / 2
     return {"shop": shop, "item": item, TARGET: labels.two_classes(generator, scores)}
 
 

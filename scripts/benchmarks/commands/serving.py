@@ -48,7 +48,7 @@ def serving(file: Path, target: str, rounds: int, repeats: int, data_dir: Path) 
         "eta": TREES["learning_rate"],
     }
     peer = xgboost.train(settings, xgboost.DMatrix(array, labels), rounds)
-    peer.set_param("nthread", 1)  # It is fastest so on one row.
+    peer.set_param("nthread", 1)  # XGBoost predicts a single row fastest on one thread.
     chosen = np.random.default_rng(0).choice(len(frame), _REQUESTS)
     rows = json.loads(features.iloc[chosen].to_json(orient="records", date_format="iso"))
     contests = (model.predict, rows), (peer.inplace_predict, [array[[row]] for row in chosen])

@@ -23,7 +23,7 @@ from benchmarks.timing import timed
 
 TIME, EVENT = "time", "event"
 FEATURES, DEPTH, FOLDS, PATIENCE, MOST_ROUNDS = 28, 6, 5, 20, 2000
-ZERO_TIME = 0.5  # The real tables count days, and XGBoost takes no time of zero.
+ZERO_TIME = 0.5  # XGBoost cannot take a time of zero. The real tables count days, so it gets half a day.
 
 
 @dataclass(frozen=True)

@@ -21,14 +21,15 @@ class Job:
     client: Client | None
 
 
-# Features to probabilities: (rows, classes), or (rows,) for the second of two classes. A regression gives values.
+# A `Predict` returns probabilities of shape (rows, classes), or (rows,) for the second of two classes.
+# For a regression it returns values.
 Predict = Callable[[pa.Table], np.ndarray]
 Fit = Callable[[Job], Predict]
 
 
 @dataclass(frozen=True)
 class Contestant:
-    """`function` is given by name, so that a process loads only the library that it measures."""
+    """One library, run in one way. `function` is a name, so that a process loads only the library it measures."""
 
     function: str
     on_cluster: bool = False

@@ -1,4 +1,4 @@
-"""Parquet to the arrays that the peers train on, with as little copying as they allow."""
+"""Reads Parquet into the arrays that the peers train on, with as little copying as they allow."""
 
 from operator import getitem
 from pathlib import Path
@@ -13,7 +13,7 @@ from benchmarks.data.sparse import read_sparse
 from benchmarks.data.synthetic import TARGET, WEIGHT
 
 SIDE_COLUMNS = {TARGET: "label", WEIGHT: "weight"}  # Each comes with the peers' keyword for it.
-TRANSPOSE_ROWS = 4096  # Few enough to turn columns into rows inside the CPU's cache.
+TRANSPOSE_ROWS = 4096  # A batch of this size stays in the CPU's cache while its columns become rows.
 
 
 def list_files(folder: Path) -> list[Path]:
@@ -35,7 +35,7 @@ def _as_codes(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def to_matrix(features: pa.Table, out: np.ndarray | None = None) -> np.ndarray:
     """Return the table as a row-major float32 array of shape (rows, features). Categories become codes."""
-    if not isinstance(features, pa.Table):  # Sparse.
+    if not isinstance(features, pa.Table):  # The peers take a sparse matrix as it is.
         return features
     features = pa.table([_as_codes(column) for column in features.columns], features.column_names)
     has_nulls = any(column.null_count for column in features.columns)

@@ -24,7 +24,7 @@ def ensure_folder(folder: Path, write: Callable[[Path], None]) -> Path:
 
 
 def count_files(rows: int, features: int) -> int:
-    """An even number of equal files lets the peers' two Dask workers take equally many rows."""
+    """Return how many files a table gets. The number is even, so that the peers' two workers get equal halves."""
     return 2 * math.ceil(rows * features / (2 * CELLS_PER_FILE))
 
 

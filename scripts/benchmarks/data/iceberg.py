@@ -17,7 +17,7 @@ from benchmarks.data.delta import positions_of
 
 
 def create_iceberg(place: Path | str, schema: pa.Schema, partition: Any = None, **properties: str) -> Table:
-    """Make an empty table. `partition` is a column, or a column and its transform."""
+    """Make an empty table. `partition` is a column's name, or the arguments of PyIceberg's `add_field`."""
     catalog = SqlCatalog("own", uri="sqlite:///:memory:", warehouse=str(place), **properties)
     catalog.create_namespace("own")
     table = catalog.create_table("own.table", schema, location=str(place))

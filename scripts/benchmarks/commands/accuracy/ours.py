@@ -10,7 +10,8 @@ from benchmarks.commands.accuracy.protocol import LEARNING_RATE, MOST_ROUNDS, PA
 from benchmarks.commands.accuracy.tables import Part, Parts, Table
 from benchmarks.timing import timed
 
-OBJECTIVES = {"regression": "squared_error", "ranking": "lambdarank"}  # Other tasks are named after theirs.
+# Every other task has the same name as its objective.
+OBJECTIVES = {"regression": "squared_error", "ranking": "lambdarank"}
 
 
 @dataclass(frozen=True)

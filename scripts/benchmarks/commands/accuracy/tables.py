@@ -20,7 +20,7 @@ class Table:
     group: str | None
     categorical: list[str]
     time: str | None
-    """The column by which the file's rows are in order, if the parts follow one another in time."""
+    """The column that the file is sorted by, if the table is split by time and not at random."""
 
     @property
     def has_classes(self) -> bool:

@@ -39,6 +39,7 @@ class Cost:
     process_peak: int
     """The peak memory of the largest process that trains, in bytes."""
     total_peak: int
+    """The peak of the summed memory of all processes, in bytes."""
     test_loss: float
 
 

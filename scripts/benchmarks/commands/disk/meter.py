@@ -20,7 +20,10 @@ class Reading(NamedTuple):
 
 
 class Meter:
-    """Drops the system's cache of the files that `pids` hold open under `uncached`, if that is given."""
+    """Records, after each round, the time and the bytes that the processes `pids` have read.
+
+    If `uncached` is given, it then drops the system's cache of the files that they hold open in that folder.
+    """
 
     def __init__(self, pids: Sequence[int] = (), uncached: Path | None = None) -> None:
         self._pids, self._uncached = pids, uncached

@@ -25,7 +25,10 @@ class Times(NamedTuple):
 
 
 def measure(fit: Fit, folders: dict[str, Path], workload: Workload) -> Times:
-    """The time of the rounds is that from the end of the first to the end of the last, scaled up by one round."""
+    """Time one fit as a whole, and its rounds alone.
+
+    The first round cannot be timed apart from the loading, so it counts as long as the mean of the others.
+    """
     fill_file_cache(folders["train"])
     ends, start = [], time.perf_counter()
     predict = fit(folders["train"], workload, lambda: ends.append(time.perf_counter()))

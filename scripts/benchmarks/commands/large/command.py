@@ -59,7 +59,7 @@ def format_ends(ends: dict[str, Point], goal: float) -> str:
 
 
 def _cells(end: Point, goal: float, ours: list[Point]) -> list[str]:
-    """A run that did not reach the goal would need longer than it took."""
+    """Return one run's cells. If it did not reach the goal, its time and ratios are marked as lower bounds."""
     over = "" if end.loss <= goal else "over "
     ratios = [f"{over}{end.seconds / own.seconds:.1f}x" for own in ours]
     return [str(end.rounds), f"{over}{end.seconds:.1f}", f"{end.loss:.5f}", *ratios]

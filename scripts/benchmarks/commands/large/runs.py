@@ -1,4 +1,4 @@
-"""Each contestant's way to the loss, measured in a fresh process."""
+"""Each contestant's fit until it reaches the goal for the test loss. The command runs each in a fresh process."""
 
 import time
 from collections.abc import Callable
@@ -21,13 +21,13 @@ from benchmarks.timing import timed
 
 REFERENCE = "lightgbm-quantized"
 MOST_ROUNDS = 300
-_FIRST_CHECK, _CHECK_EVERY = (
-    0.9,
-    2,
-)  # Peers are scored every two rounds, from 90% of the reference's rounds on.
+# Peers are scored every two rounds, from 90% of the reference's rounds on.
+_FIRST_CHECK, _CHECK_EVERY = 0.9, 2
 
 
 class Point(NamedTuple):
+    """The time that a fit has taken, and its test loss, after some number of rounds."""
+
     rounds: int
     seconds: float
     loss: float
@@ -35,7 +35,10 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Course:
-    """The table, and where a run ends. The reference runs all the workload's rounds, and has no goal."""
+    """The table, and the test loss or the time at which a run stops.
+
+    The reference has no goal, and runs all the workload's rounds.
+    """
 
     workload: Workload
     folders: dict[str, Path]

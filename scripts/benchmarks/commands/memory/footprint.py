@@ -19,7 +19,10 @@ from benchmarks.timing import timed
 
 @dataclass(frozen=True)
 class Footprint:
-    """Peaks are in bytes, workers' in ascending order. After a restart, a peak is the new process's."""
+    """A job's time, and the peak memory of each process in bytes.
+
+    The workers' peaks are in ascending order. If a worker has restarted, its peak is that of the new process.
+    """
 
     seconds: float
     worker_peaks: list[int]

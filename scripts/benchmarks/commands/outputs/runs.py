@@ -1,4 +1,4 @@
-"""Each contestant's way from Parquet to a loss. All get the same learning rate, depth, bins and penalties."""
+"""Each contestant's fit from Parquet to a test loss. All get the same learning rate, depth, bins and penalties."""
 
 import time
 from bisect import bisect_left
@@ -25,7 +25,10 @@ _PATIENCE = 10
 
 @dataclass(frozen=True)
 class Course:
-    """The tables, and where a run ends. The reference runs all the workload's rounds, and has no goal."""
+    """The tables, and the test loss or the time at which a run stops.
+
+    The reference has no goal, and runs all the workload's rounds.
+    """
 
     task: Task
     folders: dict[str, Path]

@@ -35,7 +35,7 @@ CASES = CASES | TABLE_CASES
 @click.option("--repeats", type=options.COUNT, default=3, help="Report the fastest of this many runs.")
 @options.only_option([*CASES, "files"])
 @click.option("--cpu-time", is_flag=True, help="Count CPU time, which other work on the machine upsets less.")
-@click.option("--memory-limit", help="Ours. A stream that does not fit in it goes to disk.")
+@click.option("--memory-limit", help="dboost's memory_limit. A stream that does not fit in it goes to disk.")
 @click.pass_context
 def reading(
     context: click.Context,

@@ -33,7 +33,7 @@ HEADER = ["Contestant", "Time (s)", "Range (s)", "Peak memory (MiB)", "Test loss
     "--repeats",
     type=COUNT,
     default=1,
-    help="Runs of dboost, and of the peer that was fastest in its first.",
+    help="How often dboost and the fastest peer run. The other peers run once.",
 )
 @only_option(CONTESTANTS)
 @click.option("--open-ports", is_flag=True, help="Run the peers on Dask even without a network namespace.")
@@ -59,7 +59,7 @@ def speed(
     namespace. Where `unshare` and `ip` cannot make one, they are skipped unless --open-ports is given.
 
     The `mixed` workload holds out a fifth of --table and repeats the rest. Each library treats its text
-    columns as categories, in its own way. The `sparse` workload is a SciPy matrix, which the peers on Dask sit out.
+    columns as categories, in its own way. The `sparse` workload is a SciPy matrix, and skips the peers on Dask.
     """
     if not (workload_name == "mixed") == bool(table) == bool(target):
         raise click.UsageError("--workload mixed, --table and --target go together.")
@@ -72,7 +72,7 @@ def speed(
         names = [name for name in names if not CONTESTANTS[name].opens_ports]
     else:
         folders = ensure_splits(data_dir, workload)
-    print_heading(f"{workload_name}: {workload}; {repeats} run(s) each")
+    print_heading(f"{workload_name}: {workload}; {repeats} run(s) of dboost and of the fastest peer")
     names = names if open_ports else _skip_exposed(names)
     timings = race(names, workload, repeats, folders)
     click.echo(_format(timings))

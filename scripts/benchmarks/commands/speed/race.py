@@ -66,7 +66,7 @@ def _measure(contestant: Contestant, workload: Workload, folders: dict[str, Path
 
 
 def fill_file_cache(folder: Path) -> None:
-    """Read the files once, so that going first costs a contestant nothing."""
+    """Read the files once, so that the first contestant finds them in the system's cache as the others do."""
     for path in folder.iterdir():
         with path.open("rb") as file:
             while file.read(2**20):

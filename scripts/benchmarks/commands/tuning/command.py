@@ -19,7 +19,9 @@ from benchmarks.timing import timed
 @click.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @options.only_tables_option
-@click.option("--seconds", type=click.FloatRange(0, min_open=True), default=60.0, help="For each table.")
+@click.option(
+    "--seconds", type=click.FloatRange(0, min_open=True), default=60.0, help="The time a table gets."
+)
 @click.option("--contestant", type=click.Choice(list(SEARCHES)), default="dboost")
 def tuning(folder: Path, only: str | None, seconds: float, contestant: str) -> None:
     """Tune on the Parquet tables in FOLDER, and compare test losses with those of the best untuned peer.

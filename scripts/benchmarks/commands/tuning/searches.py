@@ -13,7 +13,7 @@ from benchmarks.commands.accuracy.peers import LIGHTGBM_TASKS, encode_parts, lig
 from benchmarks.commands.accuracy.protocol import LEARNING_RATE, PATIENCE, held_out_loss
 from benchmarks.commands.accuracy.tables import Parts, Table
 
-FREED = ("learning_rate", "n_estimators", "early_stopping_rounds")
+LEFT_TO_SEARCH = ("learning_rate", "n_estimators", "early_stopping_rounds")
 MOST_ROUNDS = 5000
 LIGHTGBM_SPACE = {  # Each has its lowest value, its highest, whether it is on a log scale, and its default.
     "learning_rate": (0.01, 0.3, True, LEARNING_RATE),
@@ -35,7 +35,7 @@ class Found:
 
 
 def tune_dboost(table: Table, parts: Parts, seconds: float) -> Found:
-    fixed = {name: value for name, value in settings_of(table).items() if name not in FREED}
+    fixed = {name: value for name, value in settings_of(table).items() if name not in LEFT_TO_SEARCH}
     train, valid = frame_of(table, parts.train), frame_of(table, parts.valid)
     tuned = dboost.tune(train, valid=valid, time_limit=seconds, **fixed)
     predict = tuned.model.predict_proba if table.has_classes else tuned.model.predict
