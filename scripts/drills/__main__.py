@@ -32,12 +32,12 @@ def main() -> int:
 
 
 def outside(name: str) -> int:
-    """The drill is process 1 of new namespaces, so its processes, mounts and links all end with it."""
+    """Run the drill as process 1 of new namespaces, so that its processes, mounts and links all end with it."""
     unshare = ["unshare", "--net", "--uts", "--pid", "--mount-proc", "--fork", "--kill-child"]
     if os.geteuid():
         unshare.append("--map-root-user")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the folder is removed then too.
-    # Not in /tmp, which may be a tmpfs.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A termination then removes the folder too.
+    # The folder is not in /tmp, which may be held in memory.
     with tempfile.TemporaryDirectory(prefix="dboost-drill-", dir="/var/tmp") as folder:
         command = [*unshare, sys.executable, "-m", "drills", name]
         try:
@@ -49,7 +49,7 @@ def outside(name: str) -> int:
 
 def inside(name: str) -> int:
     folder = Path(os.environ["DBOOST_DRILL"])
-    run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")  # For `ip netns` and munge.
+    run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")  # `ip netns` and munge write there.
     run("ip", "link", "set", "lo", "up")
     os.chdir(folder)
     os.environ["TMPDIR"] = str(folder)

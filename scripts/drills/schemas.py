@@ -34,7 +34,7 @@ def drill() -> None:
 
 
 def closed(schema: Any) -> Any:
-    """The schema, with a field that it does not know as an error."""
+    """Return a copy of the schema that rejects any field which it does not list."""
     if not isinstance(schema, dict):
         return schema
     schema = {key: closed(value) for key, value in schema.items()}

@@ -26,7 +26,7 @@ distributed.Client(sys.argv[1], security=Anonymous())
 
 
 def drill() -> None:
-    prepare("tls", files=10, features=120)  # More pages than the workers' memory holds.
+    prepare("tls", files=10, features=120)  # This gives more pages than the workers' memory holds.
     make_hosts()
     start_cluster()
     check_strangers()
@@ -85,7 +85,10 @@ def start_cluster() -> None:
 
 
 def check_strangers() -> None:
-    """Each stranger trusts the cluster, so it is the scheduler that refuses, and its log says why."""
+    """Check that clients without one of the cluster's certificates are refused.
+
+    Each client trusts the cluster's authority, so it is the scheduler that refuses, and its log says why.
+    """
     run(RECIPE / "make-certificates", "other-keys", "client")
     Path("other-keys/client/ca.pem").write_bytes(Path("keys/ca.pem").read_bytes())
     address, inspect = f"{HOSTS['scheduler']}:8786", ["dboost", "inspect", "test/", "--scheduler"]
@@ -119,7 +122,7 @@ def spilled(host: str) -> int:
 
 
 def lose(host: str) -> None:
-    """As in a power cut: the link goes first, so nobody hears the connections close."""
+    """Lose a host as in a power cut. Its link goes down first, so that nobody sees its connections close."""
     run("ip", "link", "set", host, "down")
     for process in processes(host):
         with suppress(ProcessLookupError):

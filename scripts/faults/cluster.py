@@ -58,7 +58,7 @@ def _work(scheduler: str, folder: str, security: Security) -> None:
 
 
 class ForkedCluster:
-    """A worker's name is its process id."""
+    """Adds, signals and kills the workers of one scheduler. A worker's name is its process id."""
 
     def __init__(self, client: Client, folder: str) -> None:
         self.client, self.folder, self.scheduler = client, folder, client.cluster.scheduler
@@ -75,7 +75,7 @@ class ForkedCluster:
         return process.pid
 
     def signal(self, name: int, number: int) -> None:
-        """The id of a process that has ended may be another's by now."""
+        """Send a signal to a worker, unless it has ended: its id may then belong to another process."""
         if name in self._processes and self._processes[name].is_alive():
             with suppress(ProcessLookupError):
                 os.kill(name, number)
@@ -96,7 +96,7 @@ class ForkedCluster:
 
 @contextmanager
 def forked_cluster(workers: int, tls: bool = False) -> Iterator[ForkedCluster]:
-    """With `tls`, every connection uses a temporary certificate."""
+    """Yield a cluster of this many workers. With `tls`, every connection uses a temporary certificate."""
     with (
         tempfile.TemporaryDirectory(prefix="dboost-workers-") as folder,
         start_cluster(n_workers=0, security=tls or None) as local,

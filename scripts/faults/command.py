@@ -17,8 +17,8 @@ from faults.watching import PHASES
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--runs", type=click.IntRange(min=1), default=100, help="Only runs that a fault hits count.")
-@click.option("--seed", type=int, default=0, help="The first run's. Each further run takes the next.")
+@click.option("--runs", type=click.IntRange(min=1), default=100, help="How many runs a fault must hit.")
+@click.option("--seed", type=int, default=0, help="The seed of the first run. Each further run adds one.")
 @click.option("--tls", is_flag=True, help="Encrypt every connection of the cluster.")
 def main(runs: int, seed: int, tls: bool) -> None:
     """Train and predict while worker processes are killed, frozen, added and retired.

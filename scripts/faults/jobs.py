@@ -108,7 +108,10 @@ def write_data(folder: Path) -> None:
 
 
 def _open_data(form: str, folder: Path) -> Any:
-    """The Dask frame's partitions depend on tasks of their own, which a lost worker may have run."""
+    """Return the jobs' data in the given form.
+
+    The Dask frame is repartitioned, so that its partitions depend on other tasks, which a lost worker may have run.
+    """
     if form in _OBJECTS:
         return _OBJECTS[form](folder / "data")
     if form.startswith(("delta", "iceberg")):
@@ -151,13 +154,16 @@ def _draw_table(index: int) -> pa.Table:
 
 
 def small_samples(rows_a_leaf: int) -> AbstractContextManager[Any]:
-    """Let a small table have an automatic sample, which is drawn every three rounds. Only the caller plans it."""
+    """Let a small table have an automatic sample, which is drawn every three rounds.
+
+    The caller plans the sample, so the workers' processes need no patch.
+    """
     return patch.multiple(
         sampling, _ROWS_A_LEAF=rows_a_leaf, _LEAST_ROWS=1, _LEAF_MARGIN=1, _ROUNDS_A_SAMPLE=3
     )
 
 
-@patch.object(inputs, "MOST_SENT_BYTES", 0)  # A small frame then takes the way of a large one.
+@patch.object(inputs, "MOST_SENT_BYTES", 0)  # A small frame is then lent to the workers, as a large one is.
 def run_job(name: str, folder: Path, **running: Any) -> Outcome:
     """Train on the data that `write_data` put in `folder`, and predict it."""
     keywords = _COMMON | JOBS[name]

@@ -11,7 +11,10 @@ from distributed import Client
 
 
 def nameless_files(pid: int, folder: Path | str) -> list[Path]:
-    """Spill files have no name, so they show only among the files that Linux lists for a process."""
+    """Return the descriptors of the files that a process has open in a folder.
+
+    Spill files have no name, so a listing of the folder does not show them.
+    """
     found = []
     for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
         with suppress(FileNotFoundError):  # It closed since the listing.

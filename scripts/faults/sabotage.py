@@ -26,7 +26,7 @@ class Fault:
 
     @classmethod
     def draw(cls, random: Random, seconds: Mapping[str, Sequence[float]]) -> "Fault":
-        """Each phase of the undisturbed run is as likely as any other, however short."""
+        """Draw a fault. Each phase of the undisturbed run is as likely as any other, however short it is."""
         phase = random.choice(sorted(seconds))
         share, duration = random.random(), min(seconds[phase])
         return cls(
@@ -40,7 +40,10 @@ class Fault:
 
 
 class Saboteur:
-    """A fault is a hit if it strikes a worker that has a request to answer, or adds one that then gets rows."""
+    """Makes one run's faults happen, and counts the hits.
+
+    A fault is a hit if it strikes a worker that has a request to answer, or adds one that then gets rows.
+    """
 
     def __init__(self, cluster: ForkedCluster, faults: Sequence[Fault]) -> None:
         self._cluster, self._waiting = cluster, list(faults)
@@ -58,7 +61,7 @@ class Saboteur:
                 timer.start()
 
     def finish(self, watch: Watch) -> list[tuple[str, str]]:
-        """Remove the workers that are of no more use, and give each hit's kind and phase."""
+        """Kill the workers that are still frozen or were retired, and return each hit's kind and phase."""
         self._over.set()
         for timer in self._timers:
             timer.join()

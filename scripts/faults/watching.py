@@ -15,6 +15,7 @@ from dboost.runtime.cluster.scheduler import SchedulerService
 from dboost.runtime.cluster.shard_channels import ShardChannels
 from dboost.training.protocol.partition import TRAIN
 
+# Each phase lists the names of its requests. Spooling has none, and validation has those for other datasets.
 PHASES = {
     "spooling": "",
     "summary": "Summarise",
@@ -49,7 +50,10 @@ class Watch:
 
 @contextmanager
 def watching(on_call: Callable[[Watch], None] = lambda _: None) -> Iterator[Watch]:
-    """`on_call` runs on the scheduler's event loop or the reducer's thread, just before workers are called."""
+    """Yield a `Watch` that follows the jobs inside the `with` block.
+
+    `on_call` runs on the scheduler's event loop or the reducer's thread, just before workers are called.
+    """
     watch = Watch()
 
     def timed(method: Callable[..., Any], phase_of: Callable[[Any], str | None]) -> Callable[..., Any]:
