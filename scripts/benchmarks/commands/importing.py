@@ -11,8 +11,15 @@ import pandas as pd
 import dboost
 from benchmarks import options
 from benchmarks.commands.accuracy.command import read_tables
-from benchmarks.commands.accuracy.peers import LIGHTGBM_TASKS, XGBOOST_TASKS, shared_settings, typed
-from benchmarks.commands.accuracy.tables import Part, Parts, Table, read_parts
+from benchmarks.commands.accuracy.peers import (
+    LIGHTGBM_TASKS,
+    XGBOOST_TASKS,
+    encode_parts,
+    lightgbm_dataset,
+    shared_settings,
+    xgboost_matrix,
+)
+from benchmarks.commands.accuracy.tables import Part, Table, read_parts
 from benchmarks.commands.export import largest_difference
 from benchmarks.commands.speed.race import fill_file_cache
 from benchmarks.data.synthetic import TARGET, ensure_dataset
@@ -28,7 +35,7 @@ _ROUNDS = 100
 @click.option(
     "--tables",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="As `accuracy` reads them.",
+    help="A folder of real tables with a MANIFEST.json, as for `accuracy`.",
 )
 @click.option(
     "--rows", type=click.IntRange(0), default=20_000_000, help="Generated rows to time, or 0 for none."
@@ -38,7 +45,8 @@ _ROUNDS = 100
 def importing(tables: Path | None, rows: int, repeats: int, data_dir: Path) -> None:
     """Compare imported models' predictions with their libraries', and time them from Parquet to Parquet.
 
-    Each model has 100 rounds on 60% of a table, and predicts all its rows. Differences are as `export` has them.
+    Each model has 100 rounds on 60% of a table, and predicts all its rows. Differences are computed as in the
+    `export` command.
     """
     print_heading(f"Imported models of {_ROUNDS} rounds")
     if tables:
@@ -51,12 +59,11 @@ def importing(tables: Path | None, rows: int, repeats: int, data_dir: Path) -> N
 
 
 def _differences(table: Table, folder: Path) -> list[str]:
-    parts = read_parts(table)
-    known = Parts(*(typed(table, part, parts.train) for part in parts))
-    features = pd.concat([part.features for part in known], ignore_index=True)
-    settings, cells = shared_settings(table, known), []
+    parts = encode_parts(table, read_parts(table))
+    features = pd.concat([part.features for part in parts], ignore_index=True)
+    settings, cells = shared_settings(table, parts), []
     for fit in (_xgboost, _lightgbm):
-        theirs = fit(table, known.train, settings, features, path := folder / "peer.json")
+        theirs = fit(table, parts.train, settings, features, path := folder / "peer.json")
         model = dboost.load(path, feature_names=list(features))
         cells.append(largest_difference(model, features, theirs))
     click.echo(f"{table.path.stem} {' '.join(cells)}", err=True)
@@ -68,10 +75,8 @@ def _xgboost(
 ) -> np.ndarray:
     import xgboost
 
-    matrix = xgboost.DMatrix(
-        train.features, train.labels, weight=train.weights, qid=train.queries, enable_categorical=True
-    )
-    (model := xgboost.train(XGBOOST_TASKS[table.task] | settings, matrix, _ROUNDS)).save_model(path)
+    model = xgboost.train(XGBOOST_TASKS[table.task] | settings, xgboost_matrix(train), _ROUNDS)
+    model.save_model(path)
     return model.inplace_predict(features)
 
 
@@ -80,11 +85,9 @@ def _lightgbm(
 ) -> np.ndarray:
     import lightgbm
 
-    sizes = None if train.queries is None else np.unique_counts(train.queries).counts
-    dataset = lightgbm.Dataset(train.features, train.labels, weight=train.weights, group=sizes)
-    (
-        model := lightgbm.train(LIGHTGBM_TASKS[table.task] | settings | {"verbose": -1}, dataset, _ROUNDS)
-    ).save_model(path)
+    settings = LIGHTGBM_TASKS[table.task] | settings | {"verbose": -1}
+    model = lightgbm.train(settings, lightgbm_dataset(train), _ROUNDS)
+    model.save_model(path)
     return model.predict(features)
 
 
@@ -94,10 +97,9 @@ def _seconds(workload: Workload, repeats: int, folder: Path) -> list[float]:
 
     from benchmarks.contestants.with_xgboost import parameters_of
 
-    data, few = (
-        ensure_dataset(folder, workload, "train"),
-        pd.read_parquet(ensure_dataset(folder, workload, "test")),
-    )
+    data = ensure_dataset(folder, workload, "train")
+    # Only scoring is timed, so the model learns from the small split and scores the large one.
+    few = pd.read_parquet(ensure_dataset(folder, workload, "test"))
     features = few.drop(columns=TARGET)
     peer = xgboost.train(parameters_of(workload), xgboost.DMatrix(features, few[TARGET]), _ROUNDS)
     peer.save_model(path := folder / "peer.json")

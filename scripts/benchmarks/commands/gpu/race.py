@@ -25,7 +25,10 @@ class Times(NamedTuple):
 
 
 def measure(fit: Fit, folders: dict[str, Path], workload: Workload) -> Times:
-    """The time of the rounds is that from the end of the first to the end of the last, scaled up by one round."""
+    """Time one fit as a whole, and its rounds alone.
+
+    The first round cannot be timed apart from the loading, so it counts as long as the mean of the others.
+    """
     fill_file_cache(folders["train"])
     ends, start = [], time.perf_counter()
     predict = fit(folders["train"], workload, lambda: ends.append(time.perf_counter()))
@@ -46,14 +49,10 @@ def fit_xgboost(folder: Path, workload: Workload, after_round: Callable[[], None
 
     from benchmarks.contestants import with_xgboost
 
-    class Watcher(xgboost.callback.TrainingCallback):
-        def after_iteration(self, model: xgboost.Booster, epoch: int, evals_log: object) -> bool:
-            after_round()
-            return False
-
     features, labels = _load(list_files(folder), cupy)
     matrix = xgboost.QuantileDMatrix(features, labels, max_bin=VALUE_BINS)
-    booster = with_xgboost.train_on(matrix, workload, Watcher(), device="cuda", nthread=0)
+    callback = with_xgboost.AfterRound(after_round)
+    booster = with_xgboost.train_on(matrix, workload, callback, device="cuda", nthread=0)
     return with_xgboost.predictor(booster)
 
 
