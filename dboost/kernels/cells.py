@@ -23,9 +23,8 @@ PARTIAL = np.dtype(
 )
 """One layer of a partial histogram: its arrays' addresses, its words a cell, and its number of exceptions."""
 
-_ONE, _TWO, _THREE = np.arange(
-    1, 4
-)  # With Python integers, Numba would compile a helper once for each value.
+# With Python integers, Numba would compile a helper once for each value.
+_ONE, _TWO, _THREE = np.arange(1, 4)
 
 HESSIAN_BITS, COUNT_SHIFT = 30, 47
 PACKED_ROWS = 2**17 - 1

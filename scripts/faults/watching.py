@@ -13,28 +13,34 @@ from dboost.runtime.cluster.membership import Membership
 from dboost.runtime.cluster.runner import ClusterRunner
 from dboost.runtime.cluster.scheduler import SchedulerService
 from dboost.runtime.cluster.shard_channels import ShardChannels
-from dboost.training.protocol.partition import TRAIN
+from dboost.training.protocol.partition import SCORED, TRAIN
 
 # Each phase lists the names of its requests. Spooling has none, and validation has those for other datasets.
+# A request that is not listed belongs to "other", so that faults reach a new one too.
 PHASES = {
     "spooling": "",
+    "filtering": "CountPassing",
     "summary": "Summarise",
     "binning": "SortRows UseSortedRows WritePages DropSortedRows",
     "start": "BeginFit SumForBaseScore AddBaseScore AddRounds HistogramCapacity",
     "statistics": "AssignFolds SampleRows SampleKeys TallyCategories NameCategories EncodeCategories AddFeatures",
+    "calendar": "SampleDatedRows AddParts",
+    "sampling": "SetRowsAside DrawSample TakeAllRows",
     "mid-tree": "BuildHistograms",
-    "refit": "CountBuckets SumClipped",
+    "leaves": "CountBuckets SumClipped SumLeaves",
     "end of round": "FinishRound SampleInPlace",
     "rebinning": "SampleHessians BinAgain",
     "validation": "",
     "prediction": "WritePredictions",
+    "other": "",
 }
 _PHASE_OF = {request: phase for phase, requests in PHASES.items() for request in requests.split()}
 
 
-def _phase_of(request: Any) -> str | None:
-    phase = _PHASE_OF.get(type(request).__name__)
-    return "validation" if phase and getattr(request, "dataset", TRAIN) != TRAIN else phase
+def _phase_of(request: Any) -> str:
+    if getattr(request, "dataset", TRAIN) not in (TRAIN, SCORED):
+        return "validation"
+    return _PHASE_OF.get(type(request).__name__, "other")
 
 
 @dataclass
@@ -56,14 +62,14 @@ def watching(on_call: Callable[[Watch], None] = lambda _: None) -> Iterator[Watc
     """
     watch = Watch()
 
-    def timed(method: Callable[..., Any], phase_of: Callable[[Any], str | None]) -> Callable[..., Any]:
+    def timed(method: Callable[..., Any], phase_of: Callable[[Any], str]) -> Callable[..., Any]:
         def call(owner: Any, work: Any, *others: Any) -> Any:
-            watch.phase, started = phase_of(work), time.monotonic()
+            watch.phase = phase = phase_of(work)
+            started = time.monotonic()
             try:
                 return method(owner, work, *others)
             finally:
-                if watch.phase:
-                    watch.seconds[watch.phase].append(time.monotonic() - started)
+                watch.seconds[phase].append(time.monotonic() - started)
                 watch.phase = None
 
         return call

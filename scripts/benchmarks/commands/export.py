@@ -16,6 +16,7 @@ from dboost.errors import ModelError
 from dboost.model.exporting import FORMATS, export_bytes
 
 TOLERANCE = 1e-5
+_OVER = "rows over)"
 CASES = [(format, encoded) for encoded in (False, True) for format in FORMATS]
 
 
@@ -47,6 +48,13 @@ def export(folder: Path, only: str | None, keywords: dict[str, object]) -> None:
         click.echo(" ".join(cells), err=True)
     header = ["Table", *(f"{format}, encoded" if encoded else format for format, encoded in CASES)]
     click.echo("\n".join([format_table(header, rows), "", *refusals]))
+    require_agreement(rows)
+
+
+def require_agreement(rows: list[list[str]]) -> None:
+    """Fail if any of these lines has a `largest_difference` that is over the tolerance."""
+    if differing := [name for name, *cells in rows if any(cell.endswith(_OVER) for cell in cells)]:
+        raise click.ClickException(f"Predictions differ by over {TOLERANCE} on {', '.join(differing)}.")
 
 
 def _compare(model: dboost.Model, features: pd.DataFrame, format: str, encoded: bool) -> str:
@@ -61,7 +69,7 @@ def largest_difference(model: dboost.Model, features: pd.DataFrame, theirs: np.n
     ours = ours[:, 1] if ours.ndim > theirs.ndim else ours
     differences = (np.abs(theirs - ours) / np.maximum(1, np.abs(ours))).reshape(len(ours), -1).max(axis=1)
     beyond = np.count_nonzero(~(differences <= TOLERANCE))
-    return f"{differences.max():.1e}" + (f" ({beyond} of {len(ours)} rows over)" if beyond else "")
+    return f"{differences.max():.1e}" + (f" ({beyond} of {len(ours)} {_OVER}" if beyond else "")
 
 
 def _run_xgboost(content: bytes, data: pd.DataFrame | np.ndarray) -> np.ndarray:

@@ -107,3 +107,5 @@ def fetching(context: click.Context, names: list[str], **shape: int) -> None:
             ratio = f"{found.fetched_bytes / found.plain_bytes:.2f}x"
             lines.append([name, *sizes, ratio, "yes" if found.is_same_model else "no"])
     click.echo(format_table(["Table", "As Parquet (MB)", "Fetched (MB)", "Ratio", "Same model"], lines))
+    if any(line[-1] == "no" for line in lines):
+        raise click.ClickException("A table gave another model than its rows as Parquet do.")

@@ -20,7 +20,7 @@ from benchmarks.commands.accuracy.peers import (
     xgboost_matrix,
 )
 from benchmarks.commands.accuracy.tables import Part, Table, read_parts
-from benchmarks.commands.export import largest_difference
+from benchmarks.commands.export import largest_difference, require_agreement
 from benchmarks.commands.speed.race import fill_file_cache
 from benchmarks.data.synthetic import TARGET, ensure_dataset
 from benchmarks.data.workloads import Workload
@@ -52,6 +52,7 @@ def importing(tables: Path | None, rows: int, repeats: int, data_dir: Path) -> N
     if tables:
         lines = [[name, *_differences(table, data_dir)] for name, table in read_tables(tables).items()]
         click.echo(format_table(["Table", "XGBoost", "LightGBM"], lines) + "\n")
+        require_agreement(lines)
     if rows:
         ours, theirs = _seconds(Workload(rows), repeats, data_dir)
         line = [f"{rows:,}", f"{ours:.1f}", f"{theirs:.1f}", f"{theirs / ours:.2f}x"]

@@ -31,7 +31,8 @@ Predictor = Callable[[np.ndarray], object]
 def prediction(rows: int, rounds: int, repeats: int, data_dir: Path) -> None:
     """Time `predict_proba` against XGBoost's `inplace_predict`, on row-major float32.
 
-    Each library predicts with its own model of the same table, and may use every core.
+    Each library predicts with its own model of the same table, and may use every core. For a single row
+    XGBoost gets one thread, on which it is fastest.
     """
     from benchmarks.contestants.with_xgboost import train_in_memory
 
@@ -41,10 +42,9 @@ def prediction(rows: int, rounds: int, repeats: int, data_dir: Path) -> None:
     ours, theirs = train(folder, workload), train_in_memory(Job(folder, workload, None))
     predictors = ours.predict_proba, theirs.inplace_predict
     array = draw_normal(np.random.default_rng(0), rows, workload.features)
-    lines = [
-        _compare(predictors, [array], repeats),
-        _compare(predictors, [row[None] for row in array[:ONE_ROW_CALLS]], repeats),
-    ]
+    lines = [_compare(predictors, [array], repeats)]
+    theirs.set_param("nthread", 1)
+    lines.append(_compare(predictors, [row[None] for row in array[:ONE_ROW_CALLS]], repeats))
     click.echo(format_table(["Rows a call", "dboost (ms)", "XGBoost (ms)", "dboost's speed"], lines))
 
 

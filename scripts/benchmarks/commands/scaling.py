@@ -1,8 +1,9 @@
 """What each tree costs the scheduler as workers are added."""
 
 import asyncio
+import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,12 @@ from benchmarks.data.synthetic import ensure_dataset
 from benchmarks.data.workloads import Workload
 from benchmarks.options import COUNT, ROWS, data_dir_option
 from benchmarks.report import format_table, print_heading
+from dboost.runtime.cluster.channel import SocketChannel
+from dboost.runtime.cluster.transport import Packed
 from faults.cluster import forked_cluster
 
 HEADER = ["Workers", "Received (KiB/tree)", "CPU (ms/tree)", "Elapsed (ms/tree)"]
+_SEND, _RECEIVE, _DUE = SocketChannel.send, SocketChannel.receive, struct.Struct("d")
 
 
 def _parse_counts(context: click.Context, option: click.Parameter, text: str) -> list[int]:
@@ -38,8 +42,8 @@ def scaling(counts: list[int], rows: int, rounds: int, delay_ms: float, data_dir
     """Show the bytes that the scheduler receives, and its CPU time, for each tree.
 
     Both are of the whole process, so they include Dask's heartbeats and the client's small part. Elapsed time
-    says little when the workers outnumber the cores. The delay is added where Dask receives a message, in every
-    process, so a round trip has it twice.
+    says little when the workers outnumber the cores. The delay is added to the messages of every process, so a
+    round trip has it twice.
     """
     workload = Workload(rows, rounds=rounds + 1)
     print_heading(f"{workload}; 1 thread a worker", cluster=False)
@@ -57,11 +61,23 @@ def scaling(counts: list[int], rows: int, rounds: int, delay_ms: float, data_dir
 
 
 def _delay_messages(seconds: float) -> None:
+    """Hold up Dask's messages, and those of the channels that the rounds take."""
+
     async def delayed(*args: Any, **keywords: Any) -> Any:
         await asyncio.sleep(seconds)
         return await from_frames(*args, **keywords)
 
-    tcp.from_frames = delayed if seconds else from_frames
+    # One thread reads several channels in turn. Their messages say when they are due, so the delays overlap.
+    def send(channel: SocketChannel, message: Packed) -> None:
+        _SEND(channel, (*message, _DUE.pack(time.monotonic() + seconds)))
+
+    def receive(channel: SocketChannel) -> Packed:
+        *message, due = _RECEIVE(channel)
+        time.sleep(max(0, _DUE.unpack(due)[0] - time.monotonic()))
+        return tuple(message)
+
+    if seconds:
+        tcp.from_frames, SocketChannel.send, SocketChannel.receive = delayed, send, receive
 
 
 def _per_tree(client: Client, folder: Path, workload: Workload) -> np.ndarray:
@@ -77,12 +93,15 @@ def _per_tree(client: Client, folder: Path, workload: Workload) -> np.ndarray:
 
 @contextmanager
 def _message_sizes() -> Iterator[list[int]]:
-    """Yield a list that collects the size of each message that Dask receives in this process."""
-    sizes, decode = [], tcp.from_frames
+    """Yield a list that collects the size of each message that this process gets, from Dask or on a channel."""
+    sizes, decode, receive = [], tcp.from_frames, SocketChannel.receive
 
-    async def counted(frames: list[Any], *args: Any, **keywords: Any) -> Any:
-        sizes.append(sum(memoryview(frame).nbytes for frame in frames))
-        return await decode(frames, *args, **keywords)
+    def note(parts: Sequence[Any]) -> Sequence[Any]:
+        sizes.append(sum(memoryview(part).nbytes for part in parts))
+        return parts
 
-    with patch.object(tcp, "from_frames", counted):
+    with (
+        patch.object(tcp, "from_frames", lambda frames, **keywords: decode(note(frames), **keywords)),
+        patch.object(SocketChannel, "receive", lambda channel: note(receive(channel))),
+    ):
         yield sizes

@@ -22,7 +22,7 @@ XGBOOST_TASKS = {
     "regression": {"objective": "reg:squarederror"},
     "poisson": {"objective": "count:poisson"},
     "tweedie": {"objective": "reg:tweedie", "tweedie_variance_power": TWEEDIE_POWER},
-    "ranking": {"objective": "rank:ndcg"},
+    "ranking": {"objective": "rank:ndcg", "eval_metric": f"ndcg@{NDCG_DEPTH}"},
 }
 LIGHTGBM_TASKS = {
     "binary": {"objective": "binary"},
@@ -121,6 +121,8 @@ def _catboost(table: Table, parts: Parts) -> np.ndarray:
 
     loss, prediction_type = CATBOOST_TASKS[table.task]
     settings = {"loss_function": loss, "learning_rate": LEARNING_RATE, "iterations": MOST_ROUNDS}
+    if table.task == "ranking":
+        settings["eval_metric"] = f"NDCG:top={NDCG_DEPTH};type=Exp"
     model = catboost.CatBoost(settings | {"thread_count": THREADS, "allow_writing_files": False})
     model.fit(pool(parts.train), eval_set=pool(parts.valid), early_stopping_rounds=PATIENCE, verbose=False)
     return model.predict(pool(parts.test), prediction_type=prediction_type)

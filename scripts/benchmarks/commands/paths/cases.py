@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -157,12 +158,11 @@ class Cases:
             n_estimators=self.rounds, max_depth=DEPTH, learning_rate=TREES["learning_rate"]
         )
         ours, theirs = cache(lambda: self.train(self.frame)), cache(lambda: peer.fit(self.X, self.y))
-        for name, X in {
-            "array": np.ascontiguousarray(self.X),
-            "frame": self.X,
-            "one row of a frame": self.X[:1],
-        }.items():
+        for name, X in {"array": np.ascontiguousarray(self.X), "frame": self.X}.items():
             yield name, lambda X=X: ours().predict_proba(X), lambda X=X: theirs().predict_proba(X)
+        # XGBoost predicts a single row fastest on one thread.
+        row, serial = self.X[:1], cache(lambda: deepcopy(theirs()).set_params(n_jobs=1))
+        yield "one row of a frame", lambda: ours().predict_proba(row), lambda: serial().predict_proba(row)
         yield "wide frame", *self._wide_predictions(clone(peer))
 
         def peer_files() -> None:

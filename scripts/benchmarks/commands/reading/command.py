@@ -73,11 +73,7 @@ def _one_pass(case: Case, runtime: RuntimeParams) -> None:
 
 
 def _compare(name: str, case: Case, rows: int, timer: Timer, runtime: RuntimeParams) -> list[str]:
-    try:
-        ours, bare = timer([partial(_one_pass, case, runtime), case.read_bare])
-    except dboost.DataError as error:
-        click.echo(f"Skipping {name}: {error}", err=True)
-        return [name, "skipped", "", ""]
+    ours, bare = timer([partial(_one_pass, case, runtime), case.read_bare])
     return [name, f"{rows / ours / 1e6:,.1f}", f"{rows / bare / 1e6:,.1f}", f"{ours / bare:.2f}x"]
 
 
