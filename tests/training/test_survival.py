@@ -87,7 +87,7 @@ def test_one_model_on_a_cluster_on_disk_and_from_a_checkpoint(patients, two_work
     whole = dboost.train(patients, **BRIEF, **options)
     saving = BRIEF | options | {"checkpoint": tmp_path}
     dboost.train(patients, **saving, client=two_workers, callbacks=[lambda state: state.round == 2])
-    for other in (dboost.train(patients, **saving), dboost.train(patients, **BRIEF, **options, **SPILLED)):
+    for other in (dboost.train(patients, **saving), dboost.train(patients, **BRIEF | options | SPILLED)):
         assert trees(other) == trees(whole) and other.history == whole.history
 
 
