@@ -34,7 +34,7 @@ class MappingEncoder:
     """Gives the matrix that `Predictor.encode` would give for a table of these rows."""
 
     def __init__(self, predictor: Predictor) -> None:
-        self._predictor, self._encodings = predictor, predictor.inputs
+        self._encodings = predictor.inputs
         ensemble, offset = predictor.ensemble, predictor.ensemble.target.offset
         families = dict(ensemble.inputs) | ({} if offset is None else {offset: Family.NUMBER})
         self._keyed = {name for x in self._encodings if takes_categories(x) for name in x.columns}
@@ -54,7 +54,7 @@ class MappingEncoder:
             matrix[:, number] = features
             if new:
                 unseen.update(new)
-        return self._predictor.with_checked_offset(matrix)
+        return matrix
 
     def _read(self, row: _Cells, number: int) -> dict[str, Plain]:
         if not self._readers.keys() <= row.keys():

@@ -64,11 +64,6 @@ class Predictor:
             if count := encoding.encode(batch, matrix[feature]):
                 new[encoding.columns[0]] = count
         unseen.update(new)
-        return self.with_checked_offset(matrix)
-
-    def with_checked_offset(self, matrix: Array) -> Array:
-        if (offset := self.ensemble.target.offset) is not None and not np.isfinite(matrix[-1]).all():
-            raise DataError(f"The offset {offset!r} must be a finite number in every row.")
         return matrix
 
     @property
@@ -117,7 +112,11 @@ class Predictor:
     def base(self, matrix: Array) -> Array:
         """Return the base margin, which is the base score plus any offset."""
         base = np.repeat(self.ensemble.base_score[:, None], matrix.shape[1], axis=1)
-        return base if self.ensemble.target.offset is None else base + matrix[-1]
+        if (offset := self.ensemble.target.offset) is None:
+            return base
+        if not np.isfinite(matrix[-1]).all():
+            raise DataError(f"The offset {offset!r} must be a finite number in every row.")
+        return np.asarray(base + matrix[-1])
 
     def _finish(self, matrix: Array, sums: Array, rounds: int) -> Array:
         return average(self.base(matrix), sums, rounds) if self.ensemble.averaged else sums

@@ -38,7 +38,7 @@ _PHASE_OF = {request: phase for phase, requests in PHASES.items() for request in
 
 
 def _phase_of(request: Any) -> str:
-    if getattr(request, "dataset", TRAIN) not in (TRAIN, SCORED):
+    if getattr(request, "dataset", None) not in (None, TRAIN, SCORED):
         return "validation"
     return _PHASE_OF.get(type(request).__name__, "other")
 

@@ -152,6 +152,7 @@ def test_quantiles_and_offsets_need_onnx(problem, encoded):
         assert_agrees(model, frame, "onnx", encoded)
         with pytest.raises(ModelError, match=f"{complaint}.*ONNX"):
             export_bytes(model.ensemble, "xgboost", encoded)
+    np.testing.assert_array_equal(counts.encode(frame.assign(exposure=np.nan)), counts.encode(frame))
 
 
 def test_new_categories_count_as_missing(problem):

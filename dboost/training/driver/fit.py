@@ -168,7 +168,8 @@ class Fit:
 
     def watched_set(self) -> str:
         """Name the validation set that early stopping would watch."""
-        return next(iter(watched_first(self._data, self._summarise_validation(False), self._targets)))
+        summaries = self._summarise_validation(checks_features=self._job.checkpoints is not None)
+        return next(iter(watched_first(self._data, summaries, self._targets)))
 
     def _summarise_validation(self, checks_features: bool) -> dict[str, Summary]:
         checked = list(self._data.roles.inputs) if checks_features else []

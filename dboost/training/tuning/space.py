@@ -65,7 +65,10 @@ class Space:
         return {name: min(max(at + move.get(name, 0), 0), self.sizes[name] - 1) for name, at in point.items()}
 
     def keywords(self, point: Point) -> dict[str, Any]:
-        """Return the parameters that differ from the defaults. Points that grow the same trees give the same."""
+        """Return the parameters that differ from the defaults, and those whose defaults would then change.
+
+        Points that grow the same trees give the same.
+        """
         values = {name: self._grids[name][at] for name, at in point.items()}
         depth = values.get("max_depth", self._defaults["max_depth"])
         if depth and (values.get("max_leaves") or 0) >= 2**depth:

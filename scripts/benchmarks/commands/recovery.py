@@ -32,9 +32,8 @@ def recovery(rows: int, rounds: int, data_dir: Path) -> None:
     print_heading(f"{workload}; {WORKERS} workers x 1 thread", cluster=False)
     folder = ensure_dataset(data_dir, workload, "train")
     with forked_cluster(WORKERS) as cluster:
-        _timed_fit(
-            cluster, folder, replace(workload, rounds=2), None
-        )  # A small table would not load all kernels.
+        # This warms up on the whole table, because a small one does not load all the kernels.
+        _timed_fit(cluster, folder, replace(workload, rounds=2), None)
         calm, expected = _timed_fit(cluster, folder, workload, None)
         disturbed, model = _timed_fit(cluster, folder, workload, halfway)
     lines = [["Undisturbed", f"{calm:.1f}"], [f"One killed at round {halfway}", f"{disturbed:.1f}"]]

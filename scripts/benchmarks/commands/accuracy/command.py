@@ -45,7 +45,7 @@ def accuracy(
     learning rate of 0.1 and at most 1,000 rounds, and stops after 30 with no improvement.
 
     XGBoost, LightGBM and CatBoost are run only on the tables whose losses are not in FOLDER/PEERS.json. That
-    file goes by the tables' names, so remove it when a table or a peer's version changes.
+    file goes by the tables' names, so remove it when a table, a peer or its settings change.
     """
     tables = read_tables(folder)
     names = options.choose_names(only, tables)
