@@ -36,16 +36,22 @@ def _scorer_of(predictor: Predictor, positions: Array, data: Any) -> _Scorer | N
         return _frame_scorer(predictor, positions, data)
     inputs = predictor.ensemble.inputs
     array = data.array if isinstance(data, NamedArray) and data.names == list(inputs) else data
-    if not (type(array) is np.ndarray or is_sparse(array)) or array.dtype not in _FLOATS:
+    if not (type(array) is np.ndarray or is_sparse(array)) or array.shape[1:] != (len(inputs),):
         return None
-    if array.shape[1:] != (len(inputs),):
+    if is_sparse(array):
+        return _sparse_scorer(predictor, positions, array)
+    if array.dtype not in _FLOATS:
         return None
-    if isinstance(array, np.ndarray):
-        return len(array), lambda rows: predictor.score_array(array[rows.start : rows.stop], positions)
-    if predictor.ensemble.takes_absent_as_missing:
+    return len(array), lambda rows: predictor.score_array(array[rows.start : rows.stop], positions)
+
+
+def _sparse_scorer(predictor: Predictor, positions: Array, matrix: Any) -> _Scorer | None:
+    if matrix.dtype.kind not in "biuf" or predictor.ensemble.takes_absent_as_missing:
         return None
-    entries = entries_of(array).choosing(positions)
-    return array.shape[0], lambda rows: predictor.score_entries(entries.rows(rows))
+    entries = entries_of(matrix).choosing(positions)
+    if entries.values.dtype not in _FLOATS:  # Counts of words, for example, are integers.
+        entries = entries._replace(values=entries.values.astype(np.float64))
+    return matrix.shape[0], lambda rows: predictor.score_entries(entries.rows(rows))
 
 
 def _frame_scorer(predictor: Predictor, positions: Array, frame: Any) -> _Scorer | None:

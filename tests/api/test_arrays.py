@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import dboost
 from dboost.api.matrix_prediction import score_matrix
@@ -41,3 +42,10 @@ def test_an_array_is_predicted_as_its_table(model, arrangement, dtype):
     assert score_matrix(model._predictor, array, by_row) is not None
     for predict in (model.predict, model.predict_proba, model.predict_raw):
         np.testing.assert_array_equal(predict(array), predict(table_of(array)), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.int64, np.float32])
+def test_a_sparse_matrix_of_any_numbers_is_not_made_dense(model, dtype):
+    array = np.nan_to_num(draw_features(500, 1), posinf=0, neginf=0).clip(-9, 9).round().astype(dtype)
+    found = score_matrix(model._predictor, sparse.csr_matrix(array), by_row)
+    np.testing.assert_array_equal(found, model.predict_raw(table_of(array)), strict=True)
