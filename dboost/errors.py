@@ -1,5 +1,6 @@
 """The errors that a user can act on. Each message is one line."""
 
+import errno
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from importlib import import_module
@@ -24,6 +25,16 @@ class ModelError(DBoostError, ValueError):
 
 class StorageError(DBoostError):
     """An output or the cache cannot be written."""
+
+
+class DiskError(StorageError):
+    """A disk is full or has failed, so the same job may succeed later or elsewhere."""
+
+
+def storage_error(message: str, cause: BaseException) -> StorageError:
+    """Return the error for a failed write, which tells the disk's faults from mistakes such as a wrong path."""
+    is_of_disk = getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+    return DiskError(message) if is_of_disk else StorageError(message)
 
 
 class ClusterError(DBoostError):

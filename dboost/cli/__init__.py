@@ -8,7 +8,7 @@ import click
 from dboost.api.signals import catching_sigterm
 from dboost.cli.commands import commands
 from dboost.cli.config import key_of
-from dboost.errors import ClusterError, DBoostError, DeviceError
+from dboost.errors import ClusterError, DBoostError, DeviceError, DiskError
 from dboost.params import hint_for
 
 
@@ -26,7 +26,7 @@ def main() -> None:
     except click.ClickException as error:
         _fail(_usage_message(error), 2)
     except DBoostError as error:
-        _fail(str(error), 1 if isinstance(error, ClusterError | DeviceError) else 2)
+        _fail(str(error), 1 if isinstance(error, ClusterError | DeviceError | DiskError) else 2)
     except click.Abort:
         _fail("Interrupted.", 1)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import psutil
 
-from dboost.errors import StorageError
+from dboost.errors import DiskError
 
 _IN_MEMORY = ("tmpfs", "ramfs")
 _SECONDS_WATCHED, _SLOW_SHARE = 5.0, 0.25
@@ -50,7 +50,7 @@ def check_space(folders: Sequence[str], needed: int) -> None:
     for folder, device in zip(folders, devices, strict=True):
         own, free = needed * devices.count(device) // len(folders), shutil.disk_usage(folder).free
         if own > free:
-            raise StorageError(
+            raise DiskError(
                 f"The pages need {size_in_words(own)} in {folder}, which has {size_in_words(free)} free. "
                 "Choose another cache_dir, or add workers."
             )

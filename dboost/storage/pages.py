@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dboost.errors import StorageError
+from dboost.errors import storage_error
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
 from dboost.storage.disks import DiskClock, size_in_words
@@ -92,8 +92,9 @@ class _SpillFile:
             yield
         except OSError as error:
             needed = f" They need about {size_in_words(max(self._needed, self.size))}." if self.size else ""
-            raise StorageError(
-                f"Cannot keep pages in {self.folder}: {error.strerror}.{needed} Choose another cache_dir."
+            raise storage_error(
+                f"Cannot keep pages in {self.folder}: {error.strerror}.{needed} Choose another cache_dir.",
+                error,
             ) from None
 
     def read(self, array: Array, offset: int, checksum: int | None) -> None:

@@ -48,6 +48,19 @@ def test_train_prints_json_and_logs_plain_lines(models):
     assert not {"\r", "\x1b"} & set(log)
 
 
+def test_a_full_disk_is_no_mistake_of_usage():
+    """A batch system tries a job again after status 1. A limit on the size of files stands in for the disk."""
+    resource = pytest.importorskip("resource")
+    finished = subprocess.run(
+        [*DBOOST, *TRAIN],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)),
+    )
+    assert (finished.returncode, "Cannot write" in finished.stderr) == (1, True), finished.stderr
+    run(*TRAIN, "--out=flights.parquet/model.json", status=2)
+
+
 def test_train_never_saves_over_its_data(table):
     assert "flights.parquet" in run(*TRAIN, "--out=flights.parquet", status=2)[1]
     assert len(pq.read_table("flights.parquet")) == len(table)

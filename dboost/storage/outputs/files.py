@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from dboost.errors import DBoostError, StorageError
+from dboost.errors import DBoostError, storage_error
 from dboost.storage.locations import Location
 from dboost.storage.outputs.partials import partial_beside, remove_abandoned
 from dboost.storage.outputs.permissions import copy_permissions
@@ -30,7 +30,7 @@ def writing(location: Location) -> Iterator[None]:
     except (DBoostError, MemoryError):
         raise
     except location.failures as error:
-        raise StorageError(f"Cannot write {location.name}: {location.explain(error)}") from None
+        raise storage_error(f"Cannot write {location.name}: {location.explain(error)}", error) from None
 
 
 def _check_regular(location: Location) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 from numpy.typing import DTypeLike
 
 from dboost.cuda.card import Card
-from dboost.errors import ClusterError, StorageError
+from dboost.errors import ClusterError, DiskError
 from dboost.kernels.jit import Array
 from dboost.learning.scratch import Scratch
 
@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class PageDamagedError(StorageError):
+class PageDamagedError(DiskError):
     """A page on disk is not what was written. Runners rebuild it."""
 
 

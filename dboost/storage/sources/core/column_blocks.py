@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from dboost.errors import StorageError
+from dboost.errors import storage_error
 from dboost.storage.sources.core.batches import Batches, side_by_side
 
 Item = TypeVar("Item")
@@ -47,7 +47,8 @@ def read_blocks(blocks: Sequence[Batches], scratch: str | None) -> Batches:
             with _reopened(file.fileno(), "rb") as spool:
                 yield from side_by_side([*(_replay(spool, *extent) for extent in extents), blocks[-1]])
     except OSError as error:
-        raise StorageError(f"Cannot keep a temporary file in {scratch or gettempdir()}: {error}") from error
+        folder = scratch or gettempdir()
+        raise storage_error(f"Cannot keep a temporary file in {folder}: {error}", error) from error
 
 
 def _reopened(descriptor: int, mode: str) -> pa.NativeFile:

@@ -21,7 +21,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from dboost.errors import StorageError
+from dboost.errors import DiskError, StorageError, storage_error
 from dboost.storage.sources.core.batches import Batches, stored_bytes, used_bytes
 from dboost.storage.sources.core.flat_schema import FieldPath
 from dboost.storage.sources.core.pieces import Piece
@@ -89,7 +89,7 @@ class SpoolFile:
                 options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=wanted)
                 batch = pa.ipc.open_file(file, end, options=options).get_batch(position)
         except (OSError, pa.ArrowInvalid) as error:
-            raise StorageError(f"Cannot read a temporary file in {volume.folder}: {error}") from None
+            raise DiskError(f"Cannot read a temporary file in {volume.folder}: {error}") from None
         return batch.slice(start - self.offsets[index], stop - start)
 
     def remove(self) -> None:
@@ -103,7 +103,9 @@ def write_spool(batches: Iterable[pa.RecordBatch], folder: str, owner: str) -> S
         volume = _VOLUMES[key] = _VOLUMES.get(key) or _Volume(folder, key)
         return _write_blocks((block for batch in batches for block in _blocks(batch)), volume)
     except OSError as error:
-        raise StorageError(f"Cannot keep rows in {folder}: {error}. Choose another cache_dir.") from None
+        raise storage_error(
+            f"Cannot keep rows in {folder}: {error}. Choose another cache_dir.", error
+        ) from None
 
 
 def _write_blocks(blocks: Batches, volume: _Volume) -> SpoolFile:
