@@ -64,7 +64,7 @@ class Model:
         self.files: list[str] = []
         """The file that the model was loaded from, if any. No job that uses the model removes it."""
         self.unseen_categories = Counter[str]()
-        """How many values of each column were new categories, in all that this object has predicted in this process."""
+        """How many values of each column were new categories, in all that this object has predicted here."""
 
     def __repr__(self) -> str:
         objective, features = self.parameters.get("objective"), len(self.ensemble.inputs)

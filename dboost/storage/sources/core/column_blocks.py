@@ -43,9 +43,9 @@ def read_blocks(blocks: Sequence[Batches], scratch: str | None) -> Batches:
         with TemporaryFile(prefix="dboost-", dir=scratch) as file:
             # The blocks share a file, because thousands of columns would run out of file handles.
             with pa.BufferedOutputStream(_reopened(file.fileno(), "wb"), _WRITE_BUFFER_BYTES) as sink:
-                extents = [_write(block, sink) for block in blocks[:-1]]
+                places = [_write(block, sink) for block in blocks[:-1]]
             with _reopened(file.fileno(), "rb") as spool:
-                yield from side_by_side([*(_replay(spool, *extent) for extent in extents), blocks[-1]])
+                yield from side_by_side([*(_replay(spool, *place) for place in places), blocks[-1]])
     except OSError as error:
         folder = scratch or gettempdir()
         raise storage_error(f"Cannot keep a temporary file in {folder}: {error}", error) from error
