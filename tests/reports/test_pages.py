@@ -1,6 +1,7 @@
 """The report, as a browser shows it."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import dboost
+from dboost.reports.canvas import render
+from dboost.reports.charts import learning_curve
 from tests.settings import PLAIN
 from tests.tables import FEATURES
 
@@ -40,6 +43,11 @@ def test_names_show_as_text_and_nothing_is_fetched(hostile, tmp_path):
         for width in (360, 1400):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_a_legend_shows_a_name_that_starts_with_an_underscore():
+    drawing = partial(learning_curve, "logloss", {"_later": [0.6, 0.5]}, 2)
+    assert b">_later<" in render(drawing, (4, 3))
 
 
 def test_a_notebook_gets_the_names_escaped(hostile):
