@@ -67,7 +67,7 @@ def test_one_split_separates_any_set_of_categories(as_text):
 def test_an_unseen_category_counts_as_missing_and_is_reported(caplog):
     model = stump(["a", "a", "a", "b", None] * 50, [0.0, 0.0, 0.0, 1.0, 1.0] * 50)
     np.testing.assert_allclose(predict(model, ["new", None, "a", "other"]), [1, 1, 0, 1], atol=1e-6)
-    assert "2 values of column 'x'" in caplog.text
+    assert "2 of the values of column 'x'" in caplog.text
 
 
 def test_pandas_categories_match_by_value_and_not_by_code():

@@ -64,7 +64,7 @@ def test_evaluating_reads_and_counts_each_row_once(cluster, searches, model, row
     renamed = searches.set_column(1, "kind", pa.array(["new"] * ROWS))
     found = dboost.evaluate(model, renamed, client=cluster.client)
     assert sum(rows_read) == ROWS
-    assert f"{ROWS} values of column 'kind'" in caplog.text
+    assert f"{ROWS} of the values of column 'kind'" in caplog.text
     assert found == dboost.evaluate(model, renamed)
 
 
