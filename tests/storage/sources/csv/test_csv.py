@@ -89,6 +89,8 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(content, message, op
         CLEAN + "4,1,1,a,9\n",
         gzip.compress(CLEAN.encode())[:-12],
     ],
+    # Gzip stores the time, so an id made of its bytes would differ between the processes that run the tests.
+    ids=["short row", "open quote", "long row", "cut gzip"],
 )
 def test_a_damaged_file_is_named(content, tmp_path):
     with pytest.raises(dboost.DBoostError, match=r"t\.csv"):
