@@ -187,7 +187,7 @@ def test_native_splits_on_a_large_column_are_saved_shown_and_exported(tmp_path, 
     assert "shop in {" in repr(model.tree(0)) or "shop not in {" in repr(model.tree(0))
     assert "does not know" not in caplog.text
     model.predict(pa.table({"shop": ["new", "1"], "x": [0.0, 0.0]}))
-    assert "1 value" in caplog.text
+    assert "does not know the category in 1 of the values of column 'shop'" in caplog.text
 
 
 @pytest.mark.parametrize("classes", [12, 40])
