@@ -12,7 +12,9 @@ _COUNTING = threading.Lock()
 
 def log_unseen(unseen: Mapping[str, int]) -> None:
     for column, count in sorted(unseen.items()):
-        logger.warning("The model does not know the category in %d of the values of column %r.", count, column)
+        logger.warning(
+            "The model does not know the category in %d of the values of column %r.", count, column
+        )
 
 
 def add_unseen(totals: Counter[str], unseen: Mapping[str, int]) -> None:
